@@ -1,0 +1,3 @@
+"""Run coding agents in each project's own persistent sandbox."""
+
+__version__ = "3.0.0"

@@ -1,0 +1,63 @@
+"""Where aibox keeps things on the host."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from aibox.core.names import DEFAULT_NAMESPACE, Sandbox, valid_label
+from aibox.host.locks import Lock
+
+
+@dataclass(frozen=True)
+class Folders:
+    namespace: str
+    config_file: Path
+    legacy: Path  # the bash tool's folder
+    data: Path  # worth keeping: the bwrap store
+    state: Path  # locks, and choices made on this machine
+    cache: Path
+
+    @classmethod
+    def find(cls) -> "Folders":
+        namespace = valid_label(os.environ.get("AIBOX_NAMESPACE") or DEFAULT_NAMESPACE, "a namespace")
+        chosen = os.environ.get("AIBOX_CONFIG")
+        default = platformdirs.user_config_path("aibox") / "config.toml"
+        return cls(
+            namespace,
+            config_file=Path(chosen).expanduser().absolute() if chosen else default,
+            legacy=Path.home() / ".aibox",
+            data=platformdirs.user_data_path("aibox") / namespace,
+            state=platformdirs.user_state_path("aibox") / namespace,
+            cache=platformdirs.user_cache_path("aibox") / namespace,
+        )
+
+    @property
+    def own(self) -> list[Path]:
+        """What no sandbox may see, in any namespace."""
+        return [
+            platformdirs.user_config_path("aibox"),
+            self.config_file,
+            *self.extra_dockerfiles,
+            self.legacy,
+            self.data.parent,
+            self.state.parent,
+            self.cache.parent,
+        ]
+
+    @property
+    def extra_dockerfiles(self) -> list[Path]:
+        """The first that exists is used."""
+        return [self.config_file.with_name("Dockerfile.extra"), self.legacy / "Dockerfile.extra"]
+
+    def lock(self, name: str, *, shared: bool = False) -> Lock:
+        return Lock(self.state / "locks" / name, shared=shared)
+
+    def changing(self, sandbox: Sandbox) -> Lock:
+        """Held while a sandbox is made, started or removed."""
+        return self.lock(f"{sandbox.id}.changing")
+
+    def using(self, sandbox: Sandbox, *, alone: bool = False) -> Lock:
+        """Shared by every run for as long as it lasts. Whoever gets it `alone` knows that there is none."""
+        return self.lock(f"{sandbox.id}.using", shared=not alone)

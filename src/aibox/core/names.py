@@ -1,0 +1,65 @@
+"""Projects and sandboxes, and what they are called."""
+
+import os.path
+import re
+from dataclasses import dataclass
+
+from aibox.core.errors import UsageError
+from aibox.guest.store import layout
+
+DEFAULT_NAMESPACE = "aibox"
+_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?")
+
+
+@dataclass(frozen=True)
+class Project:
+    """A host folder, by its resolved path."""
+
+    path: str
+
+    @property
+    def hash6(self) -> str:
+        return layout.hash6(self.path)
+
+    @property
+    def slug(self) -> str:
+        return re.sub(r"[^a-z0-9-]", "-", os.path.basename(self.path).lower())
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """Where a project's programs run: on the real folder, or in a workspace."""
+
+    project: Project
+    workspace: str | None = None
+
+    @property
+    def id(self) -> str:
+        """Short and unique, for file names."""
+        return self.project.hash6 + self._suffix
+
+    @property
+    def name(self) -> str:
+        """For people. Two projects may share one."""
+        return self.project.slug + self._suffix
+
+    @property
+    def home(self) -> str:
+        return layout.home(self.project.path, self.workspace)
+
+    def container(self, namespace: str) -> str:
+        return f"{namespace}-{self.project.slug}-{self.id}"
+
+    @property
+    def _suffix(self) -> str:
+        return f"-{self.workspace}" if self.workspace else ""
+
+
+def valid_label(name: str, what: str) -> str:
+    """Check a name that becomes part of host names, container names and paths."""
+    if not _LABEL.fullmatch(name):
+        raise UsageError(
+            f"{name!r} cannot be {what}",
+            "Use up to 32 lower-case letters, digits and inner dashes, as in fix-login.",
+        )
+    return name

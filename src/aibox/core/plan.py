@@ -1,0 +1,80 @@
+"""The Plan: all that a sandbox is given, as data."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Literal
+
+from aibox.core.names import Sandbox
+
+Mode = Literal["rw", "ro", "hidden"]
+Net = Literal["none", "allowlist", "open"]
+NETS: tuple[Net, ...] = ("none", "allowlist", "open")  # from narrow to wide
+
+
+@dataclass(frozen=True)
+class Mount:
+    """`source` is a host path, or with `stored` a slice of the store. A hidden mount covers its target."""
+
+    source: str
+    target: str
+    mode: Mode
+    stored: bool = False
+
+    def __post_init__(self) -> None:
+        # An empty subpath would mount the whole volume, every project's home included.
+        if not self.source:
+            raise ValueError("a mount needs a source")
+
+
+@dataclass(frozen=True)
+class Image:
+    """What is installed. Only Docker has a say in that."""
+
+    node_version: int = 24
+    packages: tuple[str, ...] = ()
+    extra: str = ""  # the text of Dockerfile.extra
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_bytes: int | None = None
+    cpus: float | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    sandbox: Sandbox
+    mounts: tuple[Mount, ...]  # in order: later ones cover earlier ones
+    env: Mapping[str, str] = field(default_factory=dict)
+    image: Image = Image()
+    limits: Limits = Limits()
+    net: Net = "open"
+    inputs: tuple[str, ...] = ()  # host paths: the plan holds for as long as none of them changes
+
+    @property
+    def slices(self) -> list[str]:
+        return [mount.source for mount in self.mounts if mount.stored]
+
+
+def grants_more(old: Iterable[Mount], new: Iterable[Mount]) -> list[str]:
+    """The targets where `old` lets a program see or change what `new` does not."""
+    old, new = list(old), list(new)
+    targets = sorted({mount.target for mount in old + new})
+    return [target for target in targets if not _within(_access(old, target), _access(new, target))]
+
+
+def _access(mounts: list[Mount], target: str) -> Mount | None:
+    """What shows at a path: the innermost mount over it, or None where nothing of the user's does."""
+    path = PurePosixPath(target)
+    over = [mount for mount in mounts if path.is_relative_to(mount.target)]
+    top = max(reversed(over), key=lambda mount: len(mount.target), default=None)
+    if top is None or top.mode == "hidden":
+        return None
+    return Mount(str(top.source / path.relative_to(top.target)), target, top.mode, top.stored)
+
+
+def _within(old: Mount | None, new: Mount | None) -> bool:
+    if old is None or new is None:
+        return old is None
+    return (old.source, old.stored) == (new.source, new.stored) and (old.mode == "ro" or new.mode == "rw")

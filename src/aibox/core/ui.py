@@ -1,0 +1,26 @@
+"""How a use case talks to the user, without knowing about terminals."""
+
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+
+class Step(Protocol):
+    def note(self, line: str) -> None:
+        """Show what is happening right now."""
+
+    def progress(self, done: int, total: int | None = None) -> None:
+        """Show bytes done."""
+
+
+class Ui(Protocol):
+    """All of it goes to stderr, with control characters made harmless."""
+
+    def say(self, text: str) -> None: ...
+
+    def warn(self, text: str) -> None: ...
+
+    def step(self, label: str) -> AbstractContextManager[Step]:
+        """Show that slow work is going on. Work that ends quickly shows nothing."""
+
+    def confirm(self, question: str) -> None:
+        """Return if the user agrees or gave `--yes`, else raise Declined."""

@@ -1,0 +1,1 @@
+"""Code that also runs inside containers: standard library only, and on plain directories."""

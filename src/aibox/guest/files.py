@@ -1,0 +1,90 @@
+"""File operations that survive a crash, and that no planted link can lead astray."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+@contextmanager
+def folder_beneath(root: Path, relative: str | PurePosixPath, *, make: bool = False) -> Iterator[int]:
+    """Open a folder below `root`, following no link on the way. New folders get their parent's owner."""
+    path = PurePosixPath(relative)
+    if path.is_absolute() or ".." in path.parts:
+        raise PermissionError(f"{relative} leads out of {root}")
+    folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for part in path.parts:
+            if make:
+                with suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=folder)
+                    _own_like_parent(part, folder)
+            parent, folder = folder, os.open(part, _FOLDER, dir_fd=folder)
+            os.close(parent)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def open_beneath(root: Path, relative: str | PurePosixPath) -> BinaryIO:
+    """Open a regular file below `root` for reading. A link, pipe or device is an OSError."""
+    path = PurePosixPath(relative)
+    with folder_beneath(root, path.parent) as folder:
+        file = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    if not stat.S_ISREG(os.fstat(file).st_mode):
+        os.close(file)
+        raise OSError(f"{relative} is not a regular file")
+    return os.fdopen(file, "rb")
+
+
+@contextmanager
+def create_beneath(root: Path, relative: str | PurePosixPath, mode: int = 0o644) -> Iterator[BinaryIO]:
+    """Write a file below `root`. It gets its name only once it is whole and synced."""
+    path = PurePosixPath(relative)
+    part = f".aibox-{os.urandom(6).hex()}.part"
+    with folder_beneath(root, path.parent, make=True) as folder:
+        try:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            with os.fdopen(os.open(part, flags, mode, dir_fd=folder), "wb") as file:
+                _own_like_parent(part, folder)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(part, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(part, dir_fd=folder)
+
+
+def write_whole(path: Path, data: bytes, mode: int = 0o644) -> None:
+    """Replace a file whose folder is trusted, all at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with create_beneath(path.parent, path.name, mode) as file:
+        file.write(data)
+
+
+def remove_tree(path: Path) -> None:
+    """Delete whatever is at `path`, read-only folders (Go's module cache) included."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        path.chmod(0o700)
+        for parent, folders, _ in os.walk(path):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+        shutil.rmtree(path)
+
+
+def _own_like_parent(name: str, folder: int) -> None:
+    if os.geteuid() == 0:
+        parent = os.fstat(folder)
+        os.chown(name, parent.st_uid, parent.st_gid, dir_fd=folder, follow_symlinks=False)

@@ -1,0 +1,12 @@
+"""Where things are, as seen from inside any sandbox."""
+
+HOME = "/home/aibox"
+BIN = "/.aibox/bin"
+AGENTS = "/.aibox/agents"
+PROFILE = "/.aibox/profile"
+LOGINS = "/.aibox/logins"
+LAYOUT = "/.aibox/layout"
+RUN = "/run/aibox"  # empty at each start
+
+ENTER = f"{BIN}/aibox-enter"
+GUEST = f"{BIN}/aibox-guest"

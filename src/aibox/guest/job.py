@@ -1,0 +1,61 @@
+"""Jobs: functions that work on the store, wherever it is.
+
+A job takes a `Job` and JSON values, and returns JSON values or dataclasses of them. The host names the
+function on the first line of stdin. The rest of stdin, and stdout, are the job's own streams. Progress and
+the outcome go to stderr as marked JSON lines.
+"""
+
+import dataclasses
+import errno
+import json
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+from typing import BinaryIO
+
+from aibox.guest.errors import Refused
+
+MARK = "\x1eaibox "
+
+
+@dataclasses.dataclass
+class Job:
+    root: Path
+    input: BinaryIO
+    output: BinaryIO
+    _reported: float = 0.0
+
+    def progress(self, done: int, total: int | None = None) -> None:
+        """Report bytes done. Cheap enough to call for every file."""
+        if (now := time.monotonic()) - self._reported > 0.1:
+            self._reported = now
+            _emit(progress=[done, total])
+
+
+def _emit(**event: object) -> None:
+    print(f"\n{MARK}{json.dumps(event, default=dataclasses.asdict)}", file=sys.stderr, flush=True)
+
+
+def _explain(error: OSError) -> Refused:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Refused("the disk that holds the store is full", "Free some space, then try again.")
+    return Refused(f"the store cannot be used: {error}", "`aibox doctor` looks for the cause.")
+
+
+def main(args: list[str]) -> int:
+    line = sys.stdin.buffer.readline()
+    if not line.endswith(b"\n"):
+        return 1  # the host was killed before it asked
+    request = json.loads(line)
+    function = getattr(import_module(request["module"]), request["function"])
+    job = Job(Path(args[0]), sys.stdin.buffer, sys.stdout.buffer)
+    try:
+        result = function(job, *request["args"], **request["kwargs"])
+        job.output.flush()
+    except (Refused, OSError) as error:
+        refused = error if isinstance(error, Refused) else _explain(error)
+        _emit(refused=[refused.message, refused.hint, refused.kind])
+        return 1
+    _emit(result=result)
+    return 0

@@ -1,0 +1,48 @@
+"""Layout 3: the names of things in the store, relative to its root."""
+
+import hashlib
+import os
+
+VERSION = 3
+MARKER = ".aibox-layout"
+PATH_FILE = ".aibox-path"
+
+PROJECTS = "projects"
+PROFILE = "shared/profile"
+AGENTS = "shared/agents"
+CACHE = "cache"
+
+
+def hash6(path: str) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:6]
+
+
+def login(agent: str) -> str:
+    return f"shared/{agent}-login"
+
+
+def project(path: str) -> str:
+    return f"{PROJECTS}/{hash6(path)}"
+
+
+def sandbox(path: str, workspace: str | None) -> str:
+    """The folder that holds a sandbox's `home`, and a workspace's `tree`."""
+    return f"{project(path)}/workspaces/{workspace}" if workspace else project(path)
+
+
+def home(path: str, workspace: str | None = None) -> str:
+    return f"{sandbox(path, workspace)}/home"
+
+
+def tree(path: str, workspace: str) -> str:
+    return f"{sandbox(path, workspace)}/tree"
+
+
+def private(path: str) -> str:
+    return f"{project(path)}/private"
+
+
+def state(path: str, workspace: str | None = None) -> str:
+    """aibox's own records of a sandbox. No sandbox mounts them."""
+    records = f"{project(path)}/state"
+    return f"{records}/workspaces/{workspace}" if workspace else records

@@ -1,0 +1,118 @@
+"""Jobs that make, list and delete the projects in the store."""
+
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from aibox.guest.errors import Refused
+from aibox.guest.files import folder_beneath, remove_tree, write_whole
+from aibox.guest.job import Job
+from aibox.guest.store import layout
+from aibox.guest.store.opening import opened
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A sandbox that has a home in the store."""
+
+    path: str
+    workspace: str | None
+    disk_bytes: int
+
+
+def claim(root: Path, path: str) -> None:
+    """Make a project's folder, or check that it is this project's."""
+    known = path_of(root / layout.project(path))
+    if known is None:
+        write_whole(root / layout.project(path) / layout.PATH_FILE, os.fsencode(path))
+    elif known != path:
+        raise Refused(
+            f"{path} has the same short hash as the project {known}",
+            "Nothing was changed. Rename one of the two folders.",
+        )
+
+
+def path_of(project: Path) -> str | None:
+    try:
+        return os.fsdecode((project / layout.PATH_FILE).read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def sandboxes(root: Path) -> list[tuple[str, str | None]]:
+    """The path and the workspace name of each sandbox that has a home."""
+    found: list[tuple[str, str | None]] = []
+    for project in sorted((root / layout.PROJECTS).glob("*")):
+        if (path := path_of(project)) is None:
+            continue
+        if (project / "home").is_dir():
+            found.append((path, None))
+        found += [(path, home.parent.name) for home in sorted(project.glob("workspaces/[!.]*/home"))]
+    return found
+
+
+def prepare(job: Job, path: str, workspace: str | None, slices: list[str], uid: int, gid: int) -> list[str]:
+    """Make the slices that a sandbox mounts. Returns the apt packages that it had."""
+    with opened(job.root):
+        claim(job.root, path)
+        for name in slices:
+            if name != layout.MARKER:
+                with folder_beneath(job.root, name, make=True) as folder:
+                    _hand_over(folder, uid, gid)
+        record = job.root / layout.state(path, workspace) / "apt"
+        return record.read_text().split() if record.exists() else []
+
+
+def remember_packages(job: Job, path: str, workspace: str | None, packages: list[str]) -> None:
+    with opened(job.root):
+        claim(job.root, path)
+        write_whole(job.root / layout.state(path, workspace) / "apt", "\n".join(packages).encode())
+
+
+def survey(job: Job) -> list[Stored]:
+    with opened(job.root):
+        return [
+            Stored(path, workspace, _disk_bytes(job.root / layout.sandbox(path, workspace)))
+            for path, workspace in sandboxes(job.root)
+        ]
+
+
+def purge(job: Job, path: str, workspace: str | None) -> None:
+    """Delete a workspace, or a project with all its workspaces."""
+    with opened(job.root):
+        claim(job.root, path)
+        # Moved aside first, so that a kill leaves it whole or gone.
+        trash = job.root / layout.CACHE / f"purged-{layout.hash6(path)}-{workspace or ''}"
+        trash.parent.mkdir(exist_ok=True)
+        remove_tree(trash)
+        if (folder := job.root / layout.sandbox(path, workspace)).exists():
+            folder.rename(trash)
+        remove_tree(job.root / layout.state(path, workspace))
+        remove_tree(trash)
+
+
+def _hand_over(folder: int, uid: int, gid: int) -> None:
+    """Give a slice to this user. Its top goes last, so an interrupted pass is made again."""
+    if os.geteuid() != 0 or os.fstat(folder).st_uid == uid:
+        return
+    for _, folders, files, parent in os.fwalk(dir_fd=folder):
+        for name in folders + files:
+            os.chown(name, uid, gid, dir_fd=parent, follow_symlinks=False)
+    os.fchown(folder, uid, gid)
+
+
+def _disk_bytes(sandbox: Path) -> int:
+    total = 0
+    pending = [str(sandbox / name) for name in ("home", "private", "tree")]
+    while pending:
+        try:
+            with os.scandir(pending.pop()) as entries:
+                for entry in entries:
+                    info = entry.stat(follow_symlinks=False)
+                    total += info.st_blocks * 512
+                    if stat.S_ISDIR(info.st_mode):
+                        pending.append(entry.path)
+        except OSError:
+            continue  # a live program deletes as we count
+    return total

@@ -1,0 +1,1 @@
+"""This machine: locks, files, the terminal, git."""

@@ -1,0 +1,38 @@
+"""Locks between aibox processes. The kernel frees one when its holder dies, however it dies."""
+
+import fcntl
+import os
+
+
+class Lock:
+    """A `flock` on a file. It imports nothing slow, because the warm path takes one."""
+
+    def __init__(self, path: "str | os.PathLike[str]", *, shared: bool = False) -> None:
+        self.path = os.fspath(path)
+        self._kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        self._file: int | None = None
+
+    def acquire(self, *, wait: bool = True) -> bool:
+        os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
+        file = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(file, self._kind if wait else self._kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(file)
+            return False
+        self._file = file
+        return True
+
+    def release(self) -> None:
+        if self._file is not None:
+            fcntl.flock(self._file, fcntl.LOCK_UN)  # a forked child may still have the file open
+            os.close(self._file)
+            self._file = None
+
+    def __enter__(self) -> "Lock":
+        if self._file is None:
+            self.acquire()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()

@@ -1,0 +1,1 @@
+"""Sandboxes as containers, and the store as a volume."""

@@ -1,0 +1,34 @@
+"""Run a program in a sandbox that is ready. The warm path comes this way, so nothing slow is imported."""
+
+import os
+import sys
+
+# The name of a runtime, then whatever its `enter` module needs. Plain strings, so that it can be cached.
+Entrance = tuple[str, ...]
+Streams = tuple[int, int, int]
+
+
+def run(entrance: Entrance, argv: list[str], env: dict[str, str], streams: Streams | None = None) -> int:
+    """Run a program in the project folder, and return its exit code. Raises Gone if it cannot be started.
+
+    Without `streams` it is the user's program: it gets their terminal and signals, and ends with this
+    process. With them it is an errand of aibox's own, which any thread may run.
+    """
+    module = f"aibox.runtimes.{entrance[0]}.enter"
+    __import__(module)
+    code: int = sys.modules[module].run(entrance[1:], argv, env, streams)
+    return code
+
+
+def call(
+    entrance: Entrance, argv: list[str], env: dict[str, str] | None = None, feed: bytes = b""
+) -> tuple[int, bytes, bytes]:
+    """Run an errand, and return its exit code, stdout and stderr. Trust none of them."""
+    from tempfile import TemporaryFile
+
+    with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
+        os.pwrite(stdin.fileno(), feed, 0)
+        code = run(entrance, argv, env or {}, (stdin.fileno(), stdout.fileno(), stderr.fileno()))
+        stdout.seek(0)
+        stderr.seek(0)
+        return code, stdout.read(), stderr.read()

@@ -1,0 +1,86 @@
+"""What every runtime does. tests/conformance holds each of them to it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Protocol
+
+from aibox.core.names import Sandbox
+from aibox.core.plan import Plan
+from aibox.runtimes.entry import Entrance
+from aibox.runtimes.store import Store
+
+
+@dataclass(frozen=True)
+class Started:
+    """A sandbox that is ready for programs."""
+
+    entrance: Entrance
+    env: Mapping[str, str] = field(default_factory=dict)  # what the runtime adds to the plan's
+    # False if the next launch must come this way again: the sandbox lags behind its plan, say.
+    settled: bool = True
+    inputs: tuple[str, ...] = ()  # more host paths, as in Plan.inputs
+
+
+@dataclass(frozen=True)
+class Found:
+    """A sandbox, as its runtime sees it."""
+
+    sandbox: Sandbox
+    running: bool
+    container: str | None = None
+    url_base: str | None = None
+    # The rest is filled in only on request, since it costs a look into each sandbox.
+    since: datetime | None = None
+    programs: tuple[str, ...] = ()
+    memory_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    """One line of `aibox doctor`. A failure has a fix."""
+
+    name: str
+    detail: str
+    fix: str | None = None
+
+
+class Runtime(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def store(self) -> Store: ...
+
+    def guarded(self) -> list[str]:
+        """Host paths that would give a sandbox control of the runtime."""
+
+    def review(self, plan: Plan) -> list[str]:
+        """Raise Unsupported for a part that cannot be carried out. Return the limits worth a line each."""
+
+    def start(self, plan: Plan) -> Started:
+        """Make the sandbox match the plan. The caller holds its `changing` lock."""
+
+    def entrance(self, sandbox: Sandbox) -> Entrance | None:
+        """The way into a sandbox as it is now, or None if it is not running."""
+
+    def find(self, *, detailed: bool = False) -> list[Found]:
+        """The sandboxes of this namespace."""
+
+    def stop(self, sandboxes: Sequence[Sandbox]) -> None:
+        """End their programs, and keep everything else."""
+
+    def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
+        """Remove all but what is in the store. `salvage` first saves what is outside it."""
+
+    def disk_totals(self) -> Mapping[str, int]:
+        """Bytes that the runtime uses, by kind."""
+
+    def update(self, plan: Plan) -> None:
+        """Renew what sandboxes are made from, and clear what nothing uses."""
+
+    def describe(self) -> str:
+        """Its version and state, in a line. Never raises."""
+
+    def diagnose(self) -> Iterator[Check]:
+        """Check what this runtime needs, ending at a failure that the rest depends on."""

@@ -1,0 +1,146 @@
+"""The host's handle on the store: it runs jobs (see guest/job.py) where the store is."""
+
+import json
+import shutil
+import subprocess
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO, Any, Concatenate, ParamSpec, TypeVar, cast, get_type_hints
+
+from pydantic import TypeAdapter
+
+from aibox.config.folders import Folders
+from aibox.core.errors import AiboxError, StoreError
+from aibox.core.ui import Step
+from aibox.guest.job import MARK, Job
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What a job's process may touch. By default: the whole store, and no network."""
+
+    slice: str | None = None  # only this part, which is then the job's root
+    online: bool = False
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """How a job is connected to the host."""
+
+    feed: Callable[[IO[bytes]], object] | None = None  # writes the job's input
+    drain: Callable[[IO[bytes]], object] | None = None  # reads its output
+    step: Step | None = None  # shows its progress
+    reach: Reach = Reach()
+
+
+class Store:
+    def __init__(self, name: str, folders: Folders, command: Callable[[Reach], list[str]]) -> None:
+        """`command` gives the argv that runs `aibox-guest job ROOT`."""
+        self.name = name
+        self._folders = folders
+        self._command = command
+        self._alone = threading.Event()
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        """Keep a restore or a migration from starting."""
+        if self._alone.is_set():
+            yield
+        else:
+            with self._folders.lock("store", shared=True):
+                yield
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Keep every other aibox from launching or running a job. Not to be taken inside `shared`."""
+        with self._folders.lock("store"):
+            self._alone.set()
+            try:
+                yield
+            finally:
+                self._alone.clear()
+
+    def call(self, job: Callable[Concatenate[Job, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.stream(Wiring(), job, *args, **kwargs)
+
+    def stream(
+        self, wiring: Wiring, job: Callable[Concatenate[Job, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        with self.shared():
+            return run_job(self._command(wiring.reach), wiring, job, *args, **kwargs)
+
+
+def run_job(
+    command: list[str],
+    wiring: Wiring,
+    job: Callable[Concatenate[Job, P], R],
+    /,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> R:
+    """Run a job in the process that `command` starts. Its result is checked against its annotation."""
+    request = {"module": job.__module__, "function": job.__name__, "args": args, "kwargs": kwargs}
+    pipe = subprocess.PIPE
+    process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
+    stdin, stdout, stderr = cast("list[IO[bytes]]", [process.stdin, process.stdout, process.stderr])
+    with ThreadPoolExecutor(2) as threads:
+        try:
+            fed = threads.submit(_feed, stdin, json.dumps(request), wiring)
+            heard = threads.submit(_listen, stderr, wiring.step)
+            result_type = TypeAdapter(get_type_hints(job)["return"])
+            with stdout:
+                (wiring.drain or _discard)(stdout)
+                _discard(stdout)
+            process.wait()
+        except BaseException:
+            process.kill()
+            process.wait()
+            raise
+    fed.result()
+    outcome, log = heard.result()
+    if "refused" in outcome:
+        raise StoreError(*outcome["refused"])
+    if "result" not in outcome:
+        raise AiboxError(
+            f"the work on the store ended early (exit code {process.returncode})",
+            "Run the command again. If it fails again, `aibox doctor` looks for the cause.",
+            log=log,
+        )
+    return cast("R", result_type.validate_python(outcome["result"]))
+
+
+def _feed(stdin: IO[bytes], request: str, wiring: Wiring) -> None:
+    # A job that refuses stops reading, and its own error says more than the broken pipe.
+    with suppress(BrokenPipeError), stdin:
+        stdin.write(request.encode() + b"\n")
+        stdin.flush()
+        if wiring.feed:
+            wiring.feed(stdin)
+
+
+def _listen(stderr: IO[bytes], step: Step | None) -> tuple[dict[str, Any], str]:
+    outcome: dict[str, Any] = {}
+    log: deque[str] = deque(maxlen=30)
+    with stderr:
+        for raw in stderr:
+            line = raw.decode(errors="replace").rstrip()
+            if not line.startswith(MARK):
+                log.extend([line] if line else [])
+                continue
+            with suppress(ValueError):  # cut off by a kill
+                outcome = json.loads(line.removeprefix(MARK))
+            if step and "progress" in outcome:
+                step.progress(*outcome["progress"])
+    return outcome, "\n".join(log)
+
+
+def _discard(stream: IO[bytes]) -> None:
+    with open("/dev/null", "wb") as nowhere:
+        shutil.copyfileobj(stream, nowhere)
