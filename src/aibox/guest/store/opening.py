@@ -1,4 +1,4 @@
-"""The way into the store, for every job: lock it, and check that it is ours to use."""
+"""The way into the store, for every job: lock it, finish what was interrupted, and check its layout."""
 
 import fcntl
 import os
@@ -7,42 +7,83 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from aibox.guest.errors import Refused
-from aibox.guest.files import write_whole
-from aibox.guest.store import layout
+from aibox.guest.files import open_beneath, write_whole
+from aibox.guest.store import layout, staging, swap
+
+FLAT = 1  # the bash tool's first store has no marker
+OLD_LAYOUT = "old-layout"  # the kind of refusal that a migration mends
 
 
 @contextmanager
-def opened(root: Path, *, exclusive: bool = False) -> Iterator[None]:
-    """Hold the store's own lock, which also binds a job whose host process was killed."""
+def opened(root: Path, *, exclusive: bool = False, old: bool = False) -> Iterator[int]:
+    """Hold the store, and give its layout. Only with `old` can that be an earlier one than today's."""
+    with locked(root, exclusive=exclusive):
+        version = layout_of(root)
+        if version is None:
+            raise Refused(
+                f"the store's {layout.MARKER} holds no layout number",
+                "Nothing was changed. Restore a backup, or put the right number back.",
+            )
+        if not old:
+            require_migrated(version)
+        yield version
+
+
+@contextmanager
+def locked(root: Path, *, exclusive: bool = False) -> Iterator[None]:
+    """Hold the store's own lock, which also binds a job whose host process was killed.
+
+    The store is then whole and no newer than this aibox, though its marker may be damaged.
+    """
     folder = os.open(root, os.O_RDONLY)
+    kind = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
     try:
-        fcntl.flock(folder, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
-        _require_current(root)
+        fcntl.flock(folder, kind)
+        _refuse_newer(root)
+        # A loop, since `flock` lets go of a lock while it changes its kind.
+        while swap.unfinished(root):
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            swap.finish(root)
+            fcntl.flock(folder, kind)
+        staging.tidy(root)
+        if not any(_counts(name) for name in os.listdir(root)):
+            write_whole(root / layout.MARKER, b"%d\n" % layout.VERSION)
         yield
     finally:
         os.close(folder)
 
 
-def _require_current(root: Path) -> None:
-    marker = root / layout.MARKER
-    names = [name for name in os.listdir(root) if not name.endswith(".part") and name != "lost+found"]
-    if not names:
-        write_whole(marker, b"%d\n" % layout.VERSION)
-        return
-    text = marker.read_text(errors="replace").strip() if layout.MARKER in names else "1"
-    if not (text.isascii() and text.isdigit()):
-        raise Refused(
-            f"the store's {layout.MARKER} holds {text[:20]!r}, which is no layout number",
-            "Nothing was changed. Restore a backup, or put the right number back.",
-        )
-    if int(text) > layout.VERSION:
-        raise Refused(
-            f"the store has layout {text}, and this aibox knows layouts up to {layout.VERSION}",
-            "Nothing was changed. Run `aibox update` to get the newer aibox that wrote it.",
-        )
-    if int(text) < layout.VERSION:
+def layout_of(root: Path) -> int | None:
+    """The layout of a store or of an unpacked archive. None if its marker is damaged."""
+    try:
+        with open_beneath(root, layout.MARKER) as marker:
+            text = marker.read(20).strip()
+    except FileNotFoundError:
+        return FLAT
+    except PermissionError:
+        raise
+    except OSError:
+        return None
+    return int(text) if text.isdigit() and int(text) else None
+
+
+def require_migrated(version: int) -> None:
+    if version < layout.VERSION:
         raise Refused(
             "the store has an older layout, from the bash aibox",
-            "Nothing was changed. Set AIBOX_NAMESPACE to start a new store beside it.",
-            kind="old-layout",
+            "Nothing was changed. Run `aibox migrate`.",
+            kind=OLD_LAYOUT,
         )
+
+
+def _refuse_newer(root: Path) -> None:
+    if (version := layout_of(root) or 0) > layout.VERSION:
+        raise Refused(
+            f"the store has layout {version}, and this aibox knows layouts up to {layout.VERSION}",
+            "Nothing was changed. Run `aibox update` to get the newer aibox that wrote it.",
+        )
+
+
+def _counts(name: str) -> bool:
+    """Whether a store that holds this name is in use. A twin may be writing the marker right now."""
+    return not (name.endswith(".part") or name == "lost+found" or name.startswith(staging.PREFIX))

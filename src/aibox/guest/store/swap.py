@@ -1,0 +1,110 @@
+"""Replace any number of the store's parts, all or nothing.
+
+A part is a project, a folder of `shared`, or anything else at the root. The new parts wait under `new/` in
+a staging folder. Renaming that folder to `.aibox-swap` is the one step that decides: before it the store is
+untouched, and after it only renames remain, which whoever opens the store next can finish.
+"""
+
+import json
+import os
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+from aibox.guest.files import write_whole
+from aibox.guest.store import layout, staging
+
+FOLDER = ".aibox-swap"
+NEW = "new"
+GROUPS = (layout.PROJECTS, "shared")
+_JOURNAL = "parts.json"
+
+
+def part_of(name: str) -> str:
+    """The part that a path in the store belongs to."""
+    first, *rest = name.split("/", 2)
+    return f"{first}/{rest[0]}" if rest and first in GROUPS else first
+
+
+def parts(root: Path) -> list[str]:
+    """The parts of a store, less what belongs to this mechanism or to the file system."""
+    found = []
+    for name in os.listdir(root):
+        if name in GROUPS and stat.S_ISDIR(os.lstat(root / name).st_mode):
+            found += [f"{name}/{inner}" for inner in os.listdir(root / name)]
+        elif not is_scaffolding(name):
+            found.append(name)
+    return sorted(found)
+
+
+def is_scaffolding(name: str) -> bool:
+    return name in (FOLDER, "lost+found") or name.startswith(staging.PREFIX)
+
+
+def commit(root: Path, staged: Path, changed: Iterable[str]) -> None:
+    """Make each changed part what it is in `staged`, or absent. The caller holds the store exclusively."""
+    # The cache describes the old parts.
+    leaving = {*changed, layout.CACHE}.intersection(parts(root))
+    coming = {*changed}.intersection(parts(staged / NEW))
+    (staged / staging.NOTE).unlink(missing_ok=True)
+    (staged / "old").mkdir()
+    write_whole(staged / _JOURNAL, json.dumps({"out": sorted(leaving), "in": sorted(coming)}).encode())
+    flush(staged)
+    staged.rename(root / FOLDER)
+    finish(root)
+
+
+def unfinished(root: Path) -> bool:
+    return os.path.lexists(root / FOLDER / _JOURNAL)
+
+
+def finish(root: Path) -> None:
+    """Carry out a swap that was decided on. Any step may have been made before."""
+    if not unfinished(root):
+        return
+    swap = root / FOLDER
+    journal = json.loads((swap / _JOURNAL).read_bytes())
+    _sync_folders(root)
+    for number, part in enumerate(journal["out"]):
+        if not os.path.lexists(old := swap / "old" / str(number)) and os.path.lexists(root / part):
+            _move(root / part, old)
+    _sync_folders(root, swap / "old")
+    for part in journal["in"]:
+        if os.path.lexists(swap / NEW / part):
+            (root / part).parent.mkdir(exist_ok=True)
+            _move(swap / NEW / part, root / part)
+    _sync_folders(root, *(root / group for group in GROUPS))
+    done = swap.rename(root / staging.fresh_name())
+    _sync_folders(root)
+    staging.discard(done)
+
+
+def flush(folder: Path) -> None:
+    """Write out a whole file system, which is far quicker than one `fsync` for each of many files."""
+    import ctypes  # every job imports this module, and few come here
+
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(handle):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    finally:
+        os.close(handle)
+
+
+def _move(source: Path, target: Path) -> None:
+    mode = os.lstat(source).st_mode
+    if stat.S_ISDIR(mode) and not os.access(source, os.W_OK):
+        source.chmod(mode | stat.S_IWUSR)  # moving a folder rewrites its `..`
+        source.rename(target)
+        target.chmod(mode)
+    else:
+        source.rename(target)
+
+
+def _sync_folders(*folders: Path) -> None:
+    for folder in filter(Path.is_dir, folders):
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
