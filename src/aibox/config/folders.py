@@ -49,7 +49,8 @@ class Folders:
     @property
     def extra_dockerfiles(self) -> list[Path]:
         """The first that exists is used."""
-        return [self.config_file.with_name("Dockerfile.extra"), self.legacy / "Dockerfile.extra"]
+        usual = platformdirs.user_config_path("aibox")
+        return [folder / "Dockerfile.extra" for folder in (self.config_file.parent, usual, self.legacy)]
 
     def lock(self, name: str, *, shared: bool = False) -> Lock:
         return Lock(self.state / "locks" / name, shared=shared)

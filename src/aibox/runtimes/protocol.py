@@ -64,6 +64,9 @@ class Runtime(Protocol):
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         """The way into a sandbox as it is now, or None if it is not running."""
 
+    def why_stopped(self, sandbox: Sandbox) -> str:
+        """The log of a sandbox that stopped by itself, or nothing."""
+
     def find(self, *, detailed: bool = False) -> list[Found]:
         """The sandboxes of this namespace."""
 
@@ -83,4 +86,4 @@ class Runtime(Protocol):
         """Its version and state, in a line. Never raises."""
 
     def diagnose(self) -> Iterator[Check]:
-        """Check what this runtime needs, ending at a failure that the rest depends on."""
+        """Check what this runtime needs. A failure that the rest depends on is raised."""

@@ -41,9 +41,12 @@ class Wiring:
 
 
 class Store:
-    def __init__(self, name: str, folders: Folders, command: Callable[[Reach], list[str]]) -> None:
-        """`command` gives the argv that runs `aibox-guest job ROOT`."""
+    def __init__(
+        self, name: str, folders: Folders, command: Callable[[Reach], list[str]], exists: Callable[[], bool]
+    ) -> None:
+        """`command` gives the argv that runs `aibox-guest job ROOT`. The first job makes the store."""
         self.name = name
+        self.exists = exists
         self._folders = folders
         self._command = command
         self._alone = threading.Event()

@@ -1,0 +1,31 @@
+"""Install the agents' programs into the store."""
+
+import os
+
+from aibox.app.context import Context
+from aibox.guest.agents import AGENTS
+from aibox.guest.store import layout, programs
+from aibox.runtimes import entry
+from aibox.runtimes.entry import Entrance
+from aibox.runtimes.store import Reach, Wiring
+
+_NPM_SETTINGS = ("npm_config_registry", "NPM_CONFIG_REGISTRY")
+
+
+def provide(context: Context, entrance: Entrance, program: str | None) -> dict[str, bool]:
+    """Install `program` if it is an agent on its first use. Returns which agents are known to be there."""
+    if program not in AGENTS:
+        return dict.fromkeys(AGENTS, False)
+    _, listed, _ = entry.call(entrance, ["/bin/ls", "-L", *(agent.program for agent in AGENTS.values())])
+    present = {name: agent.program.encode() in listed for name, agent in AGENTS.items()}
+    if not present[program]:
+        install(context, program)
+    return present | {program: True}
+
+
+def install(context: Context, name: str, *, renew: bool = False) -> str:
+    env = {key: os.environ[key] for key in _NPM_SETTINGS if key in os.environ}
+    # npm runs the package's own scripts, so this job gets the agents' folder and nothing else.
+    wiring = Wiring(reach=Reach(layout.AGENTS, online=True))
+    with context.ui.step(f"Installing {AGENTS[name].title}"):
+        return context.runtime.store.stream(wiring, programs.install, name, env, renew)

@@ -1,0 +1,82 @@
+"""Try what a launch does, step by step, and give a fix for each failure."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from aibox.app.context import Context
+from aibox.app.launch import ready
+from aibox.app.lifecycle import discard
+from aibox.app.planning import plan_for
+from aibox.core.errors import AiboxError
+from aibox.core.names import Project, Sandbox
+from aibox.core.plan import Plan
+from aibox.guest.agents import AGENTS
+from aibox.guest.store import programs, projects
+from aibox.host.tickets import Ticket
+from aibox.runtimes import entry
+from aibox.runtimes.protocol import Check
+
+
+def examine(context: Context) -> Iterator[Check]:
+    """Each step rests on those before it, so an error ends the list."""
+    step = "Config"
+    try:
+        _, file = context.config, context.folders.config_file
+        yield Check(step, str(file) if file.exists() else "no file, so the defaults apply")
+        step = "Runtime"
+        yield from context.runtime.diagnose()
+        step = "Store"
+        versions = context.runtime.store.call(programs.installed)
+        yield Check(step, context.runtime.store.name)
+        for name, agent in AGENTS.items():
+            yield Check(agent.title, versions.get(name, "installed on first use"))
+        step = "Sandbox"
+        yield from _trial(context)
+    except AiboxError as error:
+        yield Check(step, f"{error.message}\n{error.log}".strip(), error.hint)
+
+
+def _trial(context: Context) -> Iterator[Check]:
+    # In the cache, which is under the home: Docker on macOS does not always share the temporary folder.
+    folder = context.folders.cache.resolve() / "doctor"
+    folder.mkdir(parents=True, exist_ok=True)
+    sandbox = Sandbox(Project(str(folder)))
+    plan = replace(plan_for(context, sandbox), inputs=())
+    for limit in context.runtime.review(plan):
+        yield Check("Limit", limit)
+    with context.folders.lock("doctor"):
+        try:
+            with ready(context, plan=plan) as ticket:
+                yield _check_files(ticket, folder / "made-inside")
+                yield from _check_network(ticket, plan)
+        finally:
+            discard(context, sandbox, salvage=False)
+            context.runtime.store.call(projects.purge, sandbox.project.path, None)
+
+
+def _check_files(ticket: Ticket, path: "os.PathLike[str]") -> Check:
+    if os.path.exists(path):
+        os.unlink(path)
+    _, _, said = entry.call(ticket.entrance, ["touch", os.fspath(path)], ticket.env)
+    if not os.path.exists(path):
+        detail = f"a file that was made inside did not reach the host. {said.decode(errors='replace')}"
+        return Check("Sandbox", detail.strip(), "Let the engine share your home folder, read-write.")
+    if os.stat(path).st_uid != os.getuid():
+        return Check(
+            "Sandbox", "files that are made inside are not yours", "Turn off the engine's userns-remap."
+        )
+    return Check("Sandbox", "one started, and made a file that is yours")
+
+
+def _check_network(ticket: Ticket, plan: Plan) -> Iterator[Check]:
+    if plan.net != "open":
+        return
+    package = next(iter(AGENTS.values())).package
+    argv = ["npm", "view", "--fetch-retries=0", "--fetch-timeout=20000", package, "version"]
+    code, _, said = entry.call(ticket.entrance, argv, ticket.env)
+    if code:
+        first = said.decode(errors="replace").partition("\n")[0]
+        yield Check("Network", f"npm cannot reach its registry: {first}", "Check the network, VPN and proxy.")
+    else:
+        yield Check("Network", "npm reaches its registry")

@@ -1,0 +1,77 @@
+"""Create, stop and remove sandboxes."""
+
+from aibox.app import status
+from aibox.app.context import Context
+from aibox.app.launch import explain_stop, ready
+from aibox.core.errors import AiboxError, Gone
+from aibox.core.names import Sandbox
+from aibox.core.text import size
+from aibox.guest.store import projects
+from aibox.host import tickets
+from aibox.runtimes import entry
+
+
+def create(context: Context) -> None:
+    """Bring the sandbox up, and see that a program can run in it."""
+    with ready(context) as ticket:
+        try:
+            code, _, said = entry.call(ticket.entrance, ["true"], ticket.env)
+        except Gone as error:
+            code, said = 1, error.message.encode()
+        if code:
+            explain_stop(context)
+            raise AiboxError(
+                "nothing can run in the sandbox",
+                "`aibox doctor` looks for the cause.",
+                log=said.decode(errors="replace"),
+            )
+
+
+def stop(context: Context, *, everything: bool) -> list[Sandbox]:
+    running = [found.sandbox for found in context.runtime.find() if found.running]
+    chosen = running if everything else [sandbox for sandbox in running if sandbox == context.sandbox]
+    context.runtime.stop(chosen)
+    return chosen
+
+
+def remove(context: Context, *, purge: bool) -> list[Sandbox]:
+    """Remove the sandbox. With `purge`, delete its home too, and with a project's, all its workspaces."""
+    runtime, target = context.runtime, context.sandbox
+
+    def meant(sandbox: Sandbox) -> bool:
+        return sandbox == target or (purge and not target.workspace and sandbox.project == target.project)
+
+    live = [found for found in runtime.find(detailed=True) if meant(found.sandbox)]
+    homes = (
+        {sandbox: used for sandbox, used in status.stored(runtime).items() if meant(sandbox)} if purge else {}
+    )
+    doomed = sorted({found.sandbox for found in live} | homes.keys(), key=lambda sandbox: sandbox.name)
+    if not doomed:
+        runtime.remove(target)  # a first run that was killed may have left its network
+        return []
+
+    what = f"the workspace {target.workspace} of" if target.workspace else "the sandbox of"
+    question = f"Remove {what} {target.project.path}?"
+    if programs := [name for found in live for name in found.programs]:
+        question += f" This ends {', '.join(programs)}."
+    if purge:
+        workspaces = ", ".join(sandbox.workspace for sandbox in doomed if sandbox.workspace)
+        also = f", and all work in the workspaces {workspaces}" if workspaces else ""
+        question += f" Its home and conversations{also} ({size(sum(homes.values()))}) are deleted for good."
+    else:
+        question += " Its home and conversations are kept."
+    context.ui.confirm(question)
+
+    for sandbox in doomed:
+        discard(context, sandbox, salvage=not purge)
+    if homes:
+        with context.folders.changing(target):
+            runtime.store.call(projects.purge, target.project.path, target.workspace)
+    return doomed
+
+
+def discard(context: Context, sandbox: Sandbox, *, salvage: bool) -> None:
+    """Remove all of a sandbox that is not in the store, without asking."""
+    with context.folders.changing(sandbox):
+        tickets.withdraw(sandbox.project.path, sandbox.workspace)
+        context.runtime.remove(sandbox, salvage=salvage)

@@ -1,0 +1,74 @@
+"""Make the Plan, from the project, the settings and the options."""
+
+import os
+from binascii import crc32
+
+from aibox.app.context import Context
+from aibox.config.model import parse_bytes
+from aibox.core.names import Sandbox
+from aibox.core.plan import Image, Limits, Mount, Plan
+from aibox.guest import inside
+from aibox.guest.agents import AGENTS
+from aibox.guest.store import layout
+from aibox.host import clock, git
+
+
+def make_plan(context: Context) -> Plan:
+    context.require_project()
+    return plan_for(context, context.sandbox)
+
+
+def plan_for(context: Context, sandbox: Sandbox) -> Plan:
+    settings, path = context.settings, sandbox.project.path
+    identity = git.identity(path)
+    return Plan(
+        sandbox,
+        mounts=(*_store_mounts(sandbox, settings.logins), Mount(path, path, "rw")),
+        env=_env(sandbox, settings.logins) | _git_env(identity) | settings.env,
+        image=Image(settings.node_version, settings.packages, context.config.extra),
+        limits=Limits(parse_bytes(settings.memory) if settings.memory else None, settings.cpus),
+        net=settings.net,
+        inputs=(*context.config.inputs, *identity.inputs, clock.LOCALTIME),
+    )
+
+
+def _store_mounts(sandbox: Sandbox, logins: tuple[str, ...]) -> list[Mount]:
+    return [
+        Mount(sandbox.home, inside.HOME, "rw", stored=True),
+        *(
+            Mount(layout.login(name), agent.login_folder, "rw", stored=True)
+            for name, agent in AGENTS.items()
+            if name in logins
+        ),
+        Mount(layout.PROFILE, inside.PROFILE, "ro", stored=True),
+        Mount(layout.AGENTS, inside.AGENTS, "ro", stored=True),
+        Mount(layout.MARKER, inside.LAYOUT, "ro", stored=True),
+    ]
+
+
+def _env(sandbox: Sandbox, logins: tuple[str, ...]) -> dict[str, str]:
+    env = {
+        "HOME": inside.HOME,
+        "USER": "aibox",
+        "LOGNAME": "aibox",
+        "TZ": clock.time_zone(),
+        "AIBOX_PROJECT": os.fsencode(sandbox.project.path).decode(errors="backslashreplace"),
+        "AIBOX_WORKSPACE": sandbox.workspace,
+        "NPM_CONFIG_PREFIX": f"{inside.HOME}/.local",
+        **{AGENTS[name].login_variable: AGENTS[name].login_folder for name in logins},
+    }
+    return {name: value for name, value in env.items() if name and value}
+
+
+def _git_env(identity: git.Identity) -> dict[str, str]:
+    """A system-level git config, so that the home's and the repository's own settings still win."""
+    # Git refuses a repository with another owner, which macOS mounts show now and then.
+    text = "[include]\npath = /etc/gitconfig\n[safe]\ndirectory = *\n[user]\n"
+    for key, value in (("name", identity.name), ("email", identity.email)):
+        if value:
+            quoted = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", " ")
+            text += f'{key} = "{quoted}"\n'
+    return {
+        "AIBOX_GITCONFIG": text,
+        "GIT_CONFIG_SYSTEM": f"{inside.RUN}/gitconfig-{crc32(text.encode()):08x}",
+    }

@@ -1,0 +1,52 @@
+"""Every sandbox, as its runtime and the store see it together."""
+
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from aibox.core.names import Project, Sandbox
+from aibox.guest.store import projects
+from aibox.runtimes.protocol import Found, Runtime
+
+
+@dataclass(frozen=True)
+class Listed:
+    found: Found
+    runtime: str
+    disk_bytes: int
+    folder_exists: bool
+
+
+@dataclass(frozen=True)
+class Status:
+    sandboxes: list[Listed]
+    disk_totals: Mapping[str, int]
+
+
+def status(runtime: Runtime) -> Status:
+    with ThreadPoolExecutor(1) as thread:
+        totals = thread.submit(runtime.disk_totals)
+        return Status(sandboxes(runtime), totals.result())
+
+
+def sandboxes(runtime: Runtime) -> list[Listed]:
+    """Running ones first. One that was removed still shows while its home is kept."""
+    with ThreadPoolExecutor(1) as thread:
+        survey = thread.submit(stored, runtime)
+        live = {found.sandbox: found for found in runtime.find(detailed=True)}
+        disks = survey.result()
+    everything = [
+        live.get(sandbox) or Found(sandbox, running=False) for sandbox in live.keys() | disks.keys()
+    ]
+    everything.sort(key=lambda found: (not found.running, found.sandbox.project.path, found.sandbox.name))
+    return [
+        Listed(found, runtime.name, disks.get(found.sandbox, 0), os.path.isdir(found.sandbox.project.path))
+        for found in everything
+    ]
+
+
+def stored(runtime: Runtime) -> dict[Sandbox, int]:
+    """The sandboxes that have a home in the store, and their size."""
+    homes = runtime.store.call(projects.survey) if runtime.store.exists() else []
+    return {Sandbox(Project(home.path), home.workspace): home.disk_bytes for home in homes}

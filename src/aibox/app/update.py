@@ -1,0 +1,39 @@
+"""Update aibox, the agents and the image."""
+
+import shutil
+
+from aibox.app import agents
+from aibox.app.context import Context
+from aibox.app.planning import plan_for
+from aibox.guest.agents import AGENTS
+from aibox.guest.store import programs
+from aibox.host import installation, tickets
+
+
+def update_aibox(context: Context) -> bool:
+    """Returns whether aibox's files were replaced."""
+    source = installation.origin()
+    if source is None or (source.path and not source.path.exists()):
+        context.ui.say("aibox's source is not known, or is gone. To update aibox itself, install it again.")
+    elif source.editable:
+        context.ui.say(f"aibox runs from the checkout {source.path}. To update it, run `git pull` there.")
+    else:
+        with context.ui.step("Updating aibox"):
+            installation.reinstall(source)
+        context.ui.say(f"Installed aibox again from {source.url}")
+        return True
+    return False
+
+
+def update_sandboxes(context: Context) -> None:
+    runtime = context.runtime
+    try:
+        runtime.update(plan_for(context, context.sandbox))
+    finally:
+        shutil.rmtree(tickets.folder(), ignore_errors=True)  # so that each sandbox looks at its image again
+    for name, old in runtime.store.call(programs.installed).items():
+        new = agents.install(context, name, renew=True)
+        title = AGENTS[name].title
+        context.ui.say(
+            f"{title} {old} is the newest." if new == old else f"Updated {title} from {old} to {new}."
+        )

@@ -1,0 +1,45 @@
+"""The table of commands. A command's module is imported only when it is used, which keeps aibox quick."""
+
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    target: str  # MODULE.NAME in this package: a function, or a Typer with subcommands
+    summary: str
+
+
+SECTIONS = {
+    "Run": {
+        "claude": Command("launch.claude", "Run Claude Code in this project's sandbox (the default)."),
+        "run": Command("launch.run", "Run any program in it, such as `codex` or `npm test`."),
+        "shell": Command("launch.shell", "Open a shell in it, or run one shell line."),
+    },
+    "See what is there": {
+        "status": Command("status.status", "List every sandbox, with its programs, memory and disk."),
+        "plan": Command("plan.plan", "Show exactly what this project's sandbox is given."),
+        "doctor": Command("doctor.doctor", "Try a real sandbox, and give a fix for each failure."),
+    },
+    "Life cycle": {
+        "create": Command("lifecycle.create", "Make and start the sandbox, and run nothing in it."),
+        "stop": Command("lifecycle.stop", "Stop the sandbox. Nothing is lost."),
+        "rm": Command("lifecycle.rm", "Remove the sandbox. Its home stays, unless you purge it."),
+    },
+    "Settings and upkeep": {
+        "config": Command("config.app", "Show or change the settings."),
+        "profile": Command("profile.app", "Show or change Claude's defaults for every project."),
+        "update": Command("upkeep.update", "Update aibox, the agents and the image."),
+        "version": Command("upkeep.version", "Show the version, and the state of the runtime."),
+        "help": Command("help.show", "Show this list, or the help of one command."),
+    },
+}
+COMMANDS = {name: command for section in SECTIONS.values() for name, command in section.items()}
+
+OPTIONS = {
+    "-C DIR": "Use the project in DIR, not the one in the current folder.",
+    "-e NAME[=VALUE]": "Set a variable for this run. Repeatable.",
+    "--yolo": "Start the agent in its bypass mode: it asks for no permission.",
+    "--net MODE": "open (the default) or none.",
+    "--context NAME": "Use this Docker context.",
+    "--version": "Show the version.",
+    "--help": "Show this help.",
+}

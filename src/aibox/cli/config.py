@@ -1,0 +1,119 @@
+"""`aibox config`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import tomli_w
+import typer
+
+from aibox.app.context import Context
+from aibox.cli.options import context_of
+from aibox.cli.output import print_table, short
+from aibox.config import change, load
+from aibox.config.model import Settings
+from aibox.core.errors import UsageError
+from aibox.core.text import did_you_mean, harmless
+from aibox.host import editor
+
+app = typer.Typer(rich_markup_mode=None)
+
+Key = Annotated[
+    str,
+    typer.Argument(
+        help="A setting, such as memory or env.DEBUG.", autocompletion=lambda: [*Settings.model_fields]
+    ),
+]
+ForProject = Annotated[bool, typer.Option("--project", help="For this project alone.")]
+
+
+@app.callback(invoke_without_command=True)
+def config(cli: typer.Context) -> None:
+    """Show or change the settings. With no command, show them."""
+    if cli.invoked_subcommand is None:
+        show(cli)
+
+
+@app.command()
+def show(cli: typer.Context) -> None:
+    """Show each setting as it applies to this project, and where its value comes from."""
+    context = context_of(cli)
+    origins = context.config.origins
+    rows = [
+        [key, _written(value), short(origins[key]) if key in origins else ("default", "dim")]
+        for key, value in context.settings.model_dump(mode="json").items()
+    ]
+    print_table(["KEY", "VALUE", "FROM"], rows)
+    print(harmless(f"\nConfig file: {context.folders.config_file}"))
+    if context.config.extra_file:
+        print(harmless(f"Dockerfile.extra: {context.config.extra_file}"))
+
+
+@app.command()
+def get(cli: typer.Context, key: Key) -> None:
+    """Print one setting's value: text as it is, and all else as JSON."""
+    name, _, inner = _known(key).partition(".")
+    value = context_of(cli).settings.model_dump(mode="json")[name]
+    if inner:
+        value = value.get(inner) if isinstance(value, dict) else None
+    print(value if isinstance(value, str) else _written(value, as_json=True))
+
+
+@app.command("set", context_settings={"ignore_unknown_options": True})
+def put(
+    cli: typer.Context,
+    key: Key,
+    value: Annotated[str, typer.Argument(help="Plain text, a list with commas, or TOML.")],
+    project: ForProject = False,
+) -> None:
+    """Save a setting in the config file."""
+    context = context_of(cli)
+    typed = value if "." in key else load.typed(key, value)
+    change.put(context.folders, _known(key), typed, _scope(context, project))
+    context.ui.say(f"Set {key} in {short(str(context.folders.config_file))}.")
+
+
+@app.command()
+def unset(cli: typer.Context, key: Key, project: ForProject = False) -> None:
+    """Take a setting out of the config file."""
+    context = context_of(cli)
+    change.put(context.folders, _known(key), None, _scope(context, project))
+
+
+@app.command()
+def edit(cli: typer.Context) -> None:
+    """Open the config file in your editor. It is checked before it is saved."""
+    folders = context_of(cli).folders
+
+    def save(draft: Path) -> None:
+        change.save(folders, load.read_text(draft))
+
+    current = folders.config_file.read_bytes() if folders.config_file.exists() else _template().encode()
+    editor.edit("config.toml", current, save)
+
+
+def _known(key: str) -> str:
+    if (name := key.partition(".")[0]) not in Settings.model_fields:
+        hint = f"{did_you_mean(name, Settings.model_fields)}`aibox config` lists them."
+        raise UsageError(f"there is no setting {name}", hint)
+    return key
+
+
+def _scope(context: Context, project: bool) -> str | None:
+    return context.project.path if project else None
+
+
+def _written(value: Any, *, as_json: bool = False) -> str:
+    if value is None:
+        return "" if as_json else "(not set)"
+    whole = isinstance(value, float) and value.is_integer()
+    return json.dumps(int(value) if whole else value, ensure_ascii=False)
+
+
+def _template() -> str:
+    """Every setting at its default, as comments."""
+    parts = []
+    for key, value in Settings.model_validate({}).model_dump(mode="json").items():
+        line = f"{key} =" if value in (None, {}) else " ".join(tomli_w.dumps({key: value}).split())
+        parts.append(f"# {Settings.model_fields[key].description}\n# {line}\n")
+    return "\n".join([*parts, '# Settings for one project come last:\n# [projects."~/code/shop"]\n'])

@@ -1,0 +1,27 @@
+"""The one place where an error becomes a message and an exit code."""
+
+import os
+import sys
+from contextlib import suppress
+
+from aibox.core.errors import FAILED, LAUNCH_FAILED, USAGE, AiboxError, UsageError
+from aibox.core.text import harmless
+
+
+def report(error: BaseException, *, launching: bool) -> int:
+    if isinstance(error, KeyboardInterrupt):
+        return 130
+    if isinstance(error, BrokenPipeError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains as it exits
+        return 141
+    if not isinstance(error, AiboxError):
+        error = AiboxError(str(error), "Check that path's permissions, and that its disk has room.")
+    coloured = sys.stderr and sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    prefix = "\x1b[1;31merror:\x1b[0m" if coloured else "error:"
+    log = "".join(f"  | {line}\n" for line in error.log.strip().splitlines())
+    with suppress(OSError):
+        print(
+            f"{harmless(log)}{prefix} {harmless(error.message)}\n{harmless(error.hint)}".rstrip(),
+            file=sys.stderr,
+        )
+    return USAGE if isinstance(error, UsageError) else LAUNCH_FAILED if launching else FAILED

@@ -1,0 +1,43 @@
+"""The help and completion of the commands that run a program. core/arguments.py reads their arguments."""
+
+from typing import Annotated
+
+import typer
+
+Arguments = Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed on unchanged.")]
+
+
+def claude(args: Arguments = None) -> None:
+    """Run Claude Code in this project's sandbox. Plain `aibox` does the same.
+
+    aibox's options (see `aibox --help`) stand before Claude's arguments, except --yolo and --copy, which may
+    stand anywhere before a `--`.
+
+    \b
+    aibox claude "fix the failing test"
+    aibox --yolo --continue
+    aibox claude -- --help
+    """
+
+
+def run(
+    program: Annotated[str, typer.Argument(help="A program in the sandbox.")], args: Arguments = None
+) -> None:
+    """Run a program in this project's sandbox, and exit with its code.
+
+    aibox's options (see `aibox --help`) stand before the program. Its own failures exit with 125.
+
+    \b
+    aibox run codex
+    aibox run npm test -- --watch
+    aibox run -e DEBUG=1 python app.py
+    """
+
+
+def shell(args: Arguments = None) -> None:
+    """Open a shell in this project's sandbox. One argument is a shell line, and several are a command.
+
+    \b
+    aibox shell
+    aibox shell 'ls | wc -l'
+    """

@@ -1,0 +1,52 @@
+"""`aibox create`, `stop` and `rm`."""
+
+from typing import Annotated, ClassVar
+
+import typer
+
+from aibox.app import lifecycle, status
+from aibox.cli.options import Json, Yes, context_of
+from aibox.cli.output import Report
+from aibox.cli.status import SandboxItem
+
+
+class CreateReport(Report):
+    command: ClassVar[str] = "create"
+    sandboxes: list[SandboxItem]
+
+
+def create(cli: typer.Context, json: Json = False) -> None:
+    """Make and start this project's sandbox, and run nothing in it. It needs no terminal."""
+    context = context_of(cli)
+    lifecycle.create(context)
+    if json:
+        made = [item for item in status.sandboxes(context.runtime) if item.found.sandbox == context.sandbox]
+        CreateReport(sandboxes=[SandboxItem.of(item) for item in made]).print()
+    else:
+        context.ui.say(f"The sandbox {context.sandbox.name} is ready.")
+
+
+def stop(
+    cli: typer.Context,
+    everything: Annotated[bool, typer.Option("--all", help="Stop every project's sandbox.")] = False,
+) -> None:
+    """Stop this project's sandbox and its programs. The next run starts it again, with nothing lost."""
+    context = context_of(cli)
+    names = ", ".join(sandbox.name for sandbox in lifecycle.stop(context, everything=everything))
+    context.ui.say(f"Stopped {names}." if names else "Nothing was running.")
+
+
+def rm(
+    cli: typer.Context,
+    purge: Annotated[
+        bool, typer.Option("--purge", help="Delete its home, conversations and workspaces too.")
+    ] = False,
+    yes: Yes = False,
+) -> None:
+    """Remove this project's sandbox. Its home is kept, and the project's folder is never touched.
+
+    For a project whose folder is gone, give its old path: aibox -C PATH rm --purge
+    """
+    context = context_of(cli)
+    names = ", ".join(sandbox.name for sandbox in lifecycle.remove(context, purge=purge))
+    context.ui.say(f"Removed {names}." if names else f"{context.project.path} has no sandbox to remove.")

@@ -1,0 +1,67 @@
+"""Results, on stdout. Every cell is plain text, whoever wrote it."""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from aibox.core.text import one_line
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+
+Cell = str | tuple[str, str]  # with a Rich style
+
+
+class Item(BaseModel):
+    """A part of some `--json` output. Keys are only ever added."""
+
+    model_config = ConfigDict(defer_build=True, json_schema_serialization_defaults_required=True)
+
+
+class Report(Item):
+    """The whole `--json` output of `command`."""
+
+    command: ClassVar[str]
+    schema_version: Literal[1] = Field(default=1, serialization_alias="schema")
+
+    def print(self) -> None:
+        # Not pydantic's own encoder, which refuses a path that is not UTF-8.
+        data = self.model_dump(by_alias=True)
+        print(json.dumps(data, indent=2, default=lambda value: value.isoformat().replace("+00:00", "Z")))
+
+
+def console() -> "Console":
+    from rich.console import Console
+
+    # In a pipe nothing is cut or wrapped, so that grep finds whole paths.
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
+    return Console(width=width, highlight=False, markup=False, emoji=False)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> "Table":
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headers))
+    for header in headers:
+        grid.add_column(header, overflow="fold")
+    for row in rows:
+        cells = ((cell, "") if isinstance(cell, str) else cell for cell in row)
+        grid.add_row(*(Text(one_line(text), style) for text, style in cells))
+    return grid
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    console().print(table(headers, rows))
+
+
+def short(path: str) -> str:
+    """A path as people write it."""
+    home = str(Path.home())
+    return "~" + path.removeprefix(home) if path.startswith(f"{home}/") else path

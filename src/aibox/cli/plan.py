@@ -1,0 +1,82 @@
+"""`aibox plan`."""
+
+import os
+from typing import ClassVar
+
+import typer
+
+from aibox.app.planning import make_plan
+from aibox.cli.options import Json, context_of
+from aibox.cli.output import Item, Report, print_table
+from aibox.core import environment
+from aibox.core.plan import Mode, Net
+from aibox.core.text import harmless
+from aibox.guest.agents import AGENTS
+
+
+class MountItem(Item):
+    source: str
+    target: str
+    mode: Mode
+
+
+class PlanReport(Report):
+    command: ClassVar[str] = "plan"
+    name: str
+    path: str
+    workspace: str | None
+    runtime: str
+    mounts: list[MountItem]
+    variables: list[str]
+    net: Net
+    memory_bytes: int | None
+    cpus: float | None
+    node_version: int
+    packages: list[str]
+    notes: list[str]
+
+
+def plan(cli: typer.Context, json: Json = False) -> None:
+    """Show what this project's sandbox is given, and change nothing.
+
+    It takes the same options as a launch. Of variables it shows the names alone, since values may be secret.
+    """
+    context = context_of(cli)
+    planned, host = make_plan(context), dict(os.environ)
+    prefixes = tuple(prefix for agent in AGENTS.values() for prefix in agent.variables)
+    report = PlanReport(
+        name=planned.sandbox.name,
+        path=planned.sandbox.project.path,
+        workspace=planned.sandbox.workspace,
+        runtime=context.runtime.name,
+        mounts=[
+            MountItem(source="store:" * mount.stored + mount.source, target=mount.target, mode=mount.mode)
+            for mount in planned.mounts
+        ],
+        variables=sorted(environment.for_run(dict(planned.env), prefixes, host, context.options)),
+        net=planned.net,
+        memory_bytes=planned.limits.memory_bytes,
+        cpus=planned.limits.cpus,
+        node_version=planned.image.node_version,
+        packages=list(planned.image.packages),
+        notes=context.runtime.review(planned),
+    )
+    if json:
+        report.print()
+        return
+    extra = context.config.extra_file
+    facts = {
+        "Sandbox": f"{report.name}, on {report.runtime}",
+        "Network": report.net,
+        "Memory": context.settings.memory,
+        "CPUs": report.cpus and f"{report.cpus:g}",
+        "Adds": ", ".join([*report.packages, *([str(extra)] if extra else [])]),
+        "Variables": " ".join(report.variables),
+    }
+    print_table(["", ""], [[(name, "bold"), text] for name, text in facts.items() if text])
+    print()
+    print_table(
+        ["INSIDE", "MODE", "FROM"], [[mount.target, mount.mode, mount.source] for mount in report.mounts]
+    )
+    for note in report.notes:
+        print(f"\n{harmless(note)}")

@@ -1,0 +1,82 @@
+"""`aibox status`."""
+
+from datetime import UTC, datetime
+from typing import ClassVar, Literal, Self
+
+import typer
+
+from aibox.app import status as use_case
+from aibox.app.status import Listed
+from aibox.cli.options import Json, context_of
+from aibox.cli.output import Cell, Item, Report, print_table, short
+from aibox.core.text import duration, size
+
+
+class SandboxItem(Item):
+    name: str
+    path: str
+    workspace: str | None
+    runtime: str
+    state: Literal["running", "stopped"]
+    container: str | None
+    url_base: str | None
+    programs: list[str]
+    memory_bytes: int | None
+    disk_bytes: int
+    started: datetime | None
+    folder_exists: bool
+
+    @classmethod
+    def of(cls, listed: Listed) -> Self:
+        found = listed.found
+        return cls(
+            name=found.sandbox.name,
+            path=found.sandbox.project.path,
+            workspace=found.sandbox.workspace,
+            runtime=listed.runtime,
+            state="running" if found.running else "stopped",
+            container=found.container,
+            url_base=found.url_base,
+            programs=list(found.programs),
+            memory_bytes=found.memory_bytes,
+            disk_bytes=listed.disk_bytes,
+            started=found.since,
+            folder_exists=listed.folder_exists,
+        )
+
+
+class StatusReport(Report):
+    command: ClassVar[str] = "status"
+    sandboxes: list[SandboxItem]
+    disk_totals: dict[str, int]
+
+
+def status(cli: typer.Context, json: Json = False) -> None:
+    """List every project's sandbox: its state, uptime, live programs, memory and disk."""
+    context = context_of(cli)
+    result = use_case.status(context.runtime)
+    items = [SandboxItem.of(listed) for listed in result.sandboxes]
+    if json:
+        StatusReport(sandboxes=items, disk_totals=dict(result.disk_totals)).print()
+        return
+    if items:
+        print_table(["NAME", "STATE", "PROGRAMS", "MEMORY", "DISK", "FOLDER"], map(_row, items))
+    else:
+        print("No sandbox yet. Run `aibox` in a project's folder.")
+    if result.disk_totals:
+        totals = ", ".join(
+            f"{kind.replace('_', ' ')} {size(used)}" for kind, used in result.disk_totals.items()
+        )
+        print(f"\n{context.runtime.name.capitalize()}'s disk: {totals}")
+
+
+def _row(item: SandboxItem) -> list[Cell]:
+    uptime = f" {duration((datetime.now(UTC) - item.started).total_seconds())}" if item.started else ""
+    return [
+        item.name,
+        (item.state + uptime, "green" if item.state == "running" else "dim"),
+        ", ".join(item.programs),
+        size(item.memory_bytes) if item.memory_bytes else "",
+        size(item.disk_bytes),
+        short(item.path) if item.folder_exists else (f"{short(item.path)} (gone)", "red"),
+    ]

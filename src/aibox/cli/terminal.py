@@ -1,0 +1,112 @@
+"""aibox's own words, on stderr. Rich is imported only once there is a spinner to draw."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from aibox.core.errors import Declined
+from aibox.core.text import harmless, one_line, size
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.live import Live
+
+PATIENCE = 0.7  # seconds before a step is worth showing
+
+
+@dataclass
+class Task:
+    label: str
+    detail: str = ""
+
+    def note(self, line: str) -> None:
+        self.detail = one_line(line) or self.detail
+
+    def progress(self, done: int, total: int | None = None) -> None:
+        self.detail = f"{size(done)} of {size(total)}" if total else size(done)
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self.agreed = False  # --yes
+        self._tasks: list[Task] = []
+        self._announced: set[str] = set()
+        self._live: Live | None = None
+        self._drawing = threading.RLock()
+
+    def say(self, text: str) -> None:
+        with self._drawing:
+            if self._live:
+                self._live.console.out(harmless(text), highlight=False)
+            else:
+                print(harmless(text), file=sys.stderr, flush=True)
+
+    def warn(self, text: str) -> None:
+        self.say(f"warning: {text}")
+
+    def confirm(self, question: str) -> None:
+        if self.agreed:
+            return
+        if not (sys.stdin.isatty() and sys.stderr.isatty()):
+            raise Declined(f"this needs your answer: {question}", "Nothing was changed. Add --yes to agree.")
+        self._hide()
+        print(f"{harmless(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise Declined("you said no", "Nothing was changed.")
+
+    @contextmanager
+    def step(self, label: str) -> Iterator[Task]:
+        task = Task(one_line(label))
+        timer = threading.Timer(PATIENCE, self._show, [task])
+        timer.daemon = True
+        self._tasks.append(task)
+        timer.start()
+        try:
+            yield task
+        finally:
+            timer.cancel()
+            with self._drawing:
+                self._tasks[:] = [other for other in self._tasks if other is not task]
+                if not self._tasks:
+                    self._hide()
+
+    def _show(self, task: Task) -> None:
+        with self._drawing:
+            if not any(other is task for other in self._tasks) or self._live:
+                return
+            if not sys.stderr.isatty():
+                if task.label not in self._announced:
+                    self._announced.add(task.label)
+                    self.say(f"{task.label}...")
+                return
+            from rich.console import Console
+            from rich.live import Live
+            from rich.spinner import Spinner
+            from rich.table import Table
+            from rich.text import Text
+
+            spinner = Spinner("dots", style="magenta")
+
+            def draw() -> "RenderableType":
+                line = Table.grid(padding=(0, 1))
+                line.add_column(min_width=1)
+                for shown in self._tasks[-1:]:
+                    text = Text.assemble(
+                        shown.label, "  ", (shown.detail, "dim"), no_wrap=True, overflow="ellipsis"
+                    )
+                    line.add_row(spinner, text)
+                return line
+
+            self._live = Live(
+                console=Console(stderr=True), get_renderable=draw, transient=True, redirect_stdout=False
+            )
+            self._live.start()
+
+    def _hide(self) -> None:
+        with self._drawing:
+            if self._live:
+                self._live.stop()
+                self._live = None

@@ -1,0 +1,50 @@
+"""Change the config file, and keep the user's comments and layout."""
+
+from typing import Any
+
+import tomlkit
+
+from aibox.config import load
+from aibox.config.folders import Folders
+from aibox.core.errors import UsageError
+from aibox.guest.files import write_whole
+
+
+def put(folders: Folders, key: str, value: Any, project: str | None) -> None:
+    """Set a key, such as `memory` or `env.DEBUG`, at the top or for one project. None removes it."""
+    *tables, name = key.split(".")
+    if value is not None:
+        nested = {name: value}
+        for table in reversed(tables):
+            nested = {table: nested}
+        load.checked(nested, "cannot set that", "`aibox config` lists the settings.", UsageError)
+
+    with folders.lock("config"):
+        text = load.read_text(folders.config_file)
+        try:
+            document = tomlkit.parse(text)
+        except ValueError:
+            load.parse(text, folders.config_file)  # says what is wrong with it
+            raise
+        if project:
+            spellings = (name for name in document.get("projects", {}) if load.resolved(name) == project)
+            tables = ["projects", next(spellings, project), *tables]
+        place: Any = document
+        for table in tables:
+            if table not in place:
+                if value is None:
+                    return
+                place[table] = tomlkit.table(is_super_table=table == "projects")
+            place = place[table]
+        if value is None:
+            place.pop(name, None)
+        else:
+            place[name] = value
+        save(folders, tomlkit.dumps(document))
+
+
+def save(folders: Folders, text: str) -> None:
+    """Replace the file, if the text is a good config. A link to a dotfiles repository stays a link."""
+    load.parse(text, folders.config_file)
+    path = folders.config_file.resolve()
+    write_whole(path, text.encode(), path.stat().st_mode & 0o777 if path.exists() else 0o600)

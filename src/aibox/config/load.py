@@ -1,0 +1,158 @@
+"""Read the settings. Later layers win: old config, config, project table, variables, options."""
+
+import codecs
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_origin
+
+from pydantic import ValidationError
+
+from aibox.config.folders import Folders
+from aibox.config.model import Settings
+from aibox.config.problems import explain, line_of
+from aibox.core.arguments import Options
+from aibox.core.errors import AiboxError, UsageError
+
+LARGEST = 2**20
+_LEGACY_KEYS = ("node_version", "proxy_port", "backup_dir")
+_MEND = "Mend it with `aibox config edit`."
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    origins: Mapping[str, str]  # of each setting that is not at its default
+    extra: str  # the text of Dockerfile.extra
+    extra_file: Path | None
+    inputs: tuple[str, ...]
+
+
+def load(folders: Folders, project: str | None, options: Options) -> Config:
+    legacy = folders.legacy / "config"
+    top, projects = parse(read_text(folders.config_file), folders.config_file)
+    layers = [
+        (str(legacy), _legacy(legacy)),
+        (str(folders.config_file), top),
+        *((f'[projects."{name}"]', table) for name, table in projects.items() if resolved(name) == project),
+        *_variables(),
+        *_options(options),
+    ]
+    values: Values = {}
+    origins = {}
+    for origin, layer in layers:
+        for key, value in layer.items():
+            adds = isinstance(value, dict) or (origin.startswith("--") and isinstance(value, list))
+            values[key] = _added(values[key], value) if adds and key in values else value
+            origins[key] = origin
+    extra = next((path for path in folders.extra_dockerfiles if path.exists()), None)
+    inputs = (legacy, folders.config_file, *folders.extra_dockerfiles)
+    settings = Settings.model_validate(values)
+    return Config(settings, origins, read_text(extra) if extra else "", extra, tuple(map(str, inputs)))
+
+
+def parse(text: str, path: Path) -> tuple[Values, dict[str, Values]]:
+    """Check a whole config file, and return its top-level values and its project tables."""
+    try:
+        top = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        where = str(error).replace("end of document", f"line {len(text.splitlines())}")
+        raise AiboxError(f"{path} is not valid TOML: {where}", f"Text needs quotes. {_MEND}") from error
+    projects = top.pop("projects", {})
+    if not isinstance(projects, dict):
+        raise AiboxError(f"{path}: projects should hold tables", f'Write [projects."~/code/shop"]. {_MEND}')
+    for name, table in [(None, top), *projects.items()]:
+        if name is not None and not (isinstance(table, dict) and name.startswith(("/", "~"))):
+            raise AiboxError(
+                f"{path}, line {line_of(text, name, []) or line_of(text, name, ['projects'])}: "
+                f"projects.{name} should be a table that is named by a full path",
+                f'Write [projects."~/code/shop"]. {_MEND}',
+            )
+        try:
+            Settings.model_validate(table)
+        except ValidationError as error:
+            keys, problem = explain(error)
+            raise AiboxError(f"{path}, line {line_of(text, name, keys)}: {problem}", _MEND) from error
+    return top, projects
+
+
+def read_text(path: Path) -> str:
+    """A file that the user typed, however their editor saved it. A missing one is empty."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(LARGEST + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    except OSError as error:
+        raise AiboxError(
+            f"cannot read {path}: {error.strerror}", "Check that it is a file of yours."
+        ) from error
+    if len(data) > LARGEST:
+        raise AiboxError(f"{path} is larger than 1 MB", "That is no settings file. Move it away.")
+    try:
+        text = data.decode(
+            "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        )
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise AiboxError(f"{path}, line {line}: this is not UTF-8", "Save the file as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def resolved(path: str) -> str:
+    return os.path.realpath(os.path.expanduser(path))
+
+
+def typed(key: str, text: str) -> Any:
+    """A value from a command line or a variable: TOML, or plain text, or a list with commas."""
+    field = Settings.model_fields.get(key)
+    is_list = field is not None and get_origin(field.annotation) is tuple
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text
+    if is_list and not isinstance(value, list):
+        return [item.strip() for item in str(value).split(",") if item.strip()]
+    return value
+
+
+def checked(values: Values, origin: str, hint: str, kind: type[AiboxError] = AiboxError) -> Values:
+    try:
+        Settings.model_validate(values)
+    except ValidationError as error:
+        raise kind(f"{origin}: {explain(error)[1]}", hint) from error
+    return values
+
+
+def _added(old: Any, new: Any) -> Any:
+    return old | new if isinstance(new, dict) else [*old, *(item for item in new if item not in old)]
+
+
+def _legacy(path: Path) -> Values:
+    values: Values = {}
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        key, _, value = (part.strip() for part in line.partition("="))
+        if key in _LEGACY_KEYS and (value := value.partition(" #")[0].strip(" \t\"'")):
+            values |= checked({key: value}, f"{path}, line {number}", "Mend or delete that line.")
+    return values
+
+
+def _variables() -> Iterator[tuple[str, Values]]:
+    for key in Settings.model_fields:
+        if text := os.environ.get(name := f"AIBOX_{key.upper()}"):
+            yield name, checked({key: typed(key, text)}, name, "Change or unset that variable.")
+
+
+def _options(options: Options) -> Iterator[tuple[str, Values]]:
+    for option, key, value in (
+        ("--runtime", "runtime", options.runtime),
+        ("--net", "net", options.net),
+        ("--share", "share", list(options.share)),
+        ("--kit", "kits", list(options.kits)),
+    ):
+        if value:
+            yield option, checked({key: value}, option, "See `aibox --help`.", UsageError)

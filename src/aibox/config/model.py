@@ -1,0 +1,85 @@
+"""Every setting: its type, its default, and what it means."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from aibox.core.plan import Net
+from aibox.core.text import did_you_mean
+from aibox.guest.agents import AGENTS
+
+
+def parse_bytes(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", text.strip().lower())
+    if not match:
+        raise ValueError('should be a size such as "512m" or "8g"')
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+
+
+def _memory(text: str) -> str:
+    if not 16 * 2**20 <= parse_bytes(text) < 2**50:
+        raise ValueError('should be at least "16m", with its unit, as in "8g"')
+    return text
+
+
+def _package(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+(:\w+)?([=/][\w.+:~-]+)?", name):
+        raise ValueError("should be the name of one apt package")
+    return name
+
+
+def _variable(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError("should be a variable's name")
+    return name
+
+
+def _agent(name: str) -> str:
+    if name not in AGENTS:
+        raise ValueError(f"should be one of {', '.join(AGENTS)}. {did_you_mean(name, AGENTS)}".strip(". "))
+    return name
+
+
+def _as_text(value: object) -> object:
+    """People write PORT = 3000 and CI = true."""
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+Text = Annotated[str, BeforeValidator(_as_text), Field(pattern=r"^[^\x00]*$")]
+Number = BeforeValidator(_not_a_switch)
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=False, defer_build=True)
+
+
+class Settings(Table):
+    runtime: Literal["auto", "docker", "bwrap"] = Field("auto", description="What runs the sandboxes.")
+    node_version: Annotated[int, Number] = Field(24, ge=18, le=99, description="The image's version of Node.")
+    packages: tuple[Annotated[str, AfterValidator(_package)], ...] = Field(
+        (), description="apt packages to add to the image."
+    )
+    env: dict[Annotated[str, AfterValidator(_variable)], Text] = Field(
+        {}, description="Variables for every program. A project's table adds to the top-level one."
+    )
+    memory: Annotated[Text, AfterValidator(_memory)] | None = Field(
+        None, description='The most memory that a sandbox may use, such as "8g".'
+    )
+    cpus: Annotated[float, Number] | None = Field(
+        None, ge=0.01, le=4096, description="The most CPUs that a sandbox may use."
+    )
+    logins: tuple[Annotated[str, AfterValidator(_agent)], ...] = Field(
+        tuple(AGENTS), description="The agents whose shared login a sandbox gets."
+    )
+    net: Net = Field("open", description="What a sandbox's network reaches.")
+    proxy_port: Annotated[int, Number] | None = Field(
+        None, ge=1, le=65535, description="The port of dev URLs. Unset: 80, or 8080 if that is taken."
+    )
+    backup_dir: str = Field("~/aibox-backups", min_length=1, description="Where backups go.")

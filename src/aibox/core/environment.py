@@ -1,0 +1,37 @@
+"""The variables of one run. Nothing else of the host's environment enters a sandbox."""
+
+from aibox.core.arguments import Options
+from aibox.core.errors import UsageError
+
+# These differ from one terminal to the next, so they are read at each run.
+_TERMINAL = (
+    *("TERM", "COLORTERM", "COLORFGBG", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "VTE_VERSION"),
+    *("NO_COLOR", "FORCE_COLOR", "LANG", "LANGUAGE", "TZ"),
+)
+
+
+def for_run(
+    planned: dict[str, str], prefixes: tuple[str, ...], host: dict[str, str], options: Options
+) -> dict[str, str]:
+    """The host's terminal and agent variables, then the plan's, then `-e`."""
+    env = {"LANG": "C.UTF-8"}
+    env |= {name: value for name, value in host.items() if name in _TERMINAL or name.startswith(prefixes)}
+    # macOS sets LC_CTYPE=UTF-8, which names no locale on Linux.
+    env |= {
+        name: "C.UTF-8" if host[name] == "UTF-8" else host[name] for name in host if name.startswith("LC_")
+    }
+    env |= planned
+    env |= given(options, host)
+    return env | {"AIBOX_YOLO": "1"} if options.yolo else env
+
+
+def given(options: Options, host: dict[str, str]) -> dict[str, str]:
+    env = {}
+    for setting in options.env:
+        name, equals, value = setting.partition("=")
+        if not (name.isascii() and name.isidentifier()):
+            raise UsageError(f"-e: {name!r} is not a variable's name", "Write -e NAME or -e NAME=VALUE.")
+        if not equals and name not in host:
+            raise UsageError(f"-e {name}: that variable is not set", f"Export it, or write -e {name}=VALUE.")
+        env[name] = value if equals else host[name]
+    return env

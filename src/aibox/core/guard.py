@@ -1,0 +1,77 @@
+"""The host paths that no sandbox may be given."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from aibox.guest import inside
+
+# Relative to the user's home.
+SECRETS = (
+    *(
+        ".ssh",
+        ".gnupg",
+        ".aws",
+        ".azure",
+        ".kube",
+        ".docker",
+        ".password-store",
+        ".pki",
+        ".oci",
+        ".terraform.d",
+    ),
+    *(".claude", ".claude.json", ".codex", ".gemini", ".netrc", ".git-credentials", ".npmrc", ".pypirc"),
+    *(".config/gcloud", ".config/gh", ".config/op", ".config/google-chrome", ".config/chromium", ".mozilla"),
+    *(".local/share/keyrings", "Library/Keychains", "Library/Cookies", ".colima", ".lima", ".orbstack"),
+)
+_KERNEL = ("/proc", "/sys", "/dev", "/.aibox", inside.RUN)
+# Mounted at its own path, one of these would cover the sandbox's system.
+_SYSTEM = (
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib64",
+    "/etc",
+    "/private/etc",
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/local/bin",
+)
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Each list holds its paths both as written and as resolved."""
+
+    homes: tuple[str, ...]
+    secrets: tuple[str, ...]
+    own: tuple[str, ...]  # aibox's settings and state, and what controls the runtime
+    ignore_case: bool = False
+
+    def objection(self, *spellings: str) -> str | None:
+        """Why a path, given in each of its spellings, must stay outside."""
+        for path in spellings:
+            if path == "/":
+                return "it is the whole machine"
+            if home := self._held(path, self.homes):
+                return "it is your home folder" if self._inside(path, home) else "it holds your home folder"
+            if secret := self._touched(path, self.secrets):
+                return f"it would expose the secrets in {secret}"
+            if own := self._touched(path, self.own):
+                return f"it would expose {own}, which controls the sandboxes"
+            if system := self._touched(path, _KERNEL) or self._held(path, (*_SYSTEM, inside.HOME)):
+                return f"it would cover the sandbox's own {system}"
+        return None
+
+    def _held(self, path: str, others: Iterable[str]) -> str | None:
+        return next((other for other in others if self._inside(other, path)), None)
+
+    def _touched(self, path: str, others: Iterable[str]) -> str | None:
+        return next(
+            (other for other in others if self._inside(other, path) or self._inside(path, other)), None
+        )
+
+    def _inside(self, path: str, folder: str) -> bool:
+        if self.ignore_case:
+            path, folder = path.casefold(), folder.casefold()
+        return PurePosixPath(path).is_relative_to(folder)

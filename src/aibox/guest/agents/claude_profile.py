@@ -1,0 +1,95 @@
+"""Pick the parts of a Claude Code set-up that belong in the profile. A login never does."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from aibox.guest.agents.claude import PROFILE_FILES
+from aibox.guest.errors import Refused
+from aibox.guest.files import folder_beneath, open_beneath
+
+LARGEST = 50_000_000
+_SECRET = re.compile(
+    r"token(?!s)|secret|passw|credential|authorization|cookie|api[-_]?key|(^|[-_])key$|auth$", re.I
+)
+_LOGIN_SETTINGS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "otelHeadersHelper")
+
+
+def collect(root: Path, folder: Path, state: Path, *, trusted: bool) -> tuple[dict[str, bytes], list[str]]:
+    """Return the profile's files, and a line for each thing left out. Links count only if `trusted`."""
+    files: dict[str, bytes] = {}
+    left_out: list[str] = []
+
+    def read(path: Path) -> bytes | None:
+        try:
+            real = (root / path).resolve() if trusted else None
+            if real and real.name in (".credentials.json", ".claude.json") and path != state:
+                raise OSError("it is a login")
+            with open_beneath(real.parent, real.name) if real else open_beneath(root, str(path)) as file:
+                data = file.read(LARGEST + 1)
+        except FileNotFoundError:
+            return None
+        except (OSError, RuntimeError):
+            left_out.append(f"{path}: a link, a login, or not a plain file")
+            return None
+        if len(data) + sum(map(len, files.values())) > LARGEST:
+            raise Refused(
+                f"the profile would pass 50 MB at {path}", "Nothing was changed. Move big files away."
+            )
+        return data
+
+    def table(path: Path) -> dict[str, Any]:
+        try:
+            return dict(json.loads(read(path) or "{}"))
+        except (ValueError, TypeError, RecursionError):
+            left_out.append(f"{path}: not valid JSON")
+            return {}
+
+    for name in _names(root, folder, trusted):
+        if (data := read(folder / name)) is not None:
+            files[name] = data
+    servers = table(state).get("mcpServers")
+    for name, value in (
+        ("settings.json", table(folder / "settings.json")),
+        ("mcp.json", {"mcpServers": servers}),
+    ):
+        if any(value.values()) or (name == "settings.json" and value):
+            files[name] = json.dumps(_without_logins(value, name, left_out), indent=2).encode() + b"\n"
+    return files, left_out
+
+
+def _names(root: Path, folder: Path, trusted: bool) -> Iterator[str]:
+    for top in PROFILE_FILES:
+        start = root / folder / top
+        try:
+            with folder_beneath(start if trusted else root, "." if trusted else str(folder / top)):
+                pass
+        except OSError:
+            yield top
+            continue
+        seen = set()
+        for parent, folders, names in os.walk(start, followlinks=trusted):
+            seen.add(os.path.realpath(parent))
+            folders[:] = [
+                name
+                for name in folders
+                if name != ".git" and os.path.realpath(Path(parent, name)) not in seen
+            ]
+            found = (str(Path(parent, name).relative_to(root / folder)) for name in names)
+            yield from (name for name in found if name != "rules/aibox.md")
+
+
+def _without_logins(value: Any, where: str, left_out: list[str], secrets_here: bool = False) -> Any:
+    if not isinstance(value, dict):
+        return value
+    kept = {}
+    for key, item in value.items():
+        # "${NAME}" is filled in from the environment, and holds nothing itself.
+        if key in _LOGIN_SETTINGS or (secrets_here and _SECRET.search(key) and "${" not in str(item)):
+            left_out.append(f"{where}.{key}: it looks like a login")
+        else:
+            kept[key] = _without_logins(item, f"{where}.{key}", left_out, key in ("env", "headers", "oauth"))
+    return kept

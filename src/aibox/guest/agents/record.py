@@ -1,0 +1,49 @@
+"""What aibox knows about a coding agent."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from aibox.guest import inside
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Where an agent is about to start, inside a sandbox."""
+
+    home: Path
+    folder: str  # the working directory
+    project: str
+    profile: Path
+    login: Path | None  # the shared login folder, unless `logins` leaves this agent out
+    env: Mapping[str, str]
+
+
+def _nothing(_: Surroundings) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str  # also its command
+    title: str
+    package: str  # on npm
+    variables: tuple[str, ...]  # prefixes of the host's variables that reach every run
+    hosts: tuple[str, ...]
+    history: tuple[str, ...]  # folders of the home that hold its conversations
+    note: str  # the file of the home that it reads instructions from
+    resume: tuple[str, ...]  # the arguments before a conversation's id
+    arguments: Callable[[list[str], bool], list[str]]  # the user's arguments and `--yolo`, to its own
+    prepare: Callable[[Surroundings], None] = _nothing  # before each start
+    share_login: Callable[[Surroundings], None] = _nothing  # before, during and after each run
+    login_variable: str | None = None  # tells it where the shared login folder is
+    login_links: tuple[str, ...] = ()  # or else: files of the home that are links into that folder
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def login_folder(self) -> str:
+        return f"{inside.LOGINS}/{self.name}"
+
+    @property
+    def program(self) -> str:
+        return f"{inside.AGENTS}/{self.name}/current/bin/{self.name}"

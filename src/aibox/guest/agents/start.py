@@ -1,0 +1,98 @@
+"""Start an agent inside its sandbox, and stay by it to pass on a login as soon as there is one."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from aibox.guest import inside
+from aibox.guest.agents import AGENTS, note
+from aibox.guest.agents.record import Agent, Surroundings
+from aibox.guest.errors import Refused
+from aibox.guest.files import write_whole
+
+
+def main(args: list[str]) -> int:
+    agent, args = AGENTS[args[0]], args[1:]
+    if not os.path.exists(agent.program):
+        raise Refused(
+            f"{agent.title} is not installed yet", f"Run `aibox run {agent.name}` on the host once."
+        )
+    yolo = bool(os.environ.pop("AIBOX_YOLO", ""))
+    login, folder = Path(agent.login_folder), os.getcwd()
+    at = Surroundings(
+        home=Path.home(),
+        folder=folder,
+        project=os.environ.get("AIBOX_PROJECT", folder),
+        profile=Path(inside.PROFILE),
+        login=login if login.is_dir() else None,
+        env=os.environ,
+    )
+    try:
+        share_login(agent, at)
+        agent.prepare(at)
+        share_login(agent, at)
+        note.put(at.home / agent.note, os.environ)
+    except (OSError, ValueError) as error:
+        print(f"aibox: could not set up {agent.title}'s files: {error}", file=sys.stderr)
+
+    ended = threading.Event()
+    sharer = threading.Thread(target=_keep_sharing, args=(agent, at, ended))
+    sharer.start()
+    try:
+        code = _run([agent.program, *agent.arguments(args, yolo)], {**os.environ, **agent.env})
+    finally:
+        ended.set()
+        sharer.join()
+    if code == 0 and args[:1] == ["logout"] and at.login:  # it deleted only its link
+        for name in agent.login_links:
+            (at.login / Path(name).name).unlink(missing_ok=True)
+    return code
+
+
+def share_login(agent: Agent, at: Surroundings) -> None:
+    agent.share_login(at)
+    for name in agent.login_links:
+        own = at.home / name
+        shared = Path(at.login or agent.login_folder, own.name)
+        if at.login is None:
+            if own.is_symlink() and own.readlink() == shared:
+                own.unlink()
+        elif not own.is_symlink():
+            # A browser login replaces the link with a file. An older file must not undo a newer login.
+            if own.is_file() and (not shared.exists() or own.stat().st_mtime >= shared.stat().st_mtime):
+                if not (data := own.read_bytes()).rstrip().endswith(b"}"):
+                    continue  # still being written
+                write_whole(shared, data, 0o600)
+                own.unlink()
+            elif own.exists():
+                own.rename(own.with_name(f"{own.name}.replaced"))
+            own.parent.mkdir(parents=True, exist_ok=True)
+            own.symlink_to(shared)
+
+
+def _keep_sharing(agent: Agent, at: Surroundings, ended: threading.Event) -> None:
+    last = False
+    while not last:
+        last = ended.wait(2)
+        with suppress(OSError):
+            share_login(agent, at)
+
+
+def _run(argv: list[str], env: dict[str, str]) -> int:
+    # Signals come to the whole process group, so the agent gets its own. This process only outlasts it.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    try:
+        child = subprocess.Popen(argv, env=env, close_fds=False)
+    except OSError as error:
+        raise Refused(f"cannot start {argv[0]}: {error}", "`aibox update` installs it again.") from error
+    signal.signal(signal.SIGTERM, lambda *_: os.kill(child.pid, signal.SIGTERM))
+    while os.WIFSTOPPED(status := os.waitpid(child.pid, os.WUNTRACED)[1]):
+        if os.getsid(0) == os.getpid():  # no shell in here could ever bring it back
+            os.killpg(0, signal.SIGCONT)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    return child.returncode if child.returncode >= 0 else 128 - child.returncode

@@ -1,0 +1,110 @@
+"""Tickets: what the last full launch found out, so that the next one can skip it all.
+
+A ticket is only ever a cache. It holds for as long as nothing that the launch read has changed.
+"""
+
+import marshal
+import os
+import sys
+from binascii import crc32
+
+from aibox.core.arguments import Options
+
+# The variables that can change a plan, or where it is carried out.
+_STEERING = ("AIBOX_", "DOCKER_", "XDG_", "GIT_CONFIG", "HOME", "PATH", "TZ", "SSH_AUTH_SOCK")
+
+Stamp = tuple[int, ...] | None
+
+
+class Ticket:
+    def __init__(
+        self,
+        entrance: tuple[str, ...],
+        env: dict[str, str],
+        prefixes: tuple[str, ...],
+        agents: dict[str, bool],
+        lock: str,
+    ) -> None:
+        self.entrance = entrance
+        self.env = env
+        self.prefixes = prefixes  # of the host's variables that reach the program
+        self.agents = agents  # whether each is known to be installed
+        self.lock = lock  # the sandbox's `using` lock
+
+
+def folder() -> str:
+    """Below platformdirs' cache folder, whose import alone would cost more than the warm path may."""
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    cache = os.environ.get("XDG_CACHE_HOME", "").strip() or os.path.expanduser(usual)
+    return os.path.join(cache, "aibox", os.environ.get("AIBOX_NAMESPACE") or "aibox", "tickets")
+
+
+def file_for(project: str, workspace: str | None) -> str:
+    """One for each sandbox, so that whoever changes a sandbox can withdraw its ticket."""
+    return os.path.join(folder(), f"{crc32(os.fsencode(f'{project}/{workspace}')):08x}")
+
+
+def stamp(path: str) -> Stamp:
+    """Changes with the contents of a file, or the entries of a folder."""
+    try:
+        info = os.stat(path)
+    except OSError:
+        return None
+    return info.st_ctime_ns, info.st_ino, info.st_size
+
+
+def identity(path: str) -> Stamp:
+    """Changes only when something else takes its place."""
+    try:
+        info = os.stat(path)
+    except OSError:
+        return None
+    return info.st_dev, info.st_ino
+
+
+def load(project: str, options: Options) -> Ticket | None:
+    try:
+        with open(file_for(project, options.workspace), "rb") as file:
+            key, stamps, identities, fields = marshal.loads(file.read())
+        valid = (
+            key == _key(project, options)
+            and all(stamp(path) == known for path, known in stamps.items())
+            and all(identity(path) == known for path, known in identities.items())
+        )
+        return Ticket(**fields) if valid else None
+    except (OSError, ValueError, EOFError, TypeError):
+        return None
+
+
+def save(
+    ticket: Ticket, project: str, options: Options, inputs: list[str], mounted: list[str], began: int
+) -> None:
+    """`began` is when the launch began to read `inputs`, in nanoseconds."""
+    stamps = {path: stamp(path) for path in [*inputs, __file__]}
+    if any(known and known[0] >= began for known in stamps.values()):
+        return
+    data = _key(project, options), stamps, {path: identity(path) for path in mounted}, vars(ticket)
+    path = file_for(project, options.workspace)
+    try:
+        os.makedirs(folder(), mode=0o700, exist_ok=True)
+        with open(os.open(f"{path}.part", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            marshal.dump(data, file)  # type: ignore[arg-type]
+        os.replace(f"{path}.part", path)
+    except OSError:
+        pass  # the next launch takes the long way
+
+
+def withdraw(project: str, workspace: str | None) -> None:
+    try:
+        os.unlink(file_for(project, workspace))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+
+
+def _key(project: str, options: Options) -> tuple[object, ...]:
+    """All that a launch was given, less what concerns one run alone."""
+    steering = {name: value for name, value in os.environ.items() if name.startswith(_STEERING)}
+    shaping = {
+        name: value for name, value in vars(options).items() if name not in ("directory", "env", "yolo")
+    }
+    return __file__, project, os.getuid(), os.getgid(), steering, shaping

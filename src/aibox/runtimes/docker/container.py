@@ -1,0 +1,152 @@
+"""A sandbox's container: how one is made from a Plan, and what one that exists was made from."""
+
+import json
+import os
+from dataclasses import astuple, dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Self
+
+from aibox.core.names import Project, Sandbox
+from aibox.core.plan import Limits, Mount, Plan
+from aibox.guest import inside
+from aibox.guest.store import layout
+from aibox.runtimes.docker.engine import Engine, Json
+
+_PERIOD = 100_000
+_NO_MEMORY_LIMIT = 2**60  # an update reads 0 as "leave it"
+
+
+@dataclass(frozen=True)
+class Container:
+    id: str
+    status: str
+    started: str
+    labels: dict[str, str]
+    networks: tuple[str, ...]
+    limits: Limits
+    image: str
+
+    @classmethod
+    def find(cls, engine: Engine, name: str) -> Self | None:
+        if not (found := engine.get(f"/containers/{name}/json")):
+            return None
+        memory, quota = found["HostConfig"]["Memory"], found["HostConfig"]["CpuQuota"]
+        return cls(
+            found["Id"],
+            found["State"]["Status"],
+            found["State"]["StartedAt"],
+            found["Config"]["Labels"] or {},
+            tuple(found["NetworkSettings"]["Networks"] or ()),
+            Limits(memory if 0 < memory < _NO_MEMORY_LIMIT else None, quota / _PERIOD if quota > 0 else None),
+            found["Image"],
+        )
+
+    @property
+    def running(self) -> bool:
+        return self.status in ("running", "paused")
+
+    @property
+    def since(self) -> datetime:
+        return datetime.fromisoformat(self.started)
+
+    @property
+    def ours(self) -> bool:
+        """False for one of the bash tool, which used the same names."""
+        return "aibox.mounts" in self.labels
+
+    @property
+    def sandbox(self) -> Sandbox:
+        return sandbox_of(self.labels)
+
+    @property
+    def mounts(self) -> tuple[Mount, ...]:
+        return tuple(Mount(*fields) for fields in json.loads(self.labels["aibox.mounts"]))
+
+
+def sandbox_of(labels: dict[str, str]) -> Sandbox:
+    return Sandbox(Project(json.loads(labels["aibox.project"])), labels.get("aibox.workspace") or None)
+
+
+def spelled(path: str) -> str:
+    """A path as the engine's JSON can carry it: bytes that are not UTF-8 are written out."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, labels: dict[str, str]) -> None:
+    """`links` is a host folder for stand-ins of paths that the engine cannot spell."""
+    sandbox, (uid, gid) = plan.sandbox, user(engine)
+    labels = (
+        labels
+        | engine.labels("sandbox")
+        | {
+            "aibox.slug": sandbox.project.slug,
+            "aibox.path": spelled(sandbox.project.path),
+            "aibox.project": json.dumps(sandbox.project.path),
+            "aibox.workspace": sandbox.workspace or "",
+            "aibox.layout": str(layout.VERSION),
+            "aibox.user": f"{uid}:{gid}",
+            "aibox.mounts": json.dumps([astuple(mount) for mount in plan.mounts]),
+        }
+    )
+    # Of two at one target, the later counts. The Mounts API takes any folder name, unlike a `-v` string.
+    mounts = {mount.target: _mount(mount, f"{engine.namespace}-home", links) for mount in plan.mounts}
+    config = {
+        "Image": image,
+        "Hostname": sandbox.project.slug[:63],
+        "User": "0",
+        "WorkingDir": "/",
+        "Entrypoint": [f"{inside.BIN}/aibox-start", str(uid), str(gid)],
+        "Labels": labels,
+        "HostConfig": {
+            "Init": True,
+            "NetworkMode": network,
+            "Mounts": list(mounts.values()),
+            "Tmpfs": {inside.RUN: "mode=1777"},
+            "ShmSize": 2**31,
+            "CapDrop": ["NET_RAW"],
+            # Under SELinux the project would be unreadable, and relabelling it would change the user's files.
+            "SecurityOpt": ["label=disable"],
+            **(_resources(plan.limits) if plan.limits != Limits() else {}),
+        },
+    }
+    engine.api.create_container_from_config(config, sandbox.container(engine.namespace))  # type: ignore[no-untyped-call]
+
+
+def limit(engine: Engine, container: Container, limits: Limits) -> None:
+    if container.limits != limits:
+        wanted = _resources(limits)
+        engine.api.update_container(
+            container.id,
+            mem_limit=wanted["Memory"],
+            memswap_limit=wanted["MemorySwap"],
+            cpu_period=_PERIOD,
+            cpu_quota=wanted["CpuQuota"],
+        )
+
+
+def user(engine: Engine) -> tuple[int, int]:
+    """The ids inside that own the user's files. A rootless engine shows them as root's."""
+    rootless = any("name=rootless" in option for option in engine.info.get("SecurityOptions") or [])
+    return (0, 0) if rootless else (os.getuid(), os.getgid())
+
+
+def _resources(limits: Limits) -> dict[str, int]:
+    memory = limits.memory_bytes or _NO_MEMORY_LIMIT
+    quota = round(limits.cpus * _PERIOD) if limits.cpus else -1
+    return {"Memory": memory, "MemorySwap": memory, "CpuPeriod": _PERIOD, "CpuQuota": quota}
+
+
+def _mount(mount: Mount, volume: str, links: Path) -> Json:
+    place = {"Target": spelled(mount.target), "ReadOnly": mount.mode != "rw"}
+    if mount.stored:
+        options = {"Subpath": mount.source, "NoCopy": True}
+        return place | {"Type": "volume", "Source": volume, "VolumeOptions": options}
+    source = mount.source
+    if spelled(source) != source:
+        link = links / layout.hash6(source)
+        links.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(source)
+        source = str(link)
+    return place | {"Type": "bind", "Source": source}

@@ -1,0 +1,70 @@
+"""How a container differs from its plan."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from aibox.core.plan import NETS, Plan, grants_more
+from aibox.guest.files import write_whole
+from aibox.host.tickets import identity
+from aibox.runtimes.docker.container import Container
+from aibox.runtimes.docker.networks import Networks
+
+
+@dataclass(frozen=True)
+class Drift:
+    recreate: bool  # its image or its mounts
+    restart: bool  # something else has taken the place of a mounted path
+    rewire: bool
+    objections: tuple[str, ...]  # why no new program may join the live ones in it as it is
+
+    def __bool__(self) -> bool:
+        return self.recreate or self.restart or self.rewire
+
+
+def measure(container: Container, plan: Plan, image: str | None, networks: Networks, record: Path) -> Drift:
+    """`image` is the planned image's id, if it is built. `record` is the file that `note_start` wrote."""
+    objections = [f"it still has {target}" for target in grants_more(container.mounts, plan.mounts)]
+    stranger = container.labels.get("aibox.owner") != owner()
+    objections += ["it was made for another user"] if stranger else []
+
+    net = next((net for net in NETS if container.networks == (networks.name(plan.sandbox, net),)), "open")
+    if NETS.index(net) > NETS.index(plan.net):
+        objections.append(f"its network is still {net}")
+
+    replaced = _replaced(container, record) if container.running else []
+    objections += [f"{path} was replaced on the host" for path in replaced or []]
+    return Drift(
+        recreate=stranger or container.mounts != plan.mounts or container.labels["aibox.image"] != image,
+        restart=replaced != [],
+        rewire=container.networks != (networks.name(plan.sandbox, plan.net),),
+        objections=tuple(objections),
+    )
+
+
+def owner() -> str:
+    return f"{os.getuid()}:{os.getgid()}"
+
+
+def mounted(container: Container) -> dict[str, str]:
+    """Which file or folder is behind each host path that is mounted or masked."""
+    paths = (
+        mount.target if mount.mode == "hidden" else mount.source
+        for mount in container.mounts
+        if not mount.stored
+    )
+    return {path: str(identity(path)) for path in paths}
+
+
+def note_start(record: Path, identities: dict[str, str]) -> None:
+    """A mount follows the file, not its name, so only a restart picks up one that was replaced."""
+    write_whole(record, json.dumps(identities).encode())
+
+
+def _replaced(container: Container, record: Path) -> list[str] | None:
+    try:
+        known = json.loads(record.read_bytes())
+    except (OSError, ValueError):
+        return None
+    return [path for path, now in mounted(container).items() if known.get(path) != now]

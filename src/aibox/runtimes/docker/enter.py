@@ -1,0 +1,121 @@
+"""Run a program in a container so that it feels like a child of the user's shell."""
+
+import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
+import os
+
+from aibox.core.errors import AiboxError
+from aibox.guest import inside
+from aibox.host import terminal
+from aibox.runtimes.docker.execute import Exec, Target
+
+_FORWARDED = ("INT", "QUIT", "TERM", "USR1", "USR2")
+
+
+def run(
+    entrance: tuple[str, ...], argv: list[str], env: dict[str, str], streams: tuple[int, int, int] | None
+) -> int:
+    target = Target(*entrance)
+    argv = [inside.ENTER, *_encodable(argv)]
+    if streams is None:
+        return _foreground(target, argv, env)
+    errand = Exec(target, argv, env)
+    errand.start()
+    errand.carry(*streams)
+    return errand.wait()
+
+
+def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
+    name = os.urandom(6).hex()
+    env = env | {"AIBOX_RUN": name}
+    background = os.isatty(0) and not terminal.is_ours()
+    tty = os.isatty(0) and os.isatty(1) and not background
+    # A terminal has one stream for both outputs, so `2>file` needs a way of its own.
+    if tty and not os.isatty(2):
+        env["AIBOX_STDERR"] = f"{inside.RUN}/{name}.stderr"
+    program = Exec(target, argv, env, terminal.size() if tty else None)
+
+    with _Watchdog(target, name) as watchdog:
+        program.start()
+        for signal in _FORWARDED:
+            _signal.signal(
+                getattr(_signal, f"SIG{signal}"), lambda *_, signal=signal: _send(target, name, signal)
+            )
+        try:
+            if tty:
+                _signal.signal(_signal.SIGWINCH, lambda *_: program.resize(*terminal.size()))
+                with terminal.Raw():
+                    _carry_with_terminal(program, target, env.get("AIBOX_STDERR"))
+            else:
+                program.carry(None if background else 0, 1, 2)
+        except BrokenPipeError:
+            _send(target, name, "PIPE")
+            return 141
+        code = program.wait()
+        watchdog.stand_down()
+    return code
+
+
+def _carry_with_terminal(program: Exec, target: Target, stderr_pipe: str | None) -> None:
+    if stderr_pipe is None:
+        program.carry(0, 1, 2)
+        return
+    from threading import Thread
+
+    reader = Exec(target, [f"{inside.BIN}/aibox-drain", stderr_pipe], {})
+    reader.start()
+    thread = Thread(target=reader.carry, args=(None, 2, 2), daemon=True)
+    thread.start()
+    program.carry(0, 1, 2)
+    thread.join(2)  # a child in the background may keep the pipe open
+
+
+def _send(target: Target, name: str, signal: str) -> None:
+    as_root = Target(target.socket, target.context, target.container, "0", "/")
+    try:
+        sender = Exec(as_root, [f"{inside.BIN}/aibox-signal", name, signal], {})
+        sender.start()
+        with open(os.devnull, "wb") as nowhere:
+            sender.carry(None, nowhere.fileno(), nowhere.fileno())
+    except (AiboxError, OSError):
+        return  # the sandbox has stopped, and the program with it
+
+
+class _Watchdog:
+    """The engine lets a program outlive its client. This process hangs up on it, even after `kill -9`."""
+
+    def __init__(self, target: Target, name: str) -> None:
+        watched, self._held = os.pipe()
+        if os.fork():
+            os.close(watched)
+            return
+        try:
+            os.setsid()
+            # Whoever reads our output, or waits for our locks, must not wait for this process.
+            os.dup2(watched, 0)
+            os.closerange(1, 256)
+            if not os.read(0, 1):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+                _send(target, name, "HUP")
+        finally:
+            os._exit(0)
+
+    def stand_down(self) -> None:
+        try:
+            os.write(self._held, b".")
+        except BrokenPipeError:
+            return
+
+    def __enter__(self) -> "_Watchdog":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._held)
+
+
+def _encodable(argv: list[str]) -> list[str]:
+    """The engine's JSON cannot carry bytes that are not UTF-8, so such a command line goes in hex."""
+    try:
+        "".join(argv).encode()
+    except UnicodeEncodeError:
+        return [inside.GUEST, "unhex", *(os.fsencode(word).hex() for word in argv)]
+    return argv

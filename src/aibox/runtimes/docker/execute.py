@@ -1,0 +1,145 @@
+"""One `docker exec`: create it, carry its streams, and get its exit code."""
+
+import os
+import time
+from _socket import SHUT_WR
+from select import select
+
+from aibox.core.errors import AiboxError, Gone
+from aibox.runtimes.docker.wire import Connection
+
+_BLOCK = 1 << 18
+
+
+class Target:
+    """A Docker entrance, taken apart. `companions` are the containers that must be running beside it."""
+
+    def __init__(
+        self, socket: str, context: str, container: str, user: str, folder: str, *companions: str
+    ) -> None:
+        self.socket, self.context, self.container = socket, context, container
+        self.user, self.folder, self.companions = user, folder, companions
+
+    def connect(self) -> Connection:
+        return Connection(self.socket, self.context)
+
+
+class Exec:
+    def __init__(
+        self,
+        target: Target,
+        argv: list[str],
+        env: dict[str, str],
+        terminal: tuple[int, int] | None = None,
+    ) -> None:
+        """`terminal` is its size, if the program is to have one."""
+        self._target, self._tty = target, terminal is not None
+        self._options: dict[str, object] = {"Tty": self._tty, "ConsoleSize": terminal or (0, 0)}
+        if not self._tty:
+            del self._options["ConsoleSize"]
+        # Values travel in this request alone: no command line or `docker inspect` shows them.
+        request = self._options | {
+            "Cmd": argv,
+            "Env": [f"{name}={value}" for name, value in env.items()],
+            "User": target.user,
+            "WorkingDir": target.folder,
+            **dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr"), True),
+            # The engine holds back Ctrl-P to see if Ctrl-Q follows, unless it has other keys to wait for.
+            "DetachKeys": ",".join(["ctrl-^", "ctrl-@", "ctrl-_", "ctrl-]"] * 4),
+        }
+        try:
+            self._control = target.connect()
+            for companion in target.companions:
+                state = self._control.ask("GET", f"/containers/{companion}/json")[1].get("State")
+                if not (isinstance(state, dict) and state["Status"] == "running"):
+                    raise Gone("a container that the sandbox relies on has stopped", "Run the command again.")
+            status, reply = self._control.ask("POST", f"/containers/{target.container}/exec", request)
+        except OSError as error:
+            raise Gone(f"cannot reach the Docker engine: {error}", "Start it, and try again.") from error
+        if status != 201:
+            raise Gone(f"the sandbox is not running: {reply.get('message')}", "Run the command again.")
+        self._route = f"/exec/{reply['Id']}"
+
+    def start(self) -> None:
+        self._stream = self._target.connect()
+        status, reply = self._stream.upgrade(f"{self._route}/start", self._options)
+        if status not in (101, 200):
+            raise Gone(f"the sandbox is not running: {reply.get('message')}", "Run the command again.")
+
+    def resize(self, rows: int, columns: int) -> None:
+        connection = self._target.connect()
+        connection.ask("POST", f"{self._route}/resize?h={rows}&w={columns}")
+        connection.socket.close()
+
+    def carry(self, stdin: int | None, stdout: int, stderr: int) -> None:
+        """Copy both ways until the program's output ends. BrokenPipeError means that its reader left."""
+        socket, outgoing = self._stream.socket, b""
+        socket.setblocking(False)
+        incoming = self._deliver(self._stream.unread, stdout, stderr)
+        try:
+            while True:
+                sources = [socket.fileno()] + ([stdin] if stdin is not None and not outgoing else [])
+                readable, writable, _ = select(sources, [socket.fileno()] if outgoing else [], [])
+                if stdin in readable and not (outgoing := _read(stdin)):
+                    stdin = None
+                    if not self._tty:  # with a terminal, the engine would take that for the end of it all
+                        socket.shutdown(SHUT_WR)
+                if writable:
+                    try:
+                        outgoing = outgoing[socket.send(outgoing) :]
+                    except BlockingIOError:
+                        pass
+                    except OSError:  # the program is done with its input
+                        stdin, outgoing = None, b""
+                if socket.fileno() in readable:
+                    if not (data := _read(socket.fileno())):
+                        return
+                    incoming = self._deliver(incoming + data, stdout, stderr)
+        finally:
+            socket.close()
+
+    def wait(self) -> int:
+        """The exit code. A program can close its output long before it ends."""
+        pause = 0.001
+        try:
+            while True:
+                status, reply = self._control.ask("GET", f"{self._route}/json")
+                if status != 200:
+                    return 137  # the container was removed under it
+                if not reply["Running"] and isinstance(code := reply["ExitCode"], int):
+                    return code
+                time.sleep(pause)
+                pause = min(pause * 2, 0.1)
+        except OSError as error:
+            raise AiboxError(
+                "the Docker engine went away while the program ran",
+                "Its files and conversations are kept. Start the engine, and run the command again.",
+            ) from error
+        finally:
+            self._control.socket.close()
+
+    def _deliver(self, data: bytes, stdout: int, stderr: int) -> bytes:
+        """Write out what is whole, and return the rest. Without a terminal, output comes in marked frames."""
+        if self._tty:
+            _write(stdout, data)
+            return b""
+        start = 0
+        while len(data) >= (end := start + 8 + int.from_bytes(data[start + 4 : start + 8])):
+            _write(stdout if data[start] == 1 else stderr, data[start + 8 : end])
+            start = end
+        return data[start:]
+
+
+def _read(stream: int) -> bytes:
+    try:
+        return os.read(stream, _BLOCK)
+    except OSError:  # a closed terminal, or a peer that left input unread
+        return b""
+
+
+def _write(stream: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(stream, data) :]
+        except BlockingIOError:
+            select([], [stream], [])

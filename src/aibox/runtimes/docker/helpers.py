@@ -1,0 +1,35 @@
+"""Short-lived containers that run jobs on the store's volume."""
+
+from functools import cached_property
+
+from aibox.guest import inside
+from aibox.runtimes.docker import images
+from aibox.runtimes.docker.engine import Engine
+from aibox.runtimes.docker.images import Images
+from aibox.runtimes.store import Reach
+
+
+class Helpers:
+    def __init__(self, engine: Engine, builder: Images, node_version: int) -> None:
+        self._engine, self._builder, self._node_version = engine, builder, node_version
+        self.volume = f"{engine.namespace}-home"
+
+    @cached_property
+    def _image(self) -> str:
+        return self._builder.ensure(images.base(self._node_version))
+
+    def volume_exists(self) -> bool:
+        return self._engine.get(f"/volumes/{self.volume}") is not None
+
+    def command(self, reach: Reach, image: str | None = None) -> list[str]:
+        mount = f"type=volume,source={self.volume},target=/store,volume-nocopy"
+        return [
+            *self._engine.client,
+            *("run", "--rm", "--interactive", "--pull=never", "--user=0", "--workdir=/"),
+            # A log would keep a second copy of every backup.
+            *("--log-driver=none", "--security-opt=label=disable"),
+            *(f"--label={name}={value}" for name, value in self._engine.labels("helper").items()),
+            *([] if reach.online else ["--network=none"]),
+            f"--mount={mount},volume-subpath={reach.slice}" if reach.slice else f"--mount={mount}",
+            *(f"--entrypoint={inside.GUEST}", image or self._image, "job", "/store"),
+        ]

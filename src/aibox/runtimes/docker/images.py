@@ -1,0 +1,173 @@
+"""Build images. Each is tagged by a hash of its inputs, so one that exists is up to date."""
+
+import hashlib
+import io
+import os
+import subprocess
+import tarfile
+import tempfile
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+
+from aibox.config.folders import Folders
+from aibox.core.errors import AiboxError
+from aibox.core.plan import Image
+from aibox.core.ui import Ui
+from aibox.guest import inside
+from aibox.runtimes import shipped
+from aibox.runtimes.docker.engine import Engine, EngineError
+
+_APT = f"{inside.BIN}/aibox-apt"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    kind: str
+    purpose: str  # for people
+    hint: str  # what to do if it fails
+    files: Mapping[str, bytes]  # with the Dockerfile, less its FROM line if there is a parent
+    parent: "Recipe | None" = None
+    pulls: str | None = None  # the public image that it starts from
+    arguments: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def tag(self) -> str:
+        inputs = (self.parent and self.parent.tag, sorted(self.files.items()), sorted(self.arguments.items()))
+        return f"aibox-{self.kind}:{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
+
+
+@cache
+def base(node_version: int) -> Recipe:
+    """For helpers too, so that a broken Dockerfile.extra never blocks a backup."""
+    files = {name: path.read_bytes() for name, path in shipped.files().items()}
+    return Recipe(
+        "base",
+        "the sandbox image",
+        "Check that this machine can reach Docker Hub and Debian's packages, then try again.",
+        files | {"Dockerfile": (shipped.IMAGES / "Dockerfile").read_bytes()},
+        pulls=f"node:{node_version}-bookworm",
+        arguments={"NODE_VERSION": str(node_version)},
+    )
+
+
+def planned(image: Image) -> Recipe:
+    steps = [f"RUN {_APT} install {' '.join(image.packages)}"] if image.packages else []
+    steps += [image.extra, "USER root"] if image.extra.strip() else []
+    if not steps:
+        return base(image.node_version)
+    return Recipe(
+        "custom",
+        "your `packages` and Dockerfile.extra",
+        "Mend what the log names: `aibox config` shows where each comes from. Your sandbox is unchanged.",
+        {"Dockerfile": "\n".join([*steps, f"RUN {_APT} baseline"]).encode()},
+        parent=base(image.node_version),
+    )
+
+
+def with_packages(parent: Recipe, packages: Sequence[str]) -> Recipe:
+    """What `sudo apt install` added, as a layer, so that a new container has it from the start."""
+    dockerfile = f"RUN {_APT} restore {' '.join(sorted(packages))}"
+    return Recipe(
+        "restored", "the apt packages that this sandbox had", "", {"Dockerfile": dockerfile.encode()}, parent
+    )
+
+
+class Images:
+    def __init__(self, engine: Engine, folders: Folders, ui: Ui) -> None:
+        self._engine, self._folders, self._ui = engine, folders, ui
+
+    def id_of(self, tag: str) -> str | None:
+        image = self._engine.get(f"/images/{tag}/json")
+        return str(image["Id"]) if image else None
+
+    def ensure(self, recipe: Recipe) -> str:
+        """Build what is missing, and return the image's id."""
+        parent = self.ensure(recipe.parent) if recipe.parent else None
+        if found := self._current(recipe, parent):
+            return found
+        with self._ui.step(f"Building {recipe.purpose}"), self._folders.lock("build"):
+            return self._current(recipe, parent) or self._build(recipe, parent, fresh=False)
+
+    def renew(self, recipe: Recipe) -> str:
+        """Build from scratch, with today's base and packages."""
+        parent = self.renew(recipe.parent) if recipe.parent else None
+        with self._ui.step(f"Building {recipe.purpose}"), self._folders.lock("build"):
+            return self._build(recipe, parent, fresh=True)
+
+    def current(self, recipe: Recipe) -> str | None:
+        """The image's id, if nothing needs building."""
+        parent = self.current(recipe.parent) if recipe.parent else None
+        return None if recipe.parent and not parent else self._current(recipe, parent)
+
+    def pull(self, name: str) -> None:
+        """Get the newest of a public image. Offline, the one that is here will do."""
+        failure = self._run(["pull", name], None, f"Pulling {name}")
+        if failure and not self.id_of(name):
+            raise AiboxError(
+                f"cannot pull the image {name}", "Check the network, and that this image exists.", log=failure
+            )
+
+    def clear(self, keep: Recipe | None) -> int:
+        """Remove aibox's images that no container uses, and return how many."""
+        kept = set()
+        while keep:
+            kept.add(self.id_of(keep.tag))
+            keep = keep.parent
+        kept |= {container["ImageID"] for container in self._engine.api.containers(all=True)}
+        ours = self._engine.api.images(filters={"label": "aibox.role=image"})
+        # The label is inherited, so an image that the user built on one of ours has it too.
+        doomed = [image for image in ours if all(tag.startswith("aibox-") for tag in image["RepoTags"] or [])]
+        count = 0
+        for image in sorted(doomed, key=lambda image: -image["Created"]):
+            if image["Id"] not in kept:
+                with suppress(EngineError):  # another image rests on it
+                    self._engine.api.remove_image(image["Id"])
+                    count += 1
+        return count
+
+    def _current(self, recipe: Recipe, parent: str | None) -> str | None:
+        image = self._engine.get(f"/images/{recipe.tag}/json")
+        if image and (image["Config"]["Labels"] or {}).get("aibox.parent") == parent:
+            return str(image["Id"])
+        return None
+
+    def _build(self, recipe: Recipe, parent: str | None, *, fresh: bool) -> str:
+        _ = self._engine.version
+        if recipe.pulls:
+            self.pull(recipe.pulls)
+        files = dict(recipe.files)
+        argv = ["build", "--tag", recipe.tag, *(["--no-cache"] if fresh else [])]
+        argv += [f"--build-arg={name}={value}" for name, value in recipe.arguments.items()]
+        if recipe.parent:
+            files["Dockerfile"] = f"FROM {recipe.parent.tag}\n".encode() + files["Dockerfile"]
+            argv.append(f"--label=aibox.parent={parent}")
+        if failure := self._run([*argv, "-"], files, f"Building {recipe.purpose}"):
+            raise AiboxError(f"cannot build {recipe.purpose}", recipe.hint, log=failure)
+        return str(self.id_of(recipe.tag))
+
+    def _run(self, argv: list[str], files: Mapping[str, bytes] | None, label: str) -> str | None:
+        """Run the `docker` client with a build context on stdin. Returns the end of its log if it fails."""
+        log: deque[str] = deque(maxlen=40)
+        with tempfile.TemporaryFile() as context, self._ui.step(label) as step:
+            with tarfile.open(fileobj=context, mode="w") as archive:
+                for name, data in (files or {}).items():
+                    member = tarfile.TarInfo(name)
+                    member.size, member.mode = len(data), 0o755 if data.startswith(b"#!") else 0o644
+                    archive.addfile(member, io.BytesIO(data))
+            context.seek(0)
+            with subprocess.Popen(
+                [*self._engine.client, *argv],
+                stdin=context,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=os.environ | {"BUILDKIT_PROGRESS": "plain"},
+                text=True,
+                errors="replace",
+            ) as process:
+                for line in process.stdout or ():
+                    log.append(line.rstrip())
+                    step.note(line.strip())
+        return "\n".join(log) or "(no output)" if process.returncode else None

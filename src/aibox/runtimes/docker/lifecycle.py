@@ -1,0 +1,152 @@
+"""Bring a sandbox's container in line with its plan, and take it down again."""
+
+from pathlib import Path
+
+from aibox.config.folders import Folders
+from aibox.core.errors import AiboxError
+from aibox.core.names import Sandbox
+from aibox.core.plan import Plan
+from aibox.core.ui import Ui
+from aibox.guest.store import projects
+from aibox.runtimes.docker import activity, container, drift, images
+from aibox.runtimes.docker.container import Container
+from aibox.runtimes.docker.drift import Drift
+from aibox.runtimes.docker.engine import Engine, EngineError
+from aibox.runtimes.docker.helpers import Helpers
+from aibox.runtimes.docker.images import Images
+from aibox.runtimes.docker.networks import Networks
+from aibox.runtimes.docker.salvage import salvage
+from aibox.runtimes.store import Store
+
+
+class Lifecycle:
+    def __init__(
+        self, engine: Engine, builder: Images, helpers: Helpers, store: Store, folders: Folders, ui: Ui
+    ) -> None:
+        self._engine, self._builder, self._helpers = engine, builder, helpers
+        self._store, self._folders, self._ui = store, folders, ui
+        self._networks = Networks(engine)
+
+    def find(self, sandbox: Sandbox) -> Container | None:
+        found = Container.find(self._engine, sandbox.container(self._engine.namespace))
+        if found and found.ours and found.sandbox != sandbox:
+            raise AiboxError(
+                f"{sandbox.project.path} has the same name and short hash as {found.sandbox.project.path}",
+                "Nothing was changed. Rename one of the two folders.",
+            )
+        return found
+
+    def bring_up(self, plan: Plan) -> tuple[Container, bool]:
+        """Return the running container, and whether it matches the plan. Any step may be killed."""
+        found = self.find(plan.sandbox)
+        if found is None or not found.ours or found.status not in ("running", "paused", "exited"):
+            return self._start(self._create(plan, found), plan), True
+
+        image = self._builder.current(images.planned(plan.image))
+        change = drift.measure(found, plan, image, self._networks, self._record(plan.sandbox))
+        if not change:
+            return self._start(found, plan), True
+        alone = self._folders.using(plan.sandbox, alone=True)
+        try:
+            # A run that has only just begun holds the lock before it shows as a process.
+            unused = alone.acquire(wait=False)
+            programs = activity.programs(self._engine, found.id) if found.running else ()
+            if found.running and (programs or not unused):
+                self._join(change, programs or ("a program that is just starting",))
+                return self._start(found, plan), False
+            return self._start(self._change(found, plan, change), plan), True
+        finally:
+            alone.release()
+
+    def stop(self, name: str) -> None:
+        try:
+            self._engine.api.stop(name, timeout=2)
+        except EngineError as error:
+            if error.status != 404:
+                raise
+
+    def remove(self, sandbox: Sandbox, *, keep_files: bool) -> None:
+        if found := self.find(sandbox):
+            self._retire(found, keep_files=keep_files)
+        self._networks.remove(sandbox)
+        self._record(sandbox).unlink(missing_ok=True)
+
+    def _join(self, change: Drift, programs: tuple[str, ...]) -> None:
+        """Go on in a container that live programs keep from changing, unless it grants too much."""
+        live = ", ".join(programs)
+        if change.objections:
+            raise AiboxError(
+                f"the sandbox must restart ({'; '.join(change.objections)}), but these run in it: {live}",
+                "Nothing was run. End them, or run `aibox stop`, then try again.",
+            )
+        if change.recreate or change.rewire:
+            self._ui.say(
+                f"The sandbox keeps its old set-up while these run in it: {live}. `aibox stop` ends them."
+            )
+
+    def _change(self, found: Container, plan: Plan, change: Drift) -> Container:
+        if change.recreate:
+            return self._create(plan, found)
+        if change.restart:
+            self.stop(found.id)
+        if change.rewire:
+            self._networks.rewire(found, plan.net)
+        return self._refreshed(plan.sandbox)
+
+    def _create(self, plan: Plan, old: Container | None) -> Container:
+        """All that can fail comes before the old container goes."""
+        sandbox, recipe = plan.sandbox, images.planned(plan.image)
+        _ = self._engine.version
+        planned = image = self._builder.ensure(recipe)
+        request = (sandbox.project.path, sandbox.workspace, plan.slices, *container.user(self._engine))
+        packages = self._store.call(projects.prepare, *request)
+        if old and self._retire(old, keep_files=True):
+            packages = self._store.call(projects.prepare, *request)
+
+        labels = {"aibox.image": planned, "aibox.owner": drift.owner()}
+        if packages:
+            try:
+                image = self._builder.ensure(images.with_packages(recipe, packages))
+            except AiboxError:
+                labels["aibox.missing"] = names = " ".join(packages)
+                self._ui.warn(
+                    f"could not reach apt. Once you can, run this in the sandbox: sudo apt install {names}"
+                )
+        network = self._networks.ensure(sandbox, plan.net)
+        container.create(self._engine, plan, image, network, self._folders.state / "links", labels)
+        return self._refreshed(sandbox)
+
+    def _retire(self, old: Container, *, keep_files: bool) -> bool:
+        """Remove a container. Returns whether that changed the record of its packages."""
+        recorded = False
+        if keep_files and old.ours and old.status in ("running", "paused", "exited"):
+            self.stop(old.id)
+            recorded = salvage(old, self._engine, self._helpers, self._store, self._ui)
+        self._engine.discard(old.id)
+        return recorded
+
+    def _start(self, found: Container, plan: Plan) -> Container:
+        if found.status == "paused":
+            self._engine.api.unpause(found.id)
+        container.limit(self._engine, found, plan.limits)
+        if not found.running:
+            self._networks.ensure(
+                plan.sandbox, plan.net
+            )  # `docker network prune` takes those of stopped ones
+            drift.note_start(self._record(plan.sandbox), drift.mounted(found))
+            try:
+                self._engine.api.start(found.id)
+            except EngineError as error:
+                raise AiboxError(
+                    f"the sandbox did not start: {error.reason}",
+                    "Its home is kept. `aibox rm` lets the next run make it anew.",
+                ) from error
+        return found
+
+    def _refreshed(self, sandbox: Sandbox) -> Container:
+        if not (found := self.find(sandbox)):
+            raise AiboxError("the sandbox's container was removed just now", "Run the command again.")
+        return found
+
+    def _record(self, sandbox: Sandbox) -> Path:
+        return self._folders.cache / "mounted" / sandbox.id

@@ -1,0 +1,138 @@
+"""The Docker runtime."""
+
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from aibox.config.folders import Folders
+from aibox.config.model import Settings
+from aibox.core.errors import AiboxError
+from aibox.core.names import Sandbox
+from aibox.core.plan import Plan
+from aibox.core.text import plural
+from aibox.core.ui import Ui
+from aibox.runtimes import shipped
+from aibox.runtimes.docker import activity, endpoint, images
+from aibox.runtimes.docker.container import Container, sandbox_of, spelled
+from aibox.runtimes.docker.engine import Engine, no_client
+from aibox.runtimes.docker.helpers import Helpers
+from aibox.runtimes.docker.images import Images
+from aibox.runtimes.docker.lifecycle import Lifecycle
+from aibox.runtimes.entry import Entrance
+from aibox.runtimes.protocol import Check, Found, Started
+from aibox.runtimes.store import Store
+
+_ENV = {
+    "SHELL": "/usr/bin/zsh",
+    "AIBOX_SYSTEM": "This is a Debian container, and you have passwordless `sudo`. "
+    "What you add with `sudo apt install` is kept. `/tmp` is not.",
+}
+
+
+class DockerRuntime:
+    name = "docker"
+
+    def __init__(self, folders: Folders, settings: Settings, context: str | None, ui: Ui) -> None:
+        self._ui = ui
+        self._engine = Engine(endpoint.resolve(context), folders.namespace)
+        self._images = Images(self._engine, folders, ui)
+        helpers = Helpers(self._engine, self._images, settings.node_version)
+        self.store = Store(f"the volume {helpers.volume}", folders, helpers.command, helpers.volume_exists)
+        self._lifecycle = Lifecycle(self._engine, self._images, helpers, self.store, folders, ui)
+
+    def guarded(self) -> list[str]:
+        return [
+            path for path in (self._engine.endpoint.socket, "/var/run/docker.sock", "/var/lib/docker") if path
+        ]
+
+    def review(self, plan: Plan) -> list[str]:
+        return []
+
+    def start(self, plan: Plan) -> Started:
+        container, settled = self._lifecycle.bring_up(plan)
+        inputs = (
+            *self._engine.endpoint.inputs,
+            str(shipped.IMAGES / "Dockerfile"),
+            *map(str, shipped.files().values()),
+        )
+        return Started(self._entrance(container), _ENV, settled, inputs)
+
+    def entrance(self, sandbox: Sandbox) -> Entrance | None:
+        container = self._lifecycle.find(sandbox)
+        return self._entrance(container) if container and container.ours and container.running else None
+
+    def why_stopped(self, sandbox: Sandbox) -> str:
+        container = self._lifecycle.find(sandbox)
+        if not container or container.running:
+            return ""
+        log = self._engine.api.logs(container.id, tail=20, since=container.since.timestamp())
+        return log.decode(errors="replace")
+
+    def find(self, *, detailed: bool = False) -> list[Found]:
+        listed = self._engine.api.containers(all=True, filters=self._engine.filters("sandbox"))
+        found = [
+            Found(
+                sandbox_of(item["Labels"]),
+                item["State"] in ("running", "paused"),
+                item["Names"][0].lstrip("/"),
+            )
+            for item in listed
+        ]
+        with ThreadPoolExecutor(8) as threads:
+            return list(threads.map(self._detail, found)) if detailed else found
+
+    def stop(self, sandboxes: Sequence[Sandbox]) -> None:
+        names = [found.container for found in self.find() if found.sandbox in sandboxes and found.container]
+        with ThreadPoolExecutor(16) as threads:
+            list(threads.map(self._lifecycle.stop, names))
+
+    def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
+        self._lifecycle.remove(sandbox, keep_files=salvage)
+
+    def disk_totals(self) -> Mapping[str, int]:
+        usage = self._engine.get("/system/df") or {}
+        return {
+            "images": usage.get("LayersSize") or 0,
+            "containers": sum(item.get("SizeRw") or 0 for item in usage.get("Containers") or []),
+            "volumes": sum(max(item["UsageData"]["Size"], 0) for item in usage.get("Volumes") or []),
+            "build_cache": sum(item["Size"] for item in usage.get("BuildCache") or [] if not item["Shared"]),
+        }
+
+    def update(self, plan: Plan) -> None:
+        recipe = images.planned(plan.image)
+        self._images.renew(recipe)
+        self._ui.say("The image is new. Each sandbox takes it at its next start with no program running.")
+        if cleared := self._images.clear(keep=recipe):
+            self._ui.say(f"Cleared {plural(cleared, 'image')} that nothing used.")
+
+    def describe(self) -> str:
+        try:
+            return f"Docker Engine {self._engine.version}, running at {self._engine.endpoint.host}"
+        except AiboxError as error:
+            return error.message
+
+    def diagnose(self) -> Iterator[Check]:
+        if not (client := shutil.which("docker")):
+            raise no_client()
+        yield Check("Docker client", client)
+        yield Check("Docker engine", f"{self._engine.version} at {self._engine.endpoint.host}")
+        buildx = subprocess.run([*self._engine.client, "buildx", "version"], capture_output=True, text=True)
+        if buildx.returncode:
+            yield Check("BuildKit", "the buildx plugin is missing", "Install the package docker-buildx.")
+
+    def _entrance(self, container: Container) -> Entrance:
+        at, folder = self._engine.endpoint, spelled(container.sandbox.project.path)
+        return self.name, at.socket, at.context, container.id, container.labels["aibox.user"], folder
+
+    def _detail(self, found: Found) -> Found:
+        container = Container.find(self._engine, str(found.container)) if found.running else None
+        if not container:
+            return found
+        return replace(
+            found,
+            since=container.since,
+            programs=activity.programs(self._engine, container.id),
+            memory_bytes=activity.memory_bytes(self._engine, container.id),
+        )

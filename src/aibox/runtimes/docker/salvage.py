@@ -1,0 +1,57 @@
+"""Before a container goes, keep what was installed or put in it."""
+
+import os.path
+import re
+import time
+
+from aibox.core.errors import AiboxError
+from aibox.core.text import plural
+from aibox.core.ui import Ui
+from aibox.guest import salvage as guest
+from aibox.guest.store import projects
+from aibox.runtimes.docker.container import Container, spelled
+from aibox.runtimes.docker.engine import Engine
+from aibox.runtimes.docker.helpers import Helpers
+from aibox.runtimes.store import Reach, Store, Wiring, run_job
+
+_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9]+)?")
+_DELETED = 2
+
+
+def salvage(container: Container, engine: Engine, helpers: Helpers, store: Store, ui: Ui) -> bool:
+    """Archive a stopped container's own files in its home. Returns whether its packages were noted."""
+    changes = {change["Path"]: change["Kind"] for change in engine.api.diff(container.id) or []}
+    parents = {os.path.dirname(path) for path in changes}
+    skipped = parents | {spelled(mount.target) for mount in container.mounts}
+    changed = [
+        path
+        for path, kind in changes.items()
+        if kind != _DELETED and path not in skipped and guest.worth_a_look(path)
+    ]
+    if not changed and guest.DPKG not in changes:
+        return False
+
+    sandbox = container.sandbox
+    with ui.step("Saving what was added to the sandbox's system"):
+        # The work is done in a copy, which gets the home and none of the old container's other grants.
+        labels = engine.labels("salvage") | dict.fromkeys(("aibox.path", "aibox.slug"), "")
+        copy = engine.api.commit(container.id, conf={"Labels": labels})["Id"]
+        try:
+            saved = run_job(helpers.command(Reach(sandbox.home), copy), Wiring(), guest.salvage, changed)
+        except AiboxError as error:
+            tag = f"{sandbox.id}-{time.strftime('%Y%m%d-%H%M%S')}"
+            engine.api.tag(copy, f"{engine.namespace}-saved", tag)
+            ui.warn(
+                f"could not look through the old sandbox ({error.message}), "
+                f"so all of it is kept as the Docker image {engine.namespace}-saved:{tag}"
+            )
+            return False
+        engine.api.remove_image(copy, force=True)
+        names = {*saved.packages, *container.labels.get("aibox.missing", "").split()}
+        packages = sorted(name for name in names if _PACKAGE.fullmatch(name))
+        store.call(projects.remember_packages, sandbox.project.path, sandbox.workspace, packages)
+    if saved.archive:
+        ui.say(
+            f"Saved {plural(saved.files, 'file')} from its system folders to the sandbox's ~/{saved.archive}"
+        )
+    return True

@@ -1,0 +1,38 @@
+"""The warm path: go straight into a sandbox that the last launch left ready.
+
+People type this command all day, and importing the rest of aibox costs four times the run itself. So this
+module, and all that it imports, uses only the quick parts of the standard library. A test holds it to that.
+"""
+
+import os
+
+from aibox.core import environment
+from aibox.core.arguments import Invocation
+from aibox.core.errors import Gone
+from aibox.host import tickets
+from aibox.host.locks import Lock
+from aibox.runtimes import entry
+
+
+def launch(invocation: Invocation) -> int | None:
+    """Run the program and return its exit code, or return None if this takes a full launch."""
+    options = invocation.options
+    try:
+        project = os.path.realpath(os.path.expanduser(options.directory or "."))
+    except OSError:
+        return None
+    issued = tickets.identity(tickets.file_for(project, options.workspace))
+    if (ticket := tickets.load(project, options)) is None:
+        return None
+    argv = invocation.argv(ticket.env["SHELL"])
+    if not ticket.agents.get(argv[0], not options.yolo):
+        return None
+    env = environment.for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
+    with Lock(ticket.lock, shared=True):
+        # Whoever changes a sandbox withdraws its ticket first, and that may be who we just waited for.
+        if tickets.identity(tickets.file_for(project, options.workspace)) != issued:
+            return None
+        try:
+            return entry.run(ticket.entrance, argv, env)
+        except Gone:
+            return None

@@ -1,0 +1,117 @@
+"""Fixtures that give a test a fresh machine, projects on it, and terminals.
+
+A test runs on Docker, unless it is in conformance/ or has `@pytest.mark.parametrize("runtime", RUNTIMES)`.
+"""
+
+import os
+import sys
+import urllib.request
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.machine import Machine, docker, scratch_folder
+from tests.support.screen import Screen
+
+settings.register_profile("aibox", deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("aibox")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "machine" in item.fixturenames:
+            item.add_marker("sandboxed")
+            if getattr(getattr(item, "callspec", None), "params", {}).get("runtime", "docker") == "docker":
+                item.add_marker("engine")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"in CI a skipped test is a failure: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def runtime():
+    return "docker"
+
+
+@pytest.fixture
+def machine(runtime):
+    made = Machine(scratch_folder(), runtime)
+    yield made
+    made.clean_up()
+
+
+@pytest.fixture
+def agents(machine, model):
+    """The machine has the real agents installed, and they talk to the scripted model."""
+    machine.use_model(model)
+    machine.give_agents()
+
+
+@pytest.fixture
+def shop(machine):
+    return machine.project("shop")
+
+
+@pytest.fixture
+def blog(machine):
+    return machine.project("blog")
+
+
+@pytest.fixture
+def terminal():
+    """Call it with a project, to get a shell in that folder."""
+    screens = []
+
+    def open_screen(project, **size):
+        screens.append(Screen(project, **size))
+        return screens[-1]
+
+    yield open_screen
+    for screen in screens:
+        screen.close()
+
+
+@pytest.fixture
+def offline(tmp_path):
+    """A machine whose engine is down, for commands that need none."""
+    made = Machine(tmp_path.resolve())
+    made.env |= {"DOCKER_HOST": f"unix://{tmp_path}/engine.sock", "DOCKER_CONFIG": str(made.home / ".docker")}
+    return made
+
+
+@pytest.fixture(scope="session")
+def model(request):
+    """The address of the scripted model: the lab's, or else one that runs on this machine's engine."""
+    if address := os.environ.get("LAB_MODEL"):
+        return address
+    services = request.getfixturevalue("docker_services")
+    port = services.port_for("model", 8098)
+    services.wait_until_responsive(lambda: _answers(f"http://{_bridge()}:{port}/last"), timeout=60, pause=0.2)
+    return f"http://{_bridge()}:{port}" if sys.platform == "linux" else f"http://host.docker.internal:{port}"
+
+
+@pytest.fixture(scope="session")
+def docker_compose_file():
+    os.environ["MODEL_ADDRESS"] = _bridge()
+    return str(Path(__file__).parent / "lab/compose.yaml")
+
+
+def _bridge():
+    """An address of this machine that containers reach too."""
+    if sys.platform != "linux":
+        return "127.0.0.1"
+    return docker("network", "inspect", "bridge", "--format={{(index .IPAM.Config 0).Gateway}}")
+
+
+def _answers(url):
+    try:
+        return urllib.request.urlopen(url, timeout=2).status == 200
+    except OSError:
+        return False

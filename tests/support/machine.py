@@ -1,0 +1,231 @@
+"""A user's machine, for tests: an empty home, a namespace of its own, and the installed `aibox`."""
+
+import fcntl
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import uuid
+from pathlib import Path
+
+from aibox.core import names
+from aibox.guest.agents import AGENTS
+from aibox.guest.files import remove_tree
+
+AIBOX = str(Path(sys.executable).with_name("aibox"))
+RUNTIMES = ["docker"]
+# All that the tests take from their own environment, so no real login can reach one.
+_INHERITED = ("PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "npm_config_registry")
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def docker(*args, check=True, **options):
+    done = subprocess.run(["docker", *map(str, args)], capture_output=True, text=True, **options)
+    assert not (check and done.returncode), done.stderr
+    return done.stdout.strip()
+
+
+class Machine:
+    def __init__(self, root, runtime="docker", namespace=None):
+        self.root, self.runtime, self.model = Path(root), runtime, None
+        self.namespace = namespace or f"t{uuid.uuid4().hex[:8]}"
+        self.home = self.root / "home"
+        self.home.mkdir(parents=True, exist_ok=True)
+        self.config_file = self.home / ".config/aibox/config.toml"
+        self.env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
+            "HOME": str(self.home),
+            "LANG": "C.UTF-8",
+            "DOCKER_CONFIG": os.environ.get("DOCKER_CONFIG", str(Path.home() / ".docker")),
+            "AIBOX_CONFIG": str(self.config_file),
+            "AIBOX_NAMESPACE": self.namespace,
+            "AIBOX_RUNTIME": runtime,
+            "AIBOX_PROXY_PORT": str(free_port()),
+        }
+
+    def use_model(self, address):
+        self.model = address
+        self.env |= {
+            "ANTHROPIC_BASE_URL": address,
+            "ANTHROPIC_AUTH_TOKEN": "made-up",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "OPENAI_API_KEY": "made-up",
+        }
+
+    def project(self, name):
+        return Project(self, self.home / "code" / name)
+
+    def configure(self, text):
+        self.config_file.parent.mkdir(parents=True, exist_ok=True)
+        self.config_file.write_text(text)
+
+    def aibox(self, *args, cwd=None, env=None, code=0, **options):
+        """Run aibox, and check its exit code, unless `code` is None. A variable that is None is unset."""
+        options = {"text": True, "timeout": 600} | options
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        done = subprocess.run(
+            [AIBOX, *map(str, args)],
+            cwd=cwd or self.home,
+            env=self.environment(env),
+            capture_output=True,
+            **options,
+        )
+        assert "Traceback (most recent call last)" not in str(done.stderr), done.stderr
+        assert code is None or done.returncode == code, (
+            f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        )
+        return done
+
+    def environment(self, extra=None):
+        return {name: value for name, value in (self.env | (extra or {})).items() if value is not None}
+
+    def json(self, *args, **options):
+        report = json.loads(self.aibox(*args, "--json", **options).stdout)
+        assert report["schema"] == 1
+        return report
+
+    @property
+    def store_folder(self):
+        """The store of the bwrap runtime."""
+        return self.home / ".local/share/aibox" / self.namespace / "store"
+
+    def in_store(self, line):
+        """Run a shell line at the store's root, and return its output."""
+        if self.runtime == "docker":
+            mount = f"--volume={self.namespace}-home:/store"
+            return docker(
+                "run", "--rm", "--network=none", mount, "-w", "/store", "node:24-bookworm", "sh", "-ec", line
+            )
+        self.store_folder.mkdir(parents=True, exist_ok=True)
+        return subprocess.check_output(["sh", "-ec", line], cwd=self.store_folder, text=True).strip()
+
+    def containers(self, role="sandbox"):
+        labels = (f"--filter=label=aibox.namespace={self.namespace}", f"--filter=label=aibox.role={role}")
+        return sorted(docker("ps", "--all", "--format={{.Names}}", *labels).split())
+
+    def give_agents(self):
+        """Put the real agents in the store, as hard links to one real installation."""
+        source = _installed_agents(self.runtime)
+        line = 'mkdir -p "$2/shared" && cp -al "$1/shared/agents" "$2/shared/" && echo 3 >"$2/.aibox-layout"'
+        if self.runtime == "docker":
+            docker("volume", "create", f"{self.namespace}-home")
+            volumes = Path(
+                docker("volume", "inspect", "--format={{.Mountpoint}}", f"{self.namespace}-home")
+            ).parents[1]
+            stores = (f"/v/{machine.namespace}-home/_data" for machine in (source, self))
+            docker(
+                "run",
+                "--rm",
+                "--network=none",
+                f"--volume={volumes}:/v",
+                "node:24-bookworm",
+                "sh",
+                "-c",
+                line,
+                "-",
+                *stores,
+            )
+        else:
+            subprocess.run(["sh", "-c", line, "-", source.store_folder, self.store_folder], check=True)
+        return self
+
+    def clean_up(self, *, keep_store=False):
+        if self.runtime == "docker":
+            named = f"--filter=name=^{self.namespace}-"
+            helpers = f"--filter=label=aibox.namespace={self.namespace}"
+            if containers := {*docker("ps", "-aq", named).split(), *docker("ps", "-aq", helpers).split()}:
+                docker("rm", "--force", *containers, check=False)
+            if networks := docker("network", "ls", "-q", named).split():
+                docker("network", "rm", *networks, check=False)
+            if not keep_store and (volumes := docker("volume", "ls", "-q", named).split()):
+                docker("volume", "rm", *volumes, check=False)
+        elif self.store_folder.exists():
+            self.aibox("stop", "--all", code=None)
+        if not keep_store:
+            remove_tree(self.root)
+
+
+class Project:
+    def __init__(self, machine, path):
+        self.machine, self.path = machine, path
+        path.mkdir(parents=True, exist_ok=True)
+
+    def aibox(self, *args, **options):
+        return self.machine.aibox(*args, cwd=self.path, **options)
+
+    def json(self, *args, **options):
+        return self.machine.json(*args, cwd=self.path, **options)
+
+    def run(self, *argv, **options):
+        return self.aibox("run", *argv, **options)
+
+    def shell(self, line, **options):
+        return self.aibox("shell", line, **options)
+
+    def claude(self, *args, **options):
+        return self.aibox("claude", *args, **options)
+
+    def codex(self, *args, **options):
+        """`codex exec`, against the scripted model."""
+        provider = (
+            f"name='lab',base_url='{self.machine.model}/v1',env_key='OPENAI_API_KEY',wire_api='responses'"
+        )
+        settings = ["-c", "model_provider=lab", "-c", f"model_providers.lab={{{provider}}}"]
+        return self.run("codex", "exec", "--skip-git-repo-check", *settings, *args, **options)
+
+    def start(self, *args, env=None, **options):
+        """Start aibox, and do not wait for it."""
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        argv = [AIBOX, *map(str, args)]
+        return subprocess.Popen(argv, cwd=self.path, env=self.machine.environment(env), **pipes | options)
+
+    @property
+    def status(self):
+        sandboxes = self.machine.json("status")["sandboxes"]
+        return next(item for item in sandboxes if item["path"] == str(self.path) and not item["workspace"])
+
+    @property
+    def container(self):
+        """The name of its main sandbox's container."""
+        return names.Sandbox(names.Project(str(self.path))).container(self.machine.namespace)
+
+
+def scratch_folder():
+    """Short, since sockets go in it. Docker on macOS shares the home, but not always the temporary folder."""
+    parent = Path.home() if sys.platform == "darwin" else None
+    return Path(tempfile.mkdtemp(prefix="aibox-t", dir=parent)).resolve()
+
+
+def _agents_machine(runtime):
+    name = f"tagents-{runtime}-{os.getuid()}"
+    return Machine(Path(tempfile.gettempdir()).resolve() / f"aibox-{name}", runtime, namespace=name)
+
+
+def _installed_agents(runtime):
+    """Installed by aibox itself, on first use, and once for all tests."""
+    machine = _agents_machine(runtime)
+    with open(machine.root / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        engine = docker("info", "--format={{.ID}}") if runtime == "docker" else ""
+        done = machine.root / f"installed-{'-'.join(AGENTS)}-{engine}"
+        if not done.exists():
+            for name in AGENTS:
+                assert any(char.isdigit() for char in machine.project("first").run(name, "--version").stdout)
+            machine.clean_up(keep_store=True)
+            done.touch()
+    return machine
+
+
+def forget_agents():
+    """So that the next test run installs the newest."""
+    for runtime in RUNTIMES:
+        if runtime != "docker" or shutil.which("docker"):
+            _agents_machine(runtime).clean_up()
