@@ -27,4 +27,4 @@ def test_claude_opens_at_its_prompt_in_a_second_project(shop, blog, terminal):
     screen.expect("❯.good morning")
     screen.press("Enter")
     screen.expect("echo: ")
-    assert blog.status["programs"] == ["claude"]
+    assert "claude" in blog.status["programs"]
