@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
+import zlib
 from pathlib import Path
 
 from aibox.core import names
@@ -205,7 +206,8 @@ def scratch_folder():
 
 
 def _agents_machine(runtime):
-    name = f"tagents-{runtime}-{os.getuid()}"
+    engine = zlib.crc32(os.environ.get("DOCKER_HOST", "").encode())
+    name = f"tagents-{runtime}-{os.getuid()}-{engine:x}"
     return Machine(Path(tempfile.gettempdir()).resolve() / f"aibox-{name}", runtime, namespace=name)
 
 
