@@ -1,8 +1,11 @@
 """The real Claude Code and Codex, against the scripted model."""
 
+import json
 import os
 
 import pytest
+
+from aibox.guest.agents import claude
 
 pytestmark = pytest.mark.usefixtures("agents")
 
@@ -28,3 +31,75 @@ def test_claude_opens_at_its_prompt_in_a_second_project(shop, blog, terminal):
     screen.press("Enter")
     screen.expect("echo: ")
     assert "claude" in blog.status["programs"]
+
+
+@pytest.mark.both_users
+def test_a_conversation_continues_in_its_project_and_is_unreadable_in_another(machine, shop, blog):
+    shop.claude("-p", "the launch is on Friday")
+    shop.aibox("stop")
+    machine.config_file.parent.mkdir(parents=True, exist_ok=True)
+    if machine.runtime == "docker":
+        machine.config_file.with_name("Dockerfile.extra").write_text("ENV IMAGE=changed\n")
+        assert shop.run("printenv", "IMAGE").stdout == "changed\n"
+    reply = shop.aibox("--continue", "--yolo", "-p", "RUN: touch resumed", "--output-format", "json")
+    assert (shop.path / "resumed").exists()
+    holder = shop.shell("grep -rl 'on Friday' ~/.claude/projects").stdout
+    assert holder.endswith(
+        f"/{claude.transcript_folder(str(shop.path))}/{json.loads(reply.stdout)['session_id']}.jsonl\n"
+    )
+
+    sudo = "sudo" if machine.runtime == "docker" else ""
+    search = f"{sudo} grep -rls 'on Friday' /home /tmp /run /.aibox/logins /.aibox/profile"
+    assert blog.shell(search, code=None).stdout == ""
+
+
+def test_without_yolo_claude_is_not_in_bypass_mode(shop):
+    def mode(*args):
+        first = shop.claude(*args, "-p", "hi", "--output-format", "stream-json", "--verbose").stdout
+        events = map(json.loads, first.splitlines())
+        return next(event["permissionMode"] for event in events if event.get("subtype") == "init")
+
+    assert mode() != "bypassPermissions"
+    assert mode("--yolo") == "bypassPermissions"
+
+
+def test_a_login_in_one_project_serves_the_others(machine, shop, blog):
+    no_keys = dict.fromkeys(("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "OPENAI_API_KEY"))
+    login = {"claudeAiOauth": {"accessToken": "made-up", "expiresAt": 4e12, "scopes": ["user:inference"]}}
+    shop.shell('cat > "$CLAUDE_SECURESTORAGE_CONFIG_DIR/.credentials.json"', input=json.dumps(login))
+    assert json.loads(blog.claude("auth", "status", env=no_keys).stdout)["loggedIn"]
+
+    shop.run("codex", "login", "--with-api-key", input="sk-made-up-for-a-test", env=no_keys)
+    assert "Logged in" in blog.run("codex", "login", "status", env=no_keys).stderr
+    blog.run("codex", "logout", env=no_keys)
+    assert "Not logged in" in shop.run("codex", "login", "status", env=no_keys, code=1).stderr
+
+
+def test_the_profile_and_the_note_reach_claude_and_damaged_state_is_set_aside(machine, shop):
+    own = machine.home / ".claude"
+    own.mkdir()
+    (own / "CLAUDE.md").write_text("Always rhyme.")
+    (own / "settings.json").write_text('{"env": {"FROM_PROFILE": "yes", "ANTHROPIC_API_KEY": "sk-secret"}}')
+    (own / ".credentials.json").write_text("sk-secret")
+    asked = machine.aibox("profile", "import", code=1)
+    assert "FROM_PROFILE" in asked.stdout
+    assert "empty" in machine.aibox("profile").stdout
+    machine.aibox("profile", "import", "--yes")
+    assert machine.in_store("grep -rl sk-secret shared/profile shared/*-login 2>/dev/null || true") == ""
+
+    shop.shell(
+        """mkdir -p ~/.codex; printf '{"projects": {"' > ~/.claude.json; printf 'a = "' > ~/.codex/config.toml"""
+    )
+    done = shop.claude("--yolo", "-p", "RUN: echo $FROM_PROFILE")
+    assert done.stdout.strip() == "done: yes"
+    assert "set aside" in done.stderr
+    assert shop.shell("cat ~/.claude.json.damaged-*").stdout == '{"projects": {"'
+    assert "set aside" in shop.codex("hello").stderr
+
+    # What each agent sent to the model as instructions is in its transcript.
+    for words, folder in (
+        ("Always rhyme", ".claude"),
+        ("in an aibox sandbox", ".claude"),
+        ("in an aibox sandbox", ".codex"),
+    ):
+        assert shop.shell(f"grep -rl --include='*.jsonl' '{words}' ~/{folder}").stdout

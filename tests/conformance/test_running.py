@@ -1,0 +1,115 @@
+"""A program in a sandbox feels like one outside."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.machine import AIBOX
+from tests.support.waiting import until
+
+
+@pytest.mark.both_users
+def test_path_owner_streams_and_exit_codes_are_as_outside(shop):
+    for _ in ("a full launch", "the warm path"):
+        done = shop.shell(
+            "pwd; id -u; id -un; echo oops >&2; touch made; test -t 0 || test -t 1 || exit 7", code=7
+        )
+        assert done.stdout.split("\n")[:2] == [str(shop.path), str(os.getuid())]
+        assert done.stderr.endswith("oops\n")
+    assert os.listdir(shop.path) == ["made"]
+    assert (shop.path / "made").stat().st_uid == os.getuid()
+
+    data = os.urandom(5_000_000) + b"\r\n\x04\x10\x11"
+    assert shop.run("cat", input=data, text=False).stdout == data
+    shop.shell("kill -TERM $$", code=143)
+    assert shop.run("printf", "%s|", "a b", "", "$HOME", "--", "--copy").stdout == "a b||$HOME|--|--copy|"
+    assert shop.run("printf", "%s", os.fsdecode(b"caf\xe9"), text=False).stdout == b"caf\xe9"
+
+    missing = shop.run("no-such-program", code=127)
+    assert missing.stdout == ""
+    assert "no-such-program: command not found" in missing.stderr
+    assert "not executable" in shop.run("./made", code=126).stderr
+    assert "--yolo is for the agents" in shop.run("--yolo", "true", code=2).stderr
+
+    line = f"'{AIBOX}' run yes | head -1; echo ${{PIPESTATUS[0]}}"
+    piped = subprocess.run(
+        ["bash", "-c", line], cwd=shop.path, env=shop.machine.env, capture_output=True, text=True
+    )
+    assert (piped.stdout, piped.stderr) == ("y\n141\n", "")
+
+
+def test_only_the_chosen_variables_enter(machine, shop):
+    machine.configure('env = { FROM_CONFIG = "yes", PORT = 3000 }')
+    (machine.home / ".gitconfig").write_text('[user]\nname = Zoë \\"Z\\"\nemail = z@example.com\n')
+    host = {"PRIVATE": "no", "PASSED": "p", "TZ": "Asia/Tokyo", "TERM": "no-such-terminal"}
+    for key in ("first", "second"):
+        listing = shop.run(
+            "-e", "PASSED", "-e", "SET=a=b", "env", env=host | {"ANTHROPIC_API_KEY": key}
+        ).stdout
+        env = dict(line.split("=", 1) for line in listing.splitlines())
+        wanted = {"FROM_CONFIG": "yes", "PORT": "3000", "PASSED": "p", "SET": "a=b", "ANTHROPIC_API_KEY": key}
+        assert env.items() >= (wanted | {"TERM": "xterm-256color"}).items()
+        assert "PRIVATE" not in env
+    line = "date +%Z; git init -q; git commit -q --allow-empty -m x; git log --format='%an <%ae>'; echo $SET"
+    assert shop.shell(line, env=host).stdout == 'JST\nZoë "Z" <z@example.com>\n\n'
+
+    machine.configure('env = { FROM_CONFIG = "changed" }')
+    assert shop.run("printenv", "FROM_CONFIG", env=host).stdout == "changed\n"
+
+
+def test_a_terminal_works_as_outside(shop, terminal):
+    shop.run("true")
+    screen = terminal(shop, columns=100, rows=30)
+    screen.type("aibox run sh -c 'while :; do stty size; sleep 0.2; done'; echo code $?")
+    screen.expect("^30 100")
+    screen.resize(90, 25)
+    screen.expect("^25 90")
+    screen.press("C-c")
+    screen.expect(r"host\$ *$")
+
+    screen.type("clear; aibox run sh -c 'stty raw; echo ready; head -c 1 | od -An -tx1'")
+    screen.expect("^ready")
+    screen.press("C-p")
+    screen.expect(r" 10\s[\s\S]*host\$")
+
+    screen.type("clear; aibox run sh -c 'test -t 1 && echo terminal; echo aside >&2' 2>log; echo code $?")
+    screen.expect("^terminal\ncode 0")
+    assert (shop.path / "log").read_text().endswith("aside\n")
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP, signal.SIGTERM, signal.SIGINT])
+def test_ending_aibox_ends_the_program(shop, number):
+    process = shop.start("run", "sh", "-c", "echo ready; sleep 600; true")
+    assert process.stdout.readline() == "ready\n"
+    if number == signal.SIGKILL:
+        assert shop.status["programs"] == ["sleep"]
+    process.send_signal(number)
+    process.communicate(timeout=60)
+    assert process.returncode in (-number, 128 + number)
+    until(lambda: not shop.status["programs"], "the program to end")
+
+
+def test_any_folder_name_works(machine):
+    for name in ("-a b,c:d='e\"$x\n[1]", "日本語 Ünï", "x" * 255, os.fsdecode(b"caf\xe9")):
+        project = machine.project(name)
+        project.run("touch", "made")
+        assert (project.path / "made").exists()
+        if name.isprintable() or "\n" in name:
+            assert project.run("pwd").stdout == f"{project.path}\n"
+    assert len(machine.json("status")["sandboxes"]) == 4
+    assert "\\n[1]" in machine.aibox("status").stdout
+
+
+def test_a_folder_that_was_replaced_is_the_one_that_is_used(shop):
+    shop.run("touch", "old")
+    (shop.path / "old").unlink()
+    shop.path.rmdir()
+    assert "(gone)" in shop.machine.aibox("status").stdout
+    shop.path.mkdir()
+    shop.run("touch", "new")
+    shop.path.rename(shop.path.with_name("moved"))
+    shop.path.mkdir()
+    shop.run("touch", "newest")
+    assert os.listdir(shop.path) == ["newest"]
