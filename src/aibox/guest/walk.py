@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 # What opening an entry gives when it was deleted or replaced since it was listed.
 VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ESTALE)
-_DEEPEST = 20_000
+DEEPEST = 20_000
 
 
 class Entry(NamedTuple):
@@ -48,6 +48,12 @@ def walk(top: "os.PathLike[str]", skip: Callable[[str], bool] = lambda path: Fal
             level.leave()
 
 
+def walk_only(top: "os.PathLike[str]", path: str) -> Iterator[Entry]:
+    """One path below `top` with all that it holds, after the folders that lead to it."""
+    inside = path + "/"
+    return walk(top, lambda other: not (other.startswith(inside) or inside.startswith(other + "/")))
+
+
 def open_entry(entry: Entry) -> int:
     """Open a file for reading, even one that its owner, who is us, may not read."""
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -60,10 +66,9 @@ def open_entry(entry: Entry) -> int:
 
 
 def allow_deep_trees() -> None:
-    """Each level of a tree takes a file descriptor, and in `shutil` a stack frame."""
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), _DEEPEST))
+    """Each level of a tree takes a file descriptor."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = min(hard, _DEEPEST)
+    wanted = min(hard, DEEPEST)
     if sys.platform == "linux" and 0 <= soft < wanted:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 

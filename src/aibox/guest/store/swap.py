@@ -11,12 +11,15 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
+from aibox.guest.errors import Refused
 from aibox.guest.files import write_whole
+from aibox.guest.job import Job
 from aibox.guest.store import layout, staging
 
 FOLDER = ".aibox-swap"
 NEW = "new"
 GROUPS = (layout.PROJECTS, "shared")
+READY = b"ready\n"
 _JOURNAL = "parts.json"
 
 
@@ -39,6 +42,17 @@ def parts(root: Path) -> list[str]:
 
 def is_scaffolding(name: str) -> bool:
     return name in (FOLDER, "lost+found") or name.startswith(staging.PREFIX)
+
+
+def await_host(job: Job) -> None:
+    """Go on only if the host is still there, now that the store is held.
+
+    Once it is dead, its lock keeps nobody from starting a sandbox on the parts that are about to go.
+    """
+    job.output.write(READY)
+    job.output.flush()
+    if job.input.read(len(READY)) != READY:
+        raise Refused("aibox was ended before the store was changed")
 
 
 def commit(root: Path, staged: Path, changed: Iterable[str]) -> None:
@@ -67,12 +81,12 @@ def finish(root: Path) -> None:
     _sync_folders(root)
     for number, part in enumerate(journal["out"]):
         if not os.path.lexists(old := swap / "old" / str(number)) and os.path.lexists(root / part):
-            _move(root / part, old)
+            move(root / part, old)
     _sync_folders(root, swap / "old")
     for part in journal["in"]:
         if os.path.lexists(swap / NEW / part):
             (root / part).parent.mkdir(exist_ok=True)
-            _move(swap / NEW / part, root / part)
+            move(swap / NEW / part, root / part)
     _sync_folders(root, *(root / group for group in GROUPS))
     done = swap.rename(root / staging.fresh_name())
     _sync_folders(root)
@@ -91,7 +105,8 @@ def flush(folder: Path) -> None:
         os.close(handle)
 
 
-def _move(source: Path, target: Path) -> None:
+def move(source: Path, target: Path) -> None:
+    """Rename, even a read-only folder."""
     mode = os.lstat(source).st_mode
     if stat.S_ISDIR(mode) and not os.access(source, os.W_OK):
         source.chmod(mode | stat.S_IWUSR)  # moving a folder rewrites its `..`

@@ -1,0 +1,1 @@
+"""Bring older data, and projects whose folders moved, into the layout and the paths of today."""

@@ -1,0 +1,164 @@
+"""A store as it will be, built beside the store as it is.
+
+A part is brought into the draft, as hard links, when it is first edited. So it can be rearranged with plain
+renames, in any order and at no risk, as long as no file is ever written in place.
+"""
+
+import os
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from aibox.guest.archive.unpacking import Unpacker
+from aibox.guest.migration.report import Report
+from aibox.guest.store import layout, swap
+from aibox.guest.store.outline import project_at
+from aibox.guest.walk import walk_only
+
+_SLICE = re.compile(r"shared/[^/]+|projects/[^/]+/home")
+
+
+class Draft:
+    def __init__(self, root: Path, new: Path) -> None:
+        """With an unpacked archive for both, that is edited in place."""
+        new.mkdir(exist_ok=True)
+        self.root = root
+        self.new = new
+        self.report = Report()
+        self.owner = (os.geteuid(), os.getegid())  # of the slices that are made from now on
+        self._unedited = set() if root == new else set(swap.parts(root))
+
+    def parts(self) -> list[str]:
+        return sorted({*self._unedited, *swap.parts(self.new)})
+
+    def projects(self) -> list[str]:
+        found = (project_at(self._top(part), part) for part in self.parts())
+        return [path for path in found if path]
+
+    def peek(self, name: str) -> Path:
+        """Where a path of the draft can be looked at."""
+        return self._top(swap.part_of(name)) / name
+
+    def edit(self, name: str) -> Path:
+        """Where a path of the draft can be changed. Whoever changes it calls `touch`."""
+        if (part := swap.part_of(name)) in self._unedited:
+            self._unedited.remove(part)
+            with Unpacker(self.new) as unpacker:
+                for entry in walk_only(self.root, part):
+                    unpacker.share(entry)
+        return self.new / name
+
+    def touch(self, name: str) -> None:
+        if (part := swap.part_of(name)) not in self.report.changed:
+            self.report.changed.append(part)
+
+    def home(self, path: str) -> str | None:
+        """A project's home, made if need be. None if its folder in the store is taken by something else."""
+        part = layout.project(path)
+        if not os.path.lexists(self.peek(part)):
+            self.folder(part)
+            self.write(f"{part}/{layout.PATH_FILE}", [os.fsencode(path)], mode=0o644)
+        elif project_at(self._top(part), part) != path:
+            return None
+        self.folder(layout.home(path))
+        return layout.home(path)
+
+    def folder(self, name: str) -> Path:
+        """Make a real folder. A link or a file that a sandbox put in its way steps aside."""
+        if not name:
+            return self.new
+        parent = self.folder(name.rpartition("/")[0])
+        folder = self.edit(name)
+        if os.path.lexists(folder) and not is_folder(folder):
+            self.report.both_kept.append((name, self.set_aside(name)))
+        if not is_folder(folder):
+            folder.mkdir()
+            _own(folder, self.owner if _SLICE.fullmatch(name) else owner_of(parent))
+            if name not in swap.GROUPS:
+                self.touch(name)
+        return folder
+
+    def set_aside(self, name: str) -> str:
+        aside = name + ".aibox-old"
+        while os.path.lexists(self.peek(aside)):
+            aside += "~"
+        self.edit(name).rename(self.edit(aside))
+        self.touch(name)
+        self.touch(aside)
+        return aside
+
+    def write(
+        self, name: str, chunks: Iterable[bytes], mode: int = 0o600, mtime_ns: int | None = None
+    ) -> None:
+        parent = self.folder(name.rpartition("/")[0])
+        file = self.scratch(chunks, mode, mtime_ns)
+        _own(file, owner_of(parent))
+        file.replace(self.edit(name))
+        self.touch(name)
+
+    def rewrite(self, file: Path, chunks: Iterable[bytes]) -> None:
+        """Give a file new contents, with its mode, owner and time. Lists of conversations sort by that."""
+        info = file.stat()
+        new = self.scratch(chunks, stat.S_IMODE(info.st_mode), info.st_mtime_ns)
+        _own(new, owner_of(file))
+        new.replace(file)
+
+    def scratch(self, chunks: Iterable[bytes], mode: int = 0o600, mtime_ns: int | None = None) -> Path:
+        """A file outside the draft, to be moved into it."""
+        handle, name = tempfile.mkstemp(dir=self.new.parent)
+        with open(handle, "wb") as file:
+            file.writelines(chunks)
+        os.chmod(name, mode)
+        if mtime_ns is not None:
+            os.utime(name, ns=(mtime_ns, mtime_ns))
+        return Path(name)
+
+    def hand_over(self, path: Path, owner: tuple[int, int]) -> None:
+        """Give a tree to the owner of the home that it has joined."""
+        if os.geteuid() != 0 or owner_of(path)[0] == owner[0]:
+            return
+        if is_folder(path):
+            for inner in path.iterdir():
+                self.hand_over(inner, owner)
+        elif path.lstat().st_nlink > 1 and (is_file(path) or path.is_symlink()):
+            # Its other name is in the store, which must not change yet.
+            (copy := self.scratch([])).unlink()
+            shutil.copy2(path, copy, follow_symlinks=False)
+            copy.replace(path)
+        _own(path, owner)
+
+    def _top(self, part: str) -> Path:
+        return self.root if part in self._unedited else self.new
+
+
+def is_folder(path: Path) -> bool:
+    return stat.S_ISDIR(_mode(path))
+
+
+def is_file(path: Path) -> bool:
+    return stat.S_ISREG(_mode(path))
+
+
+def entries(folder: Path) -> list[Path]:
+    """What a real folder holds. A link to one holds nothing."""
+    return sorted(folder.iterdir()) if is_folder(folder) else []
+
+
+def owner_of(path: Path) -> tuple[int, int]:
+    info = path.lstat()
+    return info.st_uid, info.st_gid
+
+
+def _mode(path: Path) -> int:
+    try:
+        return path.lstat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
+
+
+def _own(path: Path, owner: tuple[int, int]) -> None:
+    if os.geteuid() == 0:
+        os.chown(path, *owner, follow_symlinks=False)

@@ -1,0 +1,85 @@
+"""Give projects new paths. Their homes and their conversations follow."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+from aibox.guest.agents.claude import transcript_folder
+from aibox.guest.errors import Refused
+from aibox.guest.migration import transcripts
+from aibox.guest.migration.claude_folder import STATE
+from aibox.guest.migration.draft import Draft, entries, is_folder
+from aibox.guest.migration.maps import Maps
+from aibox.guest.migration.merge import Json, as_json, put, read_json, table
+from aibox.guest.migration.report import Moved
+from aibox.guest.store import layout
+
+
+def rekey(draft: Draft, maps: Maps) -> None:
+    known = draft.projects()
+    moves = {old: new for old in known if (new := maps.apply(old)) != old}
+    for new, count in Counter(moves.values()).items():
+        if count > 1:
+            olds = " and ".join(old for old in moves if moves[old] == new)
+            raise Refused(f"the maps collide: {olds} would both become {new}", "Nothing was changed.")
+    # With /a/b=/a, the project /a/b must make way before /a/b/b arrives.
+    for old in sorted(moves, key=len):
+        project = layout.project(old)
+        for sandbox in [draft.edit(project), *entries(draft.edit(f"{project}/workspaces"))]:
+            if is_folder(sandbox) and is_folder(sandbox / "home"):
+                home = str((sandbox / "home").relative_to(draft.new))
+                _follow_with_claude(draft, home, old, maps)
+                _follow_with_codex(draft, home, maps)
+        draft.report.moved.append(Moved(old, moves[old], merged=_move_project(draft, old, moves[old])))
+
+
+def _move_project(draft: Draft, old: str, new: str) -> bool:
+    """Returns whether the new path had a project, which now holds both."""
+    source, target = draft.edit(layout.project(old)), draft.edit(layout.project(new))
+    draft.touch(layout.project(old))
+    if merged := os.path.lexists(target) and target != source:
+        _require_mergeable(draft, old, new)
+        (source / layout.PATH_FILE).unlink()
+        put(draft, source, layout.project(new))
+    else:
+        source.rename(target)
+    draft.write(f"{layout.project(new)}/{layout.PATH_FILE}", [os.fsencode(new)], mode=0o644)
+    return merged
+
+
+def _require_mergeable(draft: Draft, old: str, new: str) -> None:
+    if new not in draft.projects():
+        raise Refused(f"{new} has the same short hash as another project", "Nothing was changed. Rename it.")
+    names = [{it.name for it in entries(draft.edit(f"{layout.project(it)}/workspaces"))} for it in (old, new)]
+    if both := sorted(names[0] & names[1]):
+        raise Refused(
+            f"{old} and {new} both have a workspace named {both[0]}",
+            f"Nothing was changed. Apply or drop the one of {new} first.",
+        )
+
+
+def _follow_with_claude(draft: Draft, home: str, old: str, maps: Maps) -> None:
+    state = read_json(draft.edit(f"{home}/{STATE}")) or {}
+    before = table(state.get("projects"))
+    after: Json = {}
+    for path, entry in before.items():
+        after[maps.apply(path)] = table(entry) | after.get(maps.apply(path), {})
+    if after != before:
+        draft.rewrite(draft.edit(f"{home}/{STATE}"), as_json(state | {"projects": after}))
+    if not is_folder(config := draft.edit(f"{home}/.claude")):
+        return
+    transcripts.remap(draft, config / "history.jsonl", maps, "project")
+    found = [transcripts.paths_in(folder, {old, *before}) for folder in entries(config / "projects")]
+    for entry, path in (pair for paths in found for pair in paths.items()):
+        transcripts.remap(draft, entry, maps)
+        if (name := transcript_folder(maps.apply(path))) != entry.parent.name:
+            put(draft, entry, f"{home}/.claude/projects/{name}/{entry.name}")
+            if not entries(entry.parent):
+                entry.parent.rmdir()
+
+
+def _follow_with_codex(draft: Draft, home: str, maps: Maps) -> None:
+    config: Path = draft.edit(f"{home}/.codex")
+    if is_folder(config):
+        for name in ("sessions", "archived_sessions"):
+            transcripts.remap(draft, config / name, maps)
