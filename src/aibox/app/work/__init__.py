@@ -1,0 +1,1 @@
+"""Copies and workspaces: make them, and get their work back."""

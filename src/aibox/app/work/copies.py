@@ -1,0 +1,108 @@
+"""The end of a `--copy`: dropped if it holds no work, else kept, however its run ended."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from aibox.app.context import Context
+from aibox.app.work import words
+from aibox.core.errors import AiboxError
+from aibox.core.names import Project, Sandbox
+from aibox.guest.files import write_whole
+from aibox.guest.work import snapshot as jobs
+from aibox.guest.work.changes import Work
+from aibox.host import tickets
+
+
+@contextmanager
+def concluded(context: Context) -> Iterator[None]:
+    """Surround a launch. If it is of a copy, that is dropped or kept afterwards."""
+    if not context.options.copy:
+        yield
+        return
+    context.require_project()
+    sweep(context)
+    sandbox = context.sandbox
+    with context.folders.lock(f"{sandbox.id}.copy"), _reaper(context):
+        noted = [_engine(context), sandbox.project.path, sandbox.workspace]
+        write_whole(_marker(context, sandbox), json.dumps(noted).encode())
+        try:
+            yield
+        finally:
+            _conclude(context, sandbox, tell=True)
+
+
+def sweep(context: Context, *, tell: bool = True) -> None:
+    """Conclude the copies whose aibox was killed."""
+    for marker in sorted((context.folders.state / "copies").glob("[!.]*")):
+        try:
+            engine, path, name = json.loads(marker.read_bytes())
+        except (FileNotFoundError, ValueError):
+            continue
+        sandbox = Sandbox(Project(path), name)
+        launch = context.folders.lock(f"{sandbox.id}.copy", shared=True)
+        if engine == _engine(context) and launch.acquire(wait=False):
+            with launch:
+                _conclude(context, sandbox, tell=tell)
+
+
+def drop(context: Context, sandbox: Sandbox, *, unless_work: bool) -> Work | None:
+    """Stop a workspace and delete it, or return the work that keeps it. The caller holds `changing`."""
+    runtime, path, name = context.runtime, sandbox.project.path, str(sandbox.workspace)
+    tickets.withdraw(path, name)
+    runtime.stop([sandbox])  # or a program in the background could write after the last look
+    with context.ui.step(f"Looking through {name}" if unless_work else f"Dropping {name}"):
+        work = runtime.store.call(jobs.drop, path, name, unless_work) if runtime.store.exists() else None
+    if work is None:
+        runtime.remove(sandbox, salvage=False)
+        _marker(context, sandbox).unlink(missing_ok=True)
+    return work
+
+
+def _conclude(context: Context, sandbox: Sandbox, *, tell: bool) -> None:
+    """A kept copy stays marked until the user has been told of it."""
+    marker, alone = _marker(context, sandbox), context.folders.using(sandbox, alone=True)
+    try:
+        with context.folders.changing(sandbox):
+            if not marker.exists() or not alone.acquire(wait=False):
+                return  # someone has joined it, and a later sweep finds it
+            with alone:
+                work = drop(context, sandbox, unless_work=True)
+            if work and tell:
+                context.ui.say(words.kept(context, sandbox, work))
+                marker.unlink()
+    except AiboxError as error:
+        context.ui.warn(f"{sandbox.workspace} is kept for now: {error.message}")
+
+
+@contextmanager
+def _reaper(context: Context) -> Iterator[None]:
+    """A process that sweeps if this one dies, as it does when its terminal is closed."""
+    chosen = [context.project.path, context.runtime.name, context.options.context or ""]
+    # -P keeps the current folder, which a sandbox may have written, off Python's path.
+    argv = [sys.executable, "-P", "-m", "aibox.cli.reaper", *chosen]
+    nowhere = subprocess.DEVNULL
+    with subprocess.Popen(
+        argv, cwd="/", stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, start_new_session=True
+    ) as reaper:
+        try:
+            yield
+        finally:
+            reaper.kill()
+
+
+def _engine(context: Context) -> list[str | None]:
+    """Enough to tell one store from another."""
+    return [
+        context.runtime.name,
+        context.options.context,
+        *map(os.environ.get, ("DOCKER_HOST", "DOCKER_CONTEXT")),
+    ]
+
+
+def _marker(context: Context, sandbox: Sandbox) -> Path:
+    return context.folders.state / "copies" / sandbox.id

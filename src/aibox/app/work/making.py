@@ -1,0 +1,52 @@
+"""Make a workspace on its first use."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from aibox.app import repository
+from aibox.app.context import Context
+from aibox.app.work.mounts import files_of
+from aibox.core.names import Sandbox
+from aibox.core.plan import Plan
+from aibox.core.text import one_line, plural, size
+from aibox.core.ui import Ui
+from aibox.guest.store import layout
+from aibox.guest.work import homes
+from aibox.guest.work import snapshot as jobs
+from aibox.host.work.snapshot import Snapshot, global_ignore_rules, parts_of
+from aibox.runtimes.store import Store, Wiring
+
+
+def provide(context: Context, plan: Plan) -> Plan:
+    """See that the plan's workspace exists. It keeps the parts that it was made with."""
+    sandbox, store = plan.sandbox, context.runtime.store
+    path, name = sandbox.project.path, sandbox.workspace
+    if not name:
+        return plan
+    made = None if context.options.copy else store.call(jobs.look, path, name)
+    if made is None:
+        parts = parts_of(Path(path), repository.admit(context, sandbox.project).repository)
+        made = send_snapshot(store, context.ui, sandbox, Snapshot(parts), global_ignore_rules())
+
+    files = files_of(sandbox, made.parts)
+    own = f"{layout.sandbox(path, name)}/"
+    others = [
+        mount for mount in plan.mounts if mount.source == sandbox.home or not mount.source.startswith(own)
+    ]
+    return replace(plan, mounts=(*files.mounts, *others), env={**plan.env, **files.env})
+
+
+def send_snapshot(store: Store, ui: Ui, sandbox: Sandbox, snapshot: Snapshot, excludes: str) -> jobs.Made:
+    parts = {part: str(place) for part, place in snapshot.parts.items()}
+    path, owner = sandbox.project.path, [os.getuid(), os.getgid()]
+    with ui.step(f"Copying {os.path.basename(path)}") as step:
+        wiring = Wiring(feed=lambda pipe: snapshot.send(pipe, step.progress))
+        made = store.stream(wiring, jobs.make, path, str(sandbox.workspace), parts, excludes, owner)
+    if unreadable := snapshot.unreadable:
+        shown = ", ".join(map(one_line, unreadable[:3])) + ", ..." * (len(unreadable) > 3)
+        ui.warn(f"the copy lacks {plural(len(unreadable), 'path')} that you cannot read: {shown}")
+    if made.unseeded:
+        shown = ", ".join(f"~/{one_line(name)}" for name in made.unseeded)
+        ui.say(f"The copy's home starts without {shown}: over {size(homes.MAX_FOLDER_BYTES)}.")
+    return made

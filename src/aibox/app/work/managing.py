@@ -1,0 +1,102 @@
+"""List, take and drop a project's workspaces."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from aibox.app import repository
+from aibox.app.context import Context
+from aibox.app.work import copies, words
+from aibox.app.work.taking import Applied, Taking
+from aibox.core.errors import AiboxError, StoreError
+from aibox.core.names import Sandbox, valid_label
+from aibox.core.text import did_you_mean
+from aibox.guest.work import changes as jobs
+from aibox.guest.work.branch import Packed
+from aibox.guest.work.changes import Work
+from aibox.host import git
+
+
+@dataclass(frozen=True)
+class Listed:
+    work: Work
+    running: bool
+
+
+def list_all(context: Context) -> list[Listed]:
+    copies.sweep(context)
+    runtime, project = context.runtime, context.project
+    with context.ui.step("Looking through the workspaces"):
+        works = runtime.store.call(jobs.survey, project.path) if runtime.store.exists() else []
+    running = {found.sandbox for found in runtime.find() if found.running}
+    return [Listed(work, Sandbox(project, work.name) in running) for work in works]
+
+
+def examine(context: Context, name: str) -> Work:
+    store, name = context.runtime.store, valid_label(name, "a workspace's name")
+    with context.ui.step(f"Looking through {name}"):
+        works = store.call(jobs.survey, context.project.path, name) if store.exists() else []
+    if not works:
+        raise missing(context, name)
+    return works[0]
+
+
+@contextmanager
+def taking(context: Context, name: str) -> Iterator[Taking]:
+    store, name = context.runtime.store, valid_label(name, "a workspace's name")
+    if not store.exists():
+        raise missing(context, name)
+    try:
+        yield Taking(store, context.folders, context.ui, context.project, name)
+    except StoreError as error:
+        raise missing(context, name) if error.kind == "no-workspace" else error from None
+
+
+def apply(context: Context, name: str, *, markers: bool) -> Applied:
+    context.require_project()
+    with taking(context, name) as work:
+        return work.apply(markers=markers)
+
+
+def branch(context: Context, name: str, new: str, source: str | None) -> Packed:
+    context.require_project()
+    admitted = repository.admit(context, context.project)
+    if admitted.repository is None:
+        raise AiboxError(
+            f"--branch needs a git repository: {admitted.refusal or f'{context.project.path} has none'}",
+            "Nothing was changed. Without --branch, the files come into the folder.",
+        )
+    user = git.identity(context.project.path)
+    author = [admitted.repository.setting("user.name") or user.name or "aibox"]
+    author += [admitted.repository.setting("user.email") or user.email or "aibox@localhost"]
+    with taking(context, name) as work:
+        return work.branch(admitted.repository, new, source, author)
+
+
+def drop(context: Context, name: str) -> None:
+    """Ask first if that ends a program, or loses work that the real folder does not have."""
+    work, sandbox = examine(context, name), Sandbox(context.project, name)
+    found = [one for one in context.runtime.find(detailed=True) if one.sandbox == sandbox]
+    programs = ", ".join(program for one in found for program in one.programs)
+    if programs or work.at_stake:
+        context.ui.confirm(_question(work, programs))
+    with context.folders.changing(sandbox):
+        if late := copies.drop(context, sandbox, unless_work=not work.at_stake):
+            context.ui.confirm(_question(late, ""))
+            copies.drop(context, sandbox, unless_work=False)
+
+
+def missing(context: Context, name: str) -> AiboxError:
+    store = context.runtime.store
+    names = store.call(jobs.list_names, context.project.path) if store.exists() else []
+    hint = (
+        f"It has: {', '.join(names)}." if names else "`aibox --workspace NAME` and `aibox --copy` make one."
+    )
+    return AiboxError(f"{context.project.path} has no workspace {name}", did_you_mean(name, names) + hint)
+
+
+def _question(work: Work, programs: str) -> str:
+    unsaved = replace(work, files=[change for change in work.files if not change.taken])
+    losses = [f"end {programs}"] if programs else []
+    losses += [f"lose its work ({words.summary(unsaved)})"] if work.at_stake else []
+    return f"Drop {work.name}, and {' and '.join(losses)}?"

@@ -1,0 +1,45 @@
+"""The project's part of a Plan: the real folder and its repository, or a workspace's copies of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from aibox.app import repository
+from aibox.app.context import Context
+from aibox.core.names import Sandbox
+from aibox.core.plan import Mount
+from aibox.guest.agents import claude_worktrees
+from aibox.guest.store import layout
+from aibox.guest.work.workspace import REPO
+from aibox.host.work.snapshot import parts_of
+
+
+@dataclass(frozen=True)
+class Files:
+    mounts: list[Mount]
+    env: dict[str, str]
+    inputs: list[str]
+
+
+def plan_files(context: Context, sandbox: Sandbox) -> Files:
+    admitted = repository.admit(context, sandbox.project)
+    if admitted.refusal:
+        context.ui.warn(f"git will not work in the sandbox: {admitted.refusal}.")
+    parts = parts_of(Path(sandbox.project.path), admitted.repository)
+    return files_of(sandbox, {part: str(place) for part, place in parts.items()})
+
+
+def files_of(sandbox: Sandbox, parts: Mapping[str, str]) -> Files:
+    """Each part is at its own path. A workspace has them from the store, and needs nothing of the host."""
+    path, name = sandbox.project.path, sandbox.workspace
+    mounts = [
+        Mount(
+            f"{layout.sandbox(path, name)}/{part}" if name else place,
+            place,
+            "ro" if part == REPO else "rw",
+            stored=bool(name),
+        )
+        for part, place in parts.items()
+    ]
+    env = {claude_worktrees.VARIABLE: "1"} if len(parts) > 1 else {}
+    return Files(mounts, env, [] if name else repository.inputs(sandbox.project))

@@ -1,0 +1,134 @@
+"""Bring a workspace's work to the host: as a patch, into the real folder, or as a branch."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from aibox.config.folders import Folders
+from aibox.core.errors import AiboxError
+from aibox.core.names import Project, Sandbox
+from aibox.core.ui import Ui
+from aibox.guest.files import remove_tree
+from aibox.guest.work import branch as branch_jobs
+from aibox.guest.work import changes as jobs
+from aibox.guest.work import stream
+from aibox.guest.work.branch import Packed
+from aibox.guest.work.git import GitFailed
+from aibox.host import watched
+from aibox.host.repository import Repository
+from aibox.host.work import compare
+from aibox.host.work.branch import NewBranch
+from aibox.host.work.folder import RealFolder
+from aibox.host.work.merge import Merge
+from aibox.host.work.versions import Changes, Spool, is_folder
+from aibox.runtimes.store import Store, Wiring
+
+
+@dataclass(frozen=True)
+class Applied:
+    files: list[jobs.Change] = field(default_factory=list)  # as they changed in the real folder
+    conflicts: dict[str, str] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+    host_runs: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Taking:
+    store: Store
+    folders: Folders
+    ui: Ui
+    project: Project
+    name: str
+
+    def diff(self, into: IO[bytes], *, exact: bool) -> None:
+        with self._spool() as spool:
+            changes, _ = self._fetch(spool)
+            compare.patch(spool, changes.old, changes.new, into, exact=exact)
+
+    def apply(
+        self, *, markers: bool = False, protected: Callable[[str, bool], bool] | None = None
+    ) -> Applied:
+        """Merge the work into the real folder. Without `markers`, a conflict changes nothing."""
+        path = self.project.path
+        with self.folders.lock(f"{self.project.hash6}.applying"), self._spool() as spool:
+            changes, known = self._fetch(spool)
+            left_out = changes.leave_out(protected) if protected else []
+            folder = RealFolder(Path(path), spool)
+            merge = Merge(changes, set(known), folder, self.name)
+            if merge.conflicts and not markers:
+                return Applied(conflicts=merge.conflicts)
+
+            files = list(_describe(merge, folder))
+            before = watched.items(path)
+            folder.write(merge.results)
+            deeper = [change.path for change in files if watched.is_watched(change.path)]
+            host_runs = watched.notice(
+                watched.folder_of(self.folders.state, self.project), path, before, deeper
+            )
+
+            applied = (version.entry(path) for path, version in changes.new.items())
+            deleted = list(changes.old.keys() - changes.new.keys())
+            self.store.stream(
+                Wiring(feed=partial(stream.send, applied)), jobs.advance, path, self.name, deleted
+            )
+            return Applied(files, merge.conflicts, left_out, host_runs)
+
+    def branch(self, repository: Repository, name: str, source: str | None, author: list[str]) -> Packed:
+        """Add the commits, and one for the uncommitted rest, as a new branch. No file changes."""
+        with self._spool() as spool:
+            new = NewBranch(repository, name, spool.name())
+            try:
+                packed = self._add(new, spool, source, author, whole=False)
+            except GitFailed:  # the real repository has lost some of the snapshot's commits since
+                packed = self._add(new, spool, source, author, whole=True)
+        self.store.call(branch_jobs.mark_taken, self.project.path, self.name, packed.committed, packed.files)
+        return packed
+
+    def _add(
+        self, new: NewBranch, spool: Spool, source: str | None, author: list[str], *, whole: bool
+    ) -> Packed:
+        with spool.name().open("w+b", buffering=0) as pack, self.ui.step(f"Packing {self.name}"):
+            wiring = Wiring(drain=lambda pipe: shutil.copyfileobj(pipe, pack))
+            packed = self.store.stream(
+                wiring, branch_jobs.pack, self.project.path, self.name, source, author, whole
+            )
+            new.add_objects(pack)
+        new.create(packed.tip)
+        return packed
+
+    def _fetch(self, spool: Spool) -> tuple[Changes, list[str]]:
+        changes = Changes(spool)
+        with self.ui.step(f"Reading {self.name}") as step:
+            known = self.store.stream(
+                Wiring(drain=changes.receive, step=step), jobs.export, self.project.path, self.name
+            )
+        return changes, known
+
+    @contextmanager
+    def _spool(self) -> Iterator[Spool]:
+        """In aibox's own cache, where no sandbox can reach. The next use clears what a kill left."""
+        key = Sandbox(self.project, self.name).id
+        folder = self.folders.cache / "work" / key
+        with self.folders.lock(f"{key}.taking"):
+            remove_tree(folder)
+            folder.mkdir(mode=0o700, parents=True)
+            try:
+                yield Spool(folder)
+            except PermissionError as error:
+                raise AiboxError(
+                    f"{error.filename} in the project: {error.strerror}",
+                    "Mend its permissions, then try again.",
+                ) from None
+            finally:
+                remove_tree(folder)
+
+
+def _describe(merge: Merge, folder: RealFolder) -> Iterator[jobs.Change]:
+    for path, result in sorted(merge.results.items()):
+        was, now = (one is not None and not is_folder(one) for one in (folder.version(path), result))
+        if was or now:
+            yield jobs.Change.of(path, was, now)

@@ -1,0 +1,187 @@
+"""`aibox work`."""
+
+import os
+import sys
+from dataclasses import replace
+from tempfile import TemporaryFile
+from typing import Annotated, ClassVar, Literal
+
+import typer
+
+from aibox.app.context import Context
+from aibox.app.work import managing, words
+from aibox.cli.options import Json, Yes, context_of
+from aibox.cli.output import Item, Report, print_table
+from aibox.core.errors import AiboxError, UsageError
+from aibox.core.names import Sandbox
+from aibox.core.text import harmless, one_line, plural
+from aibox.guest.work.commits import STASH
+from aibox.host import watched
+
+app = typer.Typer(rich_markup_mode=None)
+Name = Annotated[str, typer.Argument(help="A workspace or a kept copy, as `aibox work list` shows it.")]
+_COLOURS = {"+": "32", "-": "31", "@": "36", "d": "1"}
+
+
+class WorkspaceItem(Item):
+    name: str
+    path: str
+    state: Literal["running", "stopped"]
+    changed_files: int
+    commits: dict[str, int]  # new ones, by branch
+    stashes: int
+    problem: str | None
+
+
+class WorkReport(Report):
+    command: ClassVar[str] = "work list"
+    workspaces: list[WorkspaceItem]
+
+
+@app.callback(invoke_without_command=True)
+def work(cli: typer.Context) -> None:
+    """Get work back from this project's copies and workspaces."""
+    if cli.invoked_subcommand is None:
+        list_all(cli)
+
+
+@app.command("list")
+def list_all(cli: typer.Context, json: Json = False) -> None:
+    """List the workspaces and kept copies, with the work in each."""
+    context = context_of(cli)
+    listed = managing.list_all(context)
+    items = [
+        WorkspaceItem(
+            name=one.work.name,
+            path=context.project.path,
+            state="running" if one.running else "stopped",
+            changed_files=len(one.work.files),
+            commits={c.place + c.ref: c.count for c in one.work.commits if not c.ref.startswith(STASH)},
+            stashes=sum(c.ref.startswith(STASH) for c in one.work.commits),
+            problem=one.work.problem or None,
+        )
+        for one in listed
+    ]
+    if json:
+        WorkReport(workspaces=items).print()
+    elif items:
+        rows = (
+            [
+                item.name,
+                (item.state, "green" if one.running else "dim"),
+                words.summary(one.work) or ("none", "dim"),
+            ]
+            for item, one in zip(items, listed, strict=True)
+        )
+        print_table(["NAME", "STATE", "WORK"], rows)
+    else:
+        print("No workspace yet. `aibox --workspace NAME` and `aibox --copy` make one.")
+
+
+@app.command()
+def diff(
+    cli: typer.Context,
+    name: Name,
+    names_only: Annotated[
+        bool, typer.Option("--name-status", help="List the changed files instead.")
+    ] = False,
+) -> None:
+    """Show what changed since the snapshot, or since the last apply. In a pipe, `git apply` can take it."""
+    context = context_of(cli)
+    if names_only:
+        work = managing.examine(context, name)
+        if work.problem:
+            raise AiboxError(work.problem, f"`aibox --workspace {name} shell` reaches its files.")
+        sys.stdout.writelines(f"{change.how}\t{one_line(change.path)}\n" for change in work.files)
+        return
+    with managing.taking(context, name) as taking, TemporaryFile() as patch:
+        taking.diff(patch, exact=not sys.stdout.isatty())
+        if not patch.seek(0, os.SEEK_END):
+            context.ui.say(f"No file's contents changed in {name}.")
+        patch.seek(0)
+        if sys.stdout.isatty():
+            sys.stdout.writelines(map(_for_terminal, patch))
+        else:
+            sys.stdout.buffer.writelines(patch)
+        sys.stdout.flush()
+
+
+@app.command()
+def apply(
+    cli: typer.Context,
+    name: Name,
+    markers: Annotated[
+        bool, typer.Option("--markers", help="Apply despite conflicts, and mark them.")
+    ] = False,
+    branch: Annotated[
+        str | None, typer.Option("--branch", metavar="BRANCH", help="Make a new branch, and change no file.")
+    ] = None,
+    source: Annotated[
+        str | None, typer.Option("--from", metavar="REF", help="With --branch: take this branch or stash.")
+    ] = None,
+) -> None:
+    """Merge the work into the real folder. Your own edits survive, and a conflict changes nothing."""
+    context = context_of(cli)
+    if branch is None and source is not None:
+        raise UsageError(
+            "--from goes with --branch", f"For example: aibox work apply {name} --branch B --from REF"
+        )
+    if branch is not None and markers:
+        raise UsageError("--markers does not go with --branch", "A new branch has no conflicts.")
+    if branch is None:
+        _apply_files(context, name, markers)
+        return
+    packed = managing.branch(context, name, branch, source)
+    rest = ", the last for what was uncommitted" if packed.tip != packed.committed else ""
+    context.ui.say(f"Made the branch {branch}, with {plural(packed.commits, 'new commit')}{rest}.")
+    _say_what_is_left(context, name)
+
+
+@app.command()
+def drop(
+    cli: typer.Context, names: Annotated[list[str], typer.Argument(metavar="NAME...")], yes: Yes = False
+) -> None:
+    """Delete a workspace. It asks first if work would be lost. Its conversations join the project's."""
+    context = context_of(cli)
+    for name in names:
+        managing.drop(context, name)
+        context.ui.say(f"Dropped {name}.")
+
+
+def _apply_files(context: Context, name: str, markers: bool) -> None:
+    ui, applied = context.ui, managing.apply(context, name, markers=markers)
+    conflicts = "".join(f"\n  {one_line(path)}: {why}" for path, why in sorted(applied.conflicts.items()))
+    count = plural(len(applied.conflicts), "conflict")
+    if conflicts and not markers:
+        raise AiboxError(
+            f"{name} has {count} with this folder:{conflicts}",
+            "Nothing was changed. Add --markers to resolve them here, or take the work with --branch BRANCH.",
+        )
+    done = f"Applied {name}: {plural(len(applied.files), 'file')} changed."
+    ui.say("\n".join([done, *words.file_lines(applied.files)]))
+    if applied.left_out:
+        ui.warn(f"left out, being hidden or read-only: {one_line(', '.join(applied.left_out))}")
+    if applied.host_runs:
+        ui.warn(watched.describe(applied.host_runs))
+    if conflicts:
+        raise AiboxError(
+            f"{count} left for you:{conflicts}",
+            f"Text has markers. Any other version that {name} has is beside yours, as FILE~{name}.",
+        )
+    _say_what_is_left(context, name)
+
+
+def _say_what_is_left(context: Context, name: str) -> None:
+    work, sandbox = managing.examine(context, name), Sandbox(context.project, name)
+    if work.at_stake:
+        left = replace(work, files=[change for change in work.files if not change.taken])
+        context.ui.say(
+            "\n".join([f"Still only in {name}: {words.summary(left)}", *words.file_lines(left.files)])
+        )
+    context.ui.say(f"To drop it: {words.command(context, sandbox, 'work', 'drop', name)}")
+
+
+def _for_terminal(line: bytes) -> str:
+    text = harmless(line.decode(errors="backslashreplace").removesuffix("\n").removesuffix("\r"))
+    colour = None if os.environ.get("NO_COLOR") else _COLOURS.get(text[:1])
+    return f"\x1b[{colour}m{text}\x1b[0m\n" if colour else f"{text}\n"

@@ -1,0 +1,94 @@
+"""The base: what a workspace's files and refs were when it was made, or when its work was last taken.
+
+`base.json` lists the entries, and `base.pack` holds their contents end to end. The pack only grows, and the
+list is replaced in one step, so a kill leaves the old base whole. No sandbox can reach either.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from aibox.guest.errors import Refused
+from aibox.guest.files import write_whole
+from aibox.guest.work.tree import Entry
+
+LARGE = 16 << 20
+_LIST, _PACK = "base.json", "base.pack"
+
+
+def essence(entry: Entry) -> bytes:
+    """What is kept and compared of an entry: its body, or for a large file a binary stand-in."""
+    if entry.size <= LARGE:
+        return b"".join(entry.body)
+    digest = hashlib.sha256()
+    for chunk in entry.body:
+        digest.update(chunk)
+    return b"\0large file, sha256 %s" % digest.hexdigest().encode()
+
+
+def fingerprint(entry: Entry | None) -> str:
+    return f"{entry.kind}{entry.mode:o}:{hashlib.sha256(essence(entry)).hexdigest()}" if entry else ""
+
+
+class Known(NamedTuple):
+    kind: str
+    mode: int
+    offset: int
+    length: int
+    inode: int  # with `ctime_ns`, this proves a file unchanged without reading it
+    ctime_ns: int
+
+
+@dataclass
+class Base:
+    folder: Path
+    entries: dict[str, Known] = field(default_factory=dict)
+    tips: dict[str, list[str]] = field(default_factory=dict)  # by repository: commits that are no new work
+    taken_tips: list[str] = field(default_factory=list)  # commits that went to a branch
+    taken_files: dict[str, str] = field(default_factory=dict)  # fingerprints of what went with them
+    excludes: str = ""  # the user's global gitignore
+    made_ns: int = 0  # by the clock of the file system
+
+    @classmethod
+    def load(cls, folder: Path) -> "Base":
+        try:
+            saved = json.loads((folder / _LIST).read_bytes())
+            saved["entries"] = {path: Known(*known) for path, known in saved["entries"].items()}
+            return cls(folder, **saved)
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            raise Refused(
+                "the record of the workspace's snapshot is missing or damaged",
+                "Its files are untouched: `aibox --workspace NAME shell` reaches them.",
+            ) from None
+
+    def save(self) -> None:
+        saved = {key: value for key, value in vars(self).items() if key != "folder"}
+        write_whole(self.folder / _LIST, json.dumps(saved, separators=(",", ":")).encode())
+
+    def untouched(self, known: Known, info: os.stat_result) -> bool:
+        # A file from the snapshot's last clock tick could have been changed within that same tick.
+        return info.st_ino == known.inode and info.st_ctime_ns == known.ctime_ns < self.made_ns
+
+    def read(self, paths: Iterable[str]) -> Iterator[Entry]:
+        """Entries whose bodies are essences."""
+        with (self.folder / _PACK).open("rb") as pack:
+            for path in paths:
+                known = self.entries[path]
+                data = os.pread(pack.fileno(), known.length, known.offset)
+                yield Entry(path, known.kind, known.mode, 0, len(data), (data,))
+
+    @contextmanager
+    def growing(self) -> Iterator[BinaryIO]:
+        with (self.folder / _PACK).open("ab", buffering=1 << 20) as pack:
+            yield pack
+
+    def add(self, pack: BinaryIO, path: str, entry: Entry, info: os.stat_result | None = None) -> None:
+        data = essence(entry)
+        stamp = (info.st_ino, info.st_ctime_ns) if info else (0, 0)
+        self.entries[path] = Known(entry.kind, entry.mode, pack.tell(), len(data), *stamp)
+        pack.write(data)

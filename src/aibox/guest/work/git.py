@@ -1,0 +1,113 @@
+"""Run git on what a sandbox could write, without running anything that it configured.
+
+Git is never pointed at such a repository. It gets a stand-in, with settings of our own and no hooks, which
+holds the repository's data alone. No list of dangerous settings has to be kept complete.
+"""
+
+import os
+import subprocess
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import IO
+
+from aibox.guest.errors import Refused
+
+# The settings that say how data is stored. Their values are single words.
+_FORMAT = ("extensions.objectformat", "extensions.refstorage", "core.autocrlf", "core.eol", "core.filemode")
+
+
+class GitFailed(Refused):
+    pass
+
+
+class Git:
+    """A stand-in repository, with `folder` as its working tree."""
+
+    def __init__(self, folder: Path, config: bytes = b"") -> None:
+        self.folder = folder
+        self.git_dir = folder / ".git"
+        for name in ("objects", "refs", "info"):
+            (self.git_dir / name).mkdir(parents=True)
+        (self.git_dir / "HEAD").write_text("ref: refs/heads/.invalid\n")
+        # Hard links change a file's ctime, and a copy has other inodes.
+        lines = ["[core] repositoryformatversion=1", "checkstat=minimal", "trustctime=false"]
+        lines += ["logallrefupdates=false", "safecrlf=false"]
+        for key, value in settings(config) if config else []:
+            if key in _FORMAT and value.isalnum():
+                lines.append("[{}] {}={}".format(*key.split("."), value))
+        (self.git_dir / "config").write_text("\n".join(lines) + "\n")
+
+    def run(
+        self,
+        *args: str,
+        feed: bytes | IO[bytes] = b"",
+        into: IO[bytes] | None = None,
+        ok: Iterable[int] = (0,),
+        env: Mapping[str, str] | None = None,
+    ) -> bytes:
+        places = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.folder), **(env or {})}
+        return run(args, self.folder, places, feed, into, ok).stdout or b""
+
+    def line(self, *args: str, feed: bytes = b"", env: Mapping[str, str] | None = None) -> str:
+        return os.fsdecode(self.run(*args, feed=feed, env=env)).strip()
+
+    def refs(self) -> dict[str, str]:
+        listing = self.line("for-each-ref", "--format=%(refname) %(objectname)")
+        return dict(line.rsplit(" ", 1) for line in listing.split("\n") if line)
+
+
+def run(
+    args: Iterable[str],
+    cwd: Path = Path("/"),
+    env: Mapping[str, str] | None = None,
+    feed: bytes | IO[bytes] = b"",
+    into: IO[bytes] | None = None,
+    ok: Iterable[int] = (0,),
+) -> "subprocess.CompletedProcess[bytes]":
+    """Run git with no settings but a stand-in's, or with none at all."""
+    bare = {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "LC_ALL": "C",
+        "GIT_DIR": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_ATTR_NOSYSTEM": "1",
+        "GIT_NO_REPLACE_OBJECTS": "1",
+        "GIT_REF_PARANOIA": "1",  # list refs without looking for their objects
+    }
+    try:
+        done = subprocess.run(
+            ["git", *args],
+            cwd=cwd,
+            env={**bare, **(env or {})},
+            input=feed if isinstance(feed, bytes) else None,
+            stdin=None if isinstance(feed, bytes) else feed,
+            stdout=into or subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+    except FileNotFoundError:
+        raise GitFailed("git is not installed", "Install it, then try again.") from None
+    if done.returncode not in ok:
+        said = done.stderr.decode(errors="replace").strip()[-500:]
+        raise GitFailed(f"git {done.args[1]} failed: {said}", "Nothing was changed.")
+    return done
+
+
+def settings(config: bytes) -> list[tuple[str, str]]:
+    """The keys and values in the text of a git config file. Its includes are not followed."""
+    listing = run(["config", "--file", "-", "--no-includes", "--list", "-z"], feed=config).stdout
+    return [(key, value) for key, _, value in (item.partition("\n") for item in split(listing))]
+
+
+def split(listing: bytes) -> list[str]:
+    return os.fsdecode(listing).split("\0")[:-1]
+
+
+def joined(paths: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
+def is_git_name(name: str) -> bool:
+    """Whether any file system takes this name for `.git`. macOS ignores case, and some characters."""
+    if len(name) < 4 or (name.isascii() and name[0] not in ".gG"):
+        return False
+    return "".join(filter(str.isprintable, name)).lower().rstrip(". ") in (".git", "git~1")

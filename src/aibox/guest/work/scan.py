@@ -1,0 +1,122 @@
+"""Which of a workspace's entries count, and which of those differ from the base."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from aibox.guest.work import disposable, tree
+from aibox.guest.work.base import Base, essence
+from aibox.guest.work.checkouts import Checkout
+from aibox.guest.work.git import GitFailed, is_git_name
+from aibox.guest.work.workspace import Workspace
+
+
+@dataclass
+class Scan:
+    entries: dict[str, os.stat_result] = field(default_factory=dict)
+    checkouts: list[Checkout] = field(default_factory=list)
+
+
+def scan(workspace: Workspace, base: Base) -> Scan:
+    """Every entry but git's own and the disposable ones. What the base knows always counts."""
+    found = Scan(checkouts=list(filter(None, [Checkout.of_project(workspace)])))
+    listed: list[str] = []
+    tops: list[str] = []
+    own_git = {
+        checkout.common.removeprefix("tree/") for checkout in found.checkouts if "/" in checkout.common
+    }
+
+    def skip(path: str, is_folder: bool) -> bool:
+        parent, _, name = path.rpartition("/")
+        if is_git_name(name) or path in own_git:
+            tops.append(parent)
+            return True
+        if is_folder and disposable.is_listed(name):
+            listed.append(path)
+            return True
+        return False
+
+    found.entries = dict(_stat_all(workspace, "", skip))
+    found.checkouts += _checkouts(workspace, tops)
+    by_checkout: dict[Checkout | None, list[str]] = {}
+    for folder in listed:
+        around = [checkout for checkout in found.checkouts if folder.startswith(checkout.place)]
+        by_checkout.setdefault(max(around, key=lambda c: len(c.place), default=None), []).append(folder)
+    for checkout, folders in by_checkout.items():
+        _add_listed(workspace, base, checkout, folders, found)
+    return found
+
+
+def changed(workspace: Workspace, base: Base, found: Scan) -> list[str]:
+    """The paths that were added, deleted or changed, folders included."""
+    paths = [path for path in base.entries if path not in found.entries]
+    doubtful = []
+    for path, info in found.entries.items():
+        known = base.entries.get(path)
+        if known and base.untouched(known, info):
+            continue
+        if not known or (known.kind, known.mode) != (tree.kind_of(info), tree.mode_of(info)):
+            paths.append(path)
+        elif known.kind != tree.FOLDER:
+            doubtful.append(path)
+    for old in base.read(doubtful):
+        new = tree.read_one(workspace.tree, old.path)
+        if new is None or essence(new) != essence(old):
+            paths.append(old.path)
+    return sorted(paths)
+
+
+def _add_listed(
+    workspace: Workspace, base: Base, checkout: Checkout | None, folders: list[str], found: Scan
+) -> None:
+    """Add what counts in folders with listed names: files that git tracks, or does not ignore."""
+    try:
+        rules = disposable.Rules(checkout, base.excludes) if checkout else None
+    except GitFailed:
+        rules = None
+    always = {
+        path for path in (*base.entries, *(rules.tracked if rules else ())) if disposable.in_listed(path)
+    }
+    needed = always | {parent for path in always for parent in tree.parents(path)}
+    whole = rules.ignored(folders, folders=True) if rules else set(filter(disposable.is_generated, folders))
+
+    inner: dict[str, os.stat_result] = {}
+    tops: list[str] = []
+    for folder in folders:
+
+        def skip(path: str, is_folder: bool, ignored: bool = folder in whole) -> bool:
+            parent, _, name = path.rpartition("/")
+            if is_git_name(name):
+                tops.append(parent)
+                return True
+            return ignored and path not in needed
+
+        if folder in needed or folder not in whole:
+            with suppress(FileNotFoundError):
+                inner |= [(folder, os.lstat(workspace.tree / folder)), *_stat_all(workspace, folder, skip)]
+
+    if rules:
+        files = [path for path, info in inner.items() if tree.kind_of(info) != tree.FOLDER]
+        counted = set(files) - rules.ignored(files)
+    else:
+        counted = {path for path in inner if not disposable.is_generated(path)}
+    counted |= always & inner.keys()
+    counted |= {parent for path in counted for parent in tree.parents(path)}
+    found.entries |= {path: info for path, info in inner.items() if path in counted}
+    found.checkouts += _checkouts(workspace, counted.intersection(tops))
+
+
+def _stat_all(workspace: Workspace, start: str, skip: tree.Skip) -> Iterator[tuple[str, os.stat_result]]:
+    for path, item, _ in tree.walk(workspace.tree, start, skip):
+        try:
+            info = item.stat(follow_symlinks=False)
+        except FileNotFoundError:
+            continue
+        if tree.kind_of(info):
+            yield path, info
+
+
+def _checkouts(workspace: Workspace, tops: Collection[str]) -> list[Checkout]:
+    inner = (Checkout.at(workspace, f"{workspace.path}/{top}") for top in sorted(set(tops)) if top)
+    return list(filter(None, inner))

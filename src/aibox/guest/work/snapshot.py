@@ -1,0 +1,117 @@
+"""Jobs that make a workspace from the host's snapshot, and drop it again."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from aibox.guest.errors import Refused
+from aibox.guest.files import remove_tree, write_whole
+from aibox.guest.job import Job
+from aibox.guest.store.projects import claim
+from aibox.guest.work import commits, disposable, homes, stream, tree
+from aibox.guest.work.base import Base
+from aibox.guest.work.changes import Work, examine
+from aibox.guest.work.git import is_git_name
+from aibox.guest.work.scan import scan
+from aibox.guest.work.workspace import PARTS_FILE, TREE, Workspace, held
+
+SPARE_BYTES = 64 << 20  # a full store would also stop every other sandbox
+
+
+@dataclass(frozen=True)
+class Made:
+    parts: dict[str, str]  # where the sandbox sees each
+    unseeded: list[str]  # folders of the project's home that were too large to copy
+
+
+def look(job: Job, path: str, name: str) -> Made | None:
+    with held(job.root, path, name, new=True) as workspace:
+        return Made(workspace.parts, []) if _is_made(workspace) else None
+
+
+def make(job: Job, path: str, name: str, parts: dict[str, str], excludes: str, owner: list[int]) -> Made:
+    """Read how much room the snapshot needs, then its entries. It appears whole or not at all."""
+    with held(job.root, path, name, new=True) as workspace:
+        claim(job.root, path)
+        if _is_made(workspace):
+            raise Refused(f"this project already has a workspace {name}", kind="exists")
+        _require_room(job)
+        staged = Workspace(workspace.scratch(), path, name)
+        staged.folder.mkdir(parents=True)
+        places = {part: os.path.relpath(place, path) for part, place in parts.items()}
+        write_whole(staged.state / PARTS_FILE, json.dumps(places).encode())
+        _plant(job, staged, excludes, (owner[0], owner[1]))
+        unseeded = homes.seed(workspace, staged.folder, (owner[0], owner[1]))
+        for new, place in ((staged.state, workspace.state), (staged.folder, workspace.folder)):
+            remove_tree(place)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            new.rename(place)
+        return Made(workspace.parts, unseeded)
+
+
+def drop(job: Job, path: str, name: str, unless_work: bool) -> Work | None:
+    """Delete a workspace but for its transcripts. Returns the work that kept it from that, if any did."""
+    with held(job.root, path, name, new=True) as workspace:
+        if not workspace.exists:
+            return None
+        if unless_work and (work := examine(workspace)).at_stake:
+            return work
+        homes.hand_over_transcripts(workspace)
+        workspace.folder.rename(workspace.scratch() / "dropped")
+        remove_tree(workspace.state)
+        return None
+
+
+def _is_made(workspace: Workspace) -> bool:
+    # Whatever starts a sandbox makes the folders that it mounts, so empty ones prove nothing.
+    return workspace.exists and ((workspace.state / PARTS_FILE).exists() or any(workspace.tree.iterdir()))
+
+
+def _require_room(job: Job) -> None:
+    line = job.input.readline()
+    if not line.endswith(b"\n"):
+        raise Refused("the snapshot never came", "Nothing was changed. Try again.", kind="cut")
+    files, size = json.loads(line)
+    disk = os.statvfs(job.root)
+    hint = "Nothing was copied. Free some space, or leave large folders out with `hide`."
+    if size + SPARE_BYTES > (free := disk.f_bavail * disk.f_frsize):
+        needed = (size + SPARE_BYTES) // 10**6
+        raise Refused(f"the copy needs {needed:,} MB, and the store has {free // 10**6:,} MB free", hint)
+    if disk.f_files and files > disk.f_favail:
+        raise Refused(f"the copy has {files:,} files, and the store has room for {disk.f_favail:,}", hint)
+
+
+def _plant(job: Job, staged: Workspace, excludes: str, owner: tuple[int, int]) -> None:
+    """Write the files, and the base in the same pass."""
+    base = Base(staged.state, excludes=excludes)
+    with base.growing() as pack:
+        with tree.Planter(staged.folder, owner) as planter:
+            plain = {TREE}  # folders whose entries count, whatever git says
+            for entry in stream.receive(job.input):
+                info = planter.plant(entry)
+                parent, _, name = entry.path.rpartition("/")
+                if parent not in plain or is_git_name(name) or entry.size > tree.CHUNK:
+                    continue
+                if entry.kind == tree.FOLDER:
+                    if disposable.is_listed(name):
+                        continue
+                    plain.add(entry.path)
+                base.add(pack, entry.path[len(TREE) + 1 :], entry, info)
+
+        found = scan(staged, base)
+        for path in base.entries.keys() - found.entries.keys():
+            del base.entries[path]
+        for path in found.entries.keys() - base.entries.keys():
+            if late := tree.read_one(staged.tree, path):
+                base.add(pack, path, late, found.entries[path])
+    base.tips = {
+        checkout.common: sorted(set(commits.tips(checkout).values())) for checkout in found.checkouts
+    }
+    base.made_ns = _now(staged.state)
+    base.save()
+
+
+def _now(folder: Path) -> int:
+    os.utime(folder)
+    return folder.stat().st_ctime_ns

@@ -1,0 +1,200 @@
+"""Read and write trees of files, following no link even while a sandbox rearranges them."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from aibox.guest.files import folder_beneath
+
+FILE, LINK, FOLDER = "f", "l", "d"
+CHUNK = 1 << 20
+MAX_DEPTH = 200  # each level holds a folder open, and macOS allows 256 open files
+
+_KINDS = {stat.S_IFREG: FILE, stat.S_IFLNK: LINK, stat.S_IFDIR: FOLDER}
+_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_HOLE = bytes(CHUNK)
+
+Body = Iterable[bytes]
+Skip = Callable[[str, bool], bool]  # takes a path, and whether it is a folder
+OnError = Callable[[str, OSError], None]
+
+
+class Entry(NamedTuple):
+    """A file, link or folder. A link's body is its target. Read a body before the next entry."""
+
+    path: str
+    kind: str
+    mode: int
+    mtime_ns: int = 0
+    size: int = 0
+    body: Body = ()
+
+
+def kind_of(info: os.stat_result) -> str | None:
+    """None for a socket, pipe or device."""
+    return _KINDS.get(stat.S_IFMT(info.st_mode))
+
+
+def mode_of(info: os.stat_result) -> int:
+    """Set-id bits never travel, and the mode of a link means nothing."""
+    return 0o777 if stat.S_ISLNK(info.st_mode) else info.st_mode & 0o777
+
+
+def parents(path: str) -> Iterator[str]:
+    """The folders above a relative path, innermost first."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def _keep_all(path: str, is_folder: bool) -> bool:
+    return False
+
+
+def _fail(path: str, error: OSError) -> None:
+    raise OSError(error.errno, error.strerror, path)
+
+
+def walk(
+    root: Path, start: str = "", skip: Skip = _keep_all, on_error: OnError = _fail
+) -> Iterator[tuple[str, os.DirEntry[str], int]]:
+    """Yield the path, the entry and the open parent of all that is below `start`, parents first."""
+
+    def visit(folder: int, prefix: str) -> Iterator[tuple[str, os.DirEntry[str], int]]:
+        if prefix.count("/") > MAX_DEPTH:
+            raise OSError(errno.ENAMETOOLONG, f"folders are nested more than {MAX_DEPTH} deep")
+        with os.scandir(folder) as listing:
+            # Git writes objects before the refs that name them, so a reader must go the other way.
+            items = sorted(listing, key=lambda item: item.name == "objects")
+        for item in items:
+            path, is_folder = prefix + item.name, item.is_dir(follow_symlinks=False)
+            if skip(path, is_folder):
+                continue
+            yield path, item, folder
+            if not is_folder:
+                continue
+            try:
+                inner = os.open(item.name, _READ | os.O_DIRECTORY, dir_fd=folder)
+                try:
+                    yield from visit(inner, path + "/")
+                finally:
+                    os.close(inner)
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                on_error(error.filename if "/" in str(error.filename) else path, error)
+
+    with folder_beneath(root, start) as top:
+        yield from visit(top, start and start + "/")
+
+
+def read(root: Path, start: str = "", skip: Skip = _keep_all, on_error: OnError = _fail) -> Iterator[Entry]:
+    """All that is below `start`, with contents. What vanishes meanwhile is left out."""
+    for path, item, folder in walk(root, start, skip, on_error):
+        try:
+            entry = read_at(folder, item.name, path, item.is_file(follow_symlinks=False))
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            on_error(path, error)
+            continue
+        if entry:
+            yield entry
+
+
+def read_one(root: Path, path: str) -> Entry | None:
+    """What is at a path, or None if nothing is, or only by way of a link."""
+    parent, _, name = path.rpartition("/")
+    try:
+        with folder_beneath(root, parent) as folder:
+            return read_at(folder, name, path)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return None
+        raise OSError(error.errno, error.strerror, path) from None
+
+
+def read_at(folder: int, name: str, path: str, is_file: bool = False) -> Entry | None:
+    if not is_file:
+        info = os.stat(name, dir_fd=folder, follow_symlinks=False)
+        kind = kind_of(info)
+        if kind == LINK:
+            target = os.fsencode(os.readlink(name, dir_fd=folder))
+            return Entry(path, LINK, mode_of(info), info.st_mtime_ns, len(target), (target,))
+        if kind != FILE:
+            return Entry(path, FOLDER, mode_of(info), info.st_mtime_ns) if kind else None
+    file = os.open(name, _READ, dir_fd=folder)
+    try:
+        info = os.fstat(file)
+        if not stat.S_ISREG(info.st_mode):
+            return None
+        if info.st_size > CHUNK:
+            body = _chunks(os.fdopen(os.dup(file), "rb"), info.st_size)
+            return Entry(path, FILE, info.st_mode & 0o777, info.st_mtime_ns, info.st_size, body)
+        data = os.read(file, info.st_size)
+        return Entry(path, FILE, info.st_mode & 0o777, info.st_mtime_ns, len(data), (data,))
+    finally:
+        os.close(file)
+
+
+def _chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
+    """Exactly `size` bytes: like tar, this pads a file that shrinks while it is read."""
+    with file:
+        for offset in range(0, size, CHUNK):
+            wanted = min(CHUNK, size - offset)
+            yield file.read(wanted).ljust(wanted, b"\0")
+
+
+def fill(file: int, body: Body) -> None:
+    """Write a new file's contents. Long runs of zeros take no room."""
+    for chunk in body:
+        if chunk == _HOLE:
+            os.ftruncate(file, os.lseek(file, CHUNK, os.SEEK_CUR))
+            continue
+        while chunk:
+            chunk = chunk[os.write(file, chunk) :]
+
+
+class Planter:
+    """Makes entries, parents first, in a folder that nothing else can reach yet."""
+
+    def __init__(self, root: Path, owner: tuple[int, int] | None = None) -> None:
+        self._root = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+        self._owner = owner if os.geteuid() == 0 and owner != (0, 0) else None
+        self._folders: list[Entry] = []
+        self._umask = os.umask(0)
+
+    def plant(self, entry: Entry) -> os.stat_result:
+        path, kind, mode, mtime, _, body = entry
+        if kind == FILE:
+            file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=self._root)
+            try:
+                fill(file, body)
+                if self._owner:
+                    os.fchown(file, *self._owner)
+                os.utime(file, ns=(mtime, mtime))
+                return os.fstat(file)
+            finally:
+                os.close(file)
+        if kind == LINK:
+            os.symlink(b"".join(body), os.fsencode(path), dir_fd=self._root)
+            os.utime(path, ns=(mtime, mtime), dir_fd=self._root, follow_symlinks=False)
+        else:
+            os.mkdir(path, 0o700, dir_fd=self._root)
+            self._folders.append(entry)
+        if self._owner:
+            os.chown(path, *self._owner, dir_fd=self._root, follow_symlinks=False)
+        return os.stat(path, dir_fd=self._root, follow_symlinks=False)
+
+    def __enter__(self) -> "Planter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.umask(self._umask)
+        # Last, since a folder may be read-only, and each new entry changes its time.
+        for folder in reversed(self._folders):
+            os.utime(folder.path, ns=(folder.mtime_ns, folder.mtime_ns), dir_fd=self._root)
+            os.chmod(folder.path, folder.mode, dir_fd=self._root)
+        os.close(self._root)

@@ -1,0 +1,71 @@
+"""Find the git repository that a project belongs to, believing nothing that a sandbox could have written.
+
+Git itself is not asked: it follows any `.git` file, wherever that points.
+"""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from aibox.guest.files import open_beneath
+from aibox.guest.work import git
+
+
+@dataclass(frozen=True)
+class Repository:
+    top: Path  # of the checkout: the project, or a folder above it
+    own: Path  # holds this checkout's HEAD and index
+    common: Path  # holds the objects, refs, settings and hooks
+
+    def setting(self, key: str) -> str | None:
+        return _setting(self.common, key)
+
+
+class Doubtful(Exception):
+    """A `.git` points to a repository that does not point back."""
+
+
+def find(project: Path) -> Repository | None:
+    # The search ends at the first `.git` even if it is broken, so that breaking it wins nothing.
+    top = next((folder for folder in (project, *project.parents) if os.path.lexists(folder / ".git")), None)
+    if top is None:
+        return None
+    marker = top / ".git"
+    if marker.is_dir() and not marker.is_symlink():
+        return Repository(top, marker, marker)
+    pointer = read(top, ".git")
+    if not marker.is_symlink() and not pointer.startswith(b"gitdir: "):
+        return None
+    own = _resolve(top, b".git" if marker.is_symlink() else pointer.removeprefix(b"gitdir: "))
+    # `commondir` is not read: whoever may commit may also rewrite it.
+    linked = own.parent.name == "worktrees" and bool(back := read(own, "gitdir"))
+    common = own.parent.parent if linked else own
+    if common.is_relative_to(top) and common != top:
+        return Repository(top, own, common)
+    if linked and Path(os.path.normpath(own / _path(back))).parent.resolve() == top:
+        return Repository(top, own, common)
+    if (submodule := _setting(own, "core.worktree")) and _resolve(own, os.fsencode(submodule)) == top:
+        return Repository(top, own, own)
+    raise Doubtful(f"{marker} points to {own}, which does not name this folder as one of its worktrees")
+
+
+def read(folder: Path, name: str) -> bytes:
+    """A small regular file, or nothing."""
+    with suppress(OSError), open_beneath(folder, name) as file:
+        return file.read(4 << 20)
+    return b""
+
+
+def _setting(git_dir: Path, key: str) -> str | None:
+    with suppress(git.GitFailed):
+        return dict(git.settings(read(git_dir, "config"))).get(key)
+    return None
+
+
+def _path(written: bytes) -> str:
+    return os.fsdecode(written.rstrip(b"\r\n").replace(b"\0", b""))
+
+
+def _resolve(start: Path, written: bytes) -> Path:
+    return Path(os.path.realpath(start / _path(written)))

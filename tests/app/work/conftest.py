@@ -1,0 +1,8 @@
+import pytest
+
+from tests.app.work.bench import Bench
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Bench(tmp_path)
