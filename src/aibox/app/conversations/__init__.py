@@ -1,0 +1,1 @@
+"""Find, count and resume conversations, across projects."""

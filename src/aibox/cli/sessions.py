@@ -1,0 +1,152 @@
+"""`aibox sessions`."""
+
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, ClassVar, Self
+
+import typer
+
+from aibox.app.conversations.catalog import Catalog
+from aibox.cli import session_lines
+from aibox.cli.options import Json, context_of
+from aibox.cli.output import Item, Report
+from aibox.core.errors import UsageError
+from aibox.core.text import harmless
+from aibox.guest.conversations import markdown
+from aibox.guest.conversations.model import Conversation, Listing
+from aibox.guest.conversations.search import checked
+from aibox.guest.errors import Refused
+
+PORT = 45790
+_ON_A_TERMINAL = 30
+
+app = typer.Typer(rich_markup_mode=None)
+
+ClaudeDirs = Annotated[
+    list[Path] | None,
+    typer.Option("--claude-dir", metavar="DIR", help="Also read this Claude folder. Repeatable."),
+]
+Limit = Annotated[
+    int | None,
+    typer.Option("--limit", "-n", min=0, help="Show the latest N, or with 0 all. On a terminal: 30."),
+]
+
+
+class MatchItem(Item):
+    role: str
+    before: str
+    text: str
+    after: str
+
+
+class SessionItem(Item):
+    id: str
+    agent: str
+    project: str | None
+    workspace: str | None
+    origin: str
+    title: str
+    updated: datetime
+    messages: int
+    state: str
+    last_reply: str
+    resumable: bool
+    program: str | None
+    link: str | None
+    match: MatchItem | None
+
+    @classmethod
+    def of(cls, conversation: Conversation) -> Self:
+        return cls.model_validate(conversation.public())
+
+
+class SessionsReport(Report):
+    command: ClassVar[str] = "sessions list"
+    sessions: list[SessionItem]
+    warnings: list[str]
+
+
+@app.callback(invoke_without_command=True)
+def sessions(
+    cli: typer.Context,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The page's port. 0 takes a free one.")] = PORT,
+    no_open: Annotated[bool, typer.Option("--no-open", help="Only print the page's address.")] = False,
+    claude_dir: ClaudeDirs = None,
+) -> None:
+    """The conversations of all projects. Alone, it opens a page of them, until Ctrl-C or its Close button."""
+    cli.meta["claude_dirs"] = claude_dir or []
+    if cli.invoked_subcommand is None:
+        from aibox.web import server
+
+        context = context_of(cli)
+        with server.serving(context, Catalog.of(context, claude_dir or []), port) as page:
+            print(page.address, flush=True)
+            context.ui.say("Press Ctrl-C to close the page.")
+            if not no_open:
+                page.open()
+            page.wait()
+
+
+@app.command("list")
+def list_all(
+    cli: typer.Context, limit: Limit = None, claude_dir: ClaudeDirs = None, json: Json = False
+) -> None:
+    """List conversations, the latest first."""
+    _show(cli, _listing(cli, claude_dir, None)[1], limit, json, "No conversations yet.")
+
+
+@app.command()
+def search(
+    cli: typer.Context,
+    text: Annotated[list[str], typer.Argument(help="Taken literally. Put `--` before a leading dash.")],
+    limit: Limit = None,
+    claude_dir: ClaudeDirs = None,
+    json: Json = False,
+) -> None:
+    """Find the conversations in which a text was said, in any case, and also within words."""
+    try:
+        query = checked(" ".join(text))
+    except Refused as error:
+        raise UsageError(error.message, error.hint) from error
+    _show(cli, _listing(cli, claude_dir, query)[1], limit, json, "No conversation has that text.")
+
+
+@app.command()
+def export(
+    cli: typer.Context,
+    id: Annotated[str, typer.Argument(help="A conversation's id, or the start of it.")],
+    claude_dir: ClaudeDirs = None,
+) -> None:
+    """Print a conversation as Markdown."""
+    catalog, listing = _listing(cli, claude_dir, None)
+    conversation = listing.find(id)
+    print(harmless(markdown.document(conversation, catalog.messages(conversation))), end="")
+
+
+def _listing(
+    cli: typer.Context, folders: Sequence[Path] | None, query: str | None
+) -> tuple[Catalog, Listing]:
+    context = context_of(cli)
+    with context.ui.step("Reading conversations") as step:
+        catalog = Catalog.of(context, [*cli.meta["claude_dirs"], *(folders or [])], step)
+        listing = catalog.listing(query)
+    for warning in listing.warnings:
+        context.ui.warn(warning)
+    return catalog, listing
+
+
+def _show(cli: typer.Context, listing: Listing, limit: int | None, json: bool, if_none: str) -> None:
+    if limit is None and sys.stdout.isatty() and not json:
+        limit = _ON_A_TERMINAL
+    everything, ui = listing.conversations, context_of(cli).ui
+    shown = everything[: limit or None]
+    if json:
+        SessionsReport(sessions=list(map(SessionItem.of, shown)), warnings=listing.warnings).print()
+    elif not shown:
+        ui.say(if_none)
+    else:
+        session_lines.show(shown, [each.id for each in everything])
+        if len(shown) < len(everything):
+            ui.say(f"These are the latest {len(shown)} of {len(everything)}. `--limit 0` shows all.")

@@ -1,0 +1,115 @@
+"""`aibox usage`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from datetime import date, timedelta
+from itertools import groupby
+from typing import Annotated, ClassVar
+
+import typer
+
+from aibox.app.conversations.catalog import Catalog
+from aibox.app.conversations.prices import priced
+from aibox.cli.options import Json, context_of
+from aibox.cli.output import Cell, Item, Report, print_table, short
+from aibox.cli.sessions import ClaudeDirs
+from aibox.core.text import one_line
+from aibox.guest.conversations.shelves import SANDBOX
+from aibox.guest.conversations.usage import Row, by_day
+
+_COLUMNS = ["INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "COST"]
+_BAR = 16
+_EIGHTHS = "▏▎▍▌▋▊▉█"
+
+
+class UsageItem(Item):
+    day: str
+    project: str | None
+    agent: str
+    model: str
+    origin: str
+    replies: int
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cache_write_1h_tokens: int
+    cost_usd: float | None
+
+
+class UsageReport(Report):
+    command: ClassVar[str] = "usage"
+    rows: list[UsageItem]
+    warnings: list[str]
+
+
+def usage(
+    cli: typer.Context,
+    days: Annotated[int | None, typer.Option(min=1, max=36500, help="Count only the last N days.")] = None,
+    claude_dir: ClaudeDirs = None,
+    json: Json = False,
+) -> None:
+    """Show the tokens that agents used, by day, project, agent and model, with an estimated cost."""
+    context = context_of(cli)
+    with context.ui.step("Reading conversations") as step:
+        spending = Catalog.of(context, claude_dir or [], step).spending()
+    for warning in spending.warnings:
+        context.ui.warn(warning)
+    first = (date.today() - timedelta(days - 1)).isoformat() if days else ""
+    rows = priced(row for row in by_day(spending.accounts) if row.day >= first)
+    if json:
+        UsageReport(rows=[UsageItem(**asdict(row)) for row in rows], warnings=spending.warnings).print()
+    elif rows:
+        _print_tables(rows)
+    else:
+        context.ui.say("No tokens were used in those days." if days else "No tokens were used yet.")
+
+
+def _print_tables(rows: list[Row]) -> None:
+    days = _grouped(rows, lambda row: row.day)
+    peak = max(map(_tokens, days.values()))
+    lines: list[list[Cell]] = [
+        [day, *_cells(its), (_bar(_tokens(its) / peak), "cyan")] for day, its in days.items()
+    ]
+    print_table(["DAY", *_COLUMNS, ""], [*lines, [(cell, "bold") for cell in ("total", *_cells(rows))]])
+    for header, key in (("PROJECT", _project), ("MODEL", _model)):
+        groups = sorted(_grouped(rows, key).items(), key=lambda group: -_tokens(group[1]))
+        print()
+        print_table([header, *_COLUMNS], [[name, *_cells(its)] for name, its in groups])
+    print("\nCosts are estimates, at API list prices.")
+    if unpriced := sorted({row.model for row in rows if row.cost_usd is None}):
+        print(f"They leave out what has no known price: {one_line(', '.join(unpriced))}.")
+
+
+def _project(row: Row) -> str:
+    return short(row.project or "-") + ("" if row.origin == SANDBOX else f" ({short(row.origin)})")
+
+
+def _model(row: Row) -> str:
+    return f"{row.model} ({row.agent})"
+
+
+def _grouped(rows: Sequence[Row], key: Callable[[Row], str]) -> dict[str, list[Row]]:
+    return {name: list(its) for name, its in groupby(sorted(rows, key=key), key)}
+
+
+def _tokens(rows: Sequence[Row]) -> int:
+    return sum(row.tokens for row in rows)
+
+
+def _cells(rows: Sequence[Row]) -> list[str]:
+    counts = [(r.input_tokens, r.output_tokens, r.cache_read_tokens, r.cache_write_tokens) for r in rows]
+    costs = [row.cost_usd for row in rows if row.cost_usd is not None]
+    return [
+        *(_count(sum(kind)) for kind in zip(*counts, strict=True)),
+        f"${sum(costs):,.2f}" if costs else "-",
+    ]
+
+
+def _count(tokens: int) -> str:
+    return f"{tokens:,}" if tokens < 1_000_000 else f"{tokens / 1e6:,.1f}M"
+
+
+def _bar(share: float) -> str:
+    whole, part = divmod(max(round(share * _BAR * 8), 1) - 1, 8)
+    return "█" * whole + _EIGHTHS[part]

@@ -1,0 +1,1 @@
+"""What agents said, in whatever home it lies: read, indexed and searched."""

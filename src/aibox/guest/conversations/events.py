@@ -1,0 +1,114 @@
+"""What a reader makes of an agent's records, and tools for records that may hold anything."""
+
+import json
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+Json = dict[str, Any]
+# `tool` is a call that the agent made, and `output` is what came back.
+Role = Literal["user", "assistant", "tool", "output", "summary"]
+
+
+class Tokens(NamedTuple):
+    input: int = 0  # neither read from a cache nor written to one
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_hour: int = 0  # the part of `cache_write` that is kept for an hour, and costs more
+
+
+@dataclass(slots=True)
+class Belongs:
+    """Whose file this is. A subagent's file belongs to the conversation that started it."""
+
+    conversation: str
+    subagent: bool = False
+
+
+@dataclass(slots=True)
+class Ran:
+    """The agent ran in this folder. The first one counts."""
+
+    folder: str
+
+
+@dataclass(slots=True)
+class Named:
+    """A title. The highest rank wins, and the latest among equals."""
+
+    title: str
+    rank: int
+    conversation: str = ""  # if it is not the file's own
+
+
+@dataclass(slots=True)
+class Said:
+    role: Role
+    text: str
+    time: float | None
+    key: str = ""  # the same on consecutive parts of one message
+    aside: bool = False  # a subagent's words, in its parent's file
+
+
+@dataclass(slots=True)
+class Spent:
+    """What one reply cost. Of several with the same key, in any file of a home, the largest counts."""
+
+    key: str
+    model: str
+    time: float | None
+    tokens: Tokens
+
+
+Event = Belongs | Ran | Named | Said | Spent
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_LAST_TIME = 2**35  # past this, some platforms have no date for it
+
+
+def text(value: object) -> str:
+    """A string that SQLite and UTF-8 can hold, or nothing."""
+    if not isinstance(value, str):
+        return ""
+    return value if value.isascii() and "\0" not in value else _UNSTORABLE.sub("\ufffd", value)
+
+
+def fields(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def blocks(value: object) -> list[Json]:
+    """The parts of a message, which is a string or a list."""
+    if isinstance(value, str):
+        return [{"type": "text", "text": value}]
+    return [part for part in value if isinstance(part, dict)] if isinstance(value, list) else []
+
+
+def prose(value: object) -> str:
+    """The text in the parts of a message."""
+    return "\n".join(filter(None, (text(part.get("text")) for part in blocks(value))))
+
+
+def count(value: object) -> int:
+    return value if isinstance(value, int) and 0 <= value < 2**40 else 0
+
+
+def moment(value: object) -> float | None:
+    try:
+        seconds = datetime.fromisoformat(value).timestamp() if isinstance(value, str) else 0
+    except (ValueError, OverflowError):
+        return None
+    return seconds if 0 < seconds < _LAST_TIME else None
+
+
+def call(tool: object, arguments: object) -> str:
+    """A tool call in short: the argument that says what it does, and not a whole file that it writes."""
+    given = fields(arguments)
+    for name in ("command", "cmd", "file_path", "pattern", "path", "url", "query", "description"):
+        if name in given:
+            arguments = given[name]
+            break
+    shown = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return f"{text(tool)}: {text(shown)}"

@@ -1,0 +1,43 @@
+"""Jobs that read the conversations in the store, whatever its layout."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from aibox.guest.conversations import shelves
+from aibox.guest.conversations.library import Library
+from aibox.guest.conversations.model import Listing, Message
+from aibox.guest.conversations.usage import Spending
+from aibox.guest.job import Job
+from aibox.guest.store import layout, projects
+from aibox.guest.store.opening import opened
+
+INDEX = f"{layout.CACHE}/conversations"
+
+
+def listing(job: Job, query: str | None) -> Listing:
+    with _library(job) as library:
+        return library.listing(query)
+
+
+def messages(job: Job, conversation: str) -> list[Message]:
+    with _library(job) as library:
+        return library.messages(conversation)
+
+
+def spending(job: Job) -> Spending:
+    with _library(job) as library:
+        return library.spending()
+
+
+def sandboxes(job: Job) -> list[tuple[str, str | None]]:
+    with opened(job.root, old=True):
+        return projects.sandboxes(job.root)
+
+
+@contextmanager
+def _library(job: Job) -> Iterator[Library]:
+    with opened(job.root, old=True) as version:
+        if version == layout.VERSION:
+            yield Library(shelves.of_store(job.root), job.root / INDEX, job.progress)
+        else:  # the bash tool may still be using it, so it is neither migrated nor written to
+            yield Library(shelves.of_old_store(job.root), None, job.progress)

@@ -1,0 +1,41 @@
+"""A conversation as a Markdown document."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from aibox.guest.conversations.model import Conversation, Message, iso
+
+_MARKUP = re.compile(r"[\\`*\[\]<>]")
+
+
+def document(conversation: Conversation, messages: Iterable[Message]) -> str:
+    return "\n\n".join(_paragraphs(conversation, messages)) + "\n"
+
+
+def _paragraphs(conversation: Conversation, messages: Iterable[Message]) -> Iterator[str]:
+    yield f"# {_plain(conversation.title)}"
+    facts = {
+        "Id": conversation.id,
+        "Agent": conversation.agent,
+        "Project": conversation.project,
+        "Workspace": conversation.workspace,
+        "Origin": conversation.origin,
+        "Updated": iso(conversation.updated),
+    }
+    yield "\n".join(f"- {name}: {_plain(value)}" for name, value in facts.items() if value)
+    speaker = None
+    for message in messages:
+        heading = {"user": "User", "summary": "Summary"}.get(message.role, conversation.agent.title())
+        if heading != speaker:
+            yield f"## {(speaker := heading)}"
+        words = message.text.replace("\r\n", "\n").strip("\n")
+        yield _fenced(words, message.role) if message.role in ("tool", "output") else words
+
+
+def _plain(words: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", words.replace("\n", " "))
+
+
+def _fenced(words: str, label: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", words))])
+    return f"{fence}{label}\n{words}\n{fence}"

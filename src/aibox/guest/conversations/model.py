@@ -1,0 +1,97 @@
+"""Conversations as plain data, which can cross from a job to the host, and be merged with more."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from aibox.guest.conversations.events import Json, Role
+from aibox.guest.conversations.shelves import HOST
+from aibox.guest.errors import Refused
+
+STOPPED = "stopped"
+UNKNOWN = "unknown"  # outside a sandbox, where aibox does not look at programs
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    """Where a search found its text."""
+
+    role: str
+    before: str
+    text: str
+    after: str
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    id: str
+    agent: str
+    project: str | None
+    workspace: str | None
+    origin: str
+    title: str
+    updated: float
+    messages: int
+    last_reply: str
+    resumable: bool
+    match: Match | None = None
+    state: str = STOPPED  # or, while it is live, "working" or "waiting"
+    program: str | None = None  # the detached program that has it open
+    link: str | None = None  # to it on the phone
+
+    @property
+    def live(self) -> bool:
+        return self.state not in (STOPPED, UNKNOWN)
+
+    def public(self) -> Json:
+        """As `--json` and the page have it."""
+        found = {name: getattr(self, name) for name in self.__slots__}
+        found["updated"] = iso(self.updated)
+        found["match"] = self.match and {name: getattr(self.match, name) for name in Match.__slots__}
+        return found
+
+
+@dataclass(frozen=True)
+class Listing:
+    conversations: list[Conversation] = field(default_factory=list)  # the latest first
+    warnings: list[str] = field(default_factory=list)
+
+    def find(self, name: str) -> Conversation:
+        """The conversation with this id, or the only one whose id starts so."""
+        found = [each for each in self.conversations if each.id == name]
+        found = found or [each for each in self.conversations if name and each.id.startswith(name)]
+        if not found:
+            raise Refused(f"no conversation has the id {name!r}", "Find its id in the list.", kind="missing")
+        if len(found) > 1:
+            raise Refused(
+                f"{len(found)} conversations have an id that starts with {name!r}", "Give more of it."
+            )
+        return found[0]
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Role
+    text: str
+    time: float | None
+
+
+def merged(listings: Iterable[Listing]) -> Listing:
+    """One list, in which a conversation that was found twice stands once."""
+    listings = list(listings)
+    return Listing(
+        once([each for listing in listings for each in listing.conversations]),
+        [warning for listing in listings for warning in listing.warnings],
+    )
+
+
+def once(conversations: Sequence[Conversation]) -> list[Conversation]:
+    """Of the copies of each, keep the one to go on with: live, resumable, latest, longest, the original."""
+    ranked = sorted(
+        conversations, key=lambda c: (c.live, c.resumable, c.updated, c.messages, c.origin == HOST)
+    )
+    return sorted({each.id: each for each in ranked}.values(), key=lambda each: (-each.updated, each.id))
+
+
+def iso(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")

@@ -1,0 +1,110 @@
+"""Claude Code: `projects/<folder>/<id>.jsonl`, with subagents below `<id>/subagents/`."""
+
+import re
+from collections.abc import Iterator
+
+from aibox.guest.conversations.events import (
+    Belongs,
+    Event,
+    Json,
+    Named,
+    Ran,
+    Said,
+    Spent,
+    Tokens,
+    blocks,
+    call,
+    count,
+    fields,
+    moment,
+    prose,
+    text,
+)
+
+FOLDER = ".claude"
+FOLDER_VARIABLE = "CLAUDE_CONFIG_DIR"
+SOURCES = ("projects",)
+
+_BOILERPLATE = re.compile(
+    rb'\{"type":"(?:api-request|file-history-snapshot)'
+    rb'|\{"parentUuid":[^,]*,"isSidechain":\w+,"attachment":\{"type":"(?!queued_command)'
+)
+_TITLES = {"summary": ("summary", 1), "ai-title": ("aiTitle", 2), "custom-title": ("customTitle", 3)}
+# Claude Code writes these in the user's name.
+_NOT_TYPED = re.compile(
+    r"\s*(?:<(?:command-|local-command-|system-reminder>|task-notification>|bash-std|ide_)"
+    r"|Caveat:|\[Request interrupted by user)"
+)
+
+
+def owner(path: str) -> Belongs | None:
+    if not path.endswith(".jsonl"):
+        return None
+    match path.removesuffix(".jsonl").split("/"):
+        case [_, _, name]:
+            return Belongs(name, subagent=name.startswith("agent-"))
+        case [_, _, parent, "subagents", _, *_]:
+            return Belongs(parent, subagent=True)
+    return None
+
+
+def is_bulk(line: bytes) -> bool:
+    if line.find(b'"message":{"role":"user","content":[{"tool_use_id":', 0, 400) > 0:
+        return b'"type":"text"' not in line
+    return _BOILERPLATE.match(line) is not None
+
+
+def read(record: Json, memo: Json) -> Iterator[Event]:
+    kind = text(record.get("type"))
+    if kind in _TITLES:
+        field, rank = _TITLES[kind]
+        yield Named(text(record.get(field)), rank)
+        if kind == "summary":
+            yield Said("summary", text(record.get(field)), None)
+        return
+    if "begun" not in memo and kind in ("user", "assistant") and (folder := text(record.get("cwd"))):
+        memo["begun"] = True
+        yield Ran(folder)
+        # Older versions keep `agent-<id>.jsonl` beside the conversation, and only its lines name that.
+        if record.get("agentId") and record.get("isSidechain") and (parent := text(record.get("sessionId"))):
+            yield Belongs(parent, subagent=True)
+    time, aside = moment(record.get("timestamp")), record.get("isSidechain") is True
+    message = fields(record.get("message"))
+    if kind == "assistant":
+        yield from _reply(message, text(message.get("id")) or text(record.get("uuid")), time, aside)
+    elif kind == "user" and record.get("isCompactSummary"):
+        yield Said("summary", prose(message.get("content")), time, aside=aside)
+    elif kind == "user" and not record.get("isMeta"):
+        yield from _prompt(message.get("content"), time, aside)
+    elif kind == "system" and record.get("subtype") == "away_summary":
+        yield Said("summary", text(record.get("content")), time)
+    elif kind == "attachment" and fields(record.get("attachment")).get("type") == "queued_command":
+        yield from _prompt(record["attachment"].get("prompt"), time, aside)  # typed while it worked
+
+
+def _prompt(content: object, time: float | None, aside: bool) -> Iterator[Event]:
+    typed = []
+    for block in blocks(content):
+        if block.get("type") == "tool_result":
+            yield Said("output", prose(block.get("content")), time, aside=aside)
+        elif (words := text(block.get("text"))) and not _NOT_TYPED.match(words):
+            typed.append(words)
+    if typed:
+        yield Said("user", "\n".join(typed), time, aside=aside)
+
+
+def _reply(message: Json, key: str, time: float | None, aside: bool) -> Iterator[Event]:
+    for block in blocks(message.get("content")):
+        if block.get("type") == "tool_use":
+            yield Said("tool", call(block.get("name"), block.get("input")), time, aside=aside)
+        elif words := text(block.get("text")):
+            yield Said("assistant", words, time, key, aside)
+    usage = fields(message.get("usage"))
+    tokens = Tokens(
+        count(usage.get("input_tokens")),
+        count(usage.get("output_tokens")),
+        count(usage.get("cache_read_input_tokens")),
+        count(usage.get("cache_creation_input_tokens")),
+        count(fields(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
+    )
+    yield Spent(key, text(message.get("model")), time, tokens)

@@ -1,0 +1,120 @@
+"""Codex: `sessions/YYYY/MM/DD/rollout-<time>-<id>.jsonl`, with titles in `session_index.jsonl`."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from aibox.guest.conversations.events import (
+    Belongs,
+    Event,
+    Json,
+    Named,
+    Ran,
+    Said,
+    Spent,
+    Tokens,
+    blocks,
+    call,
+    count,
+    fields,
+    moment,
+    prose,
+    text,
+)
+
+_TITLES = "session_index.jsonl"
+
+FOLDER = ".codex"
+FOLDER_VARIABLE = "CODEX_HOME"
+SOURCES = ("sessions", "archived_sessions", _TITLES)
+
+_BULK = re.compile(
+    rb'\{"timestamp":"[^"]*",(?:"ordinal":\d+,)?"type":'
+    rb'(?:"world_state"|"\w+","payload":\{"type":"(?:additional_tools|item_completed|reasoning|\w+_output)")'
+)
+_ROLLOUT = re.compile(r"rollout-(?:[\d-]{10}T[\d-]{8}-)?([^/]+)\.jsonl$")
+# Codex writes these in the user's name. Newer versions also mark them, by kind.
+_NOT_TYPED = re.compile(
+    r"\s*(?:# AGENTS\.md instructions"
+    r"|</?(?:environment_context|user_instructions|turn_aborted|subagent_notification|skill|image)\b)"
+)
+_COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
+
+
+def owner(path: str) -> Belongs | None:
+    if path == _TITLES:
+        return Belongs("")
+    return Belongs(name[1]) if (name := _ROLLOUT.search(path)) else None
+
+
+def is_bulk(line: bytes) -> bool:
+    return _BULK.match(line) is not None
+
+
+def read(record: Json, memo: Json) -> Iterator[Event]:
+    kind, payload, time = record.get("type"), fields(record.get("payload")), moment(record.get("timestamp"))
+    if "thread_name" in record:
+        yield Named(text(record["thread_name"]), 1, text(record.get("id")))
+    elif kind == "session_meta" and "turn" not in memo:  # a fork may repeat its parent's after its own
+        yield from _opening(payload, memo)
+    elif kind == "turn_context":
+        memo["model"] = text(payload.get("model"))
+        memo["turn"] = text(payload.get("turn_id")) or memo.get("turn", "")
+    elif kind == "response_item":
+        yield from _item(payload, time)
+    elif kind == "compacted":
+        yield Said("summary", text(payload.get("message")), time)
+    elif kind == "event_msg" and payload.get("type") == "token_count":
+        yield from _spent(fields(payload.get("info")), time, memo)
+
+
+def _opening(payload: Json, memo: Json) -> Iterator[Event]:
+    name, forked_from = text(payload.get("id")), text(payload.get("forked_from_id"))
+    memo.update(turn=forked_from or name, forked=bool(forked_from))
+    yield Ran(text(payload.get("cwd")))
+    if subagent := fields(payload.get("source")).get("subagent"):
+        parent = fields(fields(subagent).get("thread_spawn")).get("parent_thread_id")
+        root = text(payload.get("session_id"))
+        yield Belongs(root if root not in ("", name) else text(parent) or name, subagent=True)
+    elif name:
+        yield Belongs(name)
+
+
+def _item(item: Json, time: float | None) -> Iterator[Event]:
+    kind, role = item.get("type"), item.get("role")
+    if kind == "message" and role == "assistant":
+        yield Said("assistant", prose(item.get("content")), time)
+    elif kind == "message" and role == "user":
+        kinds = fields(item.get("internal_chat_message_metadata_passthrough")).get("content_item_kinds")
+        if not isinstance(kinds, list) or any(text(each).startswith(("user.", "unknown")) for each in kinds):
+            parts = [part for part in blocks(item.get("content")) if not _NOT_TYPED.match(prose([part]))]
+            yield Said("user", prose(parts), time)
+    elif kind in ("function_call", "custom_tool_call"):
+        arguments = item.get("input")
+        with suppress(ValueError, RecursionError):
+            arguments = json.loads(text(item.get("arguments")))
+        yield Said("tool", call(item.get("name"), arguments), time)
+    elif kind in ("function_call_output", "custom_tool_call_output"):
+        yield Said("output", prose(item.get("output")), time)
+
+
+def _spent(info: Json, time: float | None, memo: Json) -> Iterator[Event]:
+    """The counts are running totals, which an event may repeat, a fork inherits, and a resume may restart."""
+    total, last = (
+        [count(fields(info.get(which)).get(name)) for name in _COUNTS]
+        for which in ("total_token_usage", "last_token_usage")
+    )
+    before = memo.get("total")
+    if not any(total) or total == before:
+        return
+    memo["total"] = total
+    if before is None:
+        used = last if memo.get("forked") else total
+    else:
+        used = [now - then for now, then in zip(total, before, strict=True)]
+    if min(used) < 0 or total == last:
+        used = last if any(last) else total
+    given, output, cached, written = used
+    tokens = Tokens(max(given - cached - written, 0), output, cached, written)
+    yield Spent(f"{memo.get('turn')}:{total}", memo.get("model", ""), time, tokens)

@@ -1,0 +1,155 @@
+"""The page's routes."""
+
+import json
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from http import HTTPStatus
+from itertools import chain
+from pathlib import Path
+from urllib.parse import parse_qsl
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from aibox.guest.conversations import markdown, resuming, search
+from aibox.guest.conversations.events import Json
+from aibox.guest.conversations.model import Conversation
+from aibox.guest.errors import Refused
+from aibox.guest.page.desk import Desk, Outcome, Place
+from aibox.guest.page.feed import Feed
+from aibox.guest.page.gate import Gate
+
+_STATIC = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_STATUS = {"invalid": 400, "denied": 403, "missing": 404, "live": 409}  # by the kind of refusal
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+@dataclass(frozen=True)
+class Reply:
+    body: Iterable[bytes]
+    type: str = "application/json"
+    status: int = 200
+
+
+class Site:
+    def __init__(self, desk: Desk, gate: Gate, close: Callable[[], None] | None = None) -> None:
+        """With `close`, the page has a Close button."""
+        self._desk = desk
+        self._gate = gate
+        self._close = close
+        self._feed = Feed()
+        self._listing = threading.Lock()  # many tabs must not mean many jobs at once
+        self._acting = threading.Lock()  # a double click must see what the first click did
+
+    def __call__(self, request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+        try:
+            reply = self._route(request)
+        except (Refused, OSError) as error:
+            reply = _failure(error if isinstance(error, Refused) else Refused(str(error)))
+        headers = _HEADERS | {"Content-Type": f"{reply.type}; charset=utf-8"}
+        start(f"{reply.status} {HTTPStatus(reply.status).phrase}", list(headers.items()))
+        return reply.body
+
+    def _route(self, request: WSGIEnvironment) -> Reply:
+        self._gate.check_sender(request)
+        given = dict(parse_qsl(request.get("QUERY_STRING", "")))
+        route = [request["REQUEST_METHOD"], *request["PATH_INFO"].split("/")[1:]]
+        if route[:2] == ["GET", "static"] and route[-1] in _STATIC:
+            return _file(route[-1])
+        self._gate.check_token(given.get("token", ""))
+        match route:
+            case ["GET", ""]:
+                return _file("index.html")
+            case ["GET", "api", "about"]:
+                desk = self._desk
+                return _json({"project": desk.project, "starts": desk.starts, "closes": bool(self._close)})
+            case ["GET", "api", "sessions"]:
+                return self._changes(given.get("since", ""))
+            case ["GET", "api", "search"]:
+                found = self._desk.listing(search.checked(given.get("q", "")))
+                return self._rows(found.conversations, {"warnings": found.warnings})
+            case ["GET", "api", "messages"]:
+                return _json({"messages": [asdict(each) for each in self._desk.messages(self._seen(given))]})
+            case ["GET", "api", "export"]:
+                conversation = self._seen(given)
+                document = markdown.document(conversation, self._desk.messages(conversation))
+                return Reply([document.encode(errors="replace")], "text/markdown")
+            case ["GET", "api", "usage"]:
+                return _json({"rows": [asdict(row) for row in self._desk.usage()]})
+            case ["GET", "api", "places"]:
+                return _json({"places": [asdict(place) for place in self._desk.places()]})
+            case ["POST", "api", "close"] if self._close:
+                return Reply(_then(b"{}", self._close))
+            case ["POST", "api", action]:
+                with self._acting:
+                    return _json(asdict(self._start(given) if action == "new" else self._act(action, given)))
+        raise Refused("there is no such page", kind="missing")
+
+    def _changes(self, since: str) -> Reply:
+        with self._listing:
+            listing = self._desk.listing(None)
+            revision, changed = self._feed.since(since, listing.conversations)
+        gone = [name for name, row in changed.items() if row is None]
+        rest = {"revision": revision, "gone": gone, "warnings": listing.warnings}
+        return self._rows(filter(None, changed.values()), rest)
+
+    def _rows(self, conversations: Iterable[Conversation], rest: Json) -> Reply:
+        """Sent row by row, so that a long list is never in memory as JSON too."""
+        desk = self._desk
+        rows = (
+            each.public()
+            | {"actions": desk.actions(each), "command": resuming.shell_line(each, desk.options)}
+            for each in conversations
+        )
+        texts = (("," if number else "") + json.dumps(row) for number, row in enumerate(rows))
+        return Reply(map(str.encode, chain(['{"sessions": ['], texts, ["], " + json.dumps(rest)[1:]])))
+
+    def _seen(self, given: Mapping[str, str]) -> Conversation:
+        return self._feed.latest(given.get("id", "")) or self._fresh(given)
+
+    def _fresh(self, given: Mapping[str, str]) -> Conversation:
+        for conversation in self._desk.listing(None).conversations:
+            if conversation.id == given.get("id"):
+                return conversation
+        raise Refused("that conversation is not in the list", kind="missing")
+
+    def _act(self, name: str, given: Mapping[str, str]) -> Outcome:
+        conversation = self._fresh(given)
+        action = next((each for each in self._desk.actions(conversation) if each == name), None)
+        # The page asks first. This catches one that became active since the page last looked.
+        if conversation.live and name != "stop" and not (action and given.get("confirmed")):
+            raise Refused("that conversation is active", kind="live")
+        if action is None:
+            raise Refused(f"that conversation has no action {name!r} now", kind="invalid")
+        return self._desk.act(action, conversation)
+
+    def _start(self, given: Mapping[str, str]) -> Outcome:
+        starts, places = self._desk.starts, self._desk.places()
+        action = next((each for each in starts if each == given.get("how", starts[0])), None)
+        place = Place(given.get("project", self._desk.project or ""), given.get("workspace"))
+        if action is None or place not in places:
+            raise Refused("a conversation cannot start there", "Pick a project from the list.", "invalid")
+        return self._desk.start(action, place)
+
+
+def _file(name: str) -> Reply:
+    return Reply([_STATIC[name].read_bytes()], _TYPES.get(_STATIC[name].suffix, "text/plain"))
+
+
+def _json(value: Json, status: int = 200) -> Reply:
+    return Reply([json.dumps(value).encode()], status=status)
+
+
+def _failure(refused: Refused) -> Reply:
+    return _json({"error": refused.message, "hint": refused.hint}, _STATUS.get(refused.kind, 500))
+
+
+def _then(body: bytes, last: Callable[[], None]) -> Iterator[bytes]:
+    yield body
+    last()

@@ -1,0 +1,99 @@
+// What the buttons do.
+
+import { address, get, post } from "./api.js";
+import { ask, toast } from "./dialog.js";
+import { folderName, isLive, make, outward } from "./dom.js";
+
+const LABELS = { terminal: "Terminal", phone: "Phone", resume: "Resume", stop: "Stop" };
+const STARTS = { terminal: "In a terminal", phone: "For the phone" };
+
+export function buttonsFor(row) {
+  const button = (action) =>
+    busyButton(action === "stop" ? "button.danger" : "button", LABELS[action], () => act(action, row));
+  return [
+    ...row.actions.filter((action) => action !== "stop").map(button),
+    row.command && make("button", { onclick: () => copy(row.command), title: row.command }, "Copy"),
+    row.messages && make("a.button", { href: address("export", { id: row.id }), download: `${row.id}.md` }, "Export"),
+    row.actions.includes("stop") && button("stop"),
+    !row.resumable && make("span.quiet", {}, "Read only: it belongs to no sandbox that can resume it."),
+  ].filter(Boolean);
+}
+
+function busyButton(kind, label, work) {
+  const button = make(kind, {}, label);
+  whileBusy(button, work);
+  return button;
+}
+
+/** Run `work` on a click, one at a time. The button is not disabled, which would take the focus away. */
+export function whileBusy(button, work) {
+  button.onclick = async () => {
+    if (button.ariaDisabled) return;
+    button.ariaDisabled = "true";
+    try {
+      await work();
+    } catch (failure) {
+      ask("That did not work", [make("p", {}, failure.message)]);
+    }
+    button.ariaDisabled = null;
+    dispatchEvent(new Event("acted"));
+  };
+}
+
+async function act(action, row) {
+  const live = isLive(row);
+  if (live && !(await ask(...question(action, row), { yes: LABELS[action] }))) return;
+  try {
+    show(await post(action, { id: row.id, confirmed: live ? "yes" : null }));
+  } catch (failure) {
+    if (failure.status !== 409 || live || action === "resume") throw failure;
+    await act(action, { ...row, state: "working" });
+  }
+}
+
+function question(action, row) {
+  const effect = {
+    stop: "Its agent ends, and what was said is kept.",
+    terminal: row.program ? "The terminal joins its agent." : "A second agent would write to it too.",
+    phone: row.link ? "It is on the phone already." : "Its agent is stopped, and resumed for the phone.",
+  }[action];
+  return ["This conversation is active", [make("p", {}, `“${row.title}” is ${row.state}. ${effect}`)]];
+}
+
+export async function startNew(about) {
+  if (about.project) return show(await post("new"));
+  const { places } = await get("places");
+  if (!places.length) return ask("No project yet", [make("p", {}, "Run aibox in a project's folder first.")]);
+  const name = ({ project, workspace }) => `${folderName(project)}${workspace ? ` / ${workspace}` : ""} (${project})`;
+  const select = make("select", { ariaLabel: "Project" });
+  select.append(...places.map((place) => make("option", {}, name(place))));
+  const how = await ask("New conversation", [select], Object.fromEntries(about.starts.map((key) => [key, STARTS[key]])));
+  if (how) show(await post("new", { how, ...places[select.selectedIndex] }));
+}
+
+function show({ message, link, qr }) {
+  if (link) ask(message, [qr && drawn(qr), make("p", {}, outward(link, link))]);
+  else if (message.includes("\n")) ask(message.split("\n")[0], [make("p", {}, message.replace(/.*\n/, ""))]);
+  else toast(message);
+}
+
+function drawn(modules) {
+  const canvas = make("canvas", { width: modules.length, height: modules.length, role: "img", ariaLabel: "QR code" });
+  const pen = canvas.getContext("2d");
+  for (const [y, line] of modules.entries()) {
+    for (const [x, dark] of line.entries()) {
+      pen.fillStyle = dark ? "#000" : "#fff";
+      pen.fillRect(x, y, 1, 1);
+    }
+  }
+  return canvas;
+}
+
+async function copy(command) {
+  try {
+    await navigator.clipboard.writeText(command);
+    toast("Copied the command");
+  } catch {
+    ask("Run this in a terminal", [make("code", {}, command)]);
+  }
+}

@@ -1,0 +1,1 @@
+"""The host's side of the page of conversations."""

@@ -1,0 +1,43 @@
+import io
+
+import pytest
+
+from aibox.guest.conversations import jobs, usage
+from aibox.guest.job import Job
+from tests.transcripts import home_in
+
+
+class PlainStore:
+    """A store in a folder, asked through the same jobs as a real one."""
+
+    def __init__(self, root):
+        root.mkdir()
+        self.root = root
+        self.job = Job(root, io.BytesIO(), io.BytesIO())
+
+    def home(self, project="/code/shop", workspace=None):
+        return home_in(self.root, project, workspace)
+
+    def list(self, query=None):
+        listing = jobs.listing(self.job, query)
+        self.warnings = listing.warnings
+        return listing.conversations
+
+    def titles(self, query=None):
+        return sorted(each.title for each in self.list(query))
+
+    def messages(self, name):
+        return [(message.role, message.text) for message in jobs.messages(self.job, name)]
+
+    def usage(self):
+        return usage.by_day(jobs.spending(self.job).accounts)
+
+
+@pytest.fixture
+def plain(tmp_path):
+    return PlainStore(tmp_path / "store")
+
+
+@pytest.fixture
+def sandbox_home(plain):
+    return plain.home()

@@ -1,0 +1,50 @@
+import time
+
+import pytest
+
+from tests.transcripts import NOON, Claude, Codex
+
+
+def counts(rows):
+    return [(r.input_tokens, r.output_tokens, r.cache_read_tokens, r.cache_write_tokens) for r in rows]
+
+
+def test_a_reply_counts_once_over_its_lines_and_its_forks(plain, sandbox_home):
+    cached = {"cache_read_input_tokens": 7, "cache_creation_input_tokens": 5}
+    talk = Claude(sandbox_home).prompt("q").reply("a", "m1", usage=cached | {"output_tokens": 1})
+    plain.usage()
+    talk.reply("b", "m1", usage=cached)
+    nothing = {"input_tokens": 0, "output_tokens": 0}
+    Claude(sandbox_home).reply("b", "m1", usage=cached).chat("old fork", "c")
+    Claude(sandbox_home).reply("b", "m1", usage=nothing).reply("error", model="<synthetic>", usage=nothing)
+    assert counts(plain.usage()) == [(200, 20, 7, 5)]
+
+
+def test_codexs_running_totals_become_what_each_reply_used(plain, sandbox_home):
+    talk = Codex(sandbox_home).prompt("q").reply("a", {"cached_input_tokens": 40}).count()
+    plain.usage()
+    talk.reply("b")
+    fork = Codex(sandbox_home, forked_from_id=talk.id)
+    fork.total = talk.total
+    fork.chat("fork", "c")
+    copying = Codex(sandbox_home, forked_from_id=talk.id).raw(talk.path.read_bytes())
+    talk.total = {}  # as after a resume, in older versions
+    talk.line("turn_context", model="gpt-5", turn_id="later").reply("d")
+    assert copying.id in {each.id for each in plain.list()}
+    assert [row.model for row in plain.usage()] == ["gpt-5", "gpt-5-codex"]
+    assert counts(plain.usage()) == [(100, 10, 0, 0), (260, 30, 40, 0)]
+
+
+@pytest.fixture
+def in_nepal():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "NPT-5:45")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+def test_days_are_the_users_own(plain, sandbox_home, in_nepal):
+    midnight = NOON + 6.25 * 3600
+    Claude(sandbox_home, time=midnight - 2.5).prompt("q").reply("before").reply("after").reply("after")
+    assert [(row.day, row.replies) for row in plain.usage()] == [("2026-03-02", 1), ("2026-03-03", 2)]

@@ -1,0 +1,81 @@
+"""The page in real Chromium. tests/web has it with real sandboxes behind it."""
+
+import shlex
+
+import pytest
+from playwright.sync_api import expect
+
+from aibox.guest.errors import Refused
+from tests.pages import chromium, visiting
+from tests.transcripts import Claude, Codex, home_in
+
+MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+def look_again(page):
+    page.evaluate("dispatchEvent(new Event('visibilitychange'))")
+
+
+def test_find_read_and_resume_by_keyboard_at_phone_width(browser, address, desk, shop_home):
+    project = "/code/it's $(odd) <i>"
+    odd = Claude(home_in(desk.store, project), project).chat(
+        MARKUP, f"a heron {MARKUP}", "last ask", "x" * 300
+    )
+    Codex(shop_home, time=1e9).chat("Port the parser", "Ported.")
+    with visiting(browser, address, viewport={"width": 360, "height": 700}, color_scheme="dark") as page:
+        titles = page.locator(".title")
+        expect(titles).to_have_text([MARKUP, "Port the parser"])
+        page.keyboard.type("/PARS")
+        assert titles.all_text_contents() == ["Port the parser"]
+        page.keyboard.press("Escape")
+        page.keyboard.type("HERO")
+        assert titles.count() == 0
+        page.keyboard.press("Enter")
+        expect(page.locator("mark")).to_have_text("hero")
+
+        page.keyboard.press("ArrowDown")
+        page.keyboard.press("Enter")
+        expect(page.locator(".digest p")).to_have_text([MARKUP, "last ask", "x" * 300])
+        page.get_by_text("Whole conversation").press("Enter")
+        expect(page.locator(".message")).to_have_count(4)
+        assert page.locator("main :is(img, b, i)").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+        page.get_by_role("button", name="Copy").press("Enter")
+        command = shlex.split(page.evaluate("navigator.clipboard.readText()"))
+        assert command == ["aibox", "-C", project, "run", "claude", "--resume", odd.id]
+
+        odd.reply("news")
+        desk.live[odd.id] = {"state": "waiting"}
+        look_again(page)
+        expect(page.locator(".message")).to_have_count(5)
+        expect(page.locator(".state")).to_have_text("waiting")
+        expect(page.get_by_role("button", name="Copy")).to_be_focused()
+        page.get_by_role("button", name="Stop").press("Enter")
+        page.get_by_role("button", name="Cancel").press("Enter")
+        expect(page.locator("[aria-disabled]")).to_have_count(0)
+        page.get_by_role("button", name="Terminal").press("Enter")
+        page.get_by_role("dialog").get_by_role("button", name="Terminal").press("Enter")
+        expect(page.locator("#toast")).to_have_text("Done")
+        assert desk.done == [("terminal", odd.id)]
+
+
+def test_a_failure_shows_as_one_and_a_long_list_is_drawn_as_it_scrolls(browser, address, desk, shop_home):
+    for number in range(120):
+        Claude(shop_home, time=1e9 + number).chat(f"talk {number}", "ok")
+    desk.failure = Refused("the engine is down", "Start it.")
+    with visiting(browser, address) as page:
+        expect(page.get_by_role("alert")).to_contain_text("The engine is down")
+        expect(page.locator("#count")).to_be_hidden()
+        desk.failure = None
+        look_again(page)
+        expect(page.locator(".row")).to_have_count(100)
+        expect(page.locator("#failure")).to_be_hidden()
+        page.locator("footer").scroll_into_view_if_needed()
+        expect(page.locator(".row")).to_have_count(120)

@@ -1,0 +1,93 @@
+"""The page over a store in a plain folder, and a real Chromium to look at it."""
+
+import shutil
+import threading
+from contextlib import contextmanager
+from dataclasses import replace
+
+from aibox.app.conversations.prices import priced
+from aibox.guest.conversations import shelves, usage
+from aibox.guest.conversations.library import Library
+from aibox.guest.conversations.model import Listing
+from aibox.guest.page.desk import Outcome, Place
+from aibox.guest.page.gate import Gate
+from aibox.guest.page.server import Server
+from aibox.guest.page.site import Site
+from aibox.guest.store import projects
+
+
+class FolderDesk:
+    """Real conversations, but no sandbox: `live` says which are active, and `done` what was asked for."""
+
+    project = None
+    options = ()
+    starts = ("terminal", "phone")
+
+    def __init__(self, store):
+        self.store, self.live, self.done, self.failure = store, {}, [], None
+
+    def library(self):
+        if self.failure:
+            raise self.failure
+        return Library(shelves.of_store(self.store), self.store / "cache")
+
+    def listing(self, query):
+        found = self.library().listing(query)
+        return Listing([replace(c, **self.live.get(c.id, {})) for c in found.conversations], found.warnings)
+
+    def messages(self, conversation):
+        return self.library().messages(conversation.id)
+
+    def usage(self):
+        return priced(usage.by_day(self.library().spending().accounts))
+
+    def places(self):
+        return [Place(*sandbox) for sandbox in projects.sandboxes(self.store)]
+
+    def actions(self, conversation):
+        return ["terminal", "phone", *["stop"] * conversation.live] if conversation.resumable else []
+
+    def act(self, action, conversation):
+        self.done.append((action, conversation.id))
+        return Outcome("Done")
+
+    def start(self, action, place):
+        self.done.append((action, place.project))
+        return Outcome("Started")
+
+
+@contextmanager
+def served(desk):
+    with Server(0) as server:
+        host = f"127.0.0.1:{server.server_port}"
+        gate = Gate([host])
+        server.set_app(Site(desk, gate, close=lambda: None))
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield gate.address(f"http://{host}")
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        path = shutil.which("chromium") or shutil.which("google-chrome")
+        yield playwright.chromium.launch(executable_path=path, args=["--no-proxy-server"])
+
+
+@contextmanager
+def visiting(browser, address, **options):
+    """A tab that may ask no other host for anything, and in which no script may fail."""
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options) as context:
+        page, faults = context.new_page(), []
+        base = address.partition("?")[0]
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda request: request.url.startswith(base) or faults.append(request.url))
+        page.goto(address)
+        yield page
+        assert faults == []
