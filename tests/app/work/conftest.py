@@ -1,6 +1,6 @@
 import pytest
 
-from tests.app.work.bench import Bench
+from tests.app.work.plain import Bench
 
 
 @pytest.fixture

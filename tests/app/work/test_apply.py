@@ -12,7 +12,7 @@ from aibox.guest.files import remove_tree
 from aibox.guest.work import base, stream, tree
 from aibox.host.work import folder
 from aibox.host.work.versions import Changes, Spool
-from tests.app.work.bench import Bench, listing, sh, write
+from tests.app.work.plain import Bench, listing, sh, write
 
 TEXT = "".join(f"line {number}\n" for number in range(20))
 

@@ -2,7 +2,7 @@ import pytest
 
 from aibox.core.errors import AiboxError
 from aibox.guest.errors import Refused
-from tests.app.work.bench import listing, sh, write
+from tests.app.work.plain import listing, sh, write
 
 TRAPS = """
 mkdir -p .git/hooks; printf '#!/bin/sh\\ntouch {mark}\\n' > .git/trap; chmod +x .git/trap

@@ -8,7 +8,7 @@ from aibox.guest.job import Job
 from aibox.guest.store import layout
 from aibox.guest.work import changes, disposable, homes, snapshot
 from aibox.host.work.snapshot import Snapshot
-from tests.app.work.bench import listing, sh, write
+from tests.app.work.plain import listing, sh, write
 
 
 def test_a_snapshot_has_everything_but_what_is_hidden_and_is_no_work(bench):

@@ -12,6 +12,7 @@ from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.core.ui import Ui
+from aibox.guest.errors import Refused
 from aibox.guest.files import remove_tree
 from aibox.guest.work import branch as branch_jobs
 from aibox.guest.work import changes as jobs
@@ -101,11 +102,20 @@ class Taking:
         return packed
 
     def _fetch(self, spool: Spool) -> tuple[Changes, list[str]]:
-        changes = Changes(spool)
+        changes, cut = Changes(spool), []
+
+        def drain(pipe: IO[bytes]) -> None:
+            try:
+                changes.receive(pipe)
+            except Refused as error:
+                cut.append(error)  # the job's own error, which comes next, says why
+
         with self.ui.step(f"Reading {self.name}") as step:
             known = self.store.stream(
-                Wiring(drain=changes.receive, step=step), jobs.export, self.project.path, self.name
+                Wiring(drain=drain, step=step), jobs.export, self.project.path, self.name
             )
+        if cut:
+            raise cut[0]
         return changes, known
 
     @contextmanager
