@@ -17,6 +17,7 @@ from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError, StoreError
 from aibox.core.ui import Step
 from aibox.guest.job import MARK, Job
+from aibox.runtimes.older import Older
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,6 +29,7 @@ class Reach:
 
     slice: str | None = None  # only this part, which is then the job's root
     online: bool = False
+    volume: str | None = None  # in place of the store, and read-only: one of `Older.volumes`
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,20 @@ class Wiring:
 
 class Store:
     def __init__(
-        self, name: str, folders: Folders, command: Callable[[Reach], list[str]], exists: Callable[[], bool]
+        self,
+        name: str,
+        folders: Folders,
+        command: Callable[[Reach], list[str]],
+        exists: Callable[[], bool],
+        *,
+        place: str = "",
+        older: Older | None = None,
     ) -> None:
         """`command` gives the argv that runs `aibox-guest job ROOT`. The first job makes the store."""
         self.name = name
+        self.place = place  # tells apart the stores that share a name
         self.exists = exists
+        self.older = older or Older()
         self._folders = folders
         self._command = command
         self._alone = threading.Event()

@@ -22,7 +22,8 @@ class Helpers:
         return self._engine.get(f"/volumes/{self.volume}") is not None
 
     def command(self, reach: Reach, image: str | None = None) -> list[str]:
-        mount = f"type=volume,source={self.volume},target=/store,volume-nocopy"
+        mount = f"type=volume,source={reach.volume or self.volume},target=/store,volume-nocopy"
+        mount += ",readonly" if reach.volume else ""
         return [
             *self._engine.client,
             *("run", "--rm", "--interactive", "--pull=never", "--user=0", "--workdir=/"),

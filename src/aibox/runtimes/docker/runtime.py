@@ -20,6 +20,7 @@ from aibox.runtimes.docker.engine import Engine, no_client
 from aibox.runtimes.docker.helpers import Helpers
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.lifecycle import Lifecycle
+from aibox.runtimes.docker.older import DockerOlder
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.protocol import Check, Found, Started
 from aibox.runtimes.store import Store
@@ -39,7 +40,14 @@ class DockerRuntime:
         self._engine = Engine(endpoint.resolve(context), folders.namespace)
         self._images = Images(self._engine, folders, ui)
         helpers = Helpers(self._engine, self._images, settings.node_version)
-        self.store = Store(f"the volume {helpers.volume}", folders, helpers.command, helpers.volume_exists)
+        self.store = Store(
+            f"the volume {helpers.volume}",
+            folders,
+            helpers.command,
+            helpers.volume_exists,
+            place=self._engine.endpoint.host,
+            older=DockerOlder(self._engine, helpers.volume),
+        )
         self._lifecycle = Lifecycle(self._engine, self._images, helpers, self.store, folders, ui)
 
     def guarded(self) -> list[str]:
