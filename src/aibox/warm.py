@@ -11,6 +11,7 @@ from aibox.core.arguments import Invocation
 from aibox.core.errors import Gone
 from aibox.host import tickets
 from aibox.host.locks import Lock
+from aibox.host.watch import Watch
 from aibox.runtimes import entry
 
 
@@ -33,6 +34,7 @@ def launch(invocation: Invocation) -> int | None:
         if tickets.identity(tickets.file_for(project, options.workspace)) != issued:
             return None
         try:
-            return entry.run(ticket.entrance, argv, env)
+            with Watch(ticket.watch, project):
+                return entry.run(ticket.entrance, argv, env)
         except Gone:
             return None

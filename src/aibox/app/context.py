@@ -48,6 +48,12 @@ class Context:
     @cached_property
     def sandbox(self) -> Sandbox:
         name = self.options.workspace
+        if self.options.copy:
+            if name:
+                raise UsageError(
+                    "--copy does not go with --workspace", "A workspace is a copy that has a name."
+                )
+            name = f"copy-{os.urandom(3).hex()}"
         return Sandbox(self.project, valid_label(name, "a workspace's name") if name else None)
 
     @cached_property

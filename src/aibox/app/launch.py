@@ -8,13 +8,15 @@ from contextlib import ExitStack, contextmanager
 from aibox.app import agents
 from aibox.app.context import Context
 from aibox.app.planning import make_plan
+from aibox.app.work import copies, making
 from aibox.core import environment
 from aibox.core.arguments import Invocation
 from aibox.core.errors import AiboxError, Gone, UsageError
 from aibox.core.plan import Plan
 from aibox.guest.agents import AGENTS
-from aibox.host import tickets
+from aibox.host import tickets, watched
 from aibox.host.tickets import Ticket
+from aibox.host.watch import Watch
 from aibox.runtimes import entry
 
 KILLED = 137
@@ -29,7 +31,7 @@ def launch(context: Context, invocation: Invocation) -> int:
         )
     environment.given(options, dict(os.environ))  # a wrong -e fails before any slow step
 
-    with ready(context, program) as ticket:
+    with copies.concluded(context), ready(context, program) as ticket:
         env = environment.for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
         try:
             code = entry.run(ticket.entrance, invocation.argv(ticket.env["SHELL"]), env)
@@ -53,6 +55,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
     with ExitStack() as held:
         with folders.changing(sandbox):
             tickets.withdraw(sandbox.project.path, sandbox.workspace)
+            plan = making.provide(context, plan)
             with runtime.store.shared():
                 started = runtime.start(plan)
             held.enter_context(using)
@@ -62,12 +65,14 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
                 prefixes=tuple(prefix for agent in AGENTS.values() for prefix in agent.variables),
                 agents=agents.provide(context, started.entrance, program),
                 lock=using.path,
+                watch="" if sandbox.workspace else watched.folder_of(folders.state, sandbox.project),
             )
             if started.settled:
                 mounted = [mount.source for mount in plan.mounts if not mount.stored]
                 inputs = [*plan.inputs, *started.inputs]
                 tickets.save(ticket, sandbox.project.path, context.options, inputs, mounted, began)
-        yield ticket
+        with Watch(ticket.watch, sandbox.project.path):
+            yield ticket
 
 
 def explain_stop(context: Context) -> None:

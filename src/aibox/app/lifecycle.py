@@ -1,6 +1,6 @@
 """Create, stop and remove sandboxes."""
 
-from aibox.app import status
+from aibox.app import repository, status
 from aibox.app.context import Context
 from aibox.app.launch import explain_stop, ready
 from aibox.core.errors import AiboxError, Gone
@@ -47,6 +47,7 @@ def remove(context: Context, *, purge: bool) -> list[Sandbox]:
     )
     doomed = sorted({found.sandbox for found in live} | homes.keys(), key=lambda sandbox: sandbox.name)
     if not doomed:
+        repository.forget(context, target)
         runtime.remove(target)  # a first run that was killed may have left its network
         return []
 
@@ -64,6 +65,7 @@ def remove(context: Context, *, purge: bool) -> list[Sandbox]:
 
     for sandbox in doomed:
         discard(context, sandbox, salvage=not purge)
+    repository.forget(context, target)
     if homes:
         with context.folders.changing(target):
             runtime.store.call(projects.purge, target.project.path, target.workspace)

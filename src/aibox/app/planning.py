@@ -4,6 +4,7 @@ import os
 from binascii import crc32
 
 from aibox.app.context import Context
+from aibox.app.work.mounts import plan_files
 from aibox.config.model import parse_bytes
 from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Limits, Mount, Plan
@@ -20,15 +21,15 @@ def make_plan(context: Context) -> Plan:
 
 def plan_for(context: Context, sandbox: Sandbox) -> Plan:
     settings, path = context.settings, sandbox.project.path
-    identity = git.identity(path)
+    identity, files = git.identity(path), plan_files(context, sandbox)
     return Plan(
         sandbox,
-        mounts=(*_store_mounts(sandbox, settings.logins), Mount(path, path, "rw")),
-        env=_env(sandbox, settings.logins) | _git_env(identity) | settings.env,
+        mounts=(*_store_mounts(sandbox, settings.logins), *files.mounts),
+        env=_env(sandbox, settings.logins) | _git_env(identity) | files.env | settings.env,
         image=Image(settings.node_version, settings.packages, context.config.extra),
         limits=Limits(parse_bytes(settings.memory) if settings.memory else None, settings.cpus),
         net=settings.net,
-        inputs=(*context.config.inputs, *identity.inputs, clock.LOCALTIME),
+        inputs=(*context.config.inputs, *identity.inputs, *files.inputs, clock.LOCALTIME),
     )
 
 
@@ -63,7 +64,9 @@ def _env(sandbox: Sandbox, logins: tuple[str, ...]) -> dict[str, str]:
 def _git_env(identity: git.Identity) -> dict[str, str]:
     """A system-level git config, so that the home's and the repository's own settings still win."""
     # Git refuses a repository with another owner, which macOS mounts show now and then.
-    text = "[include]\npath = /etc/gitconfig\n[safe]\ndirectory = *\n[user]\n"
+    text = "[include]\npath = /etc/gitconfig\n[safe]\ndirectory = *\n"
+    # The user's other worktrees look deleted from here. This holds even for a git that skips our wrapper.
+    text += "[gc]\nworktreePruneExpire = never\n[user]\n"
     for key, value in (("name", identity.name), ("email", identity.email)):
         if value:
             quoted = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", " ")

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from aibox.config.folders import Folders
 from aibox.core.names import Project, Sandbox
 from aibox.guest.store import projects
+from aibox.host import watched
 from aibox.runtimes.protocol import Found, Runtime
 
 
@@ -16,6 +18,15 @@ class Listed:
     runtime: str
     disk_bytes: int
     folder_exists: bool
+
+    @property
+    def host_runs_changed(self) -> list[str]:
+        """The files that this sandbox may have changed, of those that the host runs by itself."""
+        sandbox = self.found.sandbox
+        if sandbox.workspace or not self.folder_exists:
+            return []
+        record = watched.folder_of(Folders.find().state, sandbox.project)
+        return watched.pending(record, sandbox.project.path, running=self.found.running)
 
 
 @dataclass(frozen=True)

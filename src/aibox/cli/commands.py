@@ -19,6 +19,9 @@ SECTIONS = {
         "plan": Command("plan.plan", "Show exactly what this project's sandbox is given."),
         "doctor": Command("doctor.doctor", "Try a real sandbox, and give a fix for each failure."),
     },
+    "Copies": {
+        "work": Command("work.app", "List, read, take or drop the work in copies and workspaces."),
+    },
     "Life cycle": {
         "create": Command("lifecycle.create", "Make and start the sandbox, and run nothing in it."),
         "stop": Command("lifecycle.stop", "Stop the sandbox. Nothing is lost."),
@@ -38,6 +41,8 @@ OPTIONS = {
     "-C DIR": "Use the project in DIR, not the one in the current folder.",
     "-e NAME[=VALUE]": "Set a variable for this run. Repeatable.",
     "--yolo": "Start the agent in its bypass mode: it asks for no permission.",
+    "--copy": "Work on a snapshot of the project, which is kept only if it holds work.",
+    "--workspace NAME": "Work in a named, kept copy. It is made on first use.",
     "--net MODE": "open (the default) or none.",
     "--context NAME": "Use this Docker context.",
     "--version": "Show the version.",

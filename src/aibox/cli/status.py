@@ -7,9 +7,11 @@ import typer
 
 from aibox.app import status as use_case
 from aibox.app.status import Listed
+from aibox.app.work import copies
 from aibox.cli.options import Json, context_of
 from aibox.cli.output import Cell, Item, Report, print_table, short
-from aibox.core.text import duration, size
+from aibox.core.text import duration, harmless, size
+from aibox.host import watched
 
 
 class SandboxItem(Item):
@@ -25,6 +27,7 @@ class SandboxItem(Item):
     disk_bytes: int
     started: datetime | None
     folder_exists: bool
+    host_runs_changed: list[str]
 
     @classmethod
     def of(cls, listed: Listed) -> Self:
@@ -42,6 +45,7 @@ class SandboxItem(Item):
             disk_bytes=listed.disk_bytes,
             started=found.since,
             folder_exists=listed.folder_exists,
+            host_runs_changed=listed.host_runs_changed,
         )
 
 
@@ -54,6 +58,7 @@ class StatusReport(Report):
 def status(cli: typer.Context, json: Json = False) -> None:
     """List every project's sandbox: its state, uptime, live programs, memory and disk."""
     context = context_of(cli)
+    copies.sweep(context)
     result = use_case.status(context.runtime)
     items = [SandboxItem.of(listed) for listed in result.sandboxes]
     if json:
@@ -63,6 +68,9 @@ def status(cli: typer.Context, json: Json = False) -> None:
         print_table(["NAME", "STATE", "PROGRAMS", "MEMORY", "DISK", "FOLDER"], map(_row, items))
     else:
         print("No sandbox yet. Run `aibox` in a project's folder.")
+    for item in items:
+        if item.host_runs_changed:
+            print(harmless(f"\nIn {short(item.path)}, {watched.describe(item.host_runs_changed)}"))
     if result.disk_totals:
         totals = ", ".join(
             f"{kind.replace('_', ' ')} {size(used)}" for kind, used in result.disk_totals.items()

@@ -24,12 +24,14 @@ class Ticket:
         prefixes: tuple[str, ...],
         agents: dict[str, bool],
         lock: str,
+        watch: str,
     ) -> None:
         self.entrance = entrance
         self.env = env
         self.prefixes = prefixes  # of the host's variables that reach the program
         self.agents = agents  # whether each is known to be installed
         self.lock = lock  # the sandbox's `using` lock
+        self.watch = watch  # where the files that the host runs are on record, unless this is a workspace
 
 
 def folder() -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from aibox.guest.agents import defaults, state
+from aibox.guest.agents import claude_worktrees, defaults, state
 from aibox.guest.agents.record import Agent, Surroundings
 from aibox.guest.agents.state import Json
 
@@ -45,7 +45,7 @@ def _prepare(at: Surroundings) -> None:
     before = state.read(record) or {}
     now = {
         "files": defaults.copy_files(at.profile, PROFILE_FILES, own, before.get("files", {})),
-        "settings": state.read(at.profile / "settings.json") or {},
+        "settings": claude_worktrees.with_hooks(state.read(at.profile / "settings.json") or {}, at.env),
         "mcp": state.table(state.read(at.profile / "mcp.json") or {}, "mcpServers"),
     }
     # Settings with a typo are the user's to mend, and Claude says so itself.
