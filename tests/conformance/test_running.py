@@ -42,7 +42,7 @@ def test_path_owner_streams_and_exit_codes_are_as_outside(shop):
 
 def test_only_the_chosen_variables_enter(machine, shop):
     machine.configure('env = { FROM_CONFIG = "yes", PORT = 3000 }')
-    (machine.home / ".gitconfig").write_text('[user]\nname = Zoë \\"Z\\"\nemail = z@example.com\n')
+    (machine.home / ".gitconfig").write_text('[user]\nname = Zoë \\"Z\\" Li\nemail = z@example.com\n')
     host = {"PRIVATE": "no", "PASSED": "p", "TZ": "Asia/Tokyo", "TERM": "no-such-terminal"}
     for key in ("first", "second"):
         listing = shop.run(
@@ -53,7 +53,7 @@ def test_only_the_chosen_variables_enter(machine, shop):
         assert env.items() >= (wanted | {"TERM": "xterm-256color"}).items()
         assert "PRIVATE" not in env
     line = "date +%Z; git init -q; git commit -q --allow-empty -m x; git log --format='%an <%ae>'; echo $SET"
-    assert shop.shell(line, env=host).stdout == 'JST\nZoë "Z" <z@example.com>\n\n'
+    assert shop.shell(line, env=host).stdout == 'JST\nZoë "Z" Li <z@example.com>\n\n'
 
     machine.configure('env = { FROM_CONFIG = "changed" }')
     assert shop.run("printenv", "FROM_CONFIG", env=host).stdout == "changed\n"

@@ -1,0 +1,93 @@
+"""What aibox says when the engine is missing or wrong, and the commands that need none."""
+
+import json
+import os
+import socketserver
+import threading
+from http.server import BaseHTTPRequestHandler
+
+import pytest
+
+from aibox.cli.commands import COMMANDS
+from aibox.cli.main import application
+
+
+def test_a_stopped_engine_is_named(offline):
+    shop = offline.project("shop")
+    assert "not running" in shop.run("true", code=125).stderr
+    assert "not running" in shop.aibox("status", code=1).stderr
+    assert "not running" in shop.aibox("version").stdout
+    assert "Fix: Start" in shop.aibox("doctor", code=1).stdout
+    assert "not installed" in shop.run("true", env={"PATH": "/nowhere"}, code=125).stderr
+    assert "no Docker context named 'nope'" in shop.run("--context", "nope", "true", code=125).stderr
+
+
+def test_an_old_engine_is_refused(offline):
+    class OldEngine(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = json.dumps(
+                {"message": "client version 1.45 is too new. Maximum supported API version is 1.43"}
+            )
+            self.wfile.write(f"HTTP/1.0 400 Bad Request\r\n\r\n{body}".encode())
+
+    with socketserver.UnixStreamServer(
+        offline.env["DOCKER_HOST"].removeprefix("unix://"), OldEngine
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            assert "needs 26 or later" in offline.project("shop").run("true", code=125).stderr
+        finally:
+            server.shutdown()
+
+
+def test_dangerous_folders_are_refused_as_written_and_as_resolved(offline):
+    (offline.home / "keys").mkdir()
+    (offline.home / ".ssh").symlink_to("keys")
+    (offline.home / "innocent").symlink_to(offline.home)
+    for folder in ("/", ".", "..", ".ssh", "keys", "innocent"):
+        assert "cannot be a project" in offline.aibox("-C", folder, "run", "true", code=125).stderr
+    assert "not a folder" in offline.aibox("-C", "nowhere", "run", "true", code=2).stderr
+
+
+def test_plan_shows_mounts_and_no_values(offline):
+    shop = offline.project("shop")
+    plan = shop.json("plan", "-e", "SECRET=hush")
+    assert {"source": str(shop.path), "target": str(shop.path), "mode": "rw"} in plan["mounts"]
+    assert "SECRET" in plan["variables"]
+    assert "hush" not in json.dumps(plan) + shop.aibox("plan", "-e", "SECRET=hush").stdout
+    assert os.listdir(shop.path) == []
+
+
+def test_config_is_set_read_and_edited(offline):
+    shop = offline.project("shop")
+    shop.aibox("config", "set", "memory", "8g", "--project")
+    assert shop.aibox("config", "get", "memory").stdout == "8g\n"
+    assert f'[projects."{shop.path}"]' in shop.aibox("config").stdout
+    assert "Did you mean memory?" in shop.aibox("config", "set", "memroy", "1g", code=2).stderr
+
+    before = offline.config_file.read_text()
+    failed = shop.aibox("config", "edit", env={"EDITOR": "echo 'cpus = 0' >"}, code=1).stderr
+    assert "line 1: cpus" in failed and "Your edit is kept" in failed
+    assert offline.config_file.read_text() == before
+    shop.aibox("config", "edit", env={"EDITOR": "echo 'cpus = 2' >"})
+    assert shop.aibox("config", "get", "cpus").stdout == "2\n"
+
+
+def test_a_mistyped_command_gets_the_nearest(offline):
+    assert "Did you mean status?" in offline.aibox("stauts", code=2).stderr
+    assert "aibox run codex" in offline.aibox("codex", code=2).stderr
+    assert "--purge" in offline.aibox("help", "rm").stdout
+    assert all(f"\n  {name} " in offline.aibox("--help").stdout for name in ("run", "status", "help"))
+
+
+def test_the_shell_completes_commands(offline):
+    asking = {"_AIBOX_COMPLETE": "complete_bash", "COMP_WORDS": "aibox sta", "COMP_CWORD": "1"}
+    assert offline.aibox(env=asking).stdout.split() == ["status"]
+    assert "_AIBOX_COMPLETE" in offline.aibox("--show-completion", "zsh").stdout
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_has_help(name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        application([name])([name, "--help"], "aibox")
+    assert capsys.readouterr().out.startswith(f"Usage: aibox {name}")

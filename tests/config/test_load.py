@@ -1,0 +1,85 @@
+import pytest
+
+from aibox.config import change, load
+from aibox.config.folders import Folders
+from aibox.core.arguments import parse
+from aibox.core.errors import AiboxError
+
+
+@pytest.fixture
+def folders(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.environ", {"HOME": str(tmp_path), "AIBOX_CONFIG": str(tmp_path / "config.toml")})
+    return Folders.find()
+
+
+def read(folders, project="/nowhere", *options):
+    return load.load(folders, project, parse(list(options)).options)
+
+
+def test_later_layers_win(folders, monkeypatch, tmp_path):
+    folders.legacy.mkdir()
+    (folders.legacy / "config").write_text("# old\nnode_version=22\r\nproxy_port=81\nother=1\n")
+    folders.config_file.write_text(
+        'proxy_port = 82\nmemory = "1g"\ncpus = 1\nnet = "none"\nenv = { A = "top", B = "top" }\n'
+        '[projects."~/shop"]\nmemory = "2g"\ncpus = 2\nenv = { B = "shop" }\n'
+    )
+    monkeypatch.setenv("AIBOX_CPUS", "3")
+    monkeypatch.setenv("AIBOX_PACKAGES", "htop, tree")
+    config = read(folders, str(tmp_path.resolve() / "shop"), "--net", "open")
+    settings = config.settings
+    assert (settings.node_version, settings.proxy_port, settings.memory, settings.cpus) == (22, 82, "2g", 3)
+    assert (settings.net, settings.packages) == ("open", ("htop", "tree"))
+    assert settings.env == {"A": "top", "B": "shop"}
+    assert [config.origins[key] for key in ("memory", "cpus", "net")] == [
+        '[projects."~/shop"]',
+        "AIBOX_CPUS",
+        "--net",
+    ]
+    assert read(folders).settings.memory == "1g"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_is_read_however_it_was_saved(folders, encoding):
+    folders.config_file.write_bytes('cpus = 2\r\nenv = { NAME = "Zoë" }\r\n'.encode(encoding))
+    assert read(folders).settings.env == {"NAME": "Zoë"}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('cpus = 1\n# memroy = 1\nmemroy = "1g"', "line 3: there is no setting memroy. Did you mean memory?"),
+        ('cpus = 1\n[projects."/a"]\n\ncpus = "many"', "line 4: cpus should be a valid number"),
+        ("cpus = 1\nmemory = 8g", "line 2"),
+        ("memory = 8", "with its unit"),
+        ("cpus = true", "should be a number"),
+        ('packages = "htop"', "should be a list"),
+        ('packages = ["a; rm -rf /"]', "one apt package"),
+        ('logins = ["cluade"]', "Did you mean claude?"),
+        ('[env]\nA = "1"\n"B C" = "2"', "line 3"),
+        ("[projects.shop]\ncpus = 1", "line 1: projects.shop should be a table that is named by a full path"),
+        ("#" * 2**20 + "\n", "larger than 1 MB"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_file_is_explained(folders, text, words):
+    folders.config_file.write_text(text)
+    with pytest.raises(AiboxError) as caught:
+        read(folders)
+    assert words in caught.value.message
+
+
+def test_a_change_keeps_comments_and_finds_the_projects_table(folders, tmp_path):
+    folders.config_file.write_text('# mine\ncpus = 1 # slow\n\n[projects."~/shop"]\ncpus = 2\n')
+    shop = str(tmp_path.resolve() / "shop")
+    change.put(folders, "memory", "1g", None)
+    change.put(folders, "env.DEBUG", "1", shop)
+    change.put(folders, "cpus", None, shop)
+    text = folders.config_file.read_text()
+    assert text.startswith("# mine\ncpus = 1 # slow\n")
+    assert shop not in text
+    settings = read(folders, shop).settings
+    assert (settings.cpus, settings.memory, settings.env) == (1, "1g", {"DEBUG": "1"})
+
+    with pytest.raises(AiboxError):
+        change.put(folders, "cpus", "many", None)
+    assert folders.config_file.read_text() == text
