@@ -83,3 +83,6 @@ class Settings(Table):
         None, ge=1, le=65535, description="The port of dev URLs. Unset: 80, or 8080 if that is taken."
     )
     backup_dir: str = Field("~/aibox-backups", min_length=1, description="Where backups go.")
+    claude_dirs: tuple[Annotated[Text, Field(min_length=1)], ...] = Field(
+        (), description="More Claude folders for `sessions` and `usage` to read."
+    )
