@@ -1,65 +1,111 @@
-"""Each sandbox's own small network."""
+"""Each sandbox's own small network, and the proxy's."""
 
-import ipaddress
-from collections.abc import Iterator
-from ipaddress import IPv4Network
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv4Network
 
 from docker.types import IPAMConfig, IPAMPool
 
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
 from aibox.core.plan import Net
+from aibox.guest.ports import ALIAS_DOMAIN
+from aibox.host import routes
 from aibox.runtimes.docker.container import Container
-from aibox.runtimes.docker.engine import Engine, EngineError
+from aibox.runtimes.docker.engine import Engine, EngineError, Json
 
 # Docker's own pools end after 30 networks, so subnets are chosen here.
-POOLS = ("10.207.0.0/16", "172.30.0.0/16", "192.168.208.0/20")
+POOLS = ("10.207.0.0/16", "172.30.0.0/16", "192.168.208.0/20", "198.18.192.0/18")
 NONE = "none"  # Docker's own
+# With an address on the bridge, the host's own ports would be in reach of an internal network.
+_SHUT = {"com.docker.network.bridge.inhibit_ipv4": "true"}
 
 
 class Networks:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        # A container's published ports follow its first network by name, so this sorts before the others.
+        self.front = f"{engine.namespace}-front"
 
     def name(self, sandbox: Sandbox, net: Net) -> str:
         return NONE if net == "none" else f"{self._engine.namespace}-net-{sandbox.id}-{net}"
 
     def ensure(self, sandbox: Sandbox, net: Net) -> str:
         name = self.name(sandbox, net)
-        if name == NONE or self._engine.get(f"/networks/{name}"):
-            return name
-        for subnet in self._free_subnets():
-            try:
-                self._engine.api.create_network(
-                    name,
-                    ipam=IPAMConfig(pool_configs=[IPAMPool(subnet=str(subnet))]),
-                    labels=self._engine.labels("network") | {"aibox.sandbox": sandbox.id},
-                )
-                return name
-            except EngineError as error:
-                if "overlap" not in error.reason:  # else a twin has just taken it
-                    raise
-        raise AiboxError("there is no free subnet for the sandbox", "Remove some with `aibox rm`.")
+        if name != NONE and not self._engine.get(f"/networks/{name}"):
+            labels = self._engine.labels("network") | {"aibox.sandbox": sandbox.id}
+            self._create(name, labels, internal=net == "allowlist")
+        return name
+
+    def ensure_front(self) -> IPv4Address:
+        """Make the network that the proxy listens on, and return its address there."""
+        if found := self._engine.get(f"/networks/{self.front}"):
+            return _subnets(found)[0][2]
+        return self._create(self.front, self._engine.labels("front"), internal=False)[2]
 
     def rewire(self, container: Container, net: Net) -> None:
         """Move a container to the network of another kind."""
         wanted = self.ensure(container.sandbox, net)
         for name in container.networks:
             self._engine.api.disconnect_container_from_network(container.id, name, force=True)
-        self._engine.api.connect_container_to_network(container.id, wanted)
+        aliases = None if wanted == NONE else [f"{container.labels.get('aibox.host')}.{ALIAS_DOMAIN}"]
+        self._engine.api.connect_container_to_network(container.id, wanted, aliases=aliases)
+        self.remove(container.sandbox, keep=wanted)
 
-    def remove(self, sandbox: Sandbox) -> None:
+    def remove(self, sandbox: Sandbox, *, keep: str | None = None) -> None:
+        for name in self.listed(sandbox):
+            if name != keep:
+                self.delete(name)
+
+    def listed(self, sandbox: Sandbox | None = None) -> list[str]:
+        """The networks of one sandbox, or of all."""
         filters = self._engine.filters("network")
-        filters["label"].append(f"aibox.sandbox={sandbox.id}")
-        for network in self._engine.api.networks(filters=filters):
-            self._engine.api.remove_network(network["Id"])
+        filters["label"] += [f"aibox.sandbox={sandbox.id}"] if sandbox else []
+        return [network["Name"] for network in self._engine.api.networks(filters=filters)]
 
-    def _free_subnets(self) -> Iterator[IPv4Network]:
-        configs = (
-            config for network in self._engine.api.networks() for config in network["IPAM"]["Config"] or []
-        )
-        taken = [ipaddress.ip_network(config["Subnet"], strict=False) for config in configs]
-        for pool in POOLS:
-            for subnet in IPv4Network(pool).subnets(new_prefix=28):
-                if not any(other.version == 4 and subnet.overlaps(other) for other in taken):
+    def delete(self, name: str) -> None:
+        """Remove a network, once the proxy and whatever else is still on it are off it."""
+        for tries_left in (2, 1, 0):
+            if not (network := self._engine.get(f"/networks/{name}")):
+                return
+            for container in network["Containers"] or ():
+                with suppress(EngineError):  # it has just left
+                    self._engine.api.disconnect_container_from_network(container, name, force=True)
+            try:
+                self._engine.api.remove_network(name)
+                return
+            except EngineError:  # another launch may have put the proxy back on it
+                if not tries_left:
+                    raise
+
+    def _create(self, name: str, labels: dict[str, str], *, internal: bool) -> IPv4Network:
+        taken = [subnet for network in self._engine.api.networks() for subnet in _subnets(network)]
+        for subnet in free_subnets(taken, routes.routed()):
+            try:
+                self._engine.api.create_network(
+                    name,
+                    ipam=IPAMConfig(pool_configs=[IPAMPool(subnet=str(subnet))]),
+                    labels=labels,
+                    internal=internal,
+                    options=_SHUT if internal else None,
+                )
+                return subnet
+            except EngineError as error:
+                if "overlap" not in error.reason:  # else a twin has just taken it
+                    raise
+        raise AiboxError("there is no free subnet for the sandbox", "Remove some with `aibox rm`.")
+
+
+def free_subnets(taken: Sequence[IPv4Network], routed: Sequence[IPv4Network]) -> Iterator[IPv4Network]:
+    """Those that the host has no route to. Only if its routes cover every pool is one of them shadowed."""
+    for avoided in ([*taken, *routed], taken):
+        for pool in map(IPv4Network, POOLS):
+            near = [other for other in avoided if other.overlaps(pool)]
+            for subnet in pool.subnets(new_prefix=28):
+                if not any(map(subnet.overlaps, near)):
                     yield subnet
+
+
+def _subnets(network: Json) -> list[IPv4Network]:
+    subnets = (config.get("Subnet", "") for config in network["IPAM"]["Config"] or [])
+    return [IPv4Network(subnet, strict=False) for subnet in subnets if "." in subnet and ":" not in subnet]

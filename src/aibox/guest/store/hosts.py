@@ -1,0 +1,59 @@
+"""Host labels: the `shop` of `3000.shop.aibox.localhost`. Once given, one is a sandbox's for good."""
+
+import fcntl
+import itertools
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from aibox.guest.files import write_whole
+from aibox.guest.store import layout
+
+_RECORD = "host"
+_LONGEST = 63
+_VALID = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
+
+
+def label(root: Path, path: str, workspace: str | None) -> str:
+    """A sandbox's label, which it is given now if it has none. Its project must be in the store."""
+    projects = os.open(root / layout.PROJECTS, os.O_RDONLY)
+    try:
+        fcntl.flock(projects, fcntl.LOCK_EX)  # two new projects may want the same one
+        own = _settle(root, layout.state(path), os.path.basename(path), layout.hash6(path))
+        if workspace is None:
+            return own
+        wish = f"{own[: _LONGEST - len(workspace) - 1]}-{workspace}"
+        return _settle(root, layout.state(path, workspace), wish, layout.hash6(path))
+    finally:
+        os.close(projects)
+
+
+def candidates(name: str, hash6: str) -> Iterator[str]:
+    """Valid labels for a name, best first, without end."""
+    letters = (char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
+    # Never two dashes in a row: browsers read `xn--` as Punycode.
+    stem = "-".join(re.findall("[a-z0-9]+", "".join(letters).casefold()))
+    numbered = (f"-{hash6}-{number}" for number in itertools.count(2))
+    for suffix in itertools.chain([""] if stem else [], [f"-{hash6}"], numbered):
+        yield (stem or "project")[: _LONGEST - len(suffix)].rstrip("-") + suffix
+
+
+def _settle(root: Path, state: str, name: str, hash6: str) -> str:
+    record = root / state / _RECORD
+    if known := _read(record):
+        return known
+    patterns = (f"*/state/{_RECORD}", f"*/state/workspaces/*/{_RECORD}")
+    taken = {_read(other) for pattern in patterns for other in (root / layout.PROJECTS).glob(pattern)}
+    chosen = next(candidate for candidate in candidates(name, hash6) if candidate not in taken)
+    write_whole(record, chosen.encode())
+    return chosen
+
+
+def _read(record: Path) -> str | None:
+    try:
+        text = record.read_text("latin-1").strip()
+    except FileNotFoundError:
+        return None
+    return text if len(text) <= _LONGEST and _VALID.fullmatch(text) else None

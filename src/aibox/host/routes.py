@@ -1,0 +1,40 @@
+"""The IPv4 networks that this machine already has a route to: its LAN, its VPNs."""
+
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from ipaddress import IPv4Network
+from pathlib import Path
+
+
+def routed() -> list[IPv4Network]:
+    try:
+        if sys.platform == "linux":
+            routes = from_fib_trie(Path("/proc/net/fib_trie").read_text())
+        else:
+            argv = ["/usr/sbin/netstat", "-rn", "-f", "inet"]
+            routes = from_netstat(subprocess.run(argv, capture_output=True, text=True).stdout)
+    except OSError:
+        return []
+    # Wider ones only say "all the rest", as the two halves do with which a VPN overrides the default.
+    return [route for route in routes if route.prefixlen >= 8]
+
+
+def from_fib_trie(text: str) -> list[IPv4Network]:
+    """Linux's list of every table. /proc/net/route has only the main one, and VPNs often keep their own."""
+    return [
+        IPv4Network(f"{address}/{length}", strict=False)
+        for address, entries in re.findall(r"\|-- ([\d.]+)\n((?: +/.*\n?)+)", text)
+        for length in re.findall(r"/(\d+)", entries)
+    ]
+
+
+def from_netstat(text: str) -> list[IPv4Network]:
+    """macOS leaves out trailing zeros, and a length that the octets imply: `10.8/14`, `192.168.1`."""
+    routes = []
+    for address, length in re.findall(r"^(\d+(?:\.\d+){0,3})(?:/(\d+))?\s", text, re.MULTILINE):
+        octets = address.count(".") + 1
+        with suppress(ValueError):
+            routes.append(IPv4Network(f"{address}{'.0' * (4 - octets)}/{length or 8 * octets}", strict=False))
+    return routes

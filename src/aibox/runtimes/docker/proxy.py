@@ -1,0 +1,166 @@
+"""The one Caddy container that gives every sandbox its URLs."""
+
+import io
+import socket
+import tarfile
+import time
+from binascii import crc32
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from aibox.config.folders import Folders
+from aibox.core.errors import AiboxError
+from aibox.guest.ports import DOMAIN
+from aibox.runtimes import shipped
+from aibox.runtimes.docker.engine import Engine, EngineError, Json
+from aibox.runtimes.docker.images import Images
+from aibox.runtimes.docker.networks import Networks
+
+IMAGE = "caddy:2-alpine"
+CADDYFILE = shipped.IMAGES / "proxy/Caddyfile"
+_READY = b"serving initial configuration"
+_PATIENCE = 30  # seconds
+
+
+@dataclass(frozen=True)
+class Serving:
+    """A proxy that is running."""
+
+    id: str
+    port: int
+    setup: str  # a checksum of its Caddyfile
+    networks: frozenset[str]
+
+    def url_base(self, label: str) -> str:
+        return f"{label}.{DOMAIN}" + ("" if self.port == 80 else f":{self.port}")
+
+
+class Proxy:
+    def __init__(self, engine: Engine, builder: Images, folders: Folders, port: int | None) -> None:
+        self._engine, self._builder, self._folders = engine, builder, folders
+        self._networks = Networks(engine)
+        self._name = f"{engine.namespace}-proxy"
+        self._ports = (80, 8080) if port in (None, 80) else (port,)
+
+    def find(self) -> Serving | None:
+        found = self._engine.get(f"/containers/{self._name}/json")
+        labels = (found and found["Config"]["Labels"]) or {}
+        # The bash tool's proxy has this name too, and none of these labels.
+        if not found or found["State"]["Status"] != "running" or "aibox.port" not in labels:
+            return None
+        networks = frozenset(found["NetworkSettings"]["Networks"])
+        return Serving(found["Id"], int(labels["aibox.port"]), labels["aibox.setup"], networks)
+
+    def serve(self, *coming: str) -> Serving:
+        """Have a proxy run as configured, on the networks of all running sandboxes and on those `coming`."""
+        with self._folders.lock("proxy"):
+            serving = self.find()
+            if not (serving and self._current(serving)):
+                serving = self._replace()
+            for network in sorted({*coming, *self._inhabited()} - serving.networks):
+                try:
+                    self._engine.api.connect_container_to_network(serving.id, network)
+                except EngineError:
+                    if network in coming:  # any other may have been removed just now
+                        raise
+            return serving
+
+    def retire(self) -> None:
+        """Remove the proxy and its network, unless a sandbox is left."""
+        with self._folders.lock("proxy"):
+            if not self._networks.listed() and self._engine.get(f"/networks/{self._networks.front}"):
+                self._engine.discard(self._name)
+                self._networks.delete(self._networks.front)
+
+    @cached_property
+    def _setup(self) -> str:
+        return f"{crc32(CADDYFILE.read_bytes()):08x}"
+
+    def _current(self, serving: Serving) -> bool:
+        wired = self._networks.front in serving.networks
+        return wired and serving.port in self._ports and serving.setup == self._setup
+
+    def _inhabited(self) -> set[str]:
+        running = self._engine.api.containers(filters=self._engine.filters("sandbox"))
+        return {name for item in running for name in item["NetworkSettings"]["Networks"]} - {"none"}
+
+    def _replace(self) -> Serving:
+        if not self._builder.id_of(IMAGE):
+            self._builder.pull(IMAGE)
+        self._engine.discard(self._name)
+        address = str(self._networks.ensure_front())
+        for port in self._ports:
+            if not (self._engine.endpoint.socket and _answers(port)) and (made := self._start(address, port)):
+                return Serving(made, port, self._setup, frozenset([self._networks.front]))
+        first, *second = self._ports
+        raise AiboxError(
+            f"ports {first} and {second[0]} are both taken" if second else f"port {first} is taken",
+            "Pick a free one with `aibox config set proxy_port PORT`.",
+        )
+
+    def _start(self, address: str, port: int) -> str | None:
+        """Returns the container's id, or None if the port cannot be had."""
+        api = self._engine.api
+        made = str(api.create_container_from_config(self._config(address, port), self._name)["Id"])  # type: ignore[no-untyped-call]
+        try:
+            api.put_archive(made, "/etc/caddy", _archive())
+            api.start(made)
+            self._await(made)
+        except AiboxError as error:
+            self._engine.discard(made)
+            if isinstance(error, EngineError) and f":{port}" in error.reason:
+                return None
+            raise
+        return made
+
+    def _await(self, container: str) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while _READY not in (log := self._engine.api.logs(container)):
+            if not self.find() or time.monotonic() > deadline:
+                last = log.decode(errors="replace").strip().rpartition("\n")[2]
+                raise AiboxError(f"Caddy did not start: {last}", f"Try `docker pull {IMAGE}`.")
+            time.sleep(0.02)
+
+    def _config(self, address: str, port: int) -> Json:
+        front = self._networks.front
+        return {
+            "Image": IMAGE,
+            "Cmd": ["caddy", "run", "--config", "/etc/caddy/Caddyfile"],
+            "User": "65534:65534",
+            "Env": [f"FRONT_ADDRESS={address}", "XDG_DATA_HOME=/tmp", "XDG_CONFIG_HOME=/tmp"],
+            "Labels": self._engine.labels("proxy") | {"aibox.port": str(port), "aibox.setup": self._setup},
+            "ExposedPorts": {"80/tcp": {}},
+            "NetworkingConfig": {"EndpointsConfig": {front: {"IPAMConfig": {"IPv4Address": address}}}},
+            "HostConfig": {
+                "NetworkMode": front,
+                "PortBindings": {"80/tcp": [{"HostIp": "127.0.0.1", "HostPort": str(port)}]},
+                # It is on every sandbox's network, so it must neither route between them nor own up,
+                # on one of them, to the address that it listens on.
+                "Sysctls": {"net.ipv4.ip_forward": "0", "net.ipv4.conf.all.arp_ignore": "1"},
+                # No resolver is there, so a name that is no sandbox's fails at once and is told to nobody.
+                "Dns": ["127.0.0.1"],
+                "DnsSearch": ["."],
+                "CapDrop": ["ALL"],
+                "CapAdd": ["NET_BIND_SERVICE"],  # the image's program is marked as needing it
+                "LogConfig": {"Type": "json-file", "Config": {"max-size": "1m"}},
+            },
+        }
+
+
+def _archive() -> bytes:
+    """Uploaded rather than mounted, since the engine may not see this machine's files."""
+    data, packed = CADDYFILE.read_bytes(), io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        member = tarfile.TarInfo(CADDYFILE.name)
+        member.size = len(data)
+        archive.addfile(member, io.BytesIO(data))
+    return packed.getvalue()
+
+
+def _answers(port: int) -> bool:
+    """The engine misses a server that is on ::1 alone, where browsers look first, or is outside its VM."""
+    for address in ("127.0.0.1", "::1"):
+        with suppress(OSError), socket.create_connection((address, port), timeout=1):
+            return True
+    return False
