@@ -21,6 +21,7 @@ SECTIONS = {
     },
     "Copies": {
         "work": Command("work.app", "List, read, take or drop the work in copies and workspaces."),
+    },
     "Conversations": {
         "sessions": Command("sessions.app", "Open a page of all conversations, or list, search or export."),
         "usage": Command("usage.usage", "Show tokens and cost by day, project, agent and model."),
