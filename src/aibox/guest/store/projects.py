@@ -8,7 +8,7 @@ from pathlib import Path
 from aibox.guest.errors import Refused
 from aibox.guest.files import folder_beneath, remove_tree, write_whole
 from aibox.guest.job import Job
-from aibox.guest.store import layout
+from aibox.guest.store import hosts, layout
 from aibox.guest.store.opening import opened
 
 
@@ -19,6 +19,14 @@ class Stored:
     path: str
     workspace: str | None
     disk_bytes: int
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What the store remembers of a sandbox."""
+
+    packages: list[str]  # from apt
+    host_label: str
 
 
 def claim(root: Path, path: str) -> None:
@@ -52,8 +60,8 @@ def sandboxes(root: Path) -> list[tuple[str, str | None]]:
     return found
 
 
-def prepare(job: Job, path: str, workspace: str | None, slices: list[str], uid: int, gid: int) -> list[str]:
-    """Make the slices that a sandbox mounts. Returns the apt packages that it had."""
+def prepare(job: Job, path: str, workspace: str | None, slices: list[str], uid: int, gid: int) -> Prepared:
+    """Make the slices that a sandbox mounts."""
     with opened(job.root):
         claim(job.root, path)
         for name in slices:
@@ -61,7 +69,8 @@ def prepare(job: Job, path: str, workspace: str | None, slices: list[str], uid: 
                 with folder_beneath(job.root, name, make=True) as folder:
                     _hand_over(folder, uid, gid)
         record = job.root / layout.state(path, workspace) / "apt"
-        return record.read_text().split() if record.exists() else []
+        packages = record.read_text().split() if record.exists() else []
+        return Prepared(packages, hosts.label(job.root, path, workspace))
 
 
 def remember_packages(job: Job, path: str, workspace: str | None, packages: list[str]) -> None:

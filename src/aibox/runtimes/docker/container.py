@@ -10,6 +10,7 @@ from typing import Self
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Limits, Mount, Plan
 from aibox.guest import inside
+from aibox.guest.ports import ALIAS_DOMAIN
 from aibox.guest.store import layout
 from aibox.runtimes.docker.engine import Engine, Json
 
@@ -91,6 +92,7 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
     )
     # Of two at one target, the later counts. The Mounts API takes any folder name, unlike a `-v` string.
     mounts = {mount.target: _mount(mount, f"{engine.namespace}-home", links) for mount in plan.mounts}
+    aliases = [] if network == "none" else [f"{labels['aibox.host']}.{ALIAS_DOMAIN}"]
     config = {
         "Image": image,
         "Hostname": sandbox.project.slug[:63],
@@ -98,6 +100,7 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
         "WorkingDir": "/",
         "Entrypoint": [f"{inside.BIN}/aibox-start", str(uid), str(gid)],
         "Labels": labels,
+        "NetworkingConfig": {"EndpointsConfig": {network: {"Aliases": aliases}}},
         "HostConfig": {
             "Init": True,
             "NetworkMode": network,

@@ -99,12 +99,12 @@ class Lifecycle:
         _ = self._engine.version
         planned = image = self._builder.ensure(recipe)
         request = (sandbox.project.path, sandbox.workspace, plan.slices, *container.user(self._engine))
-        packages = self._store.call(projects.prepare, *request)
+        prepared = self._store.call(projects.prepare, *request)
         if old and self._retire(old, keep_files=True):
-            packages = self._store.call(projects.prepare, *request)
+            prepared = self._store.call(projects.prepare, *request)
 
-        labels = {"aibox.image": planned, "aibox.owner": drift.owner()}
-        if packages:
+        labels = {"aibox.image": planned, "aibox.owner": drift.owner(), "aibox.host": prepared.host_label}
+        if packages := prepared.packages:
             try:
                 image = self._builder.ensure(images.with_packages(recipe, packages))
             except AiboxError:

@@ -14,13 +14,14 @@ from aibox.core.plan import Plan
 from aibox.core.text import plural
 from aibox.core.ui import Ui
 from aibox.runtimes import shipped
-from aibox.runtimes.docker import activity, endpoint, images
+from aibox.runtimes.docker import activity, endpoint, images, urls
 from aibox.runtimes.docker.container import Container, sandbox_of, spelled
 from aibox.runtimes.docker.engine import Engine, no_client
 from aibox.runtimes.docker.helpers import Helpers
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.lifecycle import Lifecycle
 from aibox.runtimes.docker.older import DockerOlder
+from aibox.runtimes.docker.proxy import Proxy
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.protocol import Check, Found, Started
 from aibox.runtimes.store import Store
@@ -49,6 +50,7 @@ class DockerRuntime:
             older=DockerOlder(self._engine, helpers.volume),
         )
         self._lifecycle = Lifecycle(self._engine, self._images, helpers, self.store, folders, ui)
+        self._proxy = Proxy(self._engine, self._images, folders, settings.proxy_port)
 
     def guarded(self) -> list[str]:
         return [
@@ -65,7 +67,8 @@ class DockerRuntime:
             str(shipped.IMAGES / "Dockerfile"),
             *map(str, shipped.files().values()),
         )
-        return Started(self._entrance(container), _ENV, settled, inputs)
+        started = Started(self._entrance(container), _ENV, settled, inputs)
+        return urls.with_urls(started, container, self._proxy, self._ui)
 
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         container = self._lifecycle.find(sandbox)
@@ -80,11 +83,13 @@ class DockerRuntime:
 
     def find(self, *, detailed: bool = False) -> list[Found]:
         listed = self._engine.api.containers(all=True, filters=self._engine.filters("sandbox"))
+        serving = self._proxy.find()
         found = [
             Found(
                 sandbox_of(item["Labels"]),
                 item["State"] in ("running", "paused"),
                 item["Names"][0].lstrip("/"),
+                urls.base_of(item, serving),
             )
             for item in listed
         ]
@@ -98,6 +103,7 @@ class DockerRuntime:
 
     def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
         self._lifecycle.remove(sandbox, keep_files=salvage)
+        self._proxy.retire()
 
     def disk_totals(self) -> Mapping[str, int]:
         usage = self._engine.get("/system/df") or {}
