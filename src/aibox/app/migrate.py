@@ -1,0 +1,122 @@
+"""Bring older data into the store, and follow projects whose folders have moved."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from aibox.app import replacing
+from aibox.app.context import Context
+from aibox.config import load
+from aibox.core.errors import AiboxError, UsageError
+from aibox.guest.migration import jobs, sources
+from aibox.guest.migration.jobs import Planned
+from aibox.guest.store import layout
+from aibox.runtimes.store import Reach, Wiring
+
+_PATIENCE = 60  # seconds to wait for old containers, when there is no terminal to stop them from
+
+
+@dataclass(frozen=True)
+class Sources:
+    volumes: list[str]
+    folders: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.volumes, *self.folders]
+
+
+def find_sources(context: Context, folders: list[str]) -> Sources:
+    paths = list(dict.fromkeys(os.path.realpath(os.path.expanduser(folder)) for folder in folders))
+    for path in paths:
+        if not os.path.isdir(path):
+            hint = (
+                "For a backup file, use `aibox restore FILE`." if os.path.exists(path) else "Check its path."
+            )
+            raise UsageError(f"{path} is not a folder", hint)
+        if not sources.config_folder(Path(path)):
+            raise UsageError(
+                f"{path} holds none of Claude's data",
+                "Name a folder that has .claude.json and projects/ in it, or one that has .claude/.",
+            )
+    return Sources(context.runtime.store.older.volumes(), paths)
+
+
+def migrate(context: Context, found: Sources, pairs: list[list[str]], *, dry_run: bool = False) -> Planned:
+    """A failure at any step leaves the store as it was."""
+    store, feed = context.runtime.store, _sender(context, found)
+    with replacing.one_at_a_time(context):
+        with context.ui.step("Planning the migration"):
+            planned = store.stream(Wiring(feed=feed), jobs.plan, found.names, pairs)
+        parts, is_old = planned.report.changed, planned.layout < layout.VERSION
+        if dry_run or not parts:
+            return planned
+        if is_old:
+            _wait_for_old_containers(context)
+        live = replacing.programs(replacing.in_the_way(context, parts))
+        if question := _question(planned, live):
+            context.ui.confirm(question)
+        reason = "before-migration" if planned.holds_data else None
+        with replacing.cleared(context, parts, live, reason), context.ui.step("Migrating"):
+            if is_old and (users := store.older.users()):
+                raise _in_use(context, users)
+            return store.stream(
+                replacing.vouching(feed), jobs.apply, found.names, pairs, None if is_old else parts
+            )
+
+
+def has_own_settings(context: Context, path: str) -> bool:
+    origins = load.load(context.folders, path, context.options).origins
+    return any(origin.startswith("[projects") for origin in origins.values())
+
+
+def _sender(context: Context, found: Sources) -> Callable[[IO[bytes]], None]:
+    def feed(stream: IO[bytes]) -> None:
+        for volume in found.volumes:
+            wiring = Wiring(drain=lambda tar: shutil.copyfileobj(tar, stream), reach=Reach(volume=volume))
+            context.runtime.store.stream(wiring, sources.send_volume)
+        for folder in found.folders:
+            try:
+                sources.send(Path(folder), stream)
+            except PermissionError as error:
+                hint = "Nothing was changed. Make it readable, or copy the folder as its owner."
+                raise AiboxError(f"cannot read {error.filename} in {folder}", hint) from error
+
+    return feed
+
+
+def _question(planned: Planned, live: list[str]) -> str | None:
+    """A migration deletes nothing, so it asks only before it ends a program or mixes two projects."""
+    effects = [
+        f"merges the home of {it.old} into that of {it.new}" for it in planned.report.moved if it.merged
+    ]
+    effects += [f"ends {', '.join(live)}"] if live else []
+    return f"Migrate? It {' and '.join(effects)}. A safety backup is made first." if effects else None
+
+
+def _wait_for_old_containers(context: Context) -> None:
+    older = context.runtime.store.older
+    if not (users := older.users()):
+        return
+    context.ui.say(
+        f"The store needs migrating, and these containers still use it: {', '.join(users)}\n"
+        f"Finish your work in them, then run: {older.stop_command(users)}"
+    )
+    deadline = time.monotonic() + _PATIENCE
+    with context.ui.step("Waiting for them to stop") as step:
+        while users := older.users():
+            if time.monotonic() > deadline and not os.isatty(2):
+                raise _in_use(context, users)
+            step.note(", ".join(users))
+            time.sleep(0.5)
+
+
+def _in_use(context: Context, users: list[str]) -> AiboxError:
+    return AiboxError(
+        f"the store cannot be migrated while these containers use it: {', '.join(users)}",
+        f"Nothing was changed. Try again after: {context.runtime.store.older.stop_command(users)}",
+    )

@@ -1,0 +1,123 @@
+"""What a restore and a migration share: get parts of the store to ourselves, save them, and swap them."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO
+
+from aibox.app import backup
+from aibox.app.context import Context
+from aibox.core.errors import UsageError
+from aibox.guest.errors import Refused
+from aibox.guest.files import remove_tree
+from aibox.guest.migration.maps import Maps
+from aibox.guest.store import layout, swap
+from aibox.host import tickets
+from aibox.host.locks import Lock
+from aibox.runtimes.protocol import Found
+from aibox.runtimes.store import Wiring
+
+
+def read_maps(texts: list[str]) -> list[list[str]]:
+    """NEW is resolved, as a project's path is. OLD is taken as written: it may be a link to NEW by now."""
+    pairs = []
+    for text in texts:
+        # A folder's name may hold `=`, so one that a whole path follows is preferred.
+        at = next((at for mark in ("=/", "=~", "=") if (at := text.find(mark)) >= 0), 0)
+        old, new = (os.path.expanduser(side) for side in (text[:at], text[at + 1 :]))
+        if not (old and new):
+            raise UsageError(f"--map {text} is not OLD=NEW", "For example: --map /Users/me=/home/me")
+        pairs.append([os.path.abspath(old), os.path.realpath(new)])
+    try:
+        Maps.of(pairs)
+    except Refused as error:
+        raise UsageError(error.message, error.hint) from error
+    return pairs
+
+
+@contextmanager
+def one_at_a_time(context: Context) -> Iterator[None]:
+    lock = context.folders.lock("replacing")
+    with context.ui.step("Waiting for another restore or migration"):
+        lock.acquire()
+    with lock:
+        yield
+
+
+def in_the_way(context: Context, parts: list[str]) -> list[Found]:
+    """The sandboxes that mount any of these parts."""
+    everyone = any(part.startswith("shared/") for part in parts)
+    found = context.runtime.find(detailed=True)
+    return [it for it in found if everyone or layout.project(it.sandbox.project.path) in parts]
+
+
+def programs(found: list[Found]) -> list[str]:
+    return sorted(f"{program} in {it.sandbox.name}" for it in found for program in it.programs)
+
+
+@contextmanager
+def cleared(context: Context, parts: list[str], named: list[str], reason: str | None) -> Iterator[None]:
+    """Remove the sandboxes that use `parts`, and keep new ones out. With a `reason`, back up the store.
+
+    The user has agreed to end the programs in `named`.
+    """
+    with ExitStack() as held:
+        _take_store(context, held)
+        with ExitStack() as saving:
+            # Opened first, so that a folder that cannot be written ends nobody's program.
+            shelf = backup.shelf_of(context)
+            file = saving.enter_context(backup.new_file(shelf)) if reason else None
+            remove_tree(Path(tickets.folder()))
+            found = in_the_way(context, parts)
+            if unnamed := [it for it in programs(found) if it not in named]:
+                context.ui.confirm(f"Meanwhile {', '.join(unnamed)} started. End that too?")
+            # Before the backup, which then holds their last words, and what was saved from their systems.
+            with context.ui.step("Removing the sandboxes"):
+                for it in found:
+                    context.runtime.remove(it.sandbox)
+            if reason and file:
+                path, _ = backup.fill(context, shelf, file, reason=reason)
+                context.ui.say(f"Saved the store as it was to {path}")
+        yield
+
+
+def vouching(feed: Callable[[IO[bytes]], object] = lambda stream: None) -> Wiring:
+    """The host's side of `swap.await_host`. Then `feed` writes the job's input."""
+    asked = threading.Event()
+
+    def listen(stream: IO[bytes]) -> None:
+        try:
+            stream.read(len(swap.READY))
+        finally:
+            asked.set()
+
+    def answer(stream: IO[bytes]) -> None:
+        asked.wait()
+        stream.write(swap.READY)
+        feed(stream)
+
+    return Wiring(feed=answer, drain=listen)
+
+
+def _take_store(context: Context, held: ExitStack) -> None:
+    """Get the store at a moment when no launch is under way.
+
+    A launch takes its sandbox's lock and then the store's, so we must not wait for the one with the other.
+    """
+    with context.ui.step("Waiting for other aibox commands"):
+        while True:
+            held.enter_context(context.runtime.store.exclusive())
+            locks = map(Lock, Path(context.folders.lock("store").path).parent.glob("*.changing"))
+            if (busy := next(filter(_is_held, locks), None)) is None:
+                return
+            held.close()
+            with busy:
+                pass
+
+
+def _is_held(lock: Lock) -> bool:
+    free = lock.acquire(wait=False)
+    lock.release()
+    return not free

@@ -1,0 +1,57 @@
+import os
+
+import pytest
+
+from aibox.guest.archive.compression import MAGIC
+from aibox.host.backups import Shelf
+
+
+@pytest.fixture
+def shelf(tmp_path):
+    return Shelf(tmp_path / "backups", "aibox", "abc123")
+
+
+def save(shelf, ending="zst", reason=""):
+    with shelf.unfinished() as file:
+        file.write(MAGIC[ending])
+        return shelf.finish(file, ending, reason)
+
+
+def test_backups_made_in_one_second_all_stay_and_only_their_owner_reads_them(shelf):
+    paths = [save(shelf, ending) for ending in ("zst", "gz", "zst")]
+    assert sorted(shelf.folder.iterdir()) == paths
+    assert {path.stat().st_mode & 0o777 for path in paths} == {0o600}
+
+
+def test_a_backup_that_fails_leaves_nothing(shelf):
+    with pytest.raises(KeyboardInterrupt), shelf.unfinished() as file:
+        file.write(b"half")
+        assert [name[0] for name in os.listdir(shelf.folder)] == ["."]
+        raise KeyboardInterrupt
+    assert os.listdir(shelf.folder) == []
+
+
+def test_what_a_killed_backup_left_is_cleared_and_a_twins_file_is_not(shelf):
+    with shelf.unfinished() as twin:
+        twin.write(b"going on")
+        twin.flush()
+        (abandoned := shelf.folder / ".aibox-0123456789ab.part").write_text("half")
+        save(shelf)
+        assert not abandoned.exists()
+        assert shelf.finish(twin, "zst").read_text() == "going on"
+
+
+def test_pruning_deletes_only_this_stores_own_older_backups(shelf):
+    oldest, safety, kept = save(shelf, "gz"), save(shelf, reason="before-restore"), save(shelf)
+    others = {
+        "aibox-20200101-000000-abc123.tar.zst": b"not an archive",
+        "aibox-20200101-000000-abc123.tar.zst.copy": MAGIC["zst"],
+        "aibox-20200101-000000-def456.tar.zst": MAGIC["zst"],
+        "aibox-29990101-000000-abc123.tar.zst": MAGIC["zst"],
+        "aibox-home-2.0.0-20200101-000000.tar.gz": MAGIC["gz"],
+    }
+    for name, data in others.items():
+        (shelf.folder / name).write_bytes(data)
+    newest = save(shelf)
+    assert shelf.prune(2, newest) == [oldest]
+    assert set(os.listdir(shelf.folder)) == {safety.name, kept.name, newest.name, *others}
