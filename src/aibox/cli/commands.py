@@ -31,6 +31,11 @@ SECTIONS = {
         "stop": Command("lifecycle.stop", "Stop the sandbox. Nothing is lost."),
         "rm": Command("lifecycle.rm", "Remove the sandbox. Its home stays, unless you purge it."),
     },
+    "Keep and move your data": {
+        "backup": Command("backup.backup", "Save every home, conversation and login to one archive."),
+        "restore": Command("backup.restore", "Bring a backup back, all or nothing."),
+        "migrate": Command("migrate.migrate", "Bring in an older aibox's data, or follow a moved folder."),
+    },
     "Settings and upkeep": {
         "config": Command("config.app", "Show or change the settings."),
         "profile": Command("profile.app", "Show or change Claude's defaults for every project."),

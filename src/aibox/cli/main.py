@@ -10,7 +10,7 @@ from aibox import __version__
 from aibox.cli.commands import COMMANDS
 from aibox.cli.help import overview
 from aibox.core.arguments import Invocation
-from aibox.core.errors import AiboxError, UsageError
+from aibox.core.errors import AiboxError, StoreError, UsageError
 from aibox.core.text import did_you_mean
 from aibox.guest.errors import Refused
 
@@ -37,16 +37,29 @@ def run(invocation: Invocation) -> int:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     context = Context(options, Terminal())
-    try:
+
+    def carry_out() -> int:
         if invocation.launches:
             from aibox.app.launch import launch
 
             return launch(context, invocation)
         words = [word for word in args if not word.startswith("-")][:1] if options.help else args
         application([str(command)])([str(command), *words, *["--help"] * options.help], "aibox", obj=context)
+        return 0
+
+    try:
+        try:
+            return carry_out()
+        except StoreError as error:
+            if error.kind != "old-layout":
+                raise
+        from aibox.cli.migrate import on_first_use
+
+        # Out here the command holds no lock any more. It met the store before it changed anything.
+        on_first_use(context)
+        return carry_out()
     except Refused as error:  # guest code that ran on the host
         raise AiboxError(error.message, error.hint) from error
-    return 0
 
 
 def complete(argv: list[str]) -> int:
