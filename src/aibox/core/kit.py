@@ -1,0 +1,46 @@
+"""A kit as it was read: all that it adds to a sandbox, as data."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Service:
+    """Both are shell lines, run in the kit's folder."""
+
+    command: str
+    ready: str = ""  # succeeds once the service can be used
+
+
+@dataclass(frozen=True)
+class Kit:
+    name: str
+    reference: str  # what finds it again from any folder: a name, or a full path
+    files: Mapping[str, bytes] = field(repr=False)  # read once, so that what is approved is what is built
+    packages: tuple[str, ...] = ()
+    setup: str | None = None  # one of `files`
+    env: Mapping[str, str] = field(default_factory=dict)
+    allow_hosts: tuple[str, ...] = ()
+    agents: tuple[str, ...] = ()
+    services: Mapping[str, Service] = field(default_factory=dict)
+    exposed: bool = False  # it lies where a sandbox can write
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {name: hashlib.sha256(data).hexdigest() for name, data in self.files.items()}
+
+    @property
+    def grants(self) -> list[str]:
+        """What it does to a sandbox, in words."""
+        parts = {
+            "installs": self.packages + self.agents,
+            "runs as root": [self.setup] if self.setup else [],
+            "sets": self.env,
+            "allows": self.allow_hosts,
+            "keeps running": self.services,
+        }
+        return [f"{verb} {', '.join(names)}" for verb, names in parts.items() if names]
+
+
+MANIFEST = "kit.toml"

@@ -1,0 +1,120 @@
+"""Keep the kits' services running. usage: services keep | services wake
+
+`keep` is started by the entrypoint, so that services are part of the sandbox and not live programs. But the
+entrypoint has no variables, since `docker inspect` would show them. So the first program after a start runs
+`wake`, which hands over its own, and waits until the services can be used.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from aibox.guest import inside
+from aibox.guest.files import write_whole
+
+WANTED = "/.aibox/services"
+LOGS = "/var/log/aibox"
+PATIENCE = 60  # seconds for a service to become ready
+LARGEST_LOG = 5 * 10**6
+
+_ENV = Path(inside.RUN, "services.env")
+_UP = Path(inside.RUN, "services.up")  # holds a line for each that is not
+
+
+class Service:
+    def __init__(self, spec: Path, logs: Path, env: dict[str, str]) -> None:
+        self._name, self._spec, self._env = spec.stem, json.loads(spec.read_bytes()), env
+        self._log = logs / f"{spec.stem}.log"
+        self._ended = threading.Event()
+
+    def keep_running(self) -> None:
+        pause = 0.5
+        while True:
+            began = time.monotonic()
+            try:
+                outcome = f"ended with code {self._run()}"
+            except OSError as error:
+                outcome = f"cannot start: {error}"
+            pause = 0.5 if time.monotonic() - began > 30 else min(pause * 2, 30)
+            self._write(f"aibox: {self._name} {outcome}, and starts again in {pause:g} s\n".encode())
+            self._ended.set()
+            time.sleep(pause)
+
+    def trouble(self, patience: float = PATIENCE) -> str:
+        """Wait until it is ready. If it does not get there, say why."""
+        deadline = time.monotonic() + patience
+        while not self._ended.wait(0.05):
+            if self._is_ready(patience):
+                return ""
+            if time.monotonic() > deadline:
+                return f"the service {self._name} is not ready after {patience:g} s: see {self._log}\n"
+        return f"the service {self._name} ended as it started: see {self._log}\n"
+
+    def _is_ready(self, patience: float) -> bool:
+        if not self._spec["ready"]:
+            return True
+        with suppress(OSError), self._start(self._spec["ready"], subprocess.DEVNULL) as check:
+            with suppress(subprocess.TimeoutExpired):
+                return check.wait(patience) == 0
+            check.kill()
+        return False
+
+    def _run(self) -> int:
+        with self._start(self._spec["command"], subprocess.PIPE) as process:
+            while process.stdout and (output := os.read(process.stdout.fileno(), 65536)):
+                self._write(output)
+        return process.returncode
+
+    def _start(self, line: str, output: int) -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(
+            ["/bin/sh", "-c", line],
+            cwd=self._spec["folder"],
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+        )
+
+    def _write(self, output: bytes) -> None:
+        with suppress(OSError), open(self._log, "ab") as log:  # a full disk must not stop the service
+            log.write(output)
+            if log.tell() > LARGEST_LOG:
+                self._log.replace(f"{self._log}.old")
+
+
+def keep() -> int:
+    _wait_for(_ENV, float("inf"))
+    env = json.loads(_ENV.read_bytes())
+    services = [Service(spec, Path(LOGS), env) for spec in sorted(Path(WANTED).glob("*.json"))]
+    for service in services:
+        threading.Thread(target=service.keep_running).start()  # these keep the process alive
+    with ThreadPoolExecutor() as threads:
+        write_whole(_UP, "".join(threads.map(Service.trouble, services)).encode())
+    return 0
+
+
+def wake() -> int:
+    if not _ENV.exists():
+        write_whole(_ENV, json.dumps(dict(os.environ)).encode(), 0o600)
+    if not _wait_for(_UP, 2 * PATIENCE + 10):
+        write_whole(_UP, b"the services did not start: `aibox stop` lets the next run try again\n")
+    for line in _UP.read_text().splitlines():
+        print(f"warning: {line}", file=sys.stderr)
+    return 0
+
+
+def _wait_for(path: Path, seconds: float) -> bool:
+    began = time.monotonic()
+    while not path.exists() and (waited := time.monotonic() - began) < seconds:
+        time.sleep(0.02 if waited < 10 else 0.5)
+    return path.exists()
+
+
+def main(args: list[str]) -> int:
+    return {"keep": keep, "wake": wake}[args[0]]()
