@@ -9,6 +9,7 @@ RUN apt-get update \
       python3-venv ripgrep rsync sudo tmux tzdata unzip vim-tiny xz-utils zip zsh zstd \
  && rm -f /etc/ssh/ssh_host_* \
  && ln -s /usr/bin/fdfind /usr/local/bin/fd
+RUN apt-get install -y --no-install-recommends libnss-wrapper
 
 COPY etc /etc
 COPY bin /.aibox/bin

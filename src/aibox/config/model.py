@@ -66,6 +66,9 @@ class Settings(Table):
     packages: tuple[Annotated[str, AfterValidator(_package)], ...] = Field(
         (), description="apt packages to add to the image."
     )
+    kits: tuple[Annotated[str, Field(pattern=r"^[^\x00]+$")], ...] = Field(
+        (), description="Kits to apply: names, such as python, or folders, such as ./tools/kit."
+    )
     env: dict[Annotated[str, AfterValidator(_variable)], Text] = Field(
         {}, description="Variables for every program. A project's table adds to the top-level one."
     )

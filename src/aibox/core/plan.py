@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Literal
 
+from aibox.core.kit import Kit
 from aibox.core.names import Sandbox
 
 Mode = Literal["rw", "ro", "hidden"]
@@ -34,6 +35,7 @@ class Image:
     node_version: int = 24
     packages: tuple[str, ...] = ()
     extra: str = ""  # the text of Dockerfile.extra
+    kits: tuple[Kit, ...] = ()
 
 
 @dataclass(frozen=True)

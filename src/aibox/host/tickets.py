@@ -103,10 +103,13 @@ def withdraw(project: str, workspace: str | None) -> None:
         return
 
 
+def steering() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.startswith(_STEERING)}
+
+
 def _key(project: str, options: Options) -> tuple[object, ...]:
     """All that a launch was given, less what concerns one run alone."""
-    steering = {name: value for name, value in os.environ.items() if name.startswith(_STEERING)}
     shaping = {
         name: value for name, value in vars(options).items() if name not in ("directory", "env", "yolo")
     }
-    return __file__, project, os.getuid(), os.getgid(), steering, shaping
+    return __file__, project, os.getuid(), os.getgid(), steering(), shaping

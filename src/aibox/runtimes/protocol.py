@@ -45,12 +45,29 @@ class Check:
     fix: str | None = None
 
 
+@dataclass(frozen=True)
+class Machine:
+    """The engine that holds a runtime's sandboxes."""
+
+    address: str  # the same, whichever way the engine was chosen
+    context: str  # empty if DOCKER_HOST chose it
+    remote: bool
+
+    @property
+    def name(self) -> str:
+        return self.context or (self.address if self.remote else "default")
+
+
 class Runtime(Protocol):
     @property
     def name(self) -> str: ...
 
     @property
     def store(self) -> Store: ...
+
+    @property
+    def machine(self) -> Machine | None:
+        """None for a runtime with no engine, which has no SSH hosts and no contexts either."""
 
     def guarded(self) -> list[str]:
         """Host paths that would give a sandbox control of the runtime."""

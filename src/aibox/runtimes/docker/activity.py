@@ -9,19 +9,30 @@ from aibox.runtimes.docker.engine import Engine, EngineError
 def programs(engine: Engine, container: str) -> tuple[str, ...]:
     """Asks the engine, so a sandbox cannot lie about it, and a stuck one still answers."""
     try:
-        rows = engine.api.top(container, ps_args="-eo pid,sess,etimes,stat,args")["Processes"] or []
+        rows = engine.api.top(container, ps_args="-eo pid,ppid,sess,etimes,stat,args")["Processes"] or []
     except EngineError as error:
         if error.status not in (404, 409):
             raise
         return ()
-    # What the entrypoint starts stays in its session, and is part of the sandbox itself.
-    own = {session for _, session, _, _, command in rows if command.startswith("/sbin/docker-init")}
-    rows.sort(key=lambda row: (-int(row[2]), int(row[0])))
+    own = _own_sessions(rows)
+    rows.sort(key=lambda row: (-int(row[3]), int(row[0])))
     return name_programs(
         Process(int(session), command)
-        for _, session, _, state, command in rows
+        for _, _, session, _, state, command in rows
         if session not in own and not state.startswith("Z")
     )
+
+
+def _own_sessions(rows: list[list[str]]) -> set[str]:
+    """What the entrypoint starts is part of the sandbox itself, and so is all that a service starts."""
+    inits = {pid: session for pid, _, session, *_, command in rows if command.startswith("/sbin/docker-init")}
+    own = set(inits.values())
+    while True:
+        # Not the init's children, among which are the orphans of the user's programs.
+        parents = {pid for pid, _, session, *_ in rows if session in own and pid not in inits}
+        if not (more := {session for _, parent, session, *_ in rows if parent in parents} - own):
+            return own
+        own |= more
 
 
 def memory_bytes(engine: Engine, container: str) -> int | None:

@@ -10,6 +10,7 @@ from typing import Any
 from aibox.core.errors import AiboxError
 from aibox.core.text import did_you_mean
 from aibox.runtimes.docker import wire
+from aibox.runtimes.protocol import Machine
 
 DEFAULT_HOST = "unix:///var/run/docker.sock"
 
@@ -23,6 +24,11 @@ class Endpoint:
     @property
     def socket(self) -> str:
         return self.host.removeprefix("unix://") if self.host.startswith("unix://") else ""
+
+    @property
+    def machine(self) -> Machine:
+        address = f"unix://{os.path.realpath(self.socket)}" if self.socket else self.host
+        return Machine(address, self.context, remote=not self.socket)
 
     @property
     def client(self) -> list[str]:

@@ -18,6 +18,7 @@ from aibox.core.plan import Image
 from aibox.core.ui import Ui
 from aibox.guest import inside
 from aibox.runtimes import shipped
+from aibox.runtimes.docker import kits
 from aibox.runtimes.docker.engine import Engine, EngineError
 
 _APT = f"{inside.BIN}/aibox-apt"
@@ -54,6 +55,15 @@ def base(node_version: int) -> Recipe:
 
 
 def planned(image: Image) -> Recipe:
+    recipe = _custom(image)
+    for kit in image.kits:
+        if files := kits.build_context(kit):
+            hint = "Your sandbox is unchanged. Mend what the log names, or go on without it: --kit none"
+            recipe = Recipe("kit", f"the kit {kit.name}", hint, files, parent=recipe)
+    return recipe
+
+
+def _custom(image: Image) -> Recipe:
     steps = [f"RUN {_APT} install {' '.join(image.packages)}"] if image.packages else []
     steps += [image.extra, "USER root"] if image.extra.strip() else []
     if not steps:

@@ -39,6 +39,7 @@ class DockerRuntime:
     def __init__(self, folders: Folders, settings: Settings, context: str | None, ui: Ui) -> None:
         self._ui = ui
         self._engine = Engine(endpoint.resolve(context), folders.namespace)
+        self.machine = self._engine.endpoint.machine
         self._images = Images(self._engine, folders, ui)
         helpers = Helpers(self._engine, self._images, settings.node_version)
         self.store = Store(
