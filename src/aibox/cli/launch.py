@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-Arguments = Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed on unchanged.")]
+Arguments = Annotated[list[str] | None, typer.Argument(metavar="ARGS", help="Passed on unchanged.")]
 
 
 def claude(args: Arguments = None) -> None:
