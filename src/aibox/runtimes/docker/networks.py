@@ -50,12 +50,10 @@ class Networks:
             self._engine.api.disconnect_container_from_network(container.id, name, force=True)
         aliases = None if wanted == NONE else [f"{container.labels.get('aibox.host')}.{ALIAS_DOMAIN}"]
         self._engine.api.connect_container_to_network(container.id, wanted, aliases=aliases)
-        self.remove(container.sandbox, keep=wanted)
 
-    def remove(self, sandbox: Sandbox, *, keep: str | None = None) -> None:
+    def remove(self, sandbox: Sandbox) -> None:
         for name in self.listed(sandbox):
-            if name != keep:
-                self.delete(name)
+            self.delete(name)
 
     def listed(self, sandbox: Sandbox | None = None) -> list[str]:
         """The networks of one sandbox, or of all."""

@@ -1,0 +1,102 @@
+"""Carry plain TCP from this machine's loopback into a sandbox.
+
+Each connection is an errand with the socket as its streams. So nothing is published or restarted, and it
+works with any network, and with an engine on another machine.
+"""
+
+import errno
+import os
+import re
+import selectors
+import socket
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from threading import Thread
+from typing import NoReturn, Self
+
+from aibox.app import ports
+from aibox.app.context import Context
+from aibox.core.errors import AiboxError, Gone, UsageError
+from aibox.guest import inside
+from aibox.guest.ports.tunnel import CLOSED
+from aibox.runtimes import entry
+
+
+@dataclass(frozen=True)
+class Route:
+    host_port: int
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", text)
+        numbers = [int(match[1] or match[2]), int(match[2])] if match else [0]
+        if not all(1 <= number <= 65535 for number in numbers):
+            raise UsageError(
+                f"{text!r} is not PORT or HOST_PORT:PORT",
+                "A port is a number from 1 to 65535. For example: aibox ports forward 15432:5432",
+            )
+        return cls(*numbers)
+
+
+def forward(context: Context, routes: Sequence[Route]) -> NoReturn:
+    """Serve until interrupted. The sandbox may stop and start meanwhile."""
+    name = context.sandbox.name
+    if not (found := ports.running(context)):
+        raise AiboxError(
+            f"the sandbox {name} is not running", "Start your program in it first, or run `aibox create`."
+        )
+    if ports.on_host_network(found) and (same := [one.port for one in routes if one.host_port == one.port]):
+        raise AiboxError(
+            f"this sandbox shares the machine's network, so its port is at localhost:{same[0]} already",
+            "Nothing needs forwarding. To have it on another port too, write HOST_PORT:PORT.",
+        )
+    with ExitStack() as opened, selectors.DefaultSelector() as selector:
+        for route in routes:
+            for listener in _listen(route, opened):
+                selector.register(listener, selectors.EVENT_READ, (listener, route))
+        for route in routes:
+            context.ui.say(f"Forwarding 127.0.0.1:{route.host_port} to port {route.port} in {name}.")
+        context.ui.say("Ctrl-C ends it.")
+        while True:
+            for key, _ in selector.select():
+                listener, route = key.data
+                with suppress(ConnectionAbortedError):
+                    client, _ = listener.accept()
+                    Thread(target=_carry, args=(context, client, route.port), daemon=True).start()
+
+
+def _listen(route: Route, opened: ExitStack) -> list[socket.socket]:
+    """On both loopback addresses, since `localhost` may mean either."""
+    listeners = []
+    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+        try:
+            server = socket.create_server((address, route.host_port), family=family, backlog=128)
+            listeners.append(opened.enter_context(server))
+        except OSError as error:
+            if listeners and error.errno != errno.EADDRINUSE:
+                break  # this machine has no IPv6
+            reason = "is taken" if error.errno == errno.EADDRINUSE else "is not yours to open"
+            other = route.port + 10000 if route.port + 10000 != route.host_port else route.port + 20000
+            raise AiboxError(
+                f"port {route.host_port} on this machine {reason}",
+                f"Pick another, as in: aibox ports forward {min(other, 65000)}:{route.port}",
+            ) from error
+    return listeners
+
+
+def _carry(context: Context, client: socket.socket, port: int) -> None:
+    name = context.sandbox.name
+    # An OSError here is the client hanging up.
+    with suppress(OSError), client, open(os.devnull, "wb") as nowhere:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        try:
+            if not (entrance := context.runtime.entrance(context.sandbox)):
+                raise Gone(f"the sandbox {name} is not running")
+            streams = client.fileno(), client.fileno(), nowhere.fileno()
+            if entry.run(entrance, [inside.GUEST, "ports.tunnel", str(port)], {}, streams) == CLOSED:
+                context.ui.warn(f"nothing is listening on port {port} in {name}")
+        except AiboxError as error:
+            context.ui.warn(error.message)
+        client.shutdown(socket.SHUT_WR)

@@ -1,0 +1,57 @@
+"""What listens in a sandbox, and at which URL."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from aibox.app.context import Context
+from aibox.core.errors import AiboxError
+from aibox.core.programs import Process, name_programs
+from aibox.guest import inside
+from aibox.runtimes import entry
+from aibox.runtimes.protocol import Found
+
+_Commands = dict[Annotated[int, Field(ge=1, le=65535)], str]
+
+
+@dataclass(frozen=True)
+class Open:
+    port: int
+    url: str | None
+    program: str | None
+
+
+def running(context: Context) -> Found | None:
+    everything = context.runtime.find()
+    return next((found for found in everything if found.sandbox == context.sandbox and found.running), None)
+
+
+def on_host_network(found: Found) -> bool:
+    """Only a container has an address of its own."""
+    return found.container is None
+
+
+def url(found: Found, port: int | str) -> str | None:
+    if on_host_network(found):
+        return f"http://localhost:{port}"
+    return f"http://{port}.{found.url_base}" if found.url_base else None
+
+
+def listening(context: Context, found: Found) -> list[Open]:
+    if not (entrance := context.runtime.entrance(found.sandbox)):
+        return []
+    argv = [inside.GUEST, "ports.listing", *([] if on_host_network(found) else ["--all"])]
+    _, printed, said = entry.call(entrance, argv)
+    try:
+        commands = TypeAdapter(_Commands).validate_json(printed)
+    except ValidationError as error:
+        raise AiboxError(
+            "the sandbox did not list its ports",
+            "It may be from an older aibox. After `aibox stop`, the next run renews it.",
+            log=said[-2000:].decode(errors="replace"),
+        ) from error
+    return [
+        Open(port, url(found, port), next(iter(name_programs([Process(0, command)])), None))
+        for port, command in sorted(commands.items())
+    ]

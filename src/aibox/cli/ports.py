@@ -1,0 +1,80 @@
+"""`aibox ports`."""
+
+from contextlib import suppress
+from typing import Annotated, ClassVar
+
+import typer
+
+from aibox.app import ports as use_case
+from aibox.app.forward import Route
+from aibox.app.forward import forward as carry
+from aibox.cli.options import Json, context_of
+from aibox.cli.output import Cell, Item, Report, print_table
+from aibox.runtimes.protocol import Found
+
+app = typer.Typer(rich_markup_mode=None)
+
+
+class PortItem(Item):
+    port: int
+    url: str | None
+    program: str | None
+
+
+class PortsReport(Report):
+    command: ClassVar[str] = "ports"
+    ports: list[PortItem]
+
+
+@app.callback(invoke_without_command=True)
+def ports(cli: typer.Context, json: Json = False) -> None:
+    """List what is listening in this project's sandbox, with its program and its URL."""
+    if cli.invoked_subcommand:
+        return
+    context = context_of(cli)
+    found = use_case.running(context)
+    listening = use_case.listening(context, found) if found else []
+    if json:
+        PortsReport(ports=[PortItem(**vars(one)) for one in listening]).print()
+        return
+    if listening:
+        rows: list[list[Cell]] = [[str(one.port), one.program or "?", link(one.url)] for one in listening]
+        print_table(["PORT", "PROGRAM", "URL"], rows)
+    elif found:
+        example = use_case.url(found, "PORT")
+        where = f" A server that starts there is at {example}" if example else ""
+        print(f"Nothing is listening in {found.sandbox.name}.{where}")
+    else:
+        print(f"The sandbox {context.sandbox.name} is not running, so nothing is listening in it.")
+    if found and (note := _note(found)):
+        context.ui.say(note)
+
+
+@app.command()
+def forward(
+    cli: typer.Context,
+    routes: Annotated[list[str], typer.Argument(metavar="[HOST_PORT:]PORT...", show_default=False)],
+) -> None:
+    """Carry plain TCP from this machine's loopback to a port in the sandbox, until Ctrl-C.
+
+    For databases, OAuth callbacks, and clients that cannot resolve *.localhost. Nothing is restarted.
+    """
+    parsed = [Route.parse(text) for text in routes]
+    with suppress(KeyboardInterrupt):  # the way that it is meant to end
+        carry(context_of(cli), parsed)
+
+
+def link(url: str | None) -> Cell:
+    """It stays clickable where a narrow terminal breaks it over two lines."""
+    return (url, f"link {url}") if url else ""
+
+
+def _note(found: Found) -> str | None:
+    if use_case.on_host_network(found):
+        return "This sandbox shares the machine's network, so projects share its ports too."
+    if not found.url_base:
+        return (
+            "It has no URLs: its network is `none`, or the proxy is not running (the next run starts it).\n"
+            "`aibox ports forward PORT` works either way."
+        )
+    return None
