@@ -16,6 +16,7 @@ SECTIONS = {
     },
     "See what is there": {
         "status": Command("status.status", "List every sandbox, with its programs, memory and disk."),
+        "ports": Command("ports.app", "List its servers and their URLs, or forward a port."),
         "plan": Command("plan.plan", "Show exactly what this project's sandbox is given."),
         "doctor": Command("doctor.doctor", "Try a real sandbox, and give a fix for each failure."),
     },
