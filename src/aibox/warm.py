@@ -1,4 +1,4 @@
-"""The warm path: go straight into a sandbox that the last launch left ready.
+"""The warm path: go straight into a sandbox that the last launch left ready, starting it if it is stopped.
 
 People type this command all day, and importing the rest of aibox costs four times the run itself. So this
 module, and all that it imports, uses only the quick parts of the standard library. A test holds it to that.

@@ -32,7 +32,7 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
     # A terminal has one stream for both outputs, so `2>file` needs a way of its own.
     if tty and not os.isatty(2):
         env["AIBOX_STDERR"] = f"{inside.RUN}/{name}.stderr"
-    program = Exec(target, argv, env, terminal.size() if tty else None)
+    program = Exec(target, argv, env, terminal.size() if tty else None, wake=True)
 
     with _Watchdog(target, name) as watchdog:
         program.start()

@@ -31,12 +31,13 @@ class Exec:
         argv: list[str],
         env: dict[str, str],
         terminal: tuple[int, int] | None = None,
+        *,
+        wake: bool = False,
     ) -> None:
-        """`terminal` is its size, if the program is to have one."""
+        """`terminal` is its size, if the program is to have one. `wake` starts a stopped container."""
+        self._woke = False
         self._target, self._tty = target, terminal is not None
-        self._options: dict[str, object] = {"Tty": self._tty, "ConsoleSize": terminal or (0, 0)}
-        if not self._tty:
-            del self._options["ConsoleSize"]
+        self._options: dict[str, object] = {"Tty": True, "ConsoleSize": terminal} if terminal else {}
         # Values travel in this request alone: no command line or `docker inspect` shows them.
         request = self._options | {
             "Cmd": argv,
@@ -53,7 +54,12 @@ class Exec:
                 state = self._control.ask("GET", f"/containers/{companion}/json")[1].get("State")
                 if not (isinstance(state, dict) and state["Status"] == "running"):
                     raise Gone("a container that the sandbox relies on has stopped", "Run the command again.")
-            status, reply = self._control.ask("POST", f"/containers/{target.container}/exec", request)
+            container = f"/containers/{target.container}"
+            status, reply = self._control.ask("POST", f"{container}/exec", request)
+            if status == 409 and wake:
+                self._woke = True
+                self._control.ask("POST", f"{container}/start")
+                status, reply = self._control.ask("POST", f"{container}/exec", request)
         except OSError as error:
             raise Gone(f"cannot reach the Docker engine: {error}", "Start it, and try again.") from error
         if status != 201:
@@ -107,6 +113,8 @@ class Exec:
                 if status != 200:
                     return 137  # the container was removed under it
                 if not reply["Running"] and isinstance(code := reply["ExitCode"], int):
+                    if code and self._woke:
+                        self._require_it_came_up()
                     return code
                 time.sleep(pause)
                 pause = min(pause * 2, 0.1)
@@ -117,6 +125,12 @@ class Exec:
             ) from error
         finally:
             self._control.socket.close()
+
+    def _require_it_came_up(self) -> None:
+        """An entrypoint fails only before it lets programs in. Stopped or killed, it has other codes."""
+        state = self._control.ask("GET", f"/containers/{self._target.container}/json")[1].get("State")
+        if isinstance(state, dict) and 0 < state["ExitCode"] < 128:
+            raise Gone("the sandbox stopped as it started", "Run the command again.")
 
     def _deliver(self, data: bytes, stdout: int, stderr: int) -> bytes:
         """Write out what is whole, and return the rest. Without a terminal, output comes in marked frames."""
