@@ -3,16 +3,18 @@
 import os.path
 from _socket import SHUT_WR, socket
 
-from aibox.guest.ports import sockets
+from aibox.guest.ports import PORTS_HEADER, sockets
 
 
 def answer(client: socket, port: int, base: str) -> None:
-    body = render(port, base, sorted({one.port for one in sockets.listeners()})).encode()
+    open_ports = sorted({one.port for one in sockets.listeners()})
+    body = render(port, base, open_ports).encode()
     head = (
         f"HTTP/1.1 {'502 Bad Gateway' if port else '404 Not Found'}",
         "Content-Type: text/html; charset=utf-8",
         f"Content-Length: {len(body)}",
         "Cache-Control: no-store",
+        f"{PORTS_HEADER}: {' '.join(map(str, open_ports))}",
         "Connection: close",
     )
     client.sendall("\r\n".join([*head, "", ""]).encode() + body)

@@ -1,5 +1,6 @@
 """Each sandbox's own small network, and the proxy's."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network
@@ -19,6 +20,7 @@ POOLS = ("10.207.0.0/16", "172.30.0.0/16", "192.168.208.0/20", "198.18.192.0/18"
 NONE = "none"  # Docker's own
 # With an address on the bridge, the host's own ports would be in reach of an internal network.
 _SHUT = {"com.docker.network.bridge.inhibit_ipv4": "true"}
+_MAKING = threading.Lock()  # a launch asks for its network from two threads
 
 
 class Networks:
@@ -32,9 +34,10 @@ class Networks:
 
     def ensure(self, sandbox: Sandbox, net: Net) -> str:
         name = self.name(sandbox, net)
-        if name != NONE and not self._engine.get(f"/networks/{name}"):
-            labels = self._engine.labels("network") | {"aibox.sandbox": sandbox.id}
-            self._create(name, labels, internal=net == "allowlist")
+        with _MAKING:
+            if name != NONE and not self._engine.get(f"/networks/{name}"):
+                labels = self._engine.labels("network") | {"aibox.sandbox": sandbox.id}
+                self._create(name, labels, internal=net == "allowlist")
         return name
 
     def ensure_front(self) -> IPv4Address:

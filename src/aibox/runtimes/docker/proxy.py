@@ -15,7 +15,7 @@ from aibox.guest.ports import DOMAIN
 from aibox.runtimes import shipped
 from aibox.runtimes.docker.engine import Engine, EngineError, Json
 from aibox.runtimes.docker.images import Images
-from aibox.runtimes.docker.networks import Networks
+from aibox.runtimes.docker.networks import NONE, Networks
 
 IMAGE = "caddy:2-alpine"
 CADDYFILE = shipped.IMAGES / "proxy/Caddyfile"
@@ -42,18 +42,26 @@ class Proxy:
         self._networks = Networks(engine)
         self._name = f"{engine.namespace}-proxy"
         self._ports = (80, 8080) if port in (None, 80) else (port,)
+        self._failure: AiboxError | None = None
 
     def find(self) -> Serving | None:
         found = self._engine.get(f"/containers/{self._name}/json")
         labels = (found and found["Config"]["Labels"]) or {}
-        # The bash tool's proxy has this name too, and none of these labels.
         if not found or found["State"]["Status"] != "running" or "aibox.port" not in labels:
             return None
         networks = frozenset(found["NetworkSettings"]["Networks"])
         return Serving(found["Id"], int(labels["aibox.port"]), labels["aibox.setup"], networks)
 
+    def is_foreign(self) -> bool:
+        """The bash tool's proxy has the same name. It keeps no state, so `serve` replaces it."""
+        found = self._engine.get(f"/containers/{self._name}/json")
+        return bool(found and "aibox.port" not in (found["Config"]["Labels"] or {}))
+
     def serve(self, *coming: str) -> Serving:
-        """Have a proxy run as configured, on the networks of all running sandboxes and on those `coming`."""
+        """Have a proxy run as configured, on the networks of all running sandboxes and on those `coming`.
+
+        It stays on that of a sandbox which stops, so that starting it again costs nothing here.
+        """
         with self._folders.lock("proxy"):
             serving = self.find()
             if not (serving and self._current(serving)):
@@ -66,12 +74,24 @@ class Proxy:
                         raise
             return serving
 
+    def stop(self) -> None:
+        """Free its port, unless a sandbox has started meanwhile."""
+        with self._folders.lock("proxy"):
+            if (serving := self.find()) and not self._inhabited():
+                self._engine.discard(serving.id)
+
     def retire(self) -> None:
         """Remove the proxy and its network, unless a sandbox is left."""
         with self._folders.lock("proxy"):
             if not self._networks.listed() and self._engine.get(f"/networks/{self._networks.front}"):
-                self._engine.discard(self._name)
+                if not self.is_foreign():
+                    self._engine.discard(self._name)
                 self._networks.delete(self._networks.front)
+
+    def update(self) -> None:
+        """Fetch the newest Caddy, for the proxy's next start."""
+        with suppress(AiboxError):  # a launch says so, if there is none at all
+            self._builder.pull(IMAGE)
 
     @cached_property
     def _setup(self) -> str:
@@ -83,9 +103,18 @@ class Proxy:
 
     def _inhabited(self) -> set[str]:
         running = self._engine.api.containers(filters=self._engine.filters("sandbox"))
-        return {name for item in running for name in item["NetworkSettings"]["Networks"]} - {"none"}
+        return {name for item in running for name in item["NetworkSettings"]["Networks"]} - {NONE}
 
     def _replace(self) -> Serving:
+        if self._failure:
+            raise self._failure
+        try:
+            return self._make()
+        except AiboxError as error:
+            self._failure = error  # one command does not wait for it twice
+            raise
+
+    def _make(self) -> Serving:
         if not self._builder.id_of(IMAGE):
             self._builder.pull(IMAGE)
         self._engine.discard(self._name)
