@@ -22,6 +22,7 @@ class SandboxItem(Item):
     state: Literal["running", "stopped"]
     container: str | None
     url_base: str | None
+    urls: list[str]
     programs: list[str]
     memory_bytes: int | None
     disk_bytes: int
@@ -40,6 +41,7 @@ class SandboxItem(Item):
             state="running" if found.running else "stopped",
             container=found.container,
             url_base=found.url_base,
+            urls=[f"http://{port}.{found.url_base}" for port in found.ports],
             programs=list(found.programs),
             memory_bytes=found.memory_bytes,
             disk_bytes=listed.disk_bytes,
@@ -68,6 +70,9 @@ def status(cli: typer.Context, json: Json = False) -> None:
         print_table(["NAME", "STATE", "PROGRAMS", "MEMORY", "DISK", "FOLDER"], map(_row, items))
     else:
         print("No sandbox yet. Run `aibox` in a project's folder.")
+    if urls := [row for item in items for row in _urls(item)]:
+        print()
+        print_table(["NAME", "URL"], urls)
     for item in items:
         if item.host_runs_changed:
             print(harmless(f"\nIn {short(item.path)}, {watched.describe(item.host_runs_changed)}"))
@@ -88,3 +93,10 @@ def _row(item: SandboxItem) -> list[Cell]:
         size(item.disk_bytes),
         short(item.path) if item.folder_exists else (f"{short(item.path)} (gone)", "red"),
     ]
+
+
+def _urls(item: SandboxItem) -> list[list[Cell]]:
+    """In a table of their own, where they have room to stay whole."""
+    if item.state == "running" and item.url_base and not item.urls:
+        return [[item.name, (f"http://PORT.{item.url_base}", "dim")]]
+    return [[item.name, (url, f"link {url}")] for url in item.urls]

@@ -72,6 +72,11 @@ def parse(text: str, path: Path) -> tuple[Values, dict[str, Values]]:
                 f"projects.{name} should be a table that is named by a full path",
                 f'Write [projects."~/code/shop"]. {_MEND}',
             )
+        if name is not None and "proxy_port" in table:
+            raise AiboxError(
+                f"{path}, line {line_of(text, name, ['proxy_port'])}: all projects share one proxy_port",
+                f"Move it to the top of the file. {_MEND}",
+            )
         try:
             Settings.model_validate(table)
         except ValidationError as error:

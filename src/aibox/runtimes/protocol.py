@@ -33,6 +33,7 @@ class Found:
     # The rest is filled in only on request, since it costs a look into each sandbox.
     since: datetime | None = None
     programs: tuple[str, ...] = ()
+    ports: tuple[int, ...] = ()  # the open ones, where that is quick to learn
     memory_bytes: int | None = None
 
 

@@ -52,6 +52,7 @@ class DockerRuntime:
         )
         self._lifecycle = Lifecycle(self._engine, self._images, helpers, self.store, folders, ui)
         self._proxy = Proxy(self._engine, self._images, folders, settings.proxy_port)
+        self._urls = urls.Urls(self._engine, self._proxy, ui)
 
     def guarded(self) -> list[str]:
         return [
@@ -59,17 +60,18 @@ class DockerRuntime:
         ]
 
     def review(self, plan: Plan) -> list[str]:
-        return []
+        return self._urls.limits(plan)
 
     def start(self, plan: Plan) -> Started:
-        container, settled = self._lifecycle.bring_up(plan)
+        with self._urls.preparing(plan):
+            container, settled = self._lifecycle.bring_up(plan)
         inputs = (
             *self._engine.endpoint.inputs,
             str(shipped.IMAGES / "Dockerfile"),
             *map(str, shipped.files().values()),
         )
         started = Started(self._entrance(container), _ENV, settled, inputs)
-        return urls.with_urls(started, container, self._proxy, self._ui)
+        return self._urls.add(started, container)
 
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         container = self._lifecycle.find(sandbox)
@@ -118,6 +120,7 @@ class DockerRuntime:
     def update(self, plan: Plan) -> None:
         recipe = images.planned(plan.image)
         self._images.renew(recipe)
+        self._proxy.update()
         self._ui.say("The image is new. Each sandbox takes it at its next start with no program running.")
         if cleared := self._images.clear(keep=recipe):
             self._ui.say(f"Cleared {plural(cleared, 'image')} that nothing used.")
@@ -136,6 +139,7 @@ class DockerRuntime:
         buildx = subprocess.run([*self._engine.client, "buildx", "version"], capture_output=True, text=True)
         if buildx.returncode:
             yield Check("BuildKit", "the buildx plugin is missing", "Install the package docker-buildx.")
+        yield self._urls.check()
 
     def _entrance(self, container: Container) -> Entrance:
         at, folder = self._engine.endpoint, spelled(container.sandbox.project.path)
@@ -149,5 +153,6 @@ class DockerRuntime:
             found,
             since=container.since,
             programs=activity.programs(self._engine, container.id),
+            ports=self._urls.open_ports(found.url_base),
             memory_bytes=activity.memory_bytes(self._engine, container.id),
         )
