@@ -1,15 +1,83 @@
-"""Pick the runtime."""
+"""Pick the runtime. Each has a store of its own, so `auto` never changes its mind."""
+
+import os
+import shutil
+import sys
+from contextlib import suppress
 
 from aibox.config.folders import Folders
 from aibox.config.model import Settings
-from aibox.core.errors import Unsupported
+from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.ui import Ui
+from aibox.guest.files import write_whole
+from aibox.runtimes.docker import endpoint
 from aibox.runtimes.protocol import Runtime
+
+# Signs of an engine that is installed but stopped. A `docker` client alone is none.
+_DAEMONS = ("dockerd", "dockerd-rootless.sh", "docker-desktop", "colima", "rancher-desktop")
+_DAEMON_FOLDERS = (
+    "/usr/bin",
+    "/usr/sbin",
+    "/usr/local/bin",
+    "/snap/docker/current/bin",
+    "/opt/docker-desktop/bin",
+)
 
 
 def choose(folders: Folders, settings: Settings, context: str | None, ui: Ui) -> Runtime:
-    if settings.runtime == "bwrap":
-        raise Unsupported("this aibox has no bwrap runtime", "Use `--runtime docker`.")
+    name: str = settings.runtime
+    if name != "docker":
+        # Settled even under `--runtime bwrap`, or the store that a trial leaves would decide it.
+        usual = automatic(folders)
+        name = name if name != "auto" else "docker" if context else usual
+    if name == "bwrap" and context:
+        raise Unsupported("the bwrap runtime has no `--context`", "Leave it out, or use `--runtime docker`.")
+    return _make(name, folders, settings, context, ui)
+
+
+def automatic(folders: Folders) -> str:
+    """Docker if the machine had an engine before bwrap had a store. So a look around decides nothing."""
+    record = folders.data / "uses-docker"
+    if record.exists():
+        return "docker"
+    if sys.platform == "linux" and (_has_bwrap_store(folders) or not has_engine()):
+        return "bwrap"
+    with suppress(OSError):  # a read-only home has no bwrap store to fall back on either
+        write_whole(record, b"")
+    return "docker"
+
+
+def others(chosen: Runtime, folders: Folders, settings: Settings, ui: Ui) -> list[Runtime]:
+    """The other runtimes that have a store on this machine. An engine that is down runs nothing."""
+    if chosen.name == "docker":
+        return [_make("bwrap", folders, settings, None, ui)] if _has_bwrap_store(folders) else []
+    with suppress(AiboxError):
+        if os.path.exists(endpoint.resolve(None).socket):
+            docker = _make("docker", folders, settings, None, ui)
+            return [docker] if docker.store.exists() else []
+    return []
+
+
+def has_engine() -> bool:
+    try:
+        at = endpoint.resolve(None)
+    except AiboxError:
+        return True  # the user has named one, and should hear what is wrong with it
+    if at.host != endpoint.DEFAULT_HOST or os.path.exists(at.socket):
+        return True
+    path = os.pathsep.join([*os.get_exec_path(), *_DAEMON_FOLDERS])
+    return any(shutil.which(name, path=path) for name in _DAEMONS)
+
+
+def _has_bwrap_store(folders: Folders) -> bool:
+    return (folders.data / "store").is_dir()
+
+
+def _make(name: str, folders: Folders, settings: Settings, context: str | None, ui: Ui) -> Runtime:
+    if name == "bwrap":
+        from aibox.runtimes.bwrap.runtime import BwrapRuntime
+
+        return BwrapRuntime(folders, ui)
     from aibox.runtimes.docker.runtime import DockerRuntime
 
     return DockerRuntime(folders, settings, context, ui)

@@ -1,0 +1,34 @@
+"""Masks: hidden mounts, which put an empty, read-only file or folder in the place of a real one."""
+
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from aibox.core.plan import Mount
+
+EMPTY_FILE = "an empty file"
+EMPTY_FOLDER = "an empty folder"
+
+# Below the user's home, in folders that otherwise hold only tools and their downloads.
+CREDENTIALS = (
+    *(".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".local/share/gem/credentials"),
+    *(".gradle/gradle.properties", ".m2/settings.xml", ".m2/settings-security.xml"),
+    ".local/share/uv/credentials",
+)
+
+
+def mask(target: str, *, folder: bool) -> Mount:
+    return Mount(EMPTY_FOLDER if folder else EMPTY_FILE, target, "hidden")
+
+
+def beneath(path: str, folders: Iterable[str]) -> bool:
+    """Whether a path is one of these folders, or in one."""
+    return any(path == folder or path.startswith(f"{folder.rstrip('/')}/") for folder in folders)
+
+
+def shown_at(path: str, mounts: Iterable[Mount]) -> list[str]:
+    """Where these mounts show a resolved host path."""
+    return [
+        str(PurePosixPath(mount.target, PurePosixPath(path).relative_to(mount.source)))
+        for mount in mounts
+        if not mount.stored and mount.mode != "hidden" and beneath(path, [mount.source])
+    ]

@@ -1,0 +1,63 @@
+"""The `bwrap` program: where it is, and what to do when it cannot start."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from aibox.core.errors import AiboxError, Unsupported
+
+_OR_DOCKER = "Or install Docker, and run `aibox config set runtime docker`."
+_INSTALL = {"apt-get": "install", "dnf": "install", "zypper": "install", "pacman": "-S", "apk": "add"}
+APPARMOR_PROFILE = Path(__file__).with_name("aibox-bwrap.apparmor")
+
+
+def find() -> str:
+    if sys.platform != "linux":
+        raise Unsupported("the bwrap runtime needs Linux", "Use `--runtime docker`.")
+    if found := shutil.which("bwrap"):
+        return found
+    manager = next(filter(shutil.which, _INSTALL), "apt-get")
+    raise AiboxError(
+        "bubblewrap is not installed",
+        f"Nothing was run. Install it: sudo {manager} {_INSTALL[manager]} bubblewrap\n{_OR_DOCKER}",
+    )
+
+
+def version() -> str:
+    said = subprocess.run([find(), "--version"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    return said.stdout.strip() or "bubblewrap"
+
+
+def cannot_start(log: str, root: Path = Path("/")) -> AiboxError:
+    cause, fix = _diagnose(root)
+    return AiboxError(f"bubblewrap cannot start{cause}", f"Nothing was run. {fix}\n{_OR_DOCKER}", log=log)
+
+
+def _diagnose(root: Path) -> tuple[str, str]:
+    def setting(name: str) -> str:
+        try:
+            return (root / "proc/sys" / name.replace(".", "/")).read_text().strip()
+        except OSError:
+            return ""
+
+    for name, value in (("kernel.unprivileged_userns_clone", 1), ("user.max_user_namespaces", 15000)):
+        if setting(name) == "0":
+            return (
+                ": user namespaces are switched off",
+                f"Switch them on: echo {name}={value} | sudo tee /etc/sysctl.d/60-aibox.conf "
+                "&& sudo sysctl --system",
+            )
+    if setting("kernel.apparmor_restrict_unprivileged_userns") == "1":
+        return (
+            ": AppArmor keeps it from making user namespaces",
+            f"Allow that for bubblewrap alone: sudo cp '{APPARMOR_PROFILE}' /etc/apparmor.d/aibox-bwrap "
+            "&& sudo apparmor_parser -r /etc/apparmor.d/aibox-bwrap",
+        )
+    if (root / ".dockerenv").exists() or (root / "run/.containerenv").exists():
+        return (
+            " in this container",
+            "Start the container with --security-opt seccomp=unconfined --security-opt apparmor=unconfined "
+            "--security-opt systempaths=unconfined, so that it may make namespaces.",
+        )
+    return "", "It needs user namespaces: check that `bwrap --unshare-all --ro-bind / / true` works."

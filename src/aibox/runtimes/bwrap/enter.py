@@ -1,0 +1,134 @@
+"""Run a program in a bubblewrap sandbox, as a part of the user's own job. On the warm path."""
+
+import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
+import os
+import termios
+
+from aibox.guest import inside
+from aibox.host import terminal
+from aibox.runtimes.bwrap import processes
+from aibox.runtimes.bwrap.spawn import Run, Target
+
+_FORWARDED = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
+_FROM_TERMINAL = 0x80  # SI_KERNEL
+
+
+def run(
+    entrance: tuple[str, ...], argv: list[str], env: dict[str, str], streams: tuple[int, int, int] | None
+) -> int:
+    target = Target(*entrance)
+    if streams is None:
+        return _foreground(target, argv, env)
+    errand = Run(target, [inside.ENTER, *argv], env, streams, own_session=True)
+    try:
+        return errand.outcome(os.waitpid(errand.pid, 0)[1])
+    except KeyboardInterrupt:
+        _Job(errand).hang_up()
+        raise
+
+
+def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
+    numbers = (getattr(_signal, f"SIG{name}") for name in _FORWARDED)
+    forwarded = {number for number in numbers if _signal.getsignal(number) != _signal.SIG_IGN}  # as by nohup
+    # These would end `bwrap`, so it inherits them blocked. `env` frees them for the program.
+    awaited = {*forwarded, _signal.SIGCHLD}
+    argv = ["/usr/bin/env", f"--default-signal={','.join(map(str, awaited))}", inside.ENTER, *argv]
+    tty = next((stream for stream in (0, 1, 2) if os.isatty(stream)), None)
+    # In a pipeline or the background, the terminal's mode is another program's business.
+    mode = termios.tcgetattr(0) if os.isatty(0) and os.isatty(1) and terminal.is_ours() else None
+
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, awaited)
+    try:
+        started = Run(target, argv, env, (0, 1, 2), own_session=tty is None)
+        job = _Job(started)
+        with _Watchdog(job):
+            status = _wait(started, job, awaited, hears_terminal=tty is not None)
+        if tty is not None:
+            job.leave(tty)
+        if mode and os.isatty(0) and terminal.is_ours():
+            termios.tcsetattr(0, termios.TCSANOW, mode)  # a shell mends it only after a death that it sees
+        return started.outcome(status)
+    finally:
+        while _signal.sigtimedwait(awaited, 0):
+            pass  # meant for the program, which has ended
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+
+def _wait(started: Run, job: "_Job", awaited: set[int], *, hears_terminal: bool) -> int:
+    missed = _signal.sigpending()  # these came before there was a program to hear them
+    while True:
+        caught = _signal.sigwaitinfo(awaited)
+        if caught.si_signo == _signal.SIGCHLD:
+            ended, status = os.waitpid(started.pid, os.WNOHANG)
+            if ended:
+                return status
+        elif caught.si_signo == _signal.SIGHUP:
+            job.hang_up()
+        elif not (hears_terminal and caught.si_code == _FROM_TERMINAL) or caught.si_signo in missed:
+            missed.discard(caught.si_signo)
+            job.signal(caught.si_signo)
+
+
+class _Job:
+    """The processes of one run, which are those in its mount namespace."""
+
+    def __init__(self, started: Run) -> None:
+        self._mounts, self._program = started.mounts, started.program
+        self._groups, self._sessions = (os.getpgrp(), started.program), (os.getsid(0), started.program)
+
+    def signal(self, number: int) -> None:
+        for process in processes.within("mnt", self._mounts):
+            if process.group in self._groups or process.pid == self._program:
+                process.signal(number)
+
+    def hang_up(self) -> None:
+        for process in processes.within("mnt", self._mounts):
+            if process.session in self._sessions or process.pid == self._program:
+                process.signal(_signal.SIGHUP)
+                process.signal(_signal.SIGCONT)
+
+    def leave(self, tty: int) -> None:
+        """Take the terminal back. What stays behind with it open could read what the user types next."""
+        device = os.fstat(tty).st_rdev
+        for process in processes.within("mnt", self._mounts):
+            if process.holds(device):
+                process.signal(_signal.SIGKILL)
+        # A shell in there makes itself the foreground job, and cannot name ours to hand that back.
+        try:
+            foreground = os.tcgetpgrp(tty)
+            if foreground == self._program != os.getpgrp():
+                mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, {_signal.SIGTTOU})
+                os.tcsetpgrp(tty, os.getpgrp())
+                _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+        except OSError:
+            return  # it was closed, or is not our controlling terminal
+
+
+class _Watchdog:
+    """A process that hangs up on the job if this one is killed."""
+
+    def __init__(self, job: _Job) -> None:
+        watched, self._held = os.pipe()
+        self._pid = os.fork()
+        if self._pid:
+            os.close(watched)
+            return
+        try:
+            os.setsid()
+            # Whoever reads our output, or waits for our locks, must not wait for this process.
+            os.dup2(watched, 0)
+            os.closerange(1, 256)
+            os.read(0, 1)
+            job.hang_up()
+        finally:
+            os._exit(0)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure is None:
+            os.kill(self._pid, _signal.SIGKILL)
+        os.close(self._held)
+        os.waitpid(self._pid, 0)

@@ -1,0 +1,125 @@
+"""The keeper: the idle first process of a running sandbox. When it ends, the kernel ends all the others."""
+
+import json
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+from aibox.core import programs
+from aibox.guest import inside
+from aibox.runtimes.bwrap import bubblewrap, processes, seccomp
+from aibox.runtimes.bwrap.options import CONFINED, KERNEL
+from aibox.runtimes.bwrap.processes import Process
+from aibox.runtimes.bwrap.spawn import in_memory
+
+_GRACE = 0.5
+
+
+@dataclass(frozen=True)
+class Keeper:
+    pid: int
+    birth: str
+
+    @classmethod
+    def start(cls, options: list[str]) -> Self:
+        """Programs in the sandbox can reach into it, so it gets the system's files and nothing else."""
+        with tempfile.TemporaryFile() as info, tempfile.TemporaryFile() as log:
+            rules = in_memory(seccomp.program())
+            options = [*options, *CONFINED, "--unshare-user", "--unshare-pid", "--unshare-net", "--as-pid-1"]
+            options += ["--info-fd", str(info.fileno()), "--seccomp", str(rules), *KERNEL]
+            words = in_memory(os.fsencode("\0".join(options) + "\0"))
+            try:
+                outer = subprocess.Popen(
+                    [bubblewrap.find(), "--args", str(words), "--", f"{inside.BIN}/aibox-keep"],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    pass_fds=(info.fileno(), rules, words),
+                    cwd="/",
+                    env={},
+                    start_new_session=True,
+                )
+            finally:
+                os.close(rules)
+                os.close(words)
+            assert outer.stdout
+            with outer.stdout:
+                up = outer.stdout.read(1)
+            outer.kill()  # it would only wait for the keeper
+            outer.wait()
+            try:
+                if not up:
+                    raise ProcessLookupError
+                process = Process(json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"])
+            except (OSError, ValueError) as error:
+                said = os.pread(log.fileno(), 4096, 0).decode(errors="replace")
+                raise bubblewrap.cannot_start(said) from error
+        return cls(process.pid, process.birth)
+
+    @property
+    def process(self) -> Process | None:
+        with suppress(OSError):
+            if (process := Process(self.pid)).birth == self.birth:
+                return process
+        return None
+
+    @property
+    def since(self) -> datetime:
+        started = int(self.birth.partition("/")[2]) / os.sysconf("SC_CLK_TCK")
+        return datetime.now(UTC) - timedelta(seconds=time.clock_gettime(time.CLOCK_BOOTTIME) - started)
+
+    def others(self) -> list[Process]:
+        """Every other process in the sandbox."""
+        try:
+            namespace = processes.namespace(self.pid, "pid")
+        except OSError:
+            return []
+        found = processes.within("pid", namespace) if self.process else []
+        return [process for process in found if process.pid != self.pid]
+
+    def programs(self) -> tuple[str, ...]:
+        found = []
+        for process in self.others():
+            with suppress(OSError):
+                # Runs from one terminal share its session, but each has its own mounts.
+                run = hash((process.session, processes.namespace(process.pid, "mnt")))
+                command = process.read("cmdline").replace(b"\0", b" ").decode(errors="replace")
+                found.append(programs.Process(run, command))
+        return programs.name_programs(found)
+
+    def memory_bytes(self) -> int:
+        total = 0
+        for process in filter(None, [self.process, *self.others()]):
+            with suppress(OSError, IndexError):
+                total += int(process.read("smaps_rollup").partition(b"\nPss:")[2].split()[0]) * 1024
+        return total
+
+
+def stop(keepers: Sequence[Keeper]) -> None:
+    """Programs get a moment to write out their state."""
+
+    def live() -> list[Process]:
+        return [process for keeper in keepers for process in keeper.others()]
+
+    for process in live():
+        process.signal(signal.SIGTERM)
+        process.signal(signal.SIGCONT)
+    _wait_until(lambda: not live(), _GRACE)
+    left = [*live(), *filter(None, (keeper.process for keeper in keepers))]
+    for process in reversed(left):
+        process.signal(signal.SIGKILL)
+    ending = [Keeper(process.pid, process.birth) for process in left]
+    _wait_until(lambda: not any(one.process for one in ending), 2)
+
+
+def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)

@@ -1,0 +1,112 @@
+"""Bring a bubblewrap sandbox in line with its plan, and take it down again."""
+
+from pathlib import Path, PurePosixPath
+
+from aibox.config.folders import Folders
+from aibox.core.errors import AiboxError
+from aibox.core.masks import beneath
+from aibox.core.names import Sandbox
+from aibox.core.plan import NETS, Plan, grants_more
+from aibox.guest import inside
+from aibox.guest.files import remove_tree
+from aibox.host.tickets import identity
+from aibox.runtimes.bwrap import bubblewrap, keeper, options, overlay, seccomp
+from aibox.runtimes.bwrap.base import Base
+from aibox.runtimes.bwrap.keeper import Keeper
+from aibox.runtimes.bwrap.records import Record
+from aibox.runtimes.entry import Entrance
+
+
+class Lifecycle:
+    def __init__(self, base: Base, folders: Folders) -> None:
+        self._base, self._folders = base, folders
+        self._all = folders.state / "bwrap"
+
+    def find(self, sandbox: Sandbox) -> Record | None:
+        record = Record.load(self._all / sandbox.id)
+        return record if record and record.sandbox == sandbox else None
+
+    def find_all(self) -> list[Record]:
+        return list(filter(None, map(Record.load, sorted(self._all.glob("*")))))
+
+    def bring_up(self, plan: Plan) -> Record:
+        """Each run mounts the plan afresh, so a change needs no restart. Only live programs can hinder it."""
+        folder, old = self._all / plan.sandbox.id, self.find(plan.sandbox)
+        overlays = {str(self._base.overlay.folder)}
+        if old and old.running:
+            self._check_company(old, plan)
+            kept, overlays = old.keeper, overlays | set(old.overlays)
+        else:
+            kept = self._start(folder)
+        try:
+            entrance = self._entrance(plan, kept, folder)
+            record = Record(plan.sandbox, kept, plan.mounts, plan.net, _covered(plan), (*overlays,), entrance)
+            if record != old:
+                record.save(folder)
+        except BaseException:
+            if not old or kept != old.keeper:
+                keeper.stop([kept])
+            raise
+        return record
+
+    def remove(self, sandbox: Sandbox) -> None:
+        if record := self.find(sandbox):
+            keeper.stop([record.keeper])
+            remove_tree(self._all / sandbox.id)
+
+    def clear_overlays(self) -> None:
+        used = {name for record in self.find_all() if record.running for name in record.overlays}
+        overlay.clear(self._base.overlays, used | {str(self._base.overlay.folder)})
+
+    def _check_company(self, old: Record, plan: Plan) -> None:
+        """Programs of one sandbox can reach into each other, so none may join one that has more."""
+        objections = [f"it still has {target}" for target in grants_more(old.mounts, plan.mounts)]
+        if NETS.index(old.net) > NETS.index(plan.net):
+            objections.append(f"its network is still {old.net}")
+        replaced = [path for path, now in _covered(plan).items() if old.covered.get(path, now) != now]
+        objections += [f"{path} was replaced on the host" for path in replaced]
+        if not objections:
+            return
+        alone = self._folders.using(plan.sandbox, alone=True)
+        # A run that has only just begun holds the lock before it shows as a process.
+        starting = () if alone.acquire(wait=False) else ("a program that is just starting",)
+        alone.release()
+        if live := ", ".join(old.keeper.programs() or starting):
+            raise AiboxError(
+                f"the sandbox must restart ({'; '.join(objections)}), but these run in it: {live}",
+                "Nothing was run. End them, or run `aibox stop`, then try again.",
+            )
+
+    def _start(self, folder: Path) -> Keeper:
+        self._all.mkdir(mode=0o700, parents=True, exist_ok=True)
+        remove_tree(folder / "run")
+        (folder / "run").mkdir(parents=True)
+        (folder / "run/ready").touch()
+        self.clear_overlays()
+        return Keeper.start(self._base.options())
+
+    def _entrance(self, plan: Plan, kept: Keeper, folder: Path) -> Entrance:
+        tmp = folder / "tmp"
+        tmp.mkdir(exist_ok=True)
+        room = [*options.KERNEL, "--bind", str(tmp), "/tmp", "--bind", str(folder / "run"), inside.RUN]
+        room += ["--dir", "/var/tmp"]
+        # bubblewrap makes the folders on the way to a mount, and would follow a link that was planted there.
+        targets = [mount.target for mount in (*self._base.system.mounts, *plan.mounts)]
+        for name in sorted({PurePosixPath(path).parts[2] for path in targets if path.startswith("/tmp/")}):
+            if (tmp / name).is_symlink():
+                (tmp / name).unlink()
+            room += [] if f"/tmp/{name}" in targets else ["--tmpfs", f"/tmp/{name}"]
+        return (
+            *("bwrap", bubblewrap.find(), str(kept.pid), kept.birth, seccomp.program().hex()),
+            *options.CONFINED,
+            *(["--unshare-net"] if plan.net == "none" else []),
+            *self._base.options(plan.mounts, before=room),
+            *("--chdir", plan.sandbox.project.path),
+        )
+
+
+def _covered(plan: Plan) -> dict[str, str]:
+    """A mount that covers a part of another lapses when the host replaces what is under it."""
+    outer = [mount.target for mount in plan.mounts if not mount.stored and mount.mode != "hidden"]
+    inner = (mount.target for mount in plan.mounts if mount.mode != "rw" or mount.stored)
+    return {path: str(identity(path)) for path in inner if beneath(str(PurePosixPath(path).parent), outer)}

@@ -1,0 +1,105 @@
+"""What stands in for an image: aibox's own files, and an /etc that adds its settings to the host's."""
+
+import compileall
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from aibox.guest import inside
+from aibox.guest.files import remove_tree
+from aibox.runtimes import shipped
+from aibox.runtimes.bwrap.system import HOST_ETC
+
+# There is no sudo, and the host's pip.conf may name its only way to an index.
+_LEFT_OUT = ("etc/sudoers.d/aibox", "etc/pip.conf")
+_ADDED = {
+    "etc/zsh/zshenv": ". /etc/zsh/aibox.zshenv",
+    "etc/zsh/zshrc": ". /etc/zsh/aibox.zshrc",
+    # /etc/profile resets PATH in login shells, which agents use for their commands.
+    "etc/profile.d/00-aibox-path.sh": "PATH=$AIBOX_PATH",
+}
+_RESOLVER = "/etc/resolv.conf"
+
+
+@dataclass(frozen=True)
+class Overlay:
+    folder: Path
+
+    @property
+    def empty_file(self) -> Path:
+        return self.folder / "empty"
+
+    @property
+    def mounting(self) -> list[str]:
+        places = {"bin": inside.BIN, "lib": "/.aibox/lib", "etc": "/etc"}
+        options = [word for name, at in places.items() for word in ("--ro-bind", f"{self.folder}/{name}", at)]
+        # Often a link into /run. Its folder is not mounted, since the resolver's sockets are there too.
+        resolver = os.path.realpath(_RESOLVER)
+        return options if resolver.startswith("/etc/") else [*options, "--ro-bind-try", resolver, resolver]
+
+
+def provide(parent: Path, shell: str) -> Overlay:
+    """Each is named by what it is made from and never changes, so that a live program keeps its files."""
+    files = {place: path.read_bytes() for place, path in shipped.files().items() if place not in _LEFT_OUT}
+    files |= _accounts(shell) | {"empty": b""}
+    files |= {place: _hosts_own(place) + f"\n{line}\n".encode() for place, line in _ADDED.items()}
+    links = _links(files)
+    digest = hashlib.sha256(repr((files, links, sys.version)).encode()).hexdigest()[:16]
+    if not (parent / digest).exists():
+        _build(parent / digest, files, links)
+    return Overlay(parent / digest)
+
+
+def clear(parent: Path, keep: set[str]) -> None:
+    """Delete those that no sandbox uses. One that is new may be about to be."""
+    for folder in parent.glob("*"):
+        if str(folder) not in keep and folder.stat().st_mtime < time.time() - 3600:
+            remove_tree(folder)
+
+
+def _accounts(shell: str) -> dict[str, bytes]:
+    uid, gid = os.getuid(), os.getgid()
+    users = f"aibox:*:{uid}:{gid}::{inside.HOME}:{shell}\nroot:*:0:0::/root:/bin/sh\n"
+    return {
+        "etc/passwd": f"{users}nobody:*:65534:65534::/:/bin/false\n".encode(),
+        "etc/group": f"aibox:x:{gid}:\nroot:x:0:\nnogroup:x:65534:\n".encode(),
+    }
+
+
+def _hosts_own(place: str) -> bytes:
+    try:
+        return Path("/", place).read_bytes()
+    except OSError:
+        return b""
+
+
+def _links(files: dict[str, bytes]) -> dict[str, str]:
+    """A link for each entry of the host's /etc, beside aibox's own."""
+    folders = {os.path.dirname(place) for place in files if place.startswith("etc/")}
+    links = {}
+    for folder in sorted(folders):
+        for name in sorted(os.listdir(f"/{folder}")) if os.access(f"/{folder}", os.R_OK) else ():
+            if (place := f"{folder}/{name}") not in files and place not in folders:
+                links[place] = HOST_ETC + place.removeprefix("etc")
+    return links
+
+
+def _build(folder: Path, files: dict[str, bytes], links: dict[str, str]) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    part = Path(tempfile.mkdtemp(dir=folder.parent))
+    for place, data in files.items():
+        (part / place).parent.mkdir(parents=True, exist_ok=True)
+        (part / place).write_bytes(data)
+        (part / place).chmod(0o755 if place.startswith("bin/") else 0o644)
+    for place, target in links.items():
+        (part / place).symlink_to(target)
+    compileall.compile_dir(part / "lib", ddir="/.aibox/lib", quiet=2)  # it is read-only inside
+    try:
+        part.rename(folder)
+    except OSError:  # a twin was quicker
+        shutil.rmtree(part)

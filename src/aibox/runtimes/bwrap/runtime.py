@@ -1,0 +1,116 @@
+"""The bubblewrap runtime."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+
+from aibox.config.folders import Folders
+from aibox.core.errors import AiboxError, Unsupported
+from aibox.core.names import Sandbox
+from aibox.core.plan import Image, Plan
+from aibox.core.ui import Ui
+from aibox.guest.store import projects
+from aibox.runtimes.bwrap import bubblewrap, keeper, node
+from aibox.runtimes.bwrap.base import Base
+from aibox.runtimes.bwrap.keeper import Keeper
+from aibox.runtimes.bwrap.lifecycle import Lifecycle
+from aibox.runtimes.bwrap.records import Record
+from aibox.runtimes.entry import Entrance
+from aibox.runtimes.protocol import Check, Found, Started
+from aibox.runtimes.store import Store
+
+_SYSTEM = (
+    "The system and its tools are the user's own, read-only, and there is no `sudo`. `/tmp` is not kept."
+)
+_SERVERS = " The user opens a server that you start on PORT at `http://localhost:PORT`."
+
+
+class BwrapRuntime:
+    name = "bwrap"
+
+    def __init__(self, folders: Folders, ui: Ui) -> None:
+        self._folders, self._ui = folders, ui
+        self._base = base = Base(folders, ui)
+        self._lifecycle = Lifecycle(base, folders)
+        self.store = Store(
+            f"the folder {base.store}", folders, base.job, base.store.is_dir, place=str(base.store)
+        )
+
+    def guarded(self) -> list[str]:
+        return []
+
+    def review(self, plan: Plan) -> list[str]:
+        asked = {
+            "limit `memory`": plan.limits.memory_bytes,
+            "limit `cpus`": plan.limits.cpus,
+            "install `packages`": plan.image.packages,
+            "build Dockerfile.extra": plan.image.extra,
+            "choose a `node_version`": plan.image.node_version != Image().node_version,
+            "keep to an `allowlist` of hosts": plan.net == "allowlist",
+        }
+        if refused := [what for what, given in asked.items() if given]:
+            raise Unsupported(
+                f"the bwrap runtime cannot {', or '.join(refused)}",
+                "Nothing was run. Leave that out (`aibox config` shows where it is set), "
+                "or use `--runtime docker`.",
+            )
+        network = "shares this machine's network (dev servers are on localhost), " * (plan.net == "open")
+        return [f"With bwrap, a sandbox {network}has no sudo, and has no limit on memory or CPU."]
+
+    def start(self, plan: Plan) -> Started:
+        sandbox = plan.sandbox
+        bubblewrap.find()
+        request = (sandbox.project.path, sandbox.workspace, plan.slices, os.getuid(), os.getgid())
+        self.store.call(projects.prepare, *request)
+        record = self._lifecycle.bring_up(plan)
+        if not (told := self._folders.state / "bwrap-explained").exists():
+            self._ui.say(*self.review(plan))
+            told.touch()
+        env = {
+            "SHELL": self._base.shell,
+            "AIBOX_SYSTEM": _SYSTEM + _SERVERS * (plan.net == "open"),
+            "PIP_BREAK_SYSTEM_PACKAGES": "1",  # pip then installs into the home
+        }
+        return Started(record.entrance, env, inputs=self._base.inputs)
+
+    def entrance(self, sandbox: Sandbox) -> Entrance | None:
+        record = self._lifecycle.find(sandbox)
+        return record.entrance if record and record.running else None
+
+    def why_stopped(self, sandbox: Sandbox) -> str:
+        return ""  # a keeper that cannot start fails the launch, and after that it has nothing to say
+
+    def find(self, *, detailed: bool = False) -> list[Found]:
+        return [_found(record, detailed) for record in self._lifecycle.find_all()]
+
+    def stop(self, sandboxes: Sequence[Sandbox]) -> None:
+        keeper.stop([record.keeper for record in map(self._lifecycle.find, sandboxes) if record])
+
+    def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
+        self._lifecycle.remove(sandbox)  # the system is read-only, so there is nothing to salvage
+
+    def disk_totals(self) -> Mapping[str, int]:
+        return {}
+
+    def update(self, plan: Plan) -> None:
+        self._lifecycle.clear_overlays()
+
+    def describe(self) -> str:
+        try:
+            return bubblewrap.version()
+        except AiboxError as error:
+            return error.message
+
+    def diagnose(self) -> Iterator[Check]:
+        keeper.stop([Keeper.start(self._base.options())])
+        yield Check("bubblewrap", f"{bubblewrap.version()} at {bubblewrap.find()}")
+        version = self._base.node_version()
+        yield Check("Node", str(version) if version >= node.OLDEST else "fetched with the first agent")
+
+
+def _found(record: Record, detailed: bool) -> Found:
+    if not (detailed and record.running):
+        return Found(record.sandbox, record.running)
+    kept = record.keeper
+    return Found(
+        record.sandbox, True, since=kept.since, programs=kept.programs(), memory_bytes=kept.memory_bytes()
+    )

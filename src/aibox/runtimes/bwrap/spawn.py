@@ -1,0 +1,104 @@
+"""Start one run's `bwrap` in a sandbox's namespaces. On the warm path, so it imports little."""
+
+import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
+import os
+
+from aibox.core.errors import Gone
+from aibox.runtimes.bwrap.processes import Process
+
+
+class Target:
+    """A bwrap entrance, taken apart. `keeper` is a pid, and `seccomp` a filter in hex."""
+
+    def __init__(self, bwrap: str, keeper: str, birth: str, seccomp: str, *options: str) -> None:
+        self.bwrap, self.keeper, self.birth = bwrap, int(keeper), birth
+        self.seccomp, self.options = bytes.fromhex(seccomp), options
+
+
+class Run:
+    """`pid` is that of `bwrap`, which waits outside. `program` and its mount namespace are inside."""
+
+    def __init__(
+        self,
+        target: Target,
+        argv: list[str],
+        env: dict[str, str],
+        streams: tuple[int, int, int],
+        *,
+        own_session: bool,
+    ) -> None:
+        reports, reporting = os.pipe()
+        self._reports = open(reports, "rb")  # noqa: SIM115
+        handed = {"--json-status-fd": reporting}
+        try:
+            handed["--seccomp"] = in_memory(target.seccomp)
+            _open_namespaces(target, handed)
+            options = [*target.options, *(word for pair in handed.items() for word in map(str, pair))]
+            options += ["--new-session"] * own_session
+            for name, value in env.items():
+                options += ["--setenv", name, value]
+            # No command line shows these, and no variable (LD_PRELOAD, say) acts on `bwrap` itself.
+            handed["--args"] = in_memory(os.fsencode("\0".join(options) + "\0"))
+            self.pid = os.posix_spawn(
+                target.bwrap,
+                ["bwrap", "--args", str(handed["--args"]), "--", *argv],
+                {},
+                file_actions=_only(streams, list(handed.values())),
+                setsigdef=(_signal.SIGPIPE, _signal.SIGXFSZ),  # Python ignores these
+                setsid=own_session,
+            )
+        except BaseException:
+            self._reports.close()
+            raise
+        finally:
+            for file in handed.values():
+                os.close(file)
+        first = self._reports.readline()
+        self.program, self.mounts = _number(first, b"child-pid"), _number(first, b"mnt-namespace")
+
+    def outcome(self, status: int) -> int:
+        """The program's exit code, given the wait status of `bwrap`."""
+        with self._reports:
+            os.set_blocking(self._reports.fileno(), False)
+            ran = b"exit-code" in (self._reports.read() or b"")
+        if os.WIFSIGNALED(status):
+            return 128 + os.WTERMSIG(status)
+        if not ran:
+            raise Gone(
+                "bubblewrap could not set up the sandbox",
+                "Nothing was run. `aibox doctor` looks for the cause.",
+            )
+        return os.WEXITSTATUS(status)
+
+
+def in_memory(data: bytes) -> int:
+    file = os.memfd_create("aibox")
+    os.pwrite(file, data, 0)
+    return file
+
+
+def _open_namespaces(target: Target, handed: dict[str, int]) -> None:
+    try:
+        for kind in ("user", "pid"):
+            handed[f"--{kind}ns"] = os.open(f"/proc/{target.keeper}/ns/{kind}", os.O_RDONLY)
+        # Checked last, so that these cannot be the namespaces of a stranger who got the keeper's pid.
+        if Process(target.keeper).birth != target.birth:
+            raise ProcessLookupError
+    except OSError as error:
+        raise Gone("the sandbox is not running", "Run the command again.") from error
+
+
+def _only(streams: tuple[int, int, int], handed: list[int]) -> list[tuple[int, ...]]:
+    """Close all other files: a folder that the user's shell left open would be a way out."""
+    others = {int(name) for name in os.listdir("/proc/self/fd")} - {0, 1, 2, *handed}
+    return [
+        *((os.POSIX_SPAWN_DUP2, file, number) for number, file in enumerate(streams)),
+        *((os.POSIX_SPAWN_DUP2, file, file) for file in handed),
+        *((os.POSIX_SPAWN_CLOSE, file) for file in others),
+    ]
+
+
+def _number(report: bytes, key: bytes) -> int:
+    """From a flat JSON object, without the import. 0 if `bwrap` failed before it had one."""
+    value = report.partition(b'"%b":' % key)[2].replace(b",", b" ").split()
+    return int(value[0]) if value else 0
