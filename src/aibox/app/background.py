@@ -1,0 +1,152 @@
+"""Reach the programs that were started with `--detach`."""
+
+import subprocess
+import sys
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from aibox.app.context import Context
+from aibox.core import environment
+from aibox.core.errors import AiboxError, Gone, UsageError
+from aibox.core.names import Project, Sandbox
+from aibox.core.text import size
+from aibox.guest import inside
+from aibox.guest.background import control, jobs, records, wire
+from aibox.guest.background.records import Look, Program
+from aibox.runtimes import entry
+from aibox.runtimes.entry import Entrance
+from aibox.runtimes.protocol import Runtime
+
+T = TypeVar("T")
+
+
+def start(context: Context, argv: list[str], tag: str = "") -> str:
+    """Start a program in the context's sandbox, and return its id. Any thread may call this."""
+    sandbox = context.sandbox
+    options = {
+        "-C": sandbox.project.path,
+        "--workspace": sandbox.workspace,
+        "--runtime": context.runtime.name,
+        "--context": context.options.context,
+        "-e": f"AIBOX_TAG={tag}",
+    }
+    words = [word for option, value in options.items() if value for word in (option, value)]
+    # -P keeps the current folder, which a sandbox may have written, off Python's path.
+    command = [sys.executable, "-P", "-m", "aibox", *words, "--detach", "run", "--", *argv]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        log, _, said = done.stderr.rpartition("error: ")
+        message, _, hint = said.strip().partition("\n")
+        raise AiboxError(message or f"{argv[0]} did not start", hint, log=log)
+    return done.stdout.strip()
+
+
+def everywhere(runtime: Runtime) -> list[tuple[Sandbox, Program]]:
+    """Those of all sandboxes, ended ones too, oldest first."""
+    found = runtime.store.call(jobs.everywhere) if runtime.store.exists() else []
+    return [(Sandbox(Project(each.path), each.workspace), each.program) for each in found]
+
+
+def programs(runtime: Runtime, sandbox: Sandbox) -> list[Program]:
+    return [program for place, program in everywhere(runtime) if place == sandbox]
+
+
+def running_in(runtime: Runtime, sandbox: Sandbox) -> bool:
+    return bool(runtime.entrance(sandbox)) and any(each.running for each in programs(runtime, sandbox))
+
+
+def look(runtime: Runtime, name: str) -> Look:
+    """A stopped sandbox is not started for this."""
+    return _ask(runtime, "look", name) or _last_look(runtime, name)
+
+
+def send(runtime: Runtime, name: str, text: str) -> None:
+    typed = text.encode(errors="surrogateescape")
+    if len(typed) > wire.LONGEST_TEXT:
+        raise UsageError(
+            f"the text is longer than {size(wire.LONGEST_TEXT)}",
+            "Nothing was typed. Put it in a file in the project, and send that file's name.",
+        )
+    if not _ask(runtime, "send", name, typed):
+        refusal = control.ended(_last_look(runtime, name))
+        raise AiboxError(refusal.message, refusal.hint)
+
+
+def stop(runtime: Runtime, name: str) -> Program:
+    """Returns once it has ended."""
+    return (_ask(runtime, "stop", name) or _last_look(runtime, name)).program
+
+
+def attach(context: Context, name: str, host_env: dict[str, str]) -> int | None:
+    """Give it the user's terminal. Returns the code to exit with, or None if its sandbox has stopped."""
+    if not (entrance := _entrance(context.runtime, name)):
+        return None
+    env = environment.for_run({}, (), host_env, context.options)
+    try:
+        return entry.run(entrance, [inside.GUEST, "background.attach", name], env)
+    except Gone:
+        return None
+
+
+def only_one(context: Context) -> str:
+    """What `attach` means with no id: the project's one running program, or else its latest."""
+    here = [
+        program
+        for sandbox, program in everywhere(context.runtime)
+        if sandbox.project == context.project and context.options.workspace in (None, sandbox.workspace)
+    ]
+    if not here:
+        raise AiboxError(
+            f"{context.project.path} has no detached program",
+            "`aibox --detach` starts one, and `aibox ps` lists those of every project.",
+        )
+    running = [program for program in here if program.running]
+    if len(running) > 1:
+        raise UsageError(
+            f"{len(running)} detached programs are running in this project",
+            "Name one: aibox attach ID",
+            log="\n".join(f"{program.id}  {' '.join(program.argv)!r:.80}" for program in running),
+        )
+    return (running or here)[-1].id
+
+
+def _entrance(runtime: Runtime, name: str) -> Entrance | None:
+    if not (wanted := records.sandbox_of(name)):
+        raise UsageError(
+            f"{name!r} is not a program's id", "`aibox --detach` prints one, and `aibox ps` lists them."
+        )
+    sandbox = next((found.sandbox for found in runtime.find() if found.sandbox.id == wanted), None)
+    return runtime.entrance(sandbox) if sandbox else None
+
+
+def _ask(runtime: Runtime, verb: str, name: str, feed: bytes = b"") -> Look | None:
+    """Ask in the program's sandbox. Returns None if that is not running."""
+    if not (entrance := _entrance(runtime, name)):
+        return None
+    try:
+        code, answer, log = entry.call(entrance, [inside.GUEST, "background.control", verb, name], feed=feed)
+        if code == 1:
+            raise AiboxError(*_parse(tuple[str, str], answer))
+        return _parse(Look, answer)
+    except Gone:
+        return None
+    except ValidationError as error:
+        if not _entrance(runtime, name):  # it stopped meanwhile
+            return None
+        raise AiboxError(
+            f"the sandbox of {name} gave no usable answer",
+            "Try again. If that fails too, `aibox stop` stops the sandbox.",
+            log=log[-2000:].decode(errors="replace"),
+        ) from error
+
+
+def _parse(kind: type[T], answer: bytes) -> T:
+    return TypeAdapter(kind).validate_json(answer)
+
+
+def _last_look(runtime: Runtime, name: str) -> Look:
+    if not runtime.store.exists():
+        refusal = records.unknown(name)
+        raise AiboxError(refusal.message, refusal.hint)
+    return runtime.store.call(jobs.last_look, name)

@@ -1,0 +1,130 @@
+"""`aibox attach`, `peek`, `send` and `ps`."""
+
+import os
+import shlex
+import sys
+import time
+from datetime import UTC, datetime
+from typing import Annotated, ClassVar, Literal, Self
+
+import typer
+
+from aibox.app import background
+from aibox.cli.options import Json, context_of
+from aibox.cli.output import Cell, Item, Report, print_table, short
+from aibox.core.errors import UsageError
+from aibox.core.names import Sandbox
+from aibox.core.text import duration, harmless
+from aibox.guest.background import wire
+from aibox.guest.background.records import Program
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="What `aibox --detach` printed.")]
+
+
+class ProgramItem(Item):
+    id: str
+    path: str
+    workspace: str | None
+    command: list[str]
+    state: Literal["running", "ended"]
+    exit_code: int | None
+    started: datetime
+
+    @classmethod
+    def of(cls, sandbox: Sandbox, program: Program) -> Self:
+        return cls(
+            id=program.id,
+            path=sandbox.project.path,
+            workspace=sandbox.workspace,
+            command=program.argv,
+            state="running" if program.running else "ended",
+            exit_code=program.exit_code,
+            started=datetime.fromtimestamp(program.started, UTC),
+        )
+
+
+class PsReport(Report):
+    command: ClassVar[str] = "ps"
+    programs: list[ProgramItem]
+
+
+def attach(
+    cli: typer.Context,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="By default, this project's one detached program.")
+    ] = None,
+) -> None:
+    """Join a detached program. Ctrl-\\ leaves it running, and so does closing the terminal.
+
+    If the program ends, or has ended, this shows its last screen and exits with its code.
+    """
+    context = context_of(cli)
+    name = background.only_one(context) if name is None else name
+    look = background.look(context.runtime, name)
+    if look.program.running:
+        if not (os.isatty(0) and os.isatty(1)):
+            raise UsageError(
+                f"{name} is running, and `aibox attach` needs a terminal",
+                f"From a script, use `aibox peek {name}` and `aibox send {name} TEXT`.",
+            )
+        if (code := background.attach(context, name, dict(os.environ))) is not None:
+            raise typer.Exit(code)
+        look = background.look(context.runtime, name)
+    print(harmless(look.screen), end="", flush=True)
+    raise typer.Exit(look.program.exit_code or 0)
+
+
+def peek(cli: typer.Context, name: Id) -> None:
+    """Print a detached program's screen as plain text: the present one, or its last."""
+    context = context_of(cli)
+    look = background.look(context.runtime, name)
+    print(harmless(look.screen), end="", flush=True)
+    if not look.program.running:
+        context.ui.say(f"{name} has ended, with exit code {look.program.exit_code}.")
+
+
+def send(
+    cli: typer.Context,
+    name: Id,
+    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="By default, all of stdin.")] = None,
+) -> None:
+    """Type TEXT into a detached program, exactly as it is, and then press Enter.
+
+    \b
+    aibox send ID 'fix the failing test'
+    aibox send ID ''             only Enter
+    aibox send ID -- --help      text that starts with a dash
+    aibox send ID < prompt.md
+    """
+    if text is None:
+        if sys.stdin.isatty():
+            raise UsageError("`aibox send` needs a text", f"For example: aibox send {name} 'run the tests'")
+        given = sys.stdin.buffer.read(wire.LONGEST_TEXT + 2).decode("utf-8-sig", "surrogateescape")
+        if not given:
+            raise UsageError("there is no text on stdin", f"To press only Enter: aibox send {name} ''")
+        text = given.replace("\r\n", "\n").removesuffix("\n")
+    background.send(context_of(cli).runtime, name, text)
+
+
+def ps(
+    cli: typer.Context,
+    everything: Annotated[bool, typer.Option("--all", "-a", help="Also list those that have ended.")] = False,
+    json: Json = False,
+) -> None:
+    """List the detached programs of every project."""
+    found = background.everywhere(context_of(cli).runtime)
+    items = [ProgramItem.of(sandbox, program) for sandbox, program in found if everything or program.running]
+    if json:
+        PsReport(programs=items).print()
+    elif items:
+        print_table(["ID", "STATE", "STARTED", "FOLDER", "COMMAND"], map(_row, items))
+    else:
+        hint = "`aibox ps --all` lists those that have ended" if found else "`aibox --detach` starts one"
+        print(f"No detached program is running. {hint}.")
+
+
+def _row(item: ProgramItem) -> list[Cell]:
+    state = ("running", "green") if item.state == "running" else (f"ended ({item.exit_code})", "dim")
+    command = shlex.join(item.command)
+    age = duration(time.time() - item.started.timestamp())
+    return [item.id, state, f"{age} ago", short(item.path), command[:59] + "…" if command[60:] else command]

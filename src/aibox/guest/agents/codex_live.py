@@ -1,0 +1,58 @@
+"""What a running Codex is doing, from the transcripts that it has open."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from aibox.guest.live import processes
+from aibox.guest.live.sight import Run, Sight, conversation_id
+from aibox.guest.live.tail import Tail
+
+_ROLLOUT = re.compile(r"/rollout-[^/]*([0-9a-f-]{36})\.jsonl$")
+_RECORD = re.compile(
+    rb'\{"timestamp":"([^"]*)",(?:"ordinal":\d+,)?"type":"(?:event_msg|response_item)","payload":\{"type":"(\w+)"'
+)
+_WORKS_AFTER = {b"task_started": True, b"task_complete": False, b"turn_aborted": False}
+_QUESTION = re.compile(rb'"name":"request_user_input"')
+_ROOT = re.compile(rb'"session_id":"([0-9a-f-]{36})"')
+
+
+class _Thread:
+    """A conversation, or one of its subagents."""
+
+    def __init__(self, path: str, name: str, started: float) -> None:
+        self._tail = Tail(path)
+        # A turn that an earlier Codex was killed in has a start and no end.
+        self._since = datetime.fromtimestamp(started, UTC).strftime("%Y-%m-%dT%H:%M:%S").encode()
+        self.conversation, self.latest = name, b""
+        self.working = self.asking = False
+        with suppress(OSError), open(path, "rb") as file:
+            if root := _ROOT.search(file.readline(4096)):
+                self.conversation = root[1].decode()
+
+    def catch_up(self) -> None:
+        for line in self._tail.lines():
+            if (record := _RECORD.match(line)) and record[1] >= self._since:
+                self.latest, kind = record.groups()
+                self.working = _WORKS_AFTER.get(kind, self.working)
+                if kind in (b"function_call", b"function_call_output", *_WORKS_AFTER):
+                    self.asking = kind == b"function_call" and bool(_QUESTION.search(line))
+
+
+def observe(run: Run) -> Iterator[Sight]:
+    sight = Sight(run.has("exec", "review"), conversation_id(run.value_of("resume")))
+    threads: dict[str, _Thread] = {}
+    while True:
+        threads = {
+            path: threads.get(path) or _Thread(path, name[1], run.started)
+            for path in processes.open_files(run.pid)
+            if (name := _ROLLOUT.search(path))
+        }
+        for thread in threads.values():
+            thread.catch_up()
+        if threads:
+            current = max(threads.values(), key=lambda thread: thread.latest)
+            busy = any(thread.working for thread in threads.values()) and not current.asking
+            sight = Sight(busy or run.has("exec", "review"), current.conversation)
+        yield sight

@@ -1,0 +1,71 @@
+"""Join this terminal to a detached program, until it ends or the user leaves. usage: ID"""
+
+import os
+import re
+import select
+import signal
+import socket
+import sys
+import termios
+import threading
+import tty
+from contextlib import suppress
+
+from aibox.guest.background import control, wire
+from aibox.guest.background.wire import Kind
+
+# Ctrl-\, also as terminals spell it for a program that has asked to tell more keys apart.
+LEAVE = re.compile(rb"\x1c|\x1b\[92(?::\d*)*;(?:5|69|133|197)(?::1)?u|\x1b\[27;5;92~")
+
+
+def main(args: list[str]) -> int:
+    (name,) = args
+    usual = termios.tcgetattr(0)
+    try:
+        with control.connect(name) as keeper:
+            tty.setraw(0, termios.TCSANOW)
+            code = _carry(keeper)
+    except OSError:  # it ended just now, or its keeper was killed
+        return control.recorded(name).program.exit_code or 0
+    finally:
+        with suppress(termios.error):
+            termios.tcsetattr(0, termios.TCSADRAIN, usual)
+    if code is None:
+        print(f"{name} goes on in the background. `aibox attach {name}` joins it again.", file=sys.stderr)
+    return code or 0
+
+
+def _carry(keeper: socket.socket) -> int | None:
+    """Show the program's output. Returns its exit code, or None if it goes on."""
+    signals, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake)
+    for number in (signal.SIGWINCH, signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+    keeper.sendall(wire.pack(Kind.ATTACH, _size()))
+    threading.Thread(target=_pass_keys, args=(keeper, signals), daemon=True).start()
+    while (message := wire.receive(keeper))[0] == Kind.OUTPUT:
+        sys.stdout.buffer.write(message[1])
+        sys.stdout.buffer.flush()
+    return message[1][0] if message[0] == Kind.ENDED else None
+
+
+def _pass_keys(keeper: socket.socket, signals: int) -> None:
+    with suppress(OSError):
+        while True:
+            if signals in select.select([0, signals], [], [])[0]:
+                if os.read(signals, 1)[0] != signal.SIGWINCH:
+                    break
+                keeper.sendall(wire.pack(Kind.RESIZE, _size()))
+                continue
+            keys, *after = LEAVE.split(os.read(0, 1 << 16))
+            keeper.sendall(wire.pack(Kind.KEYS, keys))
+            if after or not keys:
+                break
+    with suppress(OSError):
+        keeper.sendall(wire.pack(Kind.DETACH))
+
+
+def _size() -> bytes:
+    columns, rows = os.get_terminal_size(0)
+    return wire.SIZE.pack(rows, columns)

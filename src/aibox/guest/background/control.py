@@ -1,0 +1,118 @@
+"""Start and drive the detached programs of this sandbox, from inside it.
+
+As a command, it is how the host asks: `look`, `send` or `stop`, and an id. It answers in JSON.
+"""
+
+import json
+import socket
+import subprocess
+import sys
+import threading
+from dataclasses import asdict
+from pathlib import Path
+
+from aibox.guest import inside
+from aibox.guest.background import records, wire
+from aibox.guest.background.records import HOME, Look
+from aibox.guest.background.wire import Kind
+from aibox.guest.errors import Refused
+
+KEEPER = [inside.GUEST, "background.keeper"]
+_PATIENCE = 120  # seconds
+
+
+def start(argv: list[str], tag: str = "", home: Path = HOME) -> str:
+    """Returns its id. It has this process's variables and folder, and outlives it."""
+    pipe = subprocess.PIPE
+    keeper = subprocess.Popen(
+        [*KEEPER, home, tag, *argv],
+        stdin=subprocess.DEVNULL,
+        stdout=pipe,
+        stderr=pipe,
+        start_new_session=True,
+    )
+    assert keeper.stdout and keeper.stderr
+    threading.Thread(target=keeper.wait, daemon=True).start()
+    with keeper.stdout, keeper.stderr:
+        if name := keeper.stdout.readline().decode().strip():
+            return name
+        message, _, hint = keeper.stderr.read().decode(errors="replace").partition("\n")
+    raise Refused(message.removeprefix("error: "), hint.strip())
+
+
+def look(name: str, home: Path = HOME) -> Look:
+    present = _ask(name, home, Kind.PEEK)
+    saved = recorded(name, home)
+    return Look(saved.program, present) if present is not None and saved.program.running else saved
+
+
+def screen(name: str, home: Path = HOME) -> str:
+    return look(name, home).screen
+
+
+def send(name: str, text: str, home: Path = HOME) -> None:
+    """Type the text, and then Enter."""
+    typed = text.encode(errors="surrogateescape")
+    if not recorded(name, home).program.running or _ask(name, home, Kind.SEND, typed) is None:
+        raise ended(recorded(name, home))
+
+
+def stop(name: str, home: Path = HOME) -> None:
+    """Returns once it has ended."""
+    if recorded(name, home).program.running:
+        _ask(name, home, Kind.STOP)
+
+
+def ended(last: Look) -> Refused:
+    name, code = last.program.id, last.program.exit_code
+    return Refused(
+        f"{name} has ended, with exit code {code}",
+        f"Nothing was typed. `aibox peek {name}` shows its last screen.",
+    )
+
+
+def recorded(name: str, home: Path = HOME) -> Look:
+    if found := records.read(name, home):
+        return found
+    raise records.unknown(name)
+
+
+def connect(name: str, home: Path = HOME) -> socket.socket:
+    recorded(name, home)
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(str(home / records.FOLDER / name / records.SOCKET))
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def _ask(name: str, home: Path, kind: Kind, body: bytes = b"") -> str | None:
+    """Returns the screen, or None if the program has ended."""
+    try:
+        with connect(name, home) as connection:
+            connection.settimeout(_PATIENCE)
+            connection.sendall(wire.pack(kind, body))
+            kind, body = wire.receive(connection)
+    except OSError as error:
+        if not recorded(name, home).program.running:
+            return None
+        raise Refused(f"{name} does not answer: {error}", "`aibox stop` stops its whole sandbox.") from error
+    if kind == Kind.REFUSED:
+        raise Refused(*body.decode().split("\n"))
+    return body.decode()
+
+
+def main(args: list[str]) -> int:
+    try:
+        match args:
+            case ["send", name]:
+                send(name, sys.stdin.buffer.read().decode(errors="surrogateescape"))
+            case ["stop", name]:
+                stop(name)
+        print(json.dumps(asdict(look(args[1]))))
+    except Refused as error:
+        print(json.dumps([error.message, error.hint]))
+        return 1
+    return 0

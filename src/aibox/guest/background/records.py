@@ -1,0 +1,100 @@
+"""What is on disk about detached programs. A sandbox writes it, so every reader checks it."""
+
+import json
+import os
+import random
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path, PurePosixPath
+
+from aibox.guest import inside, presence
+from aibox.guest.errors import Refused
+from aibox.guest.files import create_beneath, folder_beneath, remove_tree
+
+HOME = Path(inside.HOME)
+FOLDER = ".aibox/programs"  # in a home
+RECORD, LOCK, SOCKET = "record.json", "lock", "socket"
+KEPT = 50  # ended programs, in each home
+KILLED = 137  # a keeper that left no exit code went down with its program
+
+_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
+# An id starts with its sandbox's, so it is found from anywhere, and no other sandbox can answer to it.
+_ID = re.compile(r"([0-9a-f]{6}(?:-[a-z0-9-]{1,32})?)-[a-z0-9]{4}")
+
+
+@dataclass(frozen=True)
+class Program:
+    id: str
+    argv: list[str]
+    tag: str
+    started: float
+    exit_code: int | None = None
+
+    @property
+    def running(self) -> bool:
+        return self.exit_code is None
+
+
+@dataclass(frozen=True)
+class Look:
+    program: Program
+    screen: str
+
+
+def sandbox_of(name: str) -> str | None:
+    """The id of a program's sandbox, or None if this is no program's id."""
+    return match[1] if (match := _ID.fullmatch(name)) else None
+
+
+def unknown(name: str) -> Refused:
+    return Refused(f"there is no detached program {name}", "`aibox ps --all` lists them.")
+
+
+def claim(sandbox: str, home: Path = HOME) -> Path:
+    """Make the folder of a new program, and forget the oldest that have ended."""
+    for old in [program for program in programs(home) if not program.running][: -KEPT + 1]:
+        remove_tree(home / FOLDER / old.id)
+    while True:
+        folder = home / FOLDER / f"{sandbox}-{''.join(random.choices(_LETTERS, k=4))}"
+        try:
+            folder.mkdir(mode=0o700, parents=True)
+        except FileExistsError:
+            continue
+        return folder
+
+
+def write(look: Look, root: Path = HOME, folder: str = FOLDER) -> None:
+    with create_beneath(root, f"{folder}/{look.program.id}/{RECORD}", 0o600) as file:
+        file.write(json.dumps(asdict(look.program) | {"screen": look.screen}).encode())
+
+
+def read(name: str, root: Path = HOME, folder: str = FOLDER) -> Look | None:
+    """A running program's screen is up to a few seconds old. Its keeper has the present one."""
+    if not sandbox_of(name):
+        return None
+    # In this order, since a keeper writes the exit code before it lets go.
+    alive = presence.is_held(root, f"{folder}/{name}/{LOCK}")
+    record = presence.read_record(root, f"{folder}/{name}/{RECORD}")
+    argv, code = record.get("argv"), record.get("exit_code")
+    if not isinstance(argv, list):
+        return None
+    if type(code) is not int or not 0 <= code <= 255:
+        code = None if alive else KILLED
+    words, tag = [presence.text(word) for word in argv], presence.text(record.get("tag"))
+    program = Program(name, words, tag, presence.number(record.get("started")), code)
+    return Look(program, presence.text(record.get("screen")))
+
+
+def looks(root: Path = HOME, folder: str = FOLDER) -> list[Look]:
+    """Oldest first."""
+    try:
+        with folder_beneath(root, PurePosixPath(folder)) as opened:
+            names = os.listdir(opened)
+    except OSError:
+        return []
+    found = filter(None, (read(name, root, folder) for name in names))
+    return sorted(found, key=lambda look: look.program.started)
+
+
+def programs(root: Path = HOME, folder: str = FOLDER) -> list[Program]:
+    return [look.program for look in looks(root, folder)]

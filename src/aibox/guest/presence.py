@@ -1,0 +1,52 @@
+"""Tell whether a process is alive from wherever its files can be seen.
+
+A pid means nothing in another container, or in another run of bubblewrap. So the process holds a `flock`,
+which the kernel frees however it ends.
+"""
+
+import fcntl
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from aibox.guest.files import open_beneath
+
+_LARGEST_RECORD = 4_000_000
+
+
+def hold(path: Path) -> int:
+    """Be present until the returned file is closed. The path has its name only once it is locked."""
+    part = path.with_name(f".{path.name}.part")
+    file = os.open(part, os.O_RDWR | os.O_CREAT, 0o600)
+    fcntl.flock(file, fcntl.LOCK_EX)
+    part.rename(path)
+    return file
+
+
+def is_held(root: Path, relative: str) -> bool:
+    try:
+        with open_beneath(root, relative) as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def read_record(root: Path, relative: str) -> dict[str, Any]:
+    """The JSON object in a file that a sandbox wrote, or an empty one. Its values may be anything."""
+    try:
+        with open_beneath(root, relative) as file:
+            record = json.loads(file.read(_LARGEST_RECORD))
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return record if isinstance(record, dict) else {}
+
+
+def text(value: object) -> str:
+    return value.encode(errors="replace").decode() if isinstance(value, str) else ""
+
+
+def number(value: object, limit: int = 2**37) -> float:
+    """By default, small enough to be a date too."""
+    return value if isinstance(value, int | float) and 0 <= value < limit else 0

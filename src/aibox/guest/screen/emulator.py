@@ -1,0 +1,197 @@
+"""Act on a program's output as xterm does, as far as it changes what is on the screen."""
+
+import codecs
+import re
+
+from aibox.guest.screen import style
+from aibox.guest.screen.grid import Grid
+from aibox.guest.screen.modes import ALTERNATE, ORIGIN, WRAP, Modes
+
+_TOKEN = re.compile(
+    r"(?P<text>[^\x00-\x1f\x7f-\x9f]+)"
+    r"|\x1b\[(?P<kind>[<-?]?)(?P<parameters>[0-;]{0,256})(?P<command>[ -/]*[@-~])"
+    r"|(?P<partial>\x1b(?:\[[ -?]*|[\]PX^_][^\x07\x1b]*\x1b?|[ -/]*)\Z)"
+    r"|\x1b[\]PX^_][^\x07\x1b]*\x07?"  # titles, links and images take no cell
+    r"|\x1b(?P<escape>[ -/]*[0-~])"
+    r"|(?P<control>.)",
+    re.DOTALL,
+)
+_LONGEST_SEQUENCE = 1 << 20
+_LINE_DRAWING = str.maketrans("`afgjklmnopqrstuvwxyz{|}~", "◆▒°±┘┐┌└┼⎺⎻─⎼⎽├┤┴┬│≤≥π≠£·")
+
+
+class Emulator:
+    def __init__(self, rows: int, columns: int) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._partial = self._replies = ""
+        self._reset(rows, columns)
+
+    def feed(self, data: bytes) -> bytes:
+        """Take output, and return the answers to what it asks of its terminal."""
+        text = self._without_what_scrolls_away(self._partial + self._decoder.decode(data))
+        self._partial = self._replies = ""
+        for token in _TOKEN.finditer(text):
+            match token.lastgroup:
+                case "text":
+                    self._write(token[0])
+                case "control":
+                    self._control(token[0])
+                case "command":
+                    self._command(token["kind"] + token["command"], token["parameters"])
+                case "escape":
+                    self._escape(token["escape"])
+                case "partial":
+                    self._partial = token[0] if len(token[0]) < _LONGEST_SEQUENCE else token[0][:2]
+        return self._replies.encode()
+
+    @property
+    def unfinished(self) -> bytes:
+        """The start of a sequence or a character whose end has yet to come."""
+        return self._partial.encode() + self._decoder.getstate()[0]
+
+    def text(self) -> str:
+        return "".join(f"{line}\n" for line in self.grid.lines())
+
+    def resize(self, rows: int, columns: int) -> None:
+        for grid in {self.main, self.grid}:
+            grid.resize(rows, columns)
+
+    def _reset(self, rows: int, columns: int) -> None:
+        self.grid = self.main = Grid(rows, columns)
+        self.modes = Modes()
+        self._drawing = self._inserting = False
+        self._last = " "
+
+    def _without_what_scrolls_away(self, text: str) -> str:
+        """A flood of plain lines must not wait for each to be drawn."""
+        height = len(self.grid.rows)
+        if "\x1b" in text or (self.grid.top, self.grid.bottom) != (0, height - 1):
+            return text
+        gone, *kept = text.rsplit("\r\n", 2 * height)
+        return "\r\n".join(["" if len(kept) == 2 * height else gone, *kept])
+
+    def _write(self, text: str) -> None:
+        text = text.translate(_LINE_DRAWING) if self._drawing else text
+        self.grid.write(text, wrap=self.modes.on(WRAP), insert=self._inserting)
+        self._last = text[-1]
+
+    def _control(self, char: str) -> None:
+        grid = self.grid
+        if char == "\r":
+            grid.x = 0
+        elif char in "\n\v\f":
+            grid.down()
+        elif char == "\b":
+            grid.move(grid.y, grid.x - 1)
+        elif char == "\t" and grid.x < grid.columns:
+            grid.move(grid.y, grid.x // 8 * 8 + 8)
+
+    def _escape(self, name: str) -> None:
+        grid = self.grid
+        match name:
+            case "7":
+                grid.save()
+            case "8":
+                grid.restore()
+            case "D" | "E":
+                grid.x = 0 if name == "E" else grid.x
+                grid.down()
+            case "M":
+                grid.up()
+            case "c":
+                self._reset(len(grid.rows), grid.columns)
+            case "(0" | "(B":
+                self._drawing = name == "(0"
+            case "=" | ">":
+                self.modes.keypad = name == "="
+
+    def _command(self, name: str, parameters: str) -> None:
+        grid = self.grid
+        if name == "m":
+            grid.style = style.apply(grid.style, parameters)
+            return
+        numbers = [int(part.partition(":")[0] or 0) for part in parameters.split(";")]
+        first, second = [*numbers, 0][:2]
+        match name:
+            case "?h" | "?l":
+                for mode in numbers:
+                    self._switch(mode, name == "?h")
+            case "h" | "l" if first == 4:
+                self._inserting = name == "h"
+            case ">u" | "<u" | "=u" | ">m" | " q":
+                self.modes.note(name, first, second)
+            case "s" | "u":
+                self._escape("7" if name == "s" else "8")
+            case "r":
+                top, bottom = (first or 1) - 1, min(second or len(grid.rows), len(grid.rows)) - 1
+                if top < bottom:
+                    grid.top, grid.bottom = top, bottom
+                    self._move("H", 1, 1)
+            case "n" if first in (5, 6):
+                self._replies += (
+                    f"\x1b[{grid.y + 1};{min(grid.x + 1, grid.columns)}R" if first == 6 else "\x1b[0n"
+                )
+            case "c":
+                self._replies += "\x1b[?62;22c"  # a VT220 with colour
+            case "J" | "K":
+                self._erase(first, whole_screen=name == "J")
+            case "@" | "P" | "X" | "L" | "M" | "S" | "T" | "b":
+                self._edit(name, first or 1)
+            case _:
+                self._move(name, first or 1, second or 1)
+
+    def _move(self, name: str, count: int, column: int) -> None:
+        grid = self.grid
+        origin = grid.top if self.modes.on(ORIGIN) else 0
+        # A margin stops a cursor that starts inside it.
+        above = max(grid.y - count, grid.top if grid.y >= grid.top else 0)
+        below = min(grid.y + count, grid.bottom if grid.y <= grid.bottom else len(grid.rows))
+        places = {
+            "A": (above, grid.x),
+            "B": (below, grid.x),
+            "C": (grid.y, grid.x + count),
+            "D": (grid.y, grid.x - count),
+            "E": (below, 0),
+            "F": (above, 0),
+            "G": (grid.y, count - 1),
+            "H": (origin + count - 1, column - 1),
+            "Z": (grid.y, (grid.x + 7) // 8 * 8 - 8 * count),
+            "d": (origin + count - 1, grid.x),
+        }
+        if place := places.get({"f": "H", "`": "G"}.get(name, name)):
+            grid.move(*place)
+
+    def _edit(self, name: str, count: int) -> None:
+        grid = self.grid
+        match name:
+            case "@":
+                grid.insert(count)
+            case "P":
+                grid.delete(count)
+            case "X":
+                grid.erase(grid.x, grid.x + count)
+            case "L" | "M":
+                grid.scroll(grid.y, count if name == "M" else -count)
+            case "S" | "T":
+                grid.scroll(grid.top, count if name == "S" else -count)
+            case "b":
+                self._write(self._last * min(count, grid.columns))
+
+    def _erase(self, part: int, *, whole_screen: bool) -> None:
+        """Part 0 is from the cursor on, 1 is up to it, and 2 is both."""
+        grid = self.grid
+        if part <= 2:
+            grid.erase(0 if part else grid.x, grid.x + 1 if part == 1 else grid.columns)
+        if whole_screen and part in (0, 2):
+            grid.erase_rows(grid.y + 1, len(grid.rows))
+        if whole_screen and part in (1, 2):
+            grid.erase_rows(0, grid.y)
+
+    def _switch(self, mode: int, on: bool) -> None:
+        if mode not in ALTERNATE:
+            self.modes.switch(mode, on)
+        elif not on:
+            self.grid = self.main
+        elif self.grid is self.main:
+            self.grid = Grid(len(self.main.rows), self.main.columns)
+            self.grid.y, self.grid.x, self.grid.style = self.main.y, self.main.x, self.main.style

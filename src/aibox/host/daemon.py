@@ -1,0 +1,48 @@
+"""Let a launch go on in the background, once its program has started.
+
+The fork comes before all else, since on macOS a process that has used threads cannot fork safely. Until it is
+released, the child has the terminal, for its progress, its questions and its errors.
+"""
+
+import os
+import sys
+
+_to_parent = -1
+
+
+def split() -> None:
+    """Returns only in the child. The parent prints what that releases it with, or else exits as it does."""
+    global _to_parent
+    from_child, _to_parent = os.pipe()
+    if not (child := os.fork()):
+        os.closerange(3, _to_parent)  # whoever waits for a file of ours to close must not wait for the child
+        os.closerange(_to_parent + 1, 256)
+        return
+    os.close(_to_parent)
+    while True:
+        try:
+            if said := os.read(from_child, 4096):
+                os.write(1, said)
+                os._exit(0)
+            code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            os._exit(code if code >= 0 else 128 - code)
+        except KeyboardInterrupt:
+            if os.getsid(child) == child:  # it no longer hears the terminal
+                os._exit(130)
+
+
+def leave_terminal() -> None:
+    """From here on, neither Ctrl-C nor a closed terminal reaches this process or its children."""
+    if os.getsid(0) != os.getpid():
+        os.setsid()
+
+
+def release(line: str) -> None:
+    sys.stderr.flush()
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1, 2):
+        os.dup2(nowhere, stream)
+    try:
+        os.write(_to_parent, f"{line}\n".encode())
+    except BrokenPipeError:
+        return  # the parent was killed, and `aibox ps` shows the program
