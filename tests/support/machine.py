@@ -17,7 +17,7 @@ from aibox.guest.agents import AGENTS
 from aibox.guest.files import remove_tree
 
 AIBOX = str(Path(sys.executable).with_name("aibox"))
-RUNTIMES = ["docker"]
+RUNTIMES = ["docker", "bwrap"]
 # All that the tests take from their own environment, so no real login can reach one.
 _INHERITED = ("PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "npm_config_registry")
 
