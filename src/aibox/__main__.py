@@ -21,6 +21,10 @@ def main() -> int:
     invocation = None
     try:
         invocation = arguments.parse(argv)
+        if invocation.launches and invocation.options.detach:
+            from aibox.host import daemon
+
+            daemon.split()
         if invocation.launches and (code := warm.launch(invocation)) is not None:
             os._exit(code)  # nothing is buffered, and Python's own shutdown takes milliseconds
         from aibox.cli.main import run

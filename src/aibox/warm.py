@@ -35,6 +35,6 @@ def launch(invocation: Invocation) -> int | None:
             return None
         try:
             with Watch(ticket.watch, project):
-                return entry.run(ticket.entrance, argv, env)
+                return entry.launch(ticket.entrance, argv, env, detach=options.detach)
         except Gone:
             return None

@@ -34,7 +34,8 @@ def launch(context: Context, invocation: Invocation) -> int:
     with copies.concluded(context), ready(context, program) as ticket:
         env = environment.for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
         try:
-            code = entry.run(ticket.entrance, invocation.argv(ticket.env["SHELL"]), env)
+            argv = invocation.argv(ticket.env["SHELL"])
+            code = entry.launch(ticket.entrance, argv, env, detach=options.detach)
         except Gone:
             explain_stop(context)
             raise

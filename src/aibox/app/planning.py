@@ -54,6 +54,7 @@ def _env(sandbox: Sandbox, logins: tuple[str, ...]) -> dict[str, str]:
         "LOGNAME": "aibox",
         "TZ": clock.time_zone(),
         "AIBOX_PROJECT": os.fsencode(sandbox.project.path).decode(errors="backslashreplace"),
+        "AIBOX_SANDBOX": sandbox.id,
         "AIBOX_WORKSPACE": sandbox.workspace,
         "NPM_CONFIG_PREFIX": f"{inside.HOME}/.local",
         **{AGENTS[name].login_variable: AGENTS[name].login_folder for name in logins},

@@ -14,6 +14,12 @@ SECTIONS = {
         "run": Command("launch.run", "Run any program in it, such as `codex` or `npm test`."),
         "shell": Command("launch.shell", "Open a shell in it, or run one shell line."),
     },
+    "In the background": {
+        "ps": Command("background.ps", "List the programs that were started with --detach."),
+        "attach": Command("background.attach", "Join one. Ctrl-\\ leaves it running."),
+        "peek": Command("background.peek", "Print its screen."),
+        "send": Command("background.send", "Type a line into it."),
+    },
     "See what is there": {
         "status": Command("status.status", "List every sandbox, with its programs, memory and disk."),
         "ports": Command("ports.app", "List its servers and their URLs, or forward a port."),
@@ -29,7 +35,7 @@ SECTIONS = {
     },
     "Life cycle": {
         "create": Command("lifecycle.create", "Make and start the sandbox, and run nothing in it."),
-        "stop": Command("lifecycle.stop", "Stop the sandbox. Nothing is lost."),
+        "stop": Command("lifecycle.stop", "Stop the sandbox, or one detached program. Nothing is lost."),
         "rm": Command("lifecycle.rm", "Remove the sandbox. Its home stays, unless you purge it."),
     },
     "Keep and move your data": {
@@ -50,6 +56,7 @@ COMMANDS = {name: command for section in SECTIONS.values() for name, command in 
 OPTIONS = {
     "-C DIR": "Use the project in DIR, not the one in the current folder.",
     "-e NAME[=VALUE]": "Set a variable for this run. Repeatable.",
+    "--detach": "Start the program in the background, and print its id.",
     "--yolo": "Start the agent in its bypass mode: it asks for no permission.",
     "--copy": "Work on a snapshot of the project, which is kept only if it holds work.",
     "--workspace NAME": "Work in a named, kept copy. It is made on first use.",

@@ -4,10 +4,11 @@ from typing import Annotated, ClassVar
 
 import typer
 
-from aibox.app import lifecycle, status
+from aibox.app import background, lifecycle, status
 from aibox.cli.options import Json, Yes, context_of
 from aibox.cli.output import Report
 from aibox.cli.status import SandboxItem
+from aibox.core.errors import UsageError
 
 
 class CreateReport(Report):
@@ -28,10 +29,20 @@ def create(cli: typer.Context, json: Json = False) -> None:
 
 def stop(
     cli: typer.Context,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="End only this detached program.")
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Stop every project's sandbox.")] = False,
 ) -> None:
     """Stop this project's sandbox and its programs. The next run starts it again, with nothing lost."""
     context = context_of(cli)
+    if name is not None:
+        if everything:
+            raise UsageError("`aibox stop` takes an id or --all, not both", "Nothing was stopped.")
+        context.ui.say(
+            f"{name} has ended, with exit code {background.stop(context.runtime, name).exit_code}."
+        )
+        return
     names = ", ".join(sandbox.name for sandbox in lifecycle.stop(context, everything=everything))
     context.ui.say(f"Stopped {names}." if names else "Nothing was running.")
 

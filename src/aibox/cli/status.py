@@ -1,7 +1,7 @@
 """`aibox status`."""
 
 from datetime import UTC, datetime
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import typer
 
@@ -57,9 +57,20 @@ class StatusReport(Report):
     disk_totals: dict[str, int]
 
 
-def status(cli: typer.Context, json: Json = False) -> None:
+def status(
+    cli: typer.Context,
+    json: Json = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Follow every agent: is it working, or waiting for you?")
+    ] = False,
+) -> None:
     """List every project's sandbox: its state, uptime, live programs, memory and disk."""
     context = context_of(cli)
+    if watch:
+        from aibox.cli.watch import follow
+
+        follow(context, json=json)
+        return
     copies.sweep(context)
     result = use_case.status(context.runtime)
     items = [SandboxItem.of(listed) for listed in result.sandboxes]

@@ -110,6 +110,8 @@ def steering() -> dict[str, str]:
 def _key(project: str, options: Options) -> tuple[object, ...]:
     """All that a launch was given, less what concerns one run alone."""
     shaping = {
-        name: value for name, value in vars(options).items() if name not in ("directory", "env", "yolo")
+        name: value
+        for name, value in vars(options).items()
+        if name not in ("directory", "env", "yolo", "detach")
     }
     return __file__, project, os.getuid(), os.getgid(), steering(), shaping

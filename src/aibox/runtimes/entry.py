@@ -20,6 +20,15 @@ def run(entrance: Entrance, argv: list[str], env: dict[str, str], streams: Strea
     return code
 
 
+def launch(entrance: Entrance, argv: list[str], env: dict[str, str], *, detach: bool) -> int:
+    """Run the user's program, on their terminal or on one of its own."""
+    if not detach:
+        return run(entrance, argv, env)
+    from aibox.runtimes import detached
+
+    return detached.run(entrance, argv, env)
+
+
 def call(
     entrance: Entrance, argv: list[str], env: dict[str, str] | None = None, feed: bytes = b""
 ) -> tuple[int, bytes, bytes]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from aibox.guest.agents import claude_worktrees, defaults, state
+from aibox.guest.agents import claude_live, claude_worktrees, defaults, state
 from aibox.guest.agents.record import Agent, Surroundings
 from aibox.guest.agents.state import Json
 
@@ -121,6 +121,7 @@ AGENT = Agent(
     arguments=_arguments,
     prepare=_prepare,
     share_login=_share_login,
+    observe=claude_live.observe,
     login_variable="CLAUDE_SECURESTORAGE_CONFIG_DIR",
     # IS_SANDBOX lets root use bypass mode.
     env={"DISABLE_AUTOUPDATER": "1", "DISABLE_INSTALLATION_CHECKS": "1", "IS_SANDBOX": "1"},

@@ -3,7 +3,7 @@
 import json
 import tomllib
 
-from aibox.guest.agents import state
+from aibox.guest.agents import codex_live, state
 from aibox.guest.agents.record import Agent, Surroundings
 from aibox.guest.files import write_whole
 
@@ -41,5 +41,6 @@ AGENT = Agent(
     resume=("resume",),
     arguments=_arguments,
     prepare=_prepare,
+    observe=codex_live.observe,
     login_links=(".codex/auth.json",),
 )

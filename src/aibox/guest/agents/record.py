@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from aibox.guest import inside
+from aibox.guest.live.sight import Observer, blind
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Agent:
     arguments: Callable[[list[str], bool], list[str]]  # the user's arguments and `--yolo`, to its own
     prepare: Callable[[Surroundings], None] = _nothing  # before each start
     share_login: Callable[[Surroundings], None] = _nothing  # before, during and after each run
+    observe: Observer = blind  # tells whether it is working, and in which conversation
     login_variable: str | None = None  # tells it where the shared login folder is
     login_links: tuple[str, ...] = ()  # or else: files of the home that are links into that folder
     env: Mapping[str, str] = field(default_factory=dict)

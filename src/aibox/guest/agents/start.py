@@ -13,6 +13,7 @@ from aibox.guest.agents import AGENTS, note
 from aibox.guest.agents.record import Agent, Surroundings
 from aibox.guest.errors import Refused
 from aibox.guest.files import write_whole
+from aibox.guest.live.notice import Notice
 
 
 def main(args: list[str]) -> int:
@@ -43,7 +44,8 @@ def main(args: list[str]) -> int:
     sharer = threading.Thread(target=_keep_sharing, args=(agent, at, ended))
     sharer.start()
     try:
-        code = _run([agent.program, *agent.arguments(args, yolo)], {**os.environ, **agent.env})
+        with Notice(agent.name, agent.observe, at.home) as notice:
+            code = _run([agent.program, *agent.arguments(args, yolo)], {**os.environ, **agent.env}, notice)
     finally:
         ended.set()
         sharer.join()
@@ -82,7 +84,7 @@ def _keep_sharing(agent: Agent, at: Surroundings, ended: threading.Event) -> Non
             share_login(agent, at)
 
 
-def _run(argv: list[str], env: dict[str, str]) -> int:
+def _run(argv: list[str], env: dict[str, str], notice: Notice) -> int:
     # Signals come to the whole process group, so the agent gets its own. This process only outlasts it.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
@@ -91,6 +93,7 @@ def _run(argv: list[str], env: dict[str, str]) -> int:
     except OSError as error:
         raise Refused(f"cannot start {argv[0]}: {error}", "`aibox update` installs it again.") from error
     signal.signal(signal.SIGTERM, lambda *_: os.kill(child.pid, signal.SIGTERM))
+    notice.follow(child.pid, argv[1:])
     while os.WIFSTOPPED(status := os.waitpid(child.pid, os.WUNTRACED)[1]):
         if os.getsid(0) == os.getpid():  # no shell in here could ever bring it back
             os.killpg(0, signal.SIGCONT)
