@@ -1,5 +1,7 @@
 import json
 import os
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -40,9 +42,23 @@ def test_home_and_conversations_follow_a_renamed_folder(root):
     assert (folders / "-code-store/memory/MEMORY.md").exists()
     assert json.loads((home / ".claude.json").read_text()) == {"projects": {STORE: {"allowedTools": ["a"]}}}
     assert STORE in (home / ".claude/history.jsonl").read_text()
-    assert STORE in (home / ".codex/sessions/2026/01/01/rollout-4.jsonl").read_text()
+    assert SHOP in (home / ".codex/sessions/2026/01/01/rollout-4.jsonl").read_text()
     assert (root / layout.home(STORE, "fix") / ".claude/projects/-code-store/5.jsonl").exists()
     assert migrate(root, maps=[[SHOP, STORE]]).changed == []
+
+
+def test_codexs_index_follows_with_what_is_still_in_its_journal(root):
+    folder = root / layout.home(SHOP) / ".codex"
+    (folder / "state_4.sqlite").write_text("damaged")
+    with closing(sqlite3.connect(folder / "state_5.sqlite", isolation_level=None)) as database:
+        database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE threads (id, cwd)")
+        database.execute("INSERT INTO threads VALUES (1, ?), (2, '/tmp')", [SHOP])
+        before = snapshot(root)
+        migrate(root, maps=[[SHOP, STORE]], dry_run=True)
+        assert snapshot(root) == before
+        migrate(root, maps=[[SHOP, STORE]])
+    with closing(sqlite3.connect(root / layout.home(STORE) / ".codex/state_5.sqlite")) as database:
+        assert database.execute("SELECT cwd FROM threads").fetchall() == [(STORE,), ("/tmp",)]
 
 
 def test_a_home_that_the_new_path_has_already_is_joined(root):

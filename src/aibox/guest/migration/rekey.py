@@ -2,11 +2,10 @@
 
 import os
 from collections import Counter
-from pathlib import Path
 
 from aibox.guest.agents.claude import transcript_folder
 from aibox.guest.errors import Refused
-from aibox.guest.migration import transcripts
+from aibox.guest.migration import codex_index, transcripts
 from aibox.guest.migration.claude_folder import STATE
 from aibox.guest.migration.draft import Draft, entries, is_folder
 from aibox.guest.migration.maps import Maps
@@ -29,7 +28,7 @@ def rekey(draft: Draft, maps: Maps) -> None:
             if is_folder(sandbox) and is_folder(sandbox / "home"):
                 home = str((sandbox / "home").relative_to(draft.new))
                 _follow_with_claude(draft, home, old, maps)
-                _follow_with_codex(draft, home, maps)
+                codex_index.remap(draft, sandbox / "home/.codex", maps)
         draft.report.moved.append(Moved(old, moves[old], merged=_move_project(draft, old, moves[old])))
 
 
@@ -76,10 +75,3 @@ def _follow_with_claude(draft: Draft, home: str, old: str, maps: Maps) -> None:
             put(draft, entry, f"{home}/.claude/projects/{name}/{entry.name}")
             if not entries(entry.parent):
                 entry.parent.rmdir()
-
-
-def _follow_with_codex(draft: Draft, home: str, maps: Maps) -> None:
-    config: Path = draft.edit(f"{home}/.codex")
-    if is_folder(config):
-        for name in ("sessions", "archived_sessions"):
-            transcripts.remap(draft, config / name, maps)
