@@ -1,6 +1,6 @@
 """Tell whether a process is alive from wherever its files can be seen.
 
-A pid means nothing in another container, or in another run of bubblewrap. So the process holds a `flock`,
+A pid means nothing outside its sandbox, and is used again after a restart. So the process holds a `flock`,
 which the kernel frees however it ends.
 """
 

@@ -2,6 +2,8 @@
 
 import os
 import re
+import signal
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -49,6 +51,13 @@ def read(root: Path = Path(inside.HOME), home: str = "") -> list[Live]:
     held = [name for name in names if presence.is_held(root, f"{folder}/{name}.lock")]
     notices = (presence.read_record(root, f"{folder}/{name}.json") for name in held)
     return sorted(filter(None, map(_checked, notices)), key=lambda live: live.started)
+
+
+def stop(live: Live) -> None:
+    """Ask an agent to end, detached or not. Only from inside its sandbox, where its pid has a meaning."""
+    with suppress(ProcessLookupError):
+        for number in (signal.SIGTERM, signal.SIGCONT) if live.pid > 1 else ():
+            os.kill(live.pid, number)
 
 
 def everywhere(root: Path) -> list[Placed]:

@@ -16,7 +16,6 @@ from aibox.guest.live.sight import Observer, Run, Sight
 
 _LOOK_EVERY = 0.5  # seconds
 _MEASURE_EVERY = 4  # looks
-_PIDS_PER_PLACE = 50
 
 
 class Notice:
@@ -31,8 +30,7 @@ class Notice:
 
     def __enter__(self) -> "Notice":
         with suppress(OSError):
-            place = self._take_place()
-            _skip_pids(place * _PIDS_PER_PLACE)
+            self._take_place()
         return self
 
     def follow(self, pid: int, args: list[str]) -> None:
@@ -50,7 +48,7 @@ class Notice:
                 self._path.unlink()
             os.close(self._lock)
 
-    def _take_place(self) -> int:
+    def _take_place(self) -> None:
         (folder := self._home / FOLDER).mkdir(parents=True, exist_ok=True)
         for place in itertools.count():
             lock = os.open(folder / f"{place}.lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -61,7 +59,6 @@ class Notice:
                 os.close(lock)
         self._lock, self._path, self._began = lock, folder / f"{place}.json", time.time()
         self._path.unlink(missing_ok=True)  # that of an agent which was killed
-        return place
 
     def _keep_up(self, run: Run) -> None:
         live = Live(self._agent, "", "waiting", run.pid, self._program, None, 0, 0, run.started, run.started)
@@ -88,11 +85,3 @@ def _seen(live: Live, sight: Sight) -> Live:
         remote=sight.remote or None,
     )
     return now if now.state == live.state else replace(now, since=time.time())
-
-
-def _skip_pids(count: int) -> None:
-    """Agents name files in their shared home by pid, and each run of bubblewrap counts from 1."""
-    for _ in range(count - os.getpid()):
-        thread = threading.Thread()
-        thread.start()
-        thread.join()
