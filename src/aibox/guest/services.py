@@ -2,7 +2,7 @@
 
 `keep` is started by the entrypoint, so that services are part of the sandbox and not live programs. But the
 entrypoint has no variables, since `docker inspect` would show them. So the first program after a start runs
-`wake`, which hands over its own, and waits until the services can be used.
+`wake`, which hands over the plan's, and waits until the services can be used.
 """
 
 import json
@@ -18,6 +18,7 @@ from pathlib import Path
 from aibox.guest import inside
 from aibox.guest.files import write_whole
 
+VARIABLE = "AIBOX_SERVICES"  # names the variables that are the plan's, and not one run's
 WANTED = "/.aibox/services"
 LOGS = "/var/log/aibox"
 PATIENCE = 60  # seconds for a service to become ready
@@ -101,7 +102,9 @@ def keep() -> int:
 
 def wake() -> int:
     if not _ENV.exists():
-        write_whole(_ENV, json.dumps(dict(os.environ)).encode(), 0o600)
+        names = ("PATH", "LANG", *os.environ[VARIABLE].split())
+        planned = {name: os.environ[name] for name in names if name in os.environ}
+        write_whole(_ENV, json.dumps(planned).encode(), 0o600)
     if not _wait_for(_UP, 2 * PATIENCE + 10):
         write_whole(_UP, b"the services did not start: `aibox stop` lets the next run try again\n")
     for line in _UP.read_text().splitlines():

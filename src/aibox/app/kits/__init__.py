@@ -1,0 +1,1 @@
+"""Kits: what a sandbox is equipped with, beyond the base image."""

@@ -1,0 +1,60 @@
+"""What this machine remembers about kits. No sandbox can reach these records."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+from aibox.app.context import Context
+from aibox.core.kit import Kit
+from aibox.core.names import Sandbox
+from aibox.guest.files import write_whole
+
+
+def recall(context: Context, sandbox: Sandbox) -> list[str]:
+    """The kits that `--kit` gave a sandbox. A new workspace starts with those of its project."""
+    for whose in (sandbox, Sandbox(sandbox.project)):
+        if isinstance(references := _read(_record(context, whose)), list):
+            return references
+    return []
+
+
+def remember(context: Context, sandbox: Sandbox, references: list[str]) -> None:
+    record = _record(context, sandbox)
+    # A workspace notes even that it has none, or it would get those that its project is given later.
+    if (references or sandbox.workspace or record.exists()) and _read(record) != references:
+        write_whole(record, json.dumps(references).encode())
+
+
+def forget(context: Context, sandbox: Sandbox) -> None:
+    _record(context, sandbox).unlink(missing_ok=True)
+
+
+def approved(context: Context, kit: Kit) -> dict[str, str] | None:
+    """The digest of each of a kit's files, as the user last agreed to them."""
+    digests = _read(_approval(context, kit))
+    return digests if isinstance(digests, dict) else None
+
+
+def approve(context: Context, kit: Kit) -> None:
+    write_whole(_approval(context, kit), json.dumps(kit.digests).encode())
+
+
+def _record(context: Context, sandbox: Sandbox) -> Path:
+    machine = context.runtime.machine
+    return context.folders.state / "kits" / f"{sandbox.id}.{_digest(machine.address if machine else '')}"
+
+
+def _approval(context: Context, kit: Kit) -> Path:
+    return context.folders.state / "kits/approved" / _digest(kit.reference)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+
+
+def _read(path: Path) -> object:
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None

@@ -1,0 +1,46 @@
+"""Find the sandbox behind an SSH host name by asking its engine, which alone knows what exists."""
+
+from aibox.app import ssh, status
+from aibox.app.context import Context
+from aibox.core import arguments
+from aibox.core.arguments import Options
+from aibox.core.errors import AiboxError
+from aibox.core.text import did_you_mean
+from aibox.core.ui import Ui
+from aibox.host.ssh_book import DOMAIN, Book, Entry
+
+
+def confirm(entry: Entry, ui: Ui) -> list[str] | None:
+    """The options that lead to an entry's sandbox, if it still exists. If not, its name is free again."""
+    words = entry.arguments
+    context = Context(arguments.parse(words).options, ui)
+    if not _is_at(context, entry):  # as after `docker context use`
+        words = [*words, "--runtime=docker", *([f"--context={entry.context}"] if entry.context else [])]
+        context = Context(arguments.parse(words).options, ui)
+    runtime, sandbox = context.runtime, ssh.sandbox_of(entry)
+    if any(found.sandbox == sandbox for found in runtime.find()) or sandbox in status.stored(runtime):
+        return words
+    ssh.forget(context, sandbox)
+    return None
+
+
+def search(name: str, options: Options, ui: Ui) -> Entry:
+    """Listing an engine's sandboxes gives each its host name. The name in `aibox status` will also do."""
+    context = Context(options, ui)
+    listed = status.sandboxes(context.runtime)
+    namesakes = [item.ssh_host for item in listed if item.found.sandbox.name == name and item.ssh_host]
+    entries = Book(context.folders.ssh).entries()
+    if name not in entries and len(namesakes) == 1:
+        name = namesakes[0].removesuffix(DOMAIN)
+    if name not in entries:
+        hint = did_you_mean(name + DOMAIN, [known + DOMAIN for known in entries])
+        raise AiboxError(
+            f"there is no sandbox {name}{DOMAIN}",
+            f"{hint}`aibox status` lists them, and `aibox create` makes one.",
+        )
+    return entries[name]
+
+
+def _is_at(context: Context, entry: Entry) -> bool:
+    machine = context.runtime.machine
+    return machine is not None and machine.address == entry.address

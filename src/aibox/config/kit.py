@@ -1,0 +1,146 @@
+"""Read a kit's folder, and check its kit.toml."""
+
+import codecs
+import os
+import re
+import stat
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from aibox.config.model import Settings, Table
+from aibox.config.problems import explain, line_of
+from aibox.core.errors import AiboxError
+from aibox.core.kit import MANIFEST, Kit, Service
+from aibox.core.text import did_you_mean, size
+from aibox.guest.agents import AGENTS
+from aibox.guest.files import open_beneath
+
+MOST_FILES = 1000
+MOST_BYTES = 20 * 10**6
+_CLUTTER = (".git", ".DS_Store", "__pycache__")
+_AS_IN_CONFIG = ("packages", "env", "allow_hosts")
+_HINT = "Nothing was changed. Mend the kit, or go on without it: --kit none"
+
+Line = Annotated[str, Field(pattern=r"^[^\x00]+$")]
+
+
+class ServiceTable(Table):
+    command: Line
+    ready: Line | None = None
+
+
+def _spelled_out(service: object) -> object:
+    return {"command": service} if isinstance(service, str) else service
+
+
+class Manifest(Table):
+    description: str = ""
+    setup: str | None = None
+    agents: tuple[str, ...] = ()
+    services: dict[str, Annotated[ServiceTable, BeforeValidator(_spelled_out)]] = Field({})
+
+
+class _Mistake(Exception):
+    def __init__(self, keys: list[str], problem: str) -> None:
+        self.keys, self.problem = keys, problem
+
+
+def read(folder: Path, reference: str, *, exposed: bool) -> Kit:
+    """An `exposed` kit may hold no link, or a sandbox could have any file of the user's built in."""
+    files, path = _files(folder, exposed), folder / MANIFEST
+    text = _text(files.get(MANIFEST, b"")).decode(errors="replace")
+    try:
+        manifest, shared = _checked(tomllib.loads(text), files)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise AiboxError(f"{path} is not valid TOML: {error}", f"Text needs quotes. {_HINT}") from error
+    except _Mistake as mistake:
+        where = f"{path}, line {line_of(text, None, mistake.keys)}"
+        raise AiboxError(f"{where}: {mistake.problem}", _HINT) from mistake
+
+    setup = manifest.setup and str(PurePosixPath(manifest.setup))
+    scripts = [name for name, data in files.items() if name == setup or _text(data[:8]).startswith(b"#!")]
+    return Kit(
+        name="-".join(re.findall("[a-z0-9]+", folder.name.lower()))
+        or f"kit-{os.fsencode(folder.name).hex()}",
+        reference=reference,
+        files=files | {name: _text(files[name]) for name in scripts if b"\0" not in files[name]},
+        packages=shared.packages,
+        setup=setup,
+        env=shared.env,
+        allow_hosts=getattr(shared, "allow_hosts", ()),
+        agents=manifest.agents,
+        services={name: Service(it.command, it.ready or "") for name, it in manifest.services.items()},
+        exposed=exposed,
+    )
+
+
+def _checked(table: dict[str, Any], files: dict[str, bytes]) -> tuple[Manifest, Settings]:
+    """The keys that a kit shares with the config are checked as they are there."""
+    try:
+        shared = Settings.model_validate({key: table.pop(key) for key in _AS_IN_CONFIG if key in table})
+        manifest = Manifest.model_validate(table)
+    except ValidationError as error:
+        keys, problem = explain(error)
+        if error.errors()[-1]["type"] == "extra_forbidden":  # a typo also shows as a key that is missing
+            keys = list(map(str, error.errors()[-1]["loc"]))
+            known = [*ServiceTable.model_fields] if keys[1:] else [*Manifest.model_fields, *_AS_IN_CONFIG]
+            hint = did_you_mean(keys[-1], known) or f"There are {', '.join(known)}."
+            problem = f"a kit has no key {'.'.join(keys)}. {hint}".strip()
+        raise _Mistake(keys, problem) from error
+
+    if manifest.setup is not None and not (
+        manifest.setup.isprintable() and str(PurePosixPath(manifest.setup)) in files.keys() - {MANIFEST}
+    ):
+        hint = did_you_mean(manifest.setup, files.keys() - {MANIFEST})
+        raise _Mistake(["setup"], f"setup names no script in the kit: {manifest.setup[:60]}. {hint}".strip())
+    for name in manifest.agents:
+        if name not in AGENTS:
+            hint = did_you_mean(name, AGENTS) or f"There are {', '.join(AGENTS)}."
+            raise _Mistake(["agents"], f"there is no agent {name}. {hint}".strip())
+    for name in manifest.services:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
+            raise _Mistake(["services", name], f"{name!r} cannot name a service: use letters, digits and -")
+    if "PATH" in shared.env:
+        raise _Mistake(["env", "PATH"], "a kit cannot set PATH: link its programs into /usr/local/bin")
+    return manifest, shared
+
+
+def _text(data: bytes) -> bytes:
+    """As Linux needs it, whichever editor saved it."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", "replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+
+
+def _files(folder: Path, exposed: bool) -> dict[str, bytes]:
+    files, room = {}, MOST_BYTES
+    for count, name in enumerate(_names(folder, exposed), 1):
+        path = folder / name
+        try:
+            if not stat.S_ISREG(path.stat(follow_symlinks=not exposed).st_mode):
+                kinds = "plain files alone, if it is in a project" if exposed else "files alone"
+                raise AiboxError(f"{path} is a link or a special file, and a kit holds {kinds}", _HINT)
+            with open_beneath(folder, name) if exposed else open(path, "rb") as file:
+                files[name] = file.read(room + 1)
+        except OSError as error:
+            raise AiboxError(f"cannot read {path}: {error.strerror}", _HINT) from error
+        room -= len(files[name])
+        if room < 0 or count > MOST_FILES:
+            raise AiboxError(
+                f"the kit {folder} has more than {MOST_FILES} files or {size(MOST_BYTES)}",
+                "Give the kit a folder of its own, and let its set-up script download what is large.",
+            )
+    return files
+
+
+def _names(folder: Path, exposed: bool, inner: str = "") -> Iterator[str]:
+    for name in sorted(set(os.listdir(folder / inner)) - set(_CLUTTER)):
+        path = folder / inner / name
+        if path.is_dir() and not (exposed and path.is_symlink()):
+            yield from _names(folder, exposed, f"{inner}{name}/")
+        else:
+            yield inner + name

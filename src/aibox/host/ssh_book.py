@@ -1,0 +1,63 @@
+"""The SSH host names that this machine has given out, and how to enter the sandbox behind each.
+
+`ssh` can pass no options, and an editor has another environment than a terminal. So an entry keeps those
+of the sandbox's last launch. Every connection reads one, so nothing slow is imported here.
+"""
+
+import json
+import os
+
+DOMAIN = ".aibox"
+DEFAULT = "_default"  # what `aibox setup ssh` ran with, for a sandbox that has no entry. Not a valid name
+
+
+class Entry:
+    def __init__(
+        self,
+        address: str,
+        context: str,
+        path: str,
+        workspace: str | None,
+        options: list[str],
+        env: dict[str, str],
+        entrance: list[str],
+    ) -> None:
+        self.address, self.context = address, context  # of its machine
+        self.path, self.workspace = path, workspace
+        self.options = options  # those that shape a sandbox
+        self.env = env  # the variables that do
+        self.entrance = entrance  # tells its ticket from that of its namesake on another machine
+
+    @property
+    def arguments(self) -> list[str]:
+        return ["-C", self.path, *(["--workspace", self.workspace] if self.workspace else []), *self.options]
+
+
+class Book:
+    def __init__(self, folder: "str | os.PathLike[str]") -> None:
+        self._folder = os.path.join(folder, "hosts")
+
+    def get(self, name: str) -> Entry | None:
+        try:
+            with open(self._file(name), "rb") as file:
+                return Entry(**json.load(file))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def entries(self) -> dict[str, Entry]:
+        names = sorted(os.listdir(self._folder)) if os.path.isdir(self._folder) else []
+        return {name: entry for name in names if name[0].isalnum() and (entry := self.get(name))}
+
+    def put(self, name: str, entry: Entry) -> None:
+        from pathlib import Path
+
+        from aibox.guest.files import write_whole
+
+        if not (old := self.get(name)) or vars(old) != vars(entry):
+            write_whole(Path(self._file(name)), json.dumps(vars(entry)).encode(), 0o600)
+
+    def remove(self, name: str) -> None:
+        os.unlink(self._file(name))
+
+    def _file(self, name: str) -> str:
+        return os.path.join(self._folder, os.path.basename(name))

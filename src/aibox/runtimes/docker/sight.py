@@ -1,0 +1,101 @@
+"""Find out, by trying, whether an engine sees this machine's files.
+
+Its address does not tell. A VM shares some folders, a local socket may lead to another machine, and that
+machine may well have a folder of the same name.
+"""
+
+import os
+import stat
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from aibox.core.errors import AiboxError
+from aibox.core.plan import Mount, Plan
+from aibox.runtimes.docker.container import mount_spec
+from aibox.runtimes.docker.engine import Engine, EngineError
+
+_SEEN = "/seen"
+
+
+@dataclass(frozen=True)
+class Sight:
+    engine: Engine
+    image: str
+    links: Path  # as for the sandbox's own container
+
+    def require(self, plan: Plan) -> None:
+        mounts = [
+            mount
+            for mount in plan.mounts
+            if not mount.stored and mount.mode != "hidden" and os.path.exists(mount.source)
+        ]
+        if not mounts:
+            return
+        seen = self._look(plan, mounts, [""] * len(mounts))
+        # No copy has its original's time of last change. But a machine that was cloned from this one may.
+        doubtful = [
+            (mount, times)
+            for mount, times in zip(mounts, seen, strict=True)
+            if self.engine.endpoint.machine.remote or times[0] != _times(mount.source)[0]
+        ]
+        for mount, times in doubtful:
+            if not self._is_same(plan, mount, modified=times[1]):
+                raise self._blind(plan, f"has something else at {mount.source}")
+
+    def _is_same(self, plan: Plan, mount: Mount, modified: str) -> bool:
+        """A folder that the sandbox could write in anyway gets a marker, for a moment."""
+        if stat.S_ISSOCK(os.stat(mount.source).st_mode):
+            return not self.engine.endpoint.machine.remote
+        if mount.mode == "rw" and os.path.isdir(mount.source) and os.access(mount.source, os.W_OK):
+            with tempfile.NamedTemporaryFile(prefix=".aibox-", dir=mount.source) as marker:
+                return bool(self._look(plan, [mount], [f"/{os.path.basename(marker.name)}"]))
+        return modified == _times(mount.source)[1]
+
+    def _look(self, plan: Plan, mounts: list[Mount], inner: list[str]) -> list[list[str]]:
+        """The times of a path below each mount, as a container sees them. Missing ones are left out."""
+        api, name = self.engine.api, f"{self.engine.namespace}-sight-{plan.sandbox.id}"
+        binds = [Mount(mount.source, f"{_SEEN}/{at}", "ro") for at, mount in enumerate(mounts)]
+        paths = [f"{_SEEN}/{at}{path}" for at, path in enumerate(inner)]
+        config = {
+            "Image": self.image,
+            "Entrypoint": ["stat", "--format=%.9Z %Y", *paths],
+            "User": "0",
+            "Labels": self.engine.labels("helper"),
+            "HostConfig": {
+                "Mounts": [mount_spec(bind, "", self.links) for bind in binds],
+                "NetworkMode": "none",
+                "SecurityOpt": ["label=disable"],
+                "LogConfig": {"Type": "json-file"},
+            },
+        }
+        self.engine.discard(name)  # of a run that was killed
+        try:
+            api.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
+            api.start(name)
+            if api.wait(name)["StatusCode"] and not any(inner):
+                raise self._blind(plan, f"cannot read {mounts[0].source}")
+            return [line.split() for line in api.logs(name, stderr=False).decode().splitlines()]
+        except EngineError as error:
+            if "mount" not in error.reason.lower():
+                raise
+            named = (mount.source for mount in mounts if mount.source in error.reason)
+            source = max(named, key=len, default=mounts[0].source)
+            raise self._blind(plan, f"cannot mount {source}", error.reason) from error
+        finally:
+            self.engine.discard(name)
+
+    def _blind(self, plan: Plan, problem: str, log: str = "") -> AiboxError:
+        machine = self.engine.endpoint.machine
+        if plan.sandbox.workspace:
+            way = "Leave it out of `mounts` and `share` for this engine."
+        else:
+            way = "Send it a copy of the project with --workspace NAME or --copy."
+        if not machine.remote:
+            way += " If the engine runs in a VM on this machine, add the folder to its file sharing."
+        return AiboxError(f"the engine at {machine.address} {problem}", f"Nothing was run. {way}", log=log)
+
+
+def _times(path: str) -> list[str]:
+    info = os.stat(path)
+    return ["{}.{:09}".format(*divmod(info.st_ctime_ns, 10**9)), str(info.st_mtime_ns // 10**9)]

@@ -1,0 +1,81 @@
+"""The ProxyCommand behind `ssh NAME.aibox`. usage: FOLDER HOST USER
+
+A connection is an ordinary launch of aibox-sshd, warm path and all. So it starts a stopped sandbox, has the
+variables of any other program, and counts as a live one.
+"""
+
+import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
+import os
+import sys
+
+from aibox.__main__ import main as aibox
+from aibox.core import arguments
+from aibox.core.arguments import Options
+from aibox.core.errors import AiboxError
+from aibox.guest import inside
+from aibox.host import tickets
+from aibox.host.ssh_book import DEFAULT, DOMAIN, Book, Entry
+
+
+def main(folder: str, host: str, user: str) -> int:
+    # ssh hangs up on its proxy as it exits. The end of our input says the same, and lets sshd clear up.
+    _signal.signal(_signal.SIGHUP, lambda *_: None)
+    try:
+        variables = {
+            "AIBOX_SSH_USER": user,
+            "AIBOX_SSH_HOST_KEY": _read(f"{folder}/host_key"),
+            "AIBOX_SSH_CLIENT_KEY": _read(f"{folder}/client_key.pub"),
+        }
+        options = _locate(Book(folder), host.lower().removesuffix(DOMAIN))
+    except (AiboxError, OSError, KeyboardInterrupt) as error:
+        from aibox.cli.failures import report
+
+        return report(error, launching=True)
+    # This list is no process's command line, so the key does not show in `ps`.
+    settings = [word for name, value in variables.items() for word in ("-e", f"{name}={value}")]
+    sys.argv[1:] = [*options, *settings, "run", f"{inside.BIN}/aibox-sshd"]
+    return aibox()
+
+
+def _locate(book: Book, name: str) -> list[str]:
+    """Take on the environment of a host's sandbox, and return the options that lead to it."""
+    entry = book.get(name)
+    if entry and (ticket := tickets.load(entry.path, _adopt(entry))) and [*ticket.entrance] == entry.entrance:
+        return entry.arguments
+
+    from aibox.app import ssh_search
+    from aibox.cli.terminal import Terminal
+
+    if entry and (confirmed := ssh_search.confirm(entry, Terminal())):
+        return confirmed
+    # Never make a sandbox that is not there: the name may be a typo, or that of a dropped workspace.
+    if not (default := book.get(DEFAULT)):
+        raise _not_set_up()
+    entry = ssh_search.search(name, _adopt(default), Terminal())
+    _adopt(entry)
+    return entry.arguments
+
+
+def _adopt(entry: Entry) -> Options:
+    """The SSH agent stays that of this login, since the one on record may be gone."""
+    agent = os.environ.get("SSH_AUTH_SOCK")
+    for name in tickets.steering():
+        del os.environ[name]
+    os.environ.update(entry.env | ({"SSH_AUTH_SOCK": agent} if agent else {}))
+    return arguments.parse(entry.arguments).options
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path) as file:
+            return file.read()
+    except FileNotFoundError as error:
+        raise _not_set_up() from error
+
+
+def _not_set_up() -> AiboxError:
+    return AiboxError("aibox's SSH keys or settings are missing", "Run `aibox setup ssh` again.")
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
