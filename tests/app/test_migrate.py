@@ -1,0 +1,85 @@
+"""Migration on a real engine, from the volumes and containers that the older tools made."""
+
+import json
+import os
+import re
+import select
+
+import pytest
+
+from aibox.guest.agents.claude import transcript_folder
+from aibox.guest.store import layout
+from tests.stores import older
+from tests.stores.trees import FROZEN, SHOP, build, said
+from tests.support.machine import docker
+
+IMAGE = "node:24-bookworm"
+
+
+@pytest.mark.usefixtures("agents")
+def test_an_old_store_waits_for_its_containers_and_then_every_conversation_resumes(machine, shop, blog):
+    session = "11111111-1111-4111-8111-111111111111"
+    shop.claude("--session-id", session, "-p", "the launch is on Friday")
+    machine.clean_up(keep_store=True)
+    home = layout.home(str(shop.path))
+    machine.in_store(f"""
+        mv {home}/.claude . && mv {home}/.claude.json .claude/ && rm -r projects .aibox-layout shared/*-login
+        echo '{{"display": "on Friday", "project": "{shop.path}"}}' >>.claude/history.jsonl
+        echo mine >notes.txt && chown -R 1000:1000 .claude
+    """)
+    old = f"{machine.namespace}-unlabelled"
+    docker(
+        "run", "-d", "--init", f"--name={old}", f"-v{machine.namespace}-home:/home/old", IMAGE, "sleep", "inf"
+    )
+
+    assert f"{shop.path}: 1 conversation" in machine.aibox("migrate", "--dry-run").stdout
+    first = shop.start("claude", "--resume", session, "-p", "and the party?")
+    twin = blog.start("shell", "sudo grep -rl 'on Friday' ~ /.aibox/profile /.aibox/logins")
+    waiting = first_to_say(old, first, twin)
+    assert machine.in_store("ls -A").split() == [".claude", "notes.txt", "shared"]
+    docker("stop", old)
+    outputs = {process: process.communicate(timeout=300) for process in (first, twin)}
+    assert first.returncode == 0, outputs[first]
+    assert (twin.returncode, outputs[twin][0]) == (1, "")
+    assert "notes.txt" in outputs[waiting][1]
+    assert len(list(machine.home.glob("aibox-backups/*before-migration*"))) == 1
+    transcript = shop.shell(
+        f"cat ~/.claude/projects/{transcript_folder(str(shop.path))}/{session}.jsonl"
+    ).stdout
+    assert re.search("on Friday.*and the party", transcript, re.DOTALL)
+
+
+def first_to_say(text, *processes):
+    said_so_far = dict.fromkeys(processes, b"")
+    while True:
+        for process in processes:
+            if select.select([process.stderr], [], [], 0.1)[0]:
+                chunk = os.read(process.stderr.fileno(), 4096)
+                assert chunk, said_so_far
+                said_so_far[process] += chunk
+            if text.encode() in said_so_far[process]:
+                return process
+
+
+def test_v1_volumes_and_folders_are_merged_and_left_as_they_are(machine, shop):
+    shop.shell("echo today >~/note")
+    volume, container = f"{machine.namespace}-auth-aibox-latest", f"{machine.namespace}-v1"
+    with (FROZEN / "v1.tar.gz").open("rb") as archive:
+        labelled = (f"--name={container}", "--label=aibox.instance=a", f"-v{volume}:/v")
+        docker("run", "-i", *labelled, IMAGE, "tar", "-xzC", "/v", stdin=archive)
+    folder = build(
+        machine.home / "old", {".claude/projects/-workspace-shop/3.jsonl": said("copy", "/workspace/shop")}
+    )
+    command = ("migrate", folder, "--map", f"{SHOP}={shop.path}")
+
+    merged = machine.aibox(*command)
+    assert f"{shop.path}: 1 conversation" in merged.stdout
+    assert merged.stdout.splitlines()[-2:] == [f"docker rm --force {container}", f"docker volume rm {volume}"]
+    assert re.search("Not on this machine: .*/workspace/shop", merged.stderr)
+    assert docker("ps", "-aq", f"--filter=name={container}")
+    seen = shop.shell(f"cat ~/note ~/.claude/projects/*/{older.SHOP_ID}.jsonl && touch ~/.claude.json").stdout
+    assert json.loads(seen.splitlines()[-1])["cwd"] == str(shop.path)
+    assert seen.startswith("today")
+    assert "nothing to migrate" in machine.aibox(*command).stderr
+    assert len(list(machine.home.glob("aibox-backups/*"))) == 1
+    assert machine.containers() == [shop.container]
