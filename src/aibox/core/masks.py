@@ -32,3 +32,14 @@ def shown_at(path: str, mounts: Iterable[Mount]) -> list[str]:
         for mount in mounts
         if not mount.stored and mount.mode != "hidden" and beneath(path, [mount.source])
     ]
+
+
+def covered(mounts: Iterable[Mount]) -> list[str]:
+    """The host paths that have a mount over them. That lapses when the host puts another in their place."""
+    targets = {mount.target: mount for mount in mounts}
+    paths = []
+    for target in map(PurePosixPath, targets):
+        outer = next((targets[str(folder)] for folder in target.parents if str(folder) in targets), None)
+        if outer and not outer.stored:
+            paths.append(str(outer.source / target.relative_to(outer.target)))
+    return paths
