@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from aibox.app.context import Context
+from aibox.app.forgetting import forget
 from aibox.app.launch import ready
 from aibox.app.lifecycle import discard
 from aibox.app.planning import plan_for
@@ -53,6 +54,7 @@ def _trial(context: Context) -> Iterator[Check]:
         finally:
             discard(context, sandbox, salvage=False)
             context.runtime.store.call(projects.purge, sandbox.project.path, None)
+            forget(context, sandbox)
 
 
 def _check_files(ticket: Ticket, path: "os.PathLike[str]") -> Check:

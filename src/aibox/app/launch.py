@@ -5,8 +5,9 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from aibox.app import agents
+from aibox.app import agents, ssh
 from aibox.app.context import Context
+from aibox.app.kits import applying as kits
 from aibox.app.planning import make_plan
 from aibox.app.work import copies, making
 from aibox.core import environment
@@ -52,6 +53,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
     plan = plan or make_plan(context)
     sandbox, using = plan.sandbox, folders.using(plan.sandbox)
     runtime.review(plan)
+    kits.approve(context, plan)
 
     with ExitStack() as held:
         with folders.changing(sandbox):
@@ -68,6 +70,8 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
                 lock=using.path,
                 watch="" if sandbox.workspace else watched.folder_of(folders.state, sandbox.project),
             )
+            kits.finish(context, plan, ticket)
+            ssh.note_launch(context, sandbox, started.entrance)
             if started.settled:
                 mounted = [mount.source for mount in plan.mounts if not mount.stored]
                 inputs = [*plan.inputs, *started.inputs]

@@ -2,6 +2,7 @@
 
 from aibox.app import repository, status
 from aibox.app.context import Context
+from aibox.app.forgetting import forget
 from aibox.app.launch import explain_stop, ready
 from aibox.core.errors import AiboxError, Gone
 from aibox.core.names import Sandbox
@@ -69,6 +70,8 @@ def remove(context: Context, *, purge: bool) -> list[Sandbox]:
     if homes:
         with context.folders.changing(target):
             runtime.store.call(projects.purge, target.project.path, target.workspace)
+    for sandbox in doomed if purge else ():
+        forget(context, sandbox)
     return doomed
 
 

@@ -4,6 +4,7 @@ import os
 from binascii import crc32
 
 from aibox.app.context import Context
+from aibox.app.kits.choosing import equipped
 from aibox.app.work.mounts import plan_files
 from aibox.config.model import parse_bytes
 from aibox.core.names import Sandbox
@@ -16,7 +17,7 @@ from aibox.host import clock, git
 
 def make_plan(context: Context) -> Plan:
     context.require_project()
-    return plan_for(context, context.sandbox)
+    return equipped(context, plan_for(context, context.sandbox))
 
 
 def plan_for(context: Context, sandbox: Sandbox) -> Plan:

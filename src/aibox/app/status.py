@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from aibox.app import ssh
 from aibox.config.folders import Folders
 from aibox.core.names import Project, Sandbox
 from aibox.guest.store import projects
@@ -18,6 +19,8 @@ class Listed:
     runtime: str
     disk_bytes: int
     folder_exists: bool
+    machine: str | None
+    ssh_host: str | None
 
     @property
     def host_runs_changed(self) -> list[str]:
@@ -51,8 +54,16 @@ def sandboxes(runtime: Runtime) -> list[Listed]:
         live.get(sandbox) or Found(sandbox, running=False) for sandbox in live.keys() | disks.keys()
     ]
     everything.sort(key=lambda found: (not found.running, found.sandbox.project.path, found.sandbox.name))
+    hosts = ssh.host_names(Folders.find(), runtime.machine, (found.sandbox for found in everything))
     return [
-        Listed(found, runtime.name, disks.get(found.sandbox, 0), os.path.isdir(found.sandbox.project.path))
+        Listed(
+            found,
+            runtime.name,
+            disks.get(found.sandbox, 0),
+            os.path.isdir(found.sandbox.project.path),
+            runtime.machine.name if runtime.machine else None,
+            hosts.get(found.sandbox),
+        )
         for found in everything
     ]
 

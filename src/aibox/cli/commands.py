@@ -46,6 +46,7 @@ SECTIONS = {
     "Settings and upkeep": {
         "config": Command("config.app", "Show or change the settings."),
         "profile": Command("profile.app", "Show or change Claude's defaults for every project."),
+        "setup": Command("setup.app", "Make every sandbox an SSH host, for editors: `aibox setup ssh`."),
         "update": Command("upkeep.update", "Update aibox, the agents and the image."),
         "version": Command("upkeep.version", "Show the version, and the state of the runtime."),
         "help": Command("help.show", "Show this list, or the help of one command."),
@@ -61,6 +62,7 @@ OPTIONS = {
     "--copy": "Work on a snapshot of the project, which is kept only if it holds work.",
     "--workspace NAME": "Work in a named, kept copy. It is made on first use.",
     "--net MODE": "open (the default) or none.",
+    "--kit NAME|DIR": "Add a kit: python, browser, postgres, or your own. It is remembered. Repeatable.",
     "--context NAME": "Use this Docker context.",
     "--version": "Show the version.",
     "--help": "Show this help.",

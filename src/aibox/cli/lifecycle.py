@@ -16,7 +16,7 @@ class CreateReport(Report):
     sandboxes: list[SandboxItem]
 
 
-def create(cli: typer.Context, json: Json = False) -> None:
+def create(cli: typer.Context, json: Json = False, yes: Yes = False) -> None:
     """Make and start this project's sandbox, and run nothing in it. It needs no terminal."""
     context = context_of(cli)
     lifecycle.create(context)

@@ -33,6 +33,7 @@ class PlanReport(Report):
     cpus: float | None
     node_version: int
     packages: list[str]
+    kits: list[str]
     notes: list[str]
 
 
@@ -59,6 +60,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
         cpus=planned.limits.cpus,
         node_version=planned.image.node_version,
         packages=list(planned.image.packages),
+        kits=[kit.reference for kit in planned.image.kits],
         notes=context.runtime.review(planned),
     )
     if json:
@@ -71,6 +73,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
         "Memory": context.settings.memory,
         "CPUs": report.cpus and f"{report.cpus:g}",
         "Adds": ", ".join([*report.packages, *([str(extra)] if extra else [])]),
+        **{f"Kit {kit.name}": "; ".join(kit.grants) for kit in planned.image.kits},
         "Variables": " ".join(report.variables),
     }
     print_table(["", ""], [[(name, "bold"), text] for name, text in facts.items() if text])

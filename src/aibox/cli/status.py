@@ -19,8 +19,10 @@ class SandboxItem(Item):
     path: str
     workspace: str | None
     runtime: str
+    machine: str | None
     state: Literal["running", "stopped"]
     container: str | None
+    ssh_host: str | None
     url_base: str | None
     urls: list[str]
     programs: list[str]
@@ -38,8 +40,10 @@ class SandboxItem(Item):
             path=found.sandbox.project.path,
             workspace=found.sandbox.workspace,
             runtime=listed.runtime,
+            machine=listed.machine,
             state="running" if found.running else "stopped",
             container=found.container,
+            ssh_host=listed.ssh_host,
             url_base=found.url_base,
             urls=[f"http://{port}.{found.url_base}" for port in found.ports],
             programs=list(found.programs),

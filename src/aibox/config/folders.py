@@ -52,6 +52,15 @@ class Folders:
         usual = platformdirs.user_config_path("aibox")
         return [folder / "Dockerfile.extra" for folder in (self.config_file.parent, usual, self.legacy)]
 
+    @property
+    def kits(self) -> Path:
+        """The user's own, which `--kit NAME` finds."""
+        return platformdirs.user_config_path("aibox") / "kits"
+
+    @property
+    def ssh(self) -> Path:
+        return self.state / "ssh"
+
     def lock(self, name: str, *, shared: bool = False) -> Lock:
         return Lock(self.state / "locks" / name, shared=shared)
 

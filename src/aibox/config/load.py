@@ -157,7 +157,6 @@ def _options(options: Options) -> Iterator[tuple[str, Values]]:
         ("--runtime", "runtime", options.runtime),
         ("--net", "net", options.net),
         ("--share", "share", list(options.share)),
-        ("--kit", "kits", list(options.kits)),
     ):
         if value:
             yield option, checked({key: value}, option, "See `aibox --help`.", UsageError)

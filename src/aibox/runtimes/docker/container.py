@@ -91,7 +91,7 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
         }
     )
     # Of two at one target, the later counts. The Mounts API takes any folder name, unlike a `-v` string.
-    mounts = {mount.target: _mount(mount, f"{engine.namespace}-home", links) for mount in plan.mounts}
+    mounts = {mount.target: mount_spec(mount, f"{engine.namespace}-home", links) for mount in plan.mounts}
     aliases = [] if network == "none" else [f"{labels['aibox.host']}.{ALIAS_DOMAIN}"]
     config = {
         "Image": image,
@@ -140,7 +140,7 @@ def _resources(limits: Limits) -> dict[str, int]:
     return {"Memory": memory, "MemorySwap": memory, "CpuPeriod": _PERIOD, "CpuQuota": quota}
 
 
-def _mount(mount: Mount, volume: str, links: Path) -> Json:
+def mount_spec(mount: Mount, volume: str, links: Path) -> Json:
     place = {"Target": spelled(mount.target), "ReadOnly": mount.mode != "rw"}
     if mount.stored:
         options = {"Subpath": mount.source, "NoCopy": True}

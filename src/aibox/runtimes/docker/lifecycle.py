@@ -16,6 +16,7 @@ from aibox.runtimes.docker.helpers import Helpers
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.networks import Networks
 from aibox.runtimes.docker.salvage import salvage
+from aibox.runtimes.docker.sight import Sight
 from aibox.runtimes.store import Store
 
 
@@ -97,6 +98,9 @@ class Lifecycle:
         """All that can fail comes before the old container goes."""
         sandbox, recipe = plan.sandbox, images.planned(plan.image)
         _ = self._engine.version
+        if not (old and old.ours and old.mounts == plan.mounts):
+            base = self._builder.ensure(images.base(plan.image.node_version))
+            Sight(self._engine, base, self._folders.state / "links").require(plan)
         planned = image = self._builder.ensure(recipe)
         request = (sandbox.project.path, sandbox.workspace, plan.slices, *container.user(self._engine))
         prepared = self._store.call(projects.prepare, *request)
