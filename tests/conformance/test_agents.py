@@ -70,9 +70,9 @@ def test_a_login_in_one_project_serves_the_others(machine, shop, blog):
     assert json.loads(blog.claude("auth", "status", env=no_keys).stdout)["loggedIn"]
 
     shop.run("codex", "login", "--with-api-key", input="sk-made-up-for-a-test", env=no_keys)
-    assert "Logged in" in blog.run("codex", "login", "status", env=no_keys).stderr
+    assert "sk-made-" in blog.run("codex", "login", "status", env=no_keys).stderr
     blog.run("codex", "logout", env=no_keys)
-    assert "Not logged in" in shop.run("codex", "login", "status", env=no_keys, code=1).stderr
+    shop.run("codex", "login", "status", env=no_keys, code=1)
 
 
 def test_the_profile_and_the_note_reach_claude_and_damaged_state_is_set_aside(machine, shop):

@@ -143,5 +143,5 @@ def test_a_sandbox_that_cannot_start_shows_its_log(shop):
 
 
 def test_an_install_with_no_network_says_so(shop):
-    failed = shop.claude("--version", env={"npm_config_registry": "http://127.0.0.1:9"}, code=125).stderr
+    failed = shop.claude("-p", "hi", env={"npm_config_registry": "http://127.0.0.1:9"}, code=125).stderr
     assert "cannot install Claude Code" in failed and "ECONNREFUSED" in failed
