@@ -103,7 +103,3 @@ def base_of(listed: Json, serving: Serving | None) -> str | None:
     label = listed["Labels"].get("aibox.host")
     online = NONE not in listed["NetworkSettings"]["Networks"]
     return serving.url_base(label) if serving and label and online else None
-
-
-def with_urls(started: Started, container: Container, proxy: Proxy, ui: Ui) -> Started:
-    return Urls(proxy._engine, proxy, ui).add(started, container)

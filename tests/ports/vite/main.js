@@ -1,0 +1,2 @@
+document.querySelector("h1").textContent = "Closed";
+import.meta.hot.accept();
