@@ -1,4 +1,4 @@
-"""Waits beside a `--copy`, and concludes it if its aibox dies. usage: PROJECT RUNTIME CONTEXT"""
+"""Tidies up after a `--copy` whose aibox died, or that is slow to delete. usage: PROJECT RUNTIME CONTEXT"""
 
 import sys
 
@@ -14,7 +14,7 @@ def main(project: str, runtime: str, engine: str) -> None:
 
     options = Options()
     options.directory, options.runtime, options.context = project, runtime, engine or None
-    copies.sweep(Context(options, Terminal()), tell=False)
+    copies.tidy(Context(options, Terminal()))
 
 
 if __name__ == "__main__":

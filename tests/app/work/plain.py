@@ -112,4 +112,4 @@ class Bench:
         return {change.path: change.how for change in self.work().files}
 
     def drop(self, name="one", unless_work=False):
-        return self.store.call(snapshot.drop, str(self.real), name, unless_work)
+        return self.store.call(snapshot.drop, str(self.real), name, unless_work).kept_for

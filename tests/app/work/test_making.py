@@ -6,7 +6,7 @@ import pytest
 from aibox.guest.errors import Refused
 from aibox.guest.job import Job
 from aibox.guest.store import layout
-from aibox.guest.work import changes, disposable, homes, snapshot
+from aibox.guest.work import changes, disposable, homes, snapshot, trash
 from aibox.host.work.snapshot import Snapshot
 from tests.app.work.plain import listing, sh, write
 
@@ -134,3 +134,13 @@ def test_a_home_gets_dotfiles_and_gives_back_transcripts_alone(bench, monkeypatc
         ".claude/projects/p/old.1.jsonl": b"forged",
         ".codex/sessions/2026/new.jsonl": b"new",
     }
+
+
+def test_a_large_workspace_is_gone_at_once_and_deleted_later(bench, monkeypatch):
+    monkeypatch.setattr(trash, "FEW", 2)
+    write(bench.real, {"a": "large", "b": "large"})
+    bench.copy()
+    assert bench.store.call(snapshot.drop, str(bench.real), "one", False).in_trash
+    assert bench.store.call(changes.survey, str(bench.real)) == []
+    bench.store.call(trash.empty)
+    assert not [name for name, (_, body) in listing(bench.store.root).items() if body and b"large" in body]

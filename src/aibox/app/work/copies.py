@@ -5,15 +5,18 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from aibox.app import background
 from aibox.app.context import Context
+from aibox.app.forgetting import forget
 from aibox.app.work import words
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.guest.files import write_whole
 from aibox.guest.work import snapshot as jobs
+from aibox.guest.work import trash
 from aibox.guest.work.changes import Work
 from aibox.host import tickets
 
@@ -32,8 +35,12 @@ def concluded(context: Context) -> Iterator[None]:
         write_whole(_marker(context, sandbox), json.dumps(noted).encode())
         try:
             yield
-        finally:
-            _conclude(context, sandbox, tell=True)
+        except BaseException:
+            with suppress(AiboxError):  # most likely the same one again
+                _conclude(context, sandbox, tell=True)
+            raise
+        with _warning(context, sandbox):
+            _conclude(context, sandbox, tell=not context.options.detach)  # else the next sweep tells
 
 
 def sweep(context: Context, *, tell: bool = True) -> None:
@@ -46,7 +53,7 @@ def sweep(context: Context, *, tell: bool = True) -> None:
         sandbox = Sandbox(Project(path), name)
         launch = context.folders.lock(f"{sandbox.id}.copy", shared=True)
         if engine == _engine(context) and launch.acquire(wait=False):
-            with launch:
+            with launch, _warning(context, sandbox):
                 _conclude(context, sandbox, tell=tell)
 
 
@@ -56,43 +63,70 @@ def drop(context: Context, sandbox: Sandbox, *, unless_work: bool) -> Work | Non
     tickets.withdraw(path, name)
     runtime.stop([sandbox])  # or a program in the background could write after the last look
     with context.ui.step(f"Looking through {name}" if unless_work else f"Dropping {name}"):
-        work = runtime.store.call(jobs.drop, path, name, unless_work) if runtime.store.exists() else None
-    if work is None:
+        exists = runtime.store.exists()
+        dropped = runtime.store.call(jobs.drop, path, name, unless_work) if exists else jobs.Dropped()
+    if dropped.kept_for is None:
         runtime.remove(sandbox, salvage=False)
+        forget(context, sandbox)
         _marker(context, sandbox).unlink(missing_ok=True)
-    return work
+    if dropped.in_trash:
+        _start_reaper(context, subprocess.DEVNULL)
+    return dropped.kept_for
+
+
+def tidy(context: Context) -> None:
+    """What a reaper does, with nobody watching."""
+    sweep(context, tell=False)
+    if context.runtime.store.exists():
+        context.runtime.store.call(trash.empty)
 
 
 def _conclude(context: Context, sandbox: Sandbox, *, tell: bool) -> None:
     """A kept copy stays marked until the user has been told of it."""
     marker, alone = _marker(context, sandbox), context.folders.using(sandbox, alone=True)
+    with context.folders.changing(sandbox):
+        if not marker.exists() or not alone.acquire(wait=False):
+            return  # someone has joined it, and a later sweep finds it
+        with alone:
+            if background.running_in(context.runtime, sandbox):
+                return  # one that was started from inside holds no lock on the host
+            work = drop(context, sandbox, unless_work=True)
+        if work and tell:
+            context.ui.say(words.kept(context, sandbox, work))
+            marker.unlink()
+    if work is None:
+        for lock in Path(alone.path).parent.glob(f"{sandbox.id}.*"):
+            lock.unlink(missing_ok=True)  # the name is never used again
+
+
+@contextmanager
+def _warning(context: Context, sandbox: Sandbox) -> Iterator[None]:
+    """A copy that cannot be concluded is kept, and must not hide the exit code of its program."""
     try:
-        with context.folders.changing(sandbox):
-            if not marker.exists() or not alone.acquire(wait=False):
-                return  # someone has joined it, and a later sweep finds it
-            with alone:
-                work = drop(context, sandbox, unless_work=True)
-            if work and tell:
-                context.ui.say(words.kept(context, sandbox, work))
-                marker.unlink()
+        yield
     except AiboxError as error:
         context.ui.warn(f"{sandbox.workspace} is kept for now: {error.message}")
 
 
 @contextmanager
 def _reaper(context: Context) -> Iterator[None]:
-    """A process that sweeps if this one dies, as it does when its terminal is closed."""
-    chosen = [context.project.path, context.runtime.name, context.options.context or ""]
-    # -P keeps the current folder, which a sandbox may have written, off Python's path.
-    argv = [sys.executable, "-P", "-m", "aibox.cli.reaper", *chosen]
-    nowhere = subprocess.DEVNULL
-    with subprocess.Popen(
-        argv, cwd="/", stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, start_new_session=True
-    ) as reaper:
+    """Have a reaper ready in case this process dies, as it does when its terminal is closed."""
+    with _start_reaper(context, subprocess.PIPE) as reaper:
         try:
             yield
         finally:
             reaper.kill()
+
+
+def _start_reaper(context: Context, stdin: int) -> "subprocess.Popen[bytes]":
+    """It runs `tidy` when its input ends."""
+    chosen = [context.project.path, context.runtime.name, context.options.context or ""]
+    # -P keeps the current folder, which a sandbox may have written, off Python's path.
+    argv = [sys.executable, "-P", "-m", "aibox.cli.reaper", *chosen]
+    nowhere = subprocess.DEVNULL
+    return subprocess.Popen(
+        argv, cwd="/", stdin=stdin, stdout=nowhere, stderr=nowhere, start_new_session=True
+    )
 
 
 def _engine(context: Context) -> list[str | None]:

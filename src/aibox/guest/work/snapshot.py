@@ -5,11 +5,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from aibox.guest.background.jobs import rescue
 from aibox.guest.errors import Refused
 from aibox.guest.files import remove_tree, write_whole
 from aibox.guest.job import Job
 from aibox.guest.store.projects import claim
-from aibox.guest.work import commits, disposable, homes, stream, tree
+from aibox.guest.work import commits, disposable, homes, stream, trash, tree
 from aibox.guest.work.base import Base
 from aibox.guest.work.changes import Work, examine
 from aibox.guest.work.git import is_git_name
@@ -23,6 +24,12 @@ SPARE_BYTES = 64 << 20  # a full store would also stop every other sandbox
 class Made:
     parts: dict[str, str]  # where the sandbox sees each
     unseeded: list[str]  # folders of the project's home that were too large to copy
+
+
+@dataclass(frozen=True)
+class Dropped:
+    kept_for: Work | None = None  # then nothing was dropped
+    in_trash: bool = False
 
 
 def look(job: Job, path: str, name: str) -> Made | None:
@@ -50,17 +57,18 @@ def make(job: Job, path: str, name: str, parts: dict[str, str], excludes: str, o
         return Made(workspace.parts, unseeded)
 
 
-def drop(job: Job, path: str, name: str, unless_work: bool) -> Work | None:
-    """Delete a workspace but for its transcripts. Returns the work that kept it from that, if any did."""
+def drop(job: Job, path: str, name: str, unless_work: bool) -> Dropped:
+    """Delete a workspace, but for its transcripts."""
     with held(job.root, path, name, new=True) as workspace:
         if not workspace.exists:
-            return None
+            return Dropped()
         if unless_work and (work := examine(workspace)).at_stake:
-            return work
+            return Dropped(kept_for=work)
         homes.hand_over_transcripts(workspace)
-        workspace.folder.rename(workspace.scratch() / "dropped")
+        rescue(job.root, path, name)
+        left = trash.discard(job.root, workspace.folder)
         remove_tree(workspace.state)
-        return None
+        return Dropped(in_trash=left)
 
 
 def _is_made(workspace: Workspace) -> bool:
@@ -74,6 +82,9 @@ def _require_room(job: Job) -> None:
         raise Refused("the snapshot never came", "Nothing was changed. Try again.", kind="cut")
     files, size = json.loads(line)
     disk = os.statvfs(job.root)
+    if 2 * size + SPARE_BYTES > disk.f_bavail * disk.f_frsize or (disk.f_files and 2 * files > disk.f_favail):
+        trash.clear(job.root)
+        disk = os.statvfs(job.root)
     hint = "Nothing was copied. Free some space, or leave large folders out with `hide`."
     if size + SPARE_BYTES > (free := disk.f_bavail * disk.f_frsize):
         needed = (size + SPARE_BYTES) // 10**6

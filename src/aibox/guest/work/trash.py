@@ -1,0 +1,44 @@
+"""Dropped workspaces on their way out. Deleting many files can take longer than copying them did."""
+
+import fcntl
+import os
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from aibox.guest.files import remove_tree
+from aibox.guest.job import Job
+from aibox.guest.store import layout
+from aibox.guest.store.opening import opened
+from aibox.guest.work import tree
+
+FEW = 2000  # entries that are deleted without anyone noticing the wait
+
+
+def discard(root: Path, folder: Path) -> bool:
+    """Make a folder disappear at once. Returns whether it is left for `empty` to delete."""
+    place = _bin(root) / os.urandom(6).hex()
+    folder.rename(place)
+    with suppress(OSError):
+        if sum(1 for _ in islice(tree.walk(place), FEW)) < FEW:
+            remove_tree(place)
+    return place.exists()
+
+
+def empty(job: Job) -> None:
+    with opened(job.root):
+        clear(job.root)
+
+
+def clear(root: Path) -> None:
+    with open(f"{_bin(root)}.lock", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for place in _bin(root).iterdir():
+            with suppress(FileNotFoundError):  # `discard` is deleting it
+                remove_tree(place)
+
+
+def _bin(root: Path) -> Path:
+    folder = root / layout.CACHE / "work" / "trash"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

@@ -1,0 +1,130 @@
+import re
+
+from tests.app.work.plain import listing, sh, write
+from tests.support.waiting import until
+
+TEXT = "".join(f"line {number}\n" for number in range(30))
+
+
+def commit(project, files):
+    write(project.machine.home, {".gitconfig": "[user]\nname = Me\nemail = me@example.com\n"})
+    write(project.path, files)
+    sh(project.path, "git init -q -b main; git add -A; git commit -qm first")
+
+
+def names(project):
+    return [item["name"] for item in project.json("work", "list")["workspaces"]]
+
+
+def test_three_agents_and_the_user_change_one_project_at_once(shop, agents):
+    commit(shop, {"notes.txt": TEXT})
+    codex = f"{{name='lab',base_url='{shop.machine.model}/v1',env_key='OPENAI_API_KEY',wire_api='responses'}}"
+    programs = {
+        2: ["claude", "-p"],
+        10: ["claude", "-p"],
+        18: ["run", "codex", "exec", "-c", "model_provider=lab", "-c", f"model_providers.lab={codex}"],
+    }
+    runs = [
+        shop.start(
+            "--copy", "--yolo", *argv, f"RUN: sed -i 's/^line {line}$/agent/' notes.txt; date > {line}"
+        )
+        for line, argv in programs.items()
+    ]
+    for run in runs:
+        run.stdin.close()
+    until(lambda: len(names(shop)) == 3)
+    write(shop.path, {"notes.txt": TEXT.replace("line 26", "user")})
+    kept = [re.search(r"aibox work apply (\S+)", said := run.stderr.read()) or said for run in runs]
+    assert [run.wait() for run in runs] == [0, 0, 0], kept
+    assert set(listing(shop.path)) == {"notes.txt"}
+
+    for name in kept:
+        shop.aibox("work", "apply", name[1])
+    assert set(listing(shop.path)) == {"notes.txt", "2", "10", "18"}
+    expected = re.sub(r"line (2|10|18)\n", "agent\n", TEXT).replace("line 26", "user")
+    assert (shop.path / "notes.txt").read_text() == expected
+    shop.aibox("work", "drop", *(name[1] for name in kept))
+    assert shop.shell("find ~/.claude/projects ~/.codex/sessions -name '*.jsonl' | wc -l").stdout == "3\n"
+
+
+def test_a_workspace_is_reconnected_and_its_work_is_guarded_until_it_is_taken(shop):
+    commit(shop, {"a": "1\n", ".gitignore": "node_modules\n"})
+    write(shop.path, {"node_modules/dep": "dep\n", "untracked": "new\n"})
+    shop.shell("echo mine > ~/.rc")
+    work = "cat ~/.rc node_modules/dep untracked; pwd; echo 2 > a; git commit -qam 2; echo theirs > ~/.rc"
+    assert shop.aibox("--workspace", "fix", "shell", work).stdout == f"mine\ndep\nnew\n{shop.path}\n"
+    assert shop.aibox("--workspace", "fix", "shell", "cat a ~/.rc").stdout == "2\ntheirs\n"
+    assert shop.shell("cat a ~/.rc").stdout == "1\nmine\n"
+    mounts = shop.json("plan", "--workspace", "fix")["mounts"]
+    assert all(mount["source"].startswith("store:") for mount in mounts)
+
+    [listed] = shop.json("work", "list")["workspaces"]
+    assert (listed["path"], listed["changed_files"], listed["commits"]) == (str(shop.path), 1, {"main": 1})
+    assert "-1\n+2\n" in shop.aibox("work", "diff", "fix").stdout
+    assert "Did you mean fix?" in shop.aibox("work", "apply", "fx", code=1).stderr
+    assert "1 changed file, 1 commit on main" in shop.aibox("work", "drop", "fix", code=1).stderr
+    write(shop.path, {"a": "3\n"})
+    assert "a: changed on both sides" in shop.aibox("work", "apply", "fix", code=1).stderr
+    shop.aibox("work", "apply", "fix", "--branch", "fix")
+    assert sh(shop.path, "git show fix:a; cat a") == "2\n3"
+    shop.aibox("work", "drop", "fix")
+    assert names(shop) == []
+
+
+def test_a_copy_is_dropped_or_kept_however_its_run_ends(shop):
+    assert (
+        "Kept"
+        not in shop.aibox(
+            "--copy", "shell", "mkdir node_modules; touch node_modules/x; exit 7", code=7
+        ).stderr
+    )
+    idle, busy = (
+        shop.start("--copy", "shell", f"{line}; echo up; sleep 600") for line in ("true", "touch new")
+    )
+    assert idle.stdout.readline() == busy.stdout.readline() == "up\n"
+    assert len(names(shop)) == 2
+    for run in (idle, busy):
+        run.kill()
+        run.wait()
+    said = []
+
+    def settled():
+        said.append(shop.aibox("work", "list"))
+        return said[-1].stdout.count("copy-") == 1 and "stopped" in said[-1].stdout
+
+    until(settled)
+    assert "A new" in "".join(done.stderr for done in said)
+    assert not listing(shop.path)
+
+
+def test_git_works_in_a_subfolder_and_in_a_linked_worktree_and_spares_the_others(machine, shop, agents):
+    commit(shop, {"api/a": "1", "web/b": "1"})
+    sh(shop.path, "git worktree add -q ../linked; git worktree add -q ../other")
+    sh(shop.path, "git config gc.worktreePruneExpire now; cd ../other; echo staged > s; git add s")
+    api, linked = machine.project("shop/api"), machine.project("linked")
+    routine = "git add .; git commit -qm {}; git worktree prune; git -C . gc -q --prune=now; git status -s"
+    assert (
+        api.shell(f"touch new; ! touch ../web/c 2>/dev/null || exit 9; {routine.format('api')}").stdout == ""
+    )
+    assert linked.shell(f"touch new; {routine.format('linked')}").stdout == ""
+    assert sh(shop.path, "git log -1 --format=%s main; git log -1 --format=%s linked") == "api\nlinked"
+    assert sh(shop.path, "git -C ../other show :s") == "staged"
+    assert {"source": str(shop.path), "target": str(shop.path), "mode": "ro"} in api.json("plan")["mounts"]
+
+    for project in (api, linked):
+        name = project.path.name
+        project.claude("--yolo", "-w", name, "-p", "RUN: touch made; git add made; git commit -qm inside")
+        assert sh(project.path / ".claude/worktrees" / name, "git log -1 --format=%s") == "inside"
+
+    copied = api.aibox("--copy", "shell", "cat ../web/b; touch c; git add c; git commit -qm copied")
+    assert copied.stdout == "1" and "1 changed file, 1 commit on main" in copied.stderr
+    assert sh(shop.path, "git log -1 --format=%s main") == "api"
+
+
+def test_files_that_the_host_runs_are_named_at_the_end_of_a_run_and_in_status(shop):
+    commit(shop, {"a": "1"})
+    push = "git init -q --bare /tmp/o; git remote add origin /tmp/o; git push -qu origin main"
+    assert "warning" not in shop.shell(push).stderr
+    said = shop.shell("touch .git/hooks/pre-push; git config core.pager evil; exit 3", code=3).stderr
+    assert ".git/hooks/pre-push" in said and "core.pager" in said
+    assert ".git/hooks/pre-push" in shop.aibox("status").stdout
