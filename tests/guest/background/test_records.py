@@ -1,0 +1,104 @@
+"""What the host makes of the records in a home, which a sandbox may have written anything into."""
+
+import json
+import os
+
+import pytest
+
+from aibox.guest import presence
+from aibox.guest.background import jobs, records
+from aibox.guest.background.attach import LEAVE
+from aibox.guest.background.records import Look, Program
+from aibox.guest.errors import Refused
+from aibox.guest.files import remove_tree
+from aibox.guest.job import Job
+from aibox.guest.store import layout, projects
+
+SHOP, BLOG = layout.hash6("/shop"), layout.hash6("/blog")
+
+
+@pytest.fixture
+def job(tmp_path):
+    return Job(tmp_path, None, None)
+
+
+def home(job, path, workspace=None):
+    projects.claim(job.root, path)
+    (folder := job.root / layout.home(path, workspace)).mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def record(folder, name, screen="", code=0, started=1):
+    records.write(Look(Program(name, ["make"], "", started, code), screen), folder)
+    return folder / records.FOLDER / name
+
+
+def test_a_program_runs_for_as_long_as_its_keeper_holds_the_lock(tmp_path):
+    lock = presence.hold(record(tmp_path, f"{SHOP}-aaaa", code=None) / records.LOCK)
+    assert records.programs(tmp_path)[0].running
+    os.close(lock)
+    assert records.programs(tmp_path)[0].exit_code == 137
+
+
+def test_a_sandbox_cannot_answer_to_the_id_of_another(job):
+    name = f"{SHOP}-aaaa"
+    record(home(job, "/blog"), name, "by the blog")
+    record(home(job, "/shop", "fix"), name, "by a workspace")
+    assert jobs.everywhere(job) == []
+    with pytest.raises(Refused, match="no detached program"):
+        jobs.last_look(job, name)
+    record(home(job, "/shop"), name, "its own")
+    assert jobs.last_look(job, name).screen == "its own"
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda path: path.write_bytes(b'{"argv": ["ma\xff'),
+        lambda path: path.write_text("[" * 100_000),
+        lambda path: path.write_text('{"argv": 1}'),
+        os.mkfifo,
+        os.mkdir,
+        lambda path: path.symlink_to(f"../{SHOP}-good/{records.RECORD}"),
+    ],
+    ids=["cut off", "nested", "wrong type", "pipe", "folder", "link"],
+)
+def test_a_spoiled_record_hides_no_other(job, spoil):
+    record(home(job, "/shop"), f"{SHOP}-good")
+    (path := record(home(job, "/shop"), f"{SHOP}-evil") / records.RECORD).unlink()
+    spoil(path)
+    assert [placed.program.id for placed in jobs.everywhere(job)] == [f"{SHOP}-good"]
+
+
+def test_odd_values_become_plain_ones(tmp_path):
+    odd = {"argv": ["a\ud800", 1], "tag": [], "started": 1e300, "exit_code": 256, "screen": None}
+    (record(tmp_path, f"{BLOG}-aaaa") / records.RECORD).write_text(json.dumps(odd))
+    assert records.looks(tmp_path) == [Look(Program(f"{BLOG}-aaaa", ["a?", ""], "", 0, 137), "")]
+
+
+def test_a_last_screen_outlives_its_workspace(job):
+    record(home(job, "/shop", "copy-1"), f"{SHOP}-copy-1-aaaa", "all passed\n", code=3)
+    jobs.rescue(job.root, "/shop", "copy-1")
+    remove_tree(job.root / layout.sandbox("/shop", "copy-1"))
+    assert jobs.last_look(job, f"{SHOP}-copy-1-aaaa").screen == "all passed\n"
+    assert [(each.workspace, each.program.exit_code) for each in jobs.everywhere(job)] == [("copy-1", 3)]
+
+
+def test_only_the_oldest_ended_programs_are_forgotten(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "KEPT", 3)
+    lock = presence.hold(record(tmp_path, f"{SHOP}-runs", code=None, started=0) / records.LOCK)
+    for number in range(1, 5):
+        record(tmp_path, f"{SHOP}-000{number}", started=number)
+    records.claim(SHOP, tmp_path)
+    assert [program.id[-4:] for program in records.programs(tmp_path)] == ["runs", "0003", "0004"]
+    os.close(lock)
+
+
+@pytest.mark.parametrize("name", ["", "..", f"{SHOP}-aaaa/../x", f"{SHOP}-aaaa\n", "claude", SHOP])
+def test_what_is_no_id_names_no_sandbox(name):
+    assert records.sandbox_of(name) is None
+
+
+def test_the_key_that_leaves_is_known_in_every_keyboard_protocol():
+    assert all(map(LEAVE.fullmatch, [b"\x1c", b"\x1b[92;5u", b"\x1b[92;133:1u", b"\x1b[27;5;92~"]))
+    assert not any(map(LEAVE.search, [b"\\", b"\x1b[92u", b"\x1b[92;3u", b"\x1b[92;5:3u"]))

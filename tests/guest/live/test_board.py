@@ -1,0 +1,94 @@
+"""The board of running agents, and what each agent's own files say about it."""
+
+import json
+import os
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from aibox.guest import presence
+from aibox.guest.agents import claude_live, codex_live
+from aibox.guest.live import board, processes
+from aibox.guest.live.sight import Run, Sight
+from aibox.guest.store import layout, projects
+
+ONE, TWO = "11111111-1111-4111-8111-111111111111", "22222222-2222-4222-8222-222222222222"
+
+
+def post(root, path, place, **notice):
+    projects.claim(root, path)
+    (folder := root / layout.home(path) / board.FOLDER).mkdir(parents=True, exist_ok=True)
+    (folder / f"{place}.json").write_text(json.dumps(notice))
+    return presence.hold(folder / f"{place}.lock")
+
+
+def test_an_agent_that_was_killed_is_off_the_board(tmp_path):
+    lock = post(tmp_path, "/shop", 0, agent="claude", state="working", conversation=ONE)
+    (placed,) = board.everywhere(tmp_path)
+    assert (placed.path, placed.live.state, placed.live.conversation) == ("/shop", "working", ONE)
+    os.close(lock)
+    assert board.everywhere(tmp_path) == []
+
+
+def test_a_notice_cannot_smuggle_text_or_claim_another_sandboxs_program(tmp_path):
+    foreign = f"{layout.hash6('/blog')}-aaaa"
+    odd = {"conversation": "--help", "remote": "x\x1b[2J", "pid": -1, "since": 1e99, "cpu_percent": "9"}
+    locks = [
+        post(tmp_path, "/shop", 0, agent="codex", program=foreign, state=[], **odd),
+        post(tmp_path, "/shop", 1, agent="\x1b]0;title\a"),
+    ]
+    assert [placed.live for placed in board.everywhere(tmp_path)] == [
+        board.Live("codex", "", "waiting", 0, None, None, 0, 0, 0, 0)
+    ]
+    for lock in locks:
+        os.close(lock)
+
+
+@pytest.mark.parametrize(
+    ("args", "sight"),
+    [
+        ([], Sight()),
+        (["-p", "hello"], Sight(working=True)),
+        (["--session-id", ONE], Sight(conversation=ONE)),
+        ([f"--resume={ONE}"], Sight(conversation=ONE)),
+        (["--resume", ONE, "--fork-session"], Sight()),
+        (["--resume", "a title"], Sight()),
+    ],
+)
+def test_claude_is_known_from_its_arguments_until_it_says_more(tmp_path, args, sight):
+    assert next(claude_live.observe(Run(7, args, tmp_path, time.time()))) == sight
+
+
+def test_claude_is_believed_but_not_an_earlier_one_with_its_pid(tmp_path):
+    (file := tmp_path / ".claude/sessions/7.json").parent.mkdir(parents=True)
+    sights = claude_live.observe(Run(7, [], tmp_path, started=1_800_000_000))
+    for started, status, sight in [
+        (1_700_000_000_000, "busy", Sight()),
+        (1_800_000_000_500, "busy", Sight(True, TWO, "session_01")),
+        (1_800_000_000_500, "waiting", Sight(False, TWO, "session_01")),
+    ]:
+        said = {"startedAt": started, "status": status, "sessionId": TWO, "bridgeSessionId": "session_01"}
+        file.write_text(json.dumps(said))
+        assert next(sights) == sight
+
+
+def test_codex_works_from_the_start_of_a_turn_to_its_end(tmp_path, monkeypatch):
+    rollout = tmp_path / f"rollout-2026-01-01T10-00-00-{ONE}.jsonl"
+    monkeypatch.setattr(processes, "open_files", lambda _: ["/dev/null", str(rollout)])
+
+    def after(kind, when=None, end="\n", **more):
+        stamp = when or datetime.now(UTC).isoformat()
+        line = {"timestamp": stamp, "type": "event_msg", "payload": {"type": kind, **more}}
+        with rollout.open("a") as file:
+            file.write(json.dumps(line, separators=(",", ":")) + end)
+        return next(sights)
+
+    sights = codex_live.observe(Run(7, ["resume"], tmp_path, time.time()))
+    assert after("task_started", when="2020-01-01T10:00:00.000Z") == Sight(False, ONE)  # killed, long ago
+    assert after("task_started").working
+    assert not after("function_call", name="request_user_input").working
+    assert after("function_call_output").working
+    assert not after("turn_aborted").working
+    assert after("task_started").working
+    assert after("task_complete", end="").working  # still being written
