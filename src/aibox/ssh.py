@@ -46,7 +46,7 @@ def _locate(book: Book, name: str) -> list[str]:
     from aibox.app import ssh_search
     from aibox.cli.terminal import Terminal
 
-    if entry and (confirmed := ssh_search.confirm(entry, Terminal())):
+    if entry and (confirmed := ssh_search.confirm(name, entry, Terminal())):
         return confirmed
     # Never make a sandbox that is not there: the name may be a typo, or that of a dropped workspace.
     if not (default := book.get(DEFAULT)):

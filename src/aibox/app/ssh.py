@@ -67,8 +67,7 @@ def forget(context: Context, sandbox: Sandbox) -> None:
     if machine := context.runtime.machine:
         book = Book(context.folders.ssh)
         with context.folders.lock("ssh"):
-            if (name := _name(entries := book.entries(), machine, sandbox)) in entries:
-                book.remove(name)
+            book.remove(_name(book.entries(), machine, sandbox))
 
 
 def sandbox_of(entry: Entry) -> Sandbox:

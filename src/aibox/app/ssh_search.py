@@ -10,7 +10,7 @@ from aibox.core.ui import Ui
 from aibox.host.ssh_book import DOMAIN, Book, Entry
 
 
-def confirm(entry: Entry, ui: Ui) -> list[str] | None:
+def confirm(name: str, entry: Entry, ui: Ui) -> list[str] | None:
     """The options that lead to an entry's sandbox, if it still exists. If not, its name is free again."""
     words = entry.arguments
     context = Context(arguments.parse(words).options, ui)
@@ -20,25 +20,23 @@ def confirm(entry: Entry, ui: Ui) -> list[str] | None:
     runtime, sandbox = context.runtime, ssh.sandbox_of(entry)
     if any(found.sandbox == sandbox for found in runtime.find()) or sandbox in status.stored(runtime):
         return words
-    ssh.forget(context, sandbox)
+    Book(context.folders.ssh).remove(name)
     return None
 
 
 def search(name: str, options: Options, ui: Ui) -> Entry:
-    """Listing an engine's sandboxes gives each its host name. The name in `aibox status` will also do."""
+    """Listing an engine's sandboxes gives each its host name. Its plain name also does, if it is unique."""
     context = Context(options, ui)
     listed = status.sandboxes(context.runtime)
-    namesakes = [item.ssh_host for item in listed if item.found.sandbox.name == name and item.ssh_host]
     entries = Book(context.folders.ssh).entries()
-    if name not in entries and len(namesakes) == 1:
-        name = namesakes[0].removesuffix(DOMAIN)
-    if name not in entries:
-        hint = did_you_mean(name + DOMAIN, [known + DOMAIN for known in entries])
-        raise AiboxError(
-            f"there is no sandbox {name}{DOMAIN}",
-            f"{hint}`aibox status` lists them, and `aibox create` makes one.",
-        )
-    return entries[name]
+    namesakes = [str(item.ssh_host) for item in listed if item.found.sandbox.name == name]
+    if entry := entries.get(name) or (len(namesakes) == 1 and entries.get(namesakes[0].removesuffix(DOMAIN))):
+        return entry
+    nearest = did_you_mean(name, entries).replace("?", f"{DOMAIN}?")
+    raise AiboxError(
+        f"there is no sandbox {name}{DOMAIN}",
+        f"{nearest}`aibox status` lists them, and `aibox create` makes one.",
+    )
 
 
 def _is_at(context: Context, entry: Entry) -> bool:

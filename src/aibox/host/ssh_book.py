@@ -6,6 +6,7 @@ of the sandbox's last launch. Every connection reads one, so nothing slow is imp
 
 import json
 import os
+from contextlib import suppress
 
 DOMAIN = ".aibox"
 DEFAULT = "_default"  # what `aibox setup ssh` ran with, for a sandbox that has no entry. Not a valid name
@@ -57,7 +58,8 @@ class Book:
             write_whole(Path(self._file(name)), json.dumps(vars(entry)).encode(), 0o600)
 
     def remove(self, name: str) -> None:
-        os.unlink(self._file(name))
+        with suppress(FileNotFoundError):
+            os.unlink(self._file(name))
 
     def _file(self, name: str) -> str:
         return os.path.join(self._folder, os.path.basename(name))
