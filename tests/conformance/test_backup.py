@@ -64,7 +64,7 @@ def test_a_restore_asks_saves_and_swaps_only_what_it_must(machine, shop, blog):
         in machine.aibox("restore", cut, "-y", code=1).stderr
     )
     asked = machine.aibox("restore", archive, code=1)
-    assert "replaces 2 projects and ends cat in blog" in asked.stderr
+    assert "replaces 2 projects. These programs are ended: cat in blog." in asked.stderr
     assert "keeps its claude login" in asked.stderr
     assert "~/code/shop" in asked.stdout
     unsafe = machine.aibox("restore", archive, "--yes", env={"AIBOX_BACKUP_DIR": str(cut)}, code=1)

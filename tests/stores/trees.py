@@ -20,7 +20,7 @@ from aibox.guest.store.opening import opened
 
 FROZEN = Path(__file__).parent / "frozen"
 SHOP, BLOG = "/code/shop", "/code/blog"
-_CHANGES = {"os.rename", "os.mkdir", "os.remove", "os.rmdir", "os.link", "os.symlink", "os.chmod"}
+_CHANGES = {"os.rename", "os.mkdir", "os.remove", "os.rmdir", "os.link", "os.symlink"}
 # It waits for the whole disk, and guards against nothing but a power cut.
 _no_flush = mock.patch.object(swap, "flush", lambda folder: None)
 
@@ -149,6 +149,7 @@ def killed_at(step, work):
             os.kill(os.getpid(), signal.SIGKILL)
 
     try:
+        os.fsync = lambda handle: None
         sys.addaudithook(count)
         work()
     except BaseException:

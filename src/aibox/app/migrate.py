@@ -94,8 +94,8 @@ def _question(planned: Planned, live: list[str]) -> str | None:
     effects = [
         f"merges the home of {it.old} into that of {it.new}" for it in planned.report.moved if it.merged
     ]
-    effects += [f"ends {', '.join(live)}"] if live else []
-    return f"Migrate? It {' and '.join(effects)}. A safety backup is made first." if effects else None
+    told = "".join(f" It {effect}." for effect in effects) + replacing.ending(live)
+    return f"Migrate?{told} A safety backup is made first." if told else None
 
 
 def _wait_for_old_containers(context: Context) -> None:

@@ -57,6 +57,11 @@ def programs(found: list[Found]) -> list[str]:
     return sorted(f"{program} in {it.sandbox.name}" for it in found for program in it.programs)
 
 
+def ending(live: list[str]) -> str:
+    """A sentence for a question, after a space, or nothing."""
+    return f" These programs are ended: {', '.join(live)}." if live else ""
+
+
 @contextmanager
 def cleared(context: Context, parts: list[str], named: list[str], reason: str | None) -> Iterator[None]:
     """Remove the sandboxes that use `parts`, and keep new ones out. With a `reason`, back up the store.

@@ -92,6 +92,5 @@ def _question(staged: Staged, live: list[str]) -> str:
         "removes": sum(not it.new for it in projects),
     }
     effects = [f"{verb} {plural(count, 'project')}" for verb, count in counts.items() if count]
-    effects += [f"ends {', '.join(live)}"] if live else []
-    question = f"Restore this backup? It {' and '.join(effects) or 'holds no project'}."
+    question = f"Restore this backup? It {', '.join(effects) or 'holds no project'}.{replacing.ending(live)}"
     return question + " A safety backup is made first." * any(change.old for change in staged.changes)

@@ -189,6 +189,7 @@ BAD = {
         lambda root: tar_of(MARKER, (layout.project(WIKI), tarfile.SYMTYPE, "/")),
         "leads out",
     ),
+    "a file for a group": (lambda root: tar_of(MARKER, ("projects", "")), "projects is no folder"),
     "false claim": (lambda root: tar_of(MARKER, (CLAIM[0], BLOG)), "not the folder of the project"),
 }
 
@@ -224,6 +225,13 @@ def test_a_swap_whose_host_is_gone_changes_nothing(monday, today):
     with pytest.raises(Refused, match="was ended"):
         restore.swap_in(job(today), staged.name)
     assert note(today, SHOP) == "shop today"
+
+
+def test_a_swap_that_could_not_be_finished_is_not_begun(monday, tmp_path):
+    root = store(tmp_path / "odd", {"projects": "a file"})
+    with pytest.raises(Refused, match="no folder"):
+        restore_into(root, back_up(monday), SHOP)
+    assert not (root / swap.FOLDER).exists()
 
 
 def test_an_unanswered_restore_is_cleared_away_after_a_day(monday, today):

@@ -35,6 +35,8 @@ def check(tree: Path) -> None:
         if path.is_symlink():
             raise faults.unsafe(str(path.relative_to(tree)), "leads out of the store: it must not be a link")
     for part in swap.parts(tree):
+        if part in swap.GROUPS:
+            raise faults.damaged(f"its {part} is no folder")
         claim = tree / part / layout.PATH_FILE
         if _PROJECT.fullmatch(part) and os.path.lexists(claim) and not project_at(tree, part):
             raise faults.damaged(f"{part} is not the folder of the project that it names")

@@ -60,6 +60,9 @@ def commit(root: Path, staged: Path, changed: Iterable[str]) -> None:
     # The cache describes the old parts.
     leaving = {*changed, layout.CACHE}.intersection(parts(root))
     coming = {*changed}.intersection(parts(staged / NEW))
+    _require_movable(root, leaving, coming)
+    for group in {part.rpartition("/")[0] for part in coming}:
+        (staged / NEW / group).chmod(0o700)
     (staged / staging.NOTE).unlink(missing_ok=True)
     (staged / "old").mkdir()
     write_whole(staged / _JOURNAL, json.dumps({"out": sorted(leaving), "in": sorted(coming)}).encode())
@@ -114,6 +117,20 @@ def move(source: Path, target: Path) -> None:
         target.chmod(mode)
     else:
         source.rename(target)
+
+
+def _require_movable(root: Path, leaving: set[str], coming: set[str]) -> None:
+    """A rename that failed after the decision would fail for every later command too."""
+    groups = {part.rpartition("/")[0] for part in leaving | coming} - leaving
+    for name in sorted(groups | leaving):
+        if os.path.lexists(path := root / name):
+            info = path.lstat()
+            holds = stat.S_ISDIR(info.st_mode) and os.access(path, os.W_OK)
+            if info.st_dev != root.stat().st_dev or not (holds or name in leaving):
+                raise Refused(
+                    f"{name or 'the root'} in the store is on another disk, read-only, or no folder",
+                    "Nothing was changed. Make it an ordinary folder, then try again.",
+                )
 
 
 def _sync_folders(*folders: Path) -> None:
