@@ -1,8 +1,8 @@
 """Invented conversations, with the proportions of real ones: mostly boilerplate and tool output."""
 
 import json
+import os
 import random
-import sys
 from pathlib import Path
 
 from tests.transcripts import NOON, Claude, Codex, home_in
@@ -37,12 +37,22 @@ def write(store: Path, count: int) -> None:
             talk.reply(text(600) + " — done")
 
 
+def multiply(store: Path, home: Path, times: int) -> None:
+    """Put each conversation in one home several times, under new ids. Hard links spare the disk."""
+    for path in store.glob("projects/*/home/.*/**/*.jsonl"):
+        target = home.joinpath(*path.relative_to(store).parts[3:])
+        target.parent.mkdir(parents=True, exist_ok=True)
+        for copy in range(times):
+            name = f"{path.stem[:-2]}{copy:02}"
+            if path.name.startswith("rollout-"):  # Codex's id is also in the file
+                text = path.read_text().replace(path.stem[-36:], name[-36:])
+                target.with_stem(name).write_text(text)
+            else:
+                os.link(path, target.with_stem(name))
+
+
 def parse_every_line(store: Path) -> None:
     for path in store.rglob("*.jsonl"):
         with path.open("rb") as file:
             for line in file:
                 json.loads(line)
-
-
-if __name__ == "__main__":
-    write(Path(sys.argv[1]), int(sys.argv[2]))

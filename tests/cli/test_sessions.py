@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from tests.support.machine import docker
 from tests.transcripts import Claude, Codex
 
 
@@ -89,6 +90,11 @@ def test_an_old_store_is_read_and_not_migrated(machine):
     [found] = machine.json("sessions", "search", "bash day")["sessions"]
     assert (found["id"], found["project"], found["origin"]) == ("a", "/code/shop", "old-layout")
     assert machine.in_store(everything) == before
+
+    volume = f"{machine.namespace}-auth-node"
+    line = f"mkdir -p /v/projects/-code-shop; echo '{record}' >/v/projects/-code-shop/b.jsonl"
+    docker("run", "--rm", f"--volume={volume}:/v", "node:24-bookworm", "sh", "-c", line)
+    assert f"- Origin: {volume}\n" in machine.aibox("sessions", "export", "b").stdout
 
 
 def test_an_engine_that_is_down_is_a_failure_and_not_an_empty_list(offline):

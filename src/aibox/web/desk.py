@@ -4,12 +4,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import segno
+
 from aibox.app.context import Context
+from aibox.app.conversations import phone
 from aibox.app.conversations.catalog import Catalog
 from aibox.app.conversations.prices import priced
 from aibox.core.errors import AiboxError
 from aibox.guest.conversations import jobs, resuming
 from aibox.guest.conversations.model import Conversation, Listing, Message
+from aibox.guest.conversations.phone import suits
 from aibox.guest.conversations.usage import Row, by_day
 from aibox.guest.errors import Refused
 from aibox.guest.page.desk import Action, Outcome, Place
@@ -27,7 +31,7 @@ def _shown() -> Iterator[None]:
 
 class HostDesk:
     project = None
-    starts: Sequence[Action] = ("terminal",)
+    starts: Sequence[Action] = ("terminal", "phone")
 
     def __init__(self, context: Context, catalog: Catalog) -> None:
         self._context = context
@@ -53,17 +57,35 @@ class HostDesk:
         return [Place(*sandbox) for sandbox in store.call(jobs.sandboxes)] if store.exists() else []
 
     def actions(self, conversation: Conversation) -> list[Action]:
-        return ["terminal"] if conversation.resumable else []
+        offered: dict[Action, bool] = {
+            "terminal": conversation.resumable,
+            "phone": suits(conversation),
+            "stop": conversation.live,
+        }
+        return [action for action, possible in offered.items() if possible]
 
     @_shown()
     def act(self, action: Action, conversation: Conversation) -> Outcome:
-        return self._in_terminal(resuming.arguments(conversation))
+        if action == "terminal":
+            return self._in_terminal(resuming.arguments(conversation))
+        if action == "phone":
+            return _on_phone(phone.resume(self._context, conversation, lambda _: None))  # the page has asked
+        phone.stop(self._context, conversation)
+        return Outcome("Stopped", conversation.id)
 
     @_shown()
     def start(self, action: Action, place: Place) -> Outcome:
+        if action == "phone":
+            return _on_phone(phone.begin(self._context, place.project, place.workspace))
         return self._in_terminal(resuming.sandbox_options(place.project, place.workspace))
 
     def _in_terminal(self, arguments: list[str]) -> Outcome:
         # -P, or a folder named aibox in the current one, which a sandbox may have written, would be run.
         open_window([sys.executable, "-P", "-m", "aibox", *self.options, *arguments])
         return Outcome("Opened a terminal")
+
+
+def _on_phone(link: str) -> Outcome:
+    return Outcome(
+        "Scan this with your phone", link=link, qr=[list(row) for row in segno.make_qr(link).matrix_iter()]
+    )

@@ -1,7 +1,7 @@
 """The conversations in a runtime's store and on this machine, as one list."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +15,15 @@ from aibox.guest.conversations.library import Library
 from aibox.guest.conversations.model import Conversation, Listing, Message, merged
 from aibox.guest.conversations.usage import Spending
 from aibox.runtimes.protocol import Runtime
-from aibox.runtimes.store import Wiring
+from aibox.runtimes.store import Reach, Store, Wiring
 
 R = TypeVar("R")
 
 
 class Source(Protocol):
+    @property
+    def origins(self) -> Collection[str]: ...
+
     def listing(self, query: str | None) -> Listing: ...
 
     def messages(self, conversation: str) -> list[Message]: ...
@@ -34,6 +37,7 @@ class Stored:
 
     runtime: Runtime
     step: Step | None = None
+    origins: Collection[str] = (shelves.SANDBOX, shelves.OLD_LAYOUT)
 
     def listing(self, query: str | None) -> Listing:
         if not self.runtime.store.exists():
@@ -50,30 +54,66 @@ class Stored:
 
 
 @dataclass(frozen=True)
+class OldVolume:
+    """A volume of the bash tool's first version. It is mounted read-only, so it is read in full each time."""
+
+    store: Store
+    name: str
+
+    @property
+    def origins(self) -> Collection[str]:
+        return [self.name]
+
+    def listing(self, query: str | None) -> Listing:
+        return self.store.stream(self._wiring, jobs.listing, query, self.name)
+
+    def messages(self, conversation: str) -> list[Message]:
+        return self.store.stream(self._wiring, jobs.messages, conversation, self.name)
+
+    def spending(self) -> Spending:
+        return self.store.stream(self._wiring, jobs.spending, self.name)
+
+    @property
+    def _wiring(self) -> Wiring:
+        return Wiring(reach=Reach(volume=self.name))
+
+
+@dataclass(frozen=True)
 class Catalog:
-    stored: Source
-    host: Source
+    """Of two equal copies of a conversation, the one from the earlier source counts."""
+
+    sources: Sequence[Source]
 
     @classmethod
     def of(cls, context: Context, claude_dirs: Sequence[Path] = (), step: Step | None = None) -> "Catalog":
-        return cls(Stored(context.runtime, step), on_host(context, claude_dirs))
+        host = on_host(context, claude_dirs)
+        return cls([*in_runtime(context.runtime, step), host])
 
     def listing(self, query: str | None = None) -> Listing:
         return merged(self._ask(lambda source: source.listing(query)))
 
     def messages(self, conversation: Conversation) -> list[Message]:
-        is_stored = conversation.origin in (shelves.SANDBOX, shelves.OLD_LAYOUT)
-        return (self.stored if is_stored else self.host).messages(conversation.id)
+        source = next(source for source in self.sources if conversation.origin in source.origins)
+        return source.messages(conversation.id) if conversation.messages else []
 
     def spending(self) -> Spending:
-        stored, host = self._ask(lambda source: source.spending())
-        return Spending(stored.accounts + host.accounts, stored.warnings + host.warnings)
+        answers = self._ask(lambda source: source.spending())
+        return Spending(
+            [account for answer in answers for account in answer.accounts],
+            [warning for answer in answers for warning in answer.warnings],
+        )
 
-    def _ask(self, question: Callable[[Source], R]) -> tuple[R, R]:
-        with ThreadPoolExecutor(1) as thread:
-            stored = thread.submit(question, self.stored)
-            host = question(self.host)  # in this thread, where Ctrl-C reaches it
-            return stored.result(), host
+    def _ask(self, question: Callable[[Source], R]) -> list[R]:
+        *others, last = self.sources
+        with ThreadPoolExecutor() as threads:
+            answers = threads.map(question, others)
+            own = question(last)  # the host's, in this thread, where Ctrl-C reaches it
+            return [*answers, own]
+
+
+def in_runtime(runtime: Runtime, step: Step | None = None) -> list[Source]:
+    store = runtime.store
+    return [Stored(runtime, step), *(OldVolume(store, name) for name in store.older.volumes())]
 
 
 def on_host(context: Context, claude_dirs: Sequence[Path]) -> Library:

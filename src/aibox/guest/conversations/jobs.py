@@ -3,29 +3,31 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from aibox.guest.conversations import shelves
+from aibox.guest.conversations import live, shelves
 from aibox.guest.conversations.library import Library
 from aibox.guest.conversations.model import Listing, Message
 from aibox.guest.conversations.usage import Spending
 from aibox.guest.job import Job
+from aibox.guest.live import board
 from aibox.guest.store import layout, projects
 from aibox.guest.store.opening import opened
 
 INDEX = f"{layout.CACHE}/conversations"
 
 
-def listing(job: Job, query: str | None) -> Listing:
-    with _library(job) as library:
-        return library.listing(query)
+def listing(job: Job, query: str | None, volume: str | None = None) -> Listing:
+    with _library(job, volume) as library:
+        found = library.listing(query)
+        return live.laid_over(found, [] if volume else board.everywhere(job.root), add_new=query is None)
 
 
-def messages(job: Job, conversation: str) -> list[Message]:
-    with _library(job) as library:
+def messages(job: Job, conversation: str, volume: str | None = None) -> list[Message]:
+    with _library(job, volume) as library:
         return library.messages(conversation)
 
 
-def spending(job: Job) -> Spending:
-    with _library(job) as library:
+def spending(job: Job, volume: str | None = None) -> Spending:
+    with _library(job, volume) as library:
         return library.spending()
 
 
@@ -35,7 +37,11 @@ def sandboxes(job: Job) -> list[tuple[str, str | None]]:
 
 
 @contextmanager
-def _library(job: Job) -> Iterator[Library]:
+def _library(job: Job, volume: str | None) -> Iterator[Library]:
+    """With `volume`, the job's root is that old volume, and not the store."""
+    if volume:
+        yield Library(shelves.of_old_volume(job.root, volume), None)
+        return
     with opened(job.root, old=True) as version:
         if version == layout.VERSION:
             yield Library(shelves.of_store(job.root), job.root / INDEX, job.progress)

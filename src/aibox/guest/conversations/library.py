@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -12,7 +11,15 @@ from typing import TypeVar
 
 from aibox.guest.conversations import index, scan, search, usage
 from aibox.guest.conversations.events import Event, Said
-from aibox.guest.conversations.model import STOPPED, UNKNOWN, Conversation, Listing, Message, once
+from aibox.guest.conversations.model import (
+    STOPPED,
+    UNKNOWN,
+    Conversation,
+    Listing,
+    Message,
+    is_argument,
+    once,
+)
 from aibox.guest.conversations.readers import readers
 from aibox.guest.conversations.shelves import SANDBOX, Shelf
 from aibox.guest.errors import Refused
@@ -20,7 +27,6 @@ from aibox.guest.errors import Refused
 R = TypeVar("R")
 
 LONGEST_STEP = 4000  # of a tool call or its output, this much is shown
-_ARGUMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")  # an id that cannot pass for an option
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,10 @@ class Library:
     shelves: Sequence[Shelf]
     folder: Path | None  # for the index. With none, nothing is written
     progress: Callable[[int, int], None] = lambda done, total: None
+
+    @property
+    def origins(self) -> set[str]:
+        return {shelf.origin for shelf in self.shelves}
 
     def listing(self, query: str | None = None) -> Listing:
         """All conversations, or those in which `query` was said."""
@@ -110,7 +120,7 @@ class Library:
                     updated=updated,
                     messages=messages,
                     last_reply=reply,
-                    resumable=known and bool(_ARGUMENT.fullmatch(name)),
+                    resumable=known and is_argument(name),
                     match=match,
                     state=STOPPED if shelf.origin == SANDBOX else UNKNOWN,
                 )

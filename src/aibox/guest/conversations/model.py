@@ -1,5 +1,6 @@
 """Conversations as plain data, which can cross from a job to the host, and be merged with more."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -91,6 +92,11 @@ def once(conversations: Sequence[Conversation]) -> list[Conversation]:
         conversations, key=lambda c: (c.live, c.resumable, c.updated, c.messages, c.origin == HOST)
     )
     return sorted({each.id: each for each in ranked}.values(), key=lambda each: (-each.updated, each.id))
+
+
+def is_argument(name: str) -> bool:
+    """Whether an id is safe on a command line: a sandbox names its own files, even `--yolo.jsonl`."""
+    return re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}", name) is not None
 
 
 def iso(time: float) -> str:

@@ -61,6 +61,11 @@ def of_old_store(root: Path) -> list[Shelf]:
     return found
 
 
+def of_old_volume(root: Path, name: str) -> list[Shelf]:
+    """The bash tool's first version kept a Claude folder in a volume for each image."""
+    return [Shelf("claude", "projects", root, "projects", name)]
+
+
 def of_host(home: Path, env: Mapping[str, str], claude_dirs: Iterable[Path]) -> list[Shelf]:
     found: list[Shelf] = []
     for agent, reader in readers().items():

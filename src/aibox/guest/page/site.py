@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from aibox.guest.conversations import markdown, resuming, search
+from aibox.guest.conversations import markdown, phone, resuming, search
 from aibox.guest.conversations.events import Json
 from aibox.guest.conversations.model import Conversation
 from aibox.guest.errors import Refused
@@ -101,14 +101,20 @@ class Site:
 
     def _rows(self, conversations: Iterable[Conversation], rest: Json) -> Reply:
         """Sent row by row, so that a long list is never in memory as JSON too."""
-        desk = self._desk
-        rows = (
-            each.public()
-            | {"actions": desk.actions(each), "command": resuming.shell_line(each, desk.options)}
-            for each in conversations
-        )
+        rows = map(self._row, conversations)
         texts = (("," if number else "") + json.dumps(row) for number, row in enumerate(rows))
         return Reply(map(str.encode, chain(['{"sessions": ['], texts, ["], " + json.dumps(rest)[1:]])))
+
+    def _row(self, conversation: Conversation) -> Json:
+        desk = self._desk
+        unconnected = (
+            desk.project and conversation.live and phone.suits(conversation) and not conversation.link
+        )
+        return conversation.public() | {
+            "actions": desk.actions(conversation),
+            "command": resuming.shell_line(conversation, desk.options),
+            "overview": phone.OVERVIEW if unconnected else None,
+        }
 
     def _seen(self, given: Mapping[str, str]) -> Conversation:
         return self._feed.latest(given.get("id", "")) or self._fresh(given)
@@ -132,7 +138,7 @@ class Site:
     def _start(self, given: Mapping[str, str]) -> Outcome:
         starts, places = self._desk.starts, self._desk.places()
         action = next((each for each in starts if each == given.get("how", starts[0])), None)
-        place = Place(given.get("project", self._desk.project or ""), given.get("workspace"))
+        place = places[0] if self._desk.project else Place(given.get("project", ""), given.get("workspace"))
         if action is None or place not in places:
             raise Refused("a conversation cannot start there", "Pick a project from the list.", "invalid")
         return self._desk.start(action, place)

@@ -33,10 +33,11 @@ function heading(data, match) {
   const origin = data.origin in ORIGINS ? ORIGINS[data.origin] : data.origin;
   const state = isLive(data) ? data.state : "";
   const reply = match ? [match.before, make("mark", {}, match.text), match.after] : [data.last_reply];
+  const link = data.link ? outward(data.link, "claude.ai ↗") : data.overview && outward(data.overview, "not connected ↗");
   const place = folderName(data.project) + (data.workspace ? ` / ${data.workspace}` : "");
   return [
     make("span.title", {}, data.title),
-    make(`span.state${state && "."}${state}`, {}, state, data.link && outward(data.link, "claude.ai ↗")),
+    make(`span.state${state && "."}${state}`, {}, state, link),
     make("span.reply", {}, ...reply),
     make(
       "span.facts",

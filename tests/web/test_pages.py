@@ -1,0 +1,162 @@
+"""Both pages in real Chromium, with real sandboxes and the real Claude Code behind them."""
+
+import shlex
+import urllib.error
+import urllib.parse
+import urllib.request
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.pages import chromium, visiting
+from tests.support.machine import RUNTIMES
+from tests.support.waiting import until
+from tests.transcripts import Claude
+
+LINK = "https://claude.ai/code/session_01Ab"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+def running(machine):
+    """The arguments of each detached Claude."""
+    commands = [
+        each["command"] for each in machine.json("ps", "--all")["programs"] if each["state"] == "running"
+    ]
+    return [command[1:] for command in commands if command[0] == "claude"]
+
+
+def connect(project, *options):
+    """claude.ai is out of reach, so the id that it would hand out is put where Claude keeps it."""
+    edit = """sed -i 's/^{/{"bridgeSessionId":"session_01Ab",/'"""
+    line = f"{edit} $(grep -l idle ~/.claude/sessions/*.json)"
+    until(lambda: not project.run(*options, "sh", "-c", line, code=None).returncode, "Claude to be idle")
+
+
+def press(page, row, name, *, confirm=False):
+    row.get_by_role("button", name=name).click()
+    if confirm:
+        page.get_by_role("dialog").get_by_role("button", name=name).click()
+
+
+def test_the_page_for_all_projects(machine, agents, shop, blog, browser, terminal):
+    blog.claude("--workspace", "fix", "-p", "the heron in the workspace")
+    Claude(machine.home).chat("on the host", "ok")
+    [talk] = machine.json("sessions", "search", "heron")["sessions"]
+    opened, tools = machine.root / "opened", machine.root / "tools"
+    tools.mkdir()
+    for name in ("browser", "xterm"):
+        (tools / name).write_text(
+            f'#!/bin/sh\nprintf "%s\\0" "$@" >{opened}.part; mv {opened}.part {opened}-{name}'
+        )
+        (tools / name).chmod(0o755)
+    env = {"BROWSER": str(tools / "browser"), "TERMINAL": str(tools / "xterm")}
+
+    def given_to(name):
+        file = opened.with_name(f"opened-{name}")
+        return until(lambda: file.exists() and file.read_text().split("\0")[:-1], name)
+
+    with shop.start("sessions", "--port", "0", env=env) as server:
+        try:
+            address = server.stdout.readline().strip()
+            assert given_to("browser") == [address]
+            port = urllib.parse.urlsplit(address).port
+            assert "--port" in machine.aibox("sessions", "--port", port, code=1).stderr
+            with visiting(browser, address) as page:
+                row, hosts = (
+                    page.locator(f"[data-id='{talk['id']}']"),
+                    page.locator(".row", has_text="on the host"),
+                )
+                hosts.click()
+                expect(hosts).to_contain_text("Read only")
+                assert hosts.get_by_role("button").count() == 0
+
+                row.click()
+                expect(row.locator(".digest")).to_contain_text("echo: the heron")
+                press(page, row, "Terminal")
+                screen = terminal(shop)
+                screen.type(shlex.join(given_to("xterm")[1:]))
+                screen.expect("echo: the heron in the workspace")
+                expect(row.locator(".state")).to_have_text("waiting")
+                assert "is active" in machine.aibox("rc-resume", talk["id"], code=1).stderr
+
+                press(page, row, "Phone", confirm=True)
+                expect(page.get_by_role("dialog")).to_contain_text("did not connect")
+                assert "claude.ai/code" not in page.content()
+                page.keyboard.press("Escape")
+                connect(blog, "--workspace", "fix")
+                expect(row.get_by_role("link", name="claude.ai")).to_have_attribute("href", LINK)
+                again = machine.aibox("rc-resume", talk["id"][:8])
+                assert again.stdout == f"{LINK}\n" and "█" in again.stderr
+                press(page, row, "Phone", confirm=True)
+                expect(page.get_by_role("img", name="QR code")).to_be_visible()
+                page.keyboard.press("Escape")
+                assert running(machine) == [["--resume", talk["id"], "--remote-control"]]
+
+                press(page, row, "Stop", confirm=True)
+                expect(row.locator(".state")).to_have_text("")
+                page.get_by_role("link", name="Usage").click()
+                expect(page.locator(".totals strong").first).to_have_text("100")
+                page.get_by_role("button", name="Close").click()
+                expect(page.locator("body")).to_contain_text("The page is closed")
+            assert server.wait(60) == 0
+        finally:
+            server.kill()
+
+
+def status_of(address, method="GET", **headers):
+    """As a browser would ask, which takes any name under localhost for this machine."""
+    place = urllib.parse.urlsplit(address)
+    direct = place._replace(netloc=f"127.0.0.1:{place.port or 80}").geturl()
+    request = urllib.request.Request(direct, method=method, headers={"Host": place.netloc} | headers)
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+            return response.status
+    except urllib.error.HTTPError as error:
+        return error.code
+    except urllib.error.URLError:
+        return None
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_the_page_for_one_project(machine, agents, shop, browser):
+    shop.claude("-p", "the heron of the shop")
+    Claude(machine.home).chat("on the host", "ok")
+    address = shop.aibox("serve").stdout.strip()
+    assert shop.aibox("serve").stdout.strip() == address
+    assert status_of(address.partition("?")[0]) == status_of(address, Origin="http://example.com") == 403
+
+    with visiting(browser, address) as page:
+        expect(page.locator(".title")).to_have_text(["the heron of the shop"])
+        old = page.locator(".row", has_text="heron")
+        name = old.get_attribute("data-id")
+        old.click()
+        press(page, old, "Resume")
+        expect(old.locator(".state")).to_contain_text("waiting")
+        assert status_of(address.replace("/?", f"/api/resume?id={name}&"), "POST") == 409
+        connect(shop)
+        expect(old.get_by_role("link", name="claude.ai")).to_have_attribute("href", LINK)
+        press(page, old, "Stop", confirm=True)
+        expect(old.get_by_role("button", name="Resume")).to_be_visible()
+
+        page.get_by_role("button", name="New", exact=True).click()
+        new = page.locator(".row", has_text="New conversation")
+        expect(new.get_by_role("link")).to_have_attribute("href", "https://claude.ai/code")
+        assert running(machine) == [["--session-id", new.get_attribute("data-id"), "--remote-control"]]
+
+    # The agent's own way, which `serve stop` leaves alone.
+    line = f"RUN: aibox-sessions search HERON; aibox-sessions resume {name[:8]} || true"
+    said = shop.claude("--yolo", "-p", line).stdout
+    assert f"{name} " in said and "did not connect" in said
+    assert "1 agent" in shop.aibox("serve", "stop").stderr
+    assert status_of(address) in (None, 502)
+    assert running(machine) == [["--resume", name, "--remote-control"]]
+    [revived] = [each for each in machine.json("sessions", "list")["sessions"] if each["id"] == name]
+    shop.aibox("send", revived["program"], "still there?")
+    until(
+        lambda: machine.json("sessions", "search", "echo: still there")["sessions"], "its transcript to grow"
+    )
