@@ -98,6 +98,8 @@ def purge(job: Job, path: str, workspace: str | None) -> None:
         if (folder := job.root / layout.sandbox(path, workspace)).exists():
             folder.rename(trash)
         remove_tree(job.root / layout.state(path, workspace))
+        if workspace is None:  # the index has its words too, and is made again at the next search
+            remove_tree(job.root / layout.CACHE / "conversations")
         remove_tree(trash)
 
 
