@@ -1,0 +1,1 @@
+"""What may leave a sandbox: the allowlist, keys that stay outside, and capture."""

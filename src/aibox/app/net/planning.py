@@ -1,0 +1,63 @@
+"""The last step of a plan: its way out, with the real keys moved from its variables to the gateway."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+
+from aibox.app.context import Context
+from aibox.app.net import routes
+from aibox.core import egress, environment, proxies
+from aibox.core.egress import Egress
+from aibox.core.errors import UsageError
+from aibox.core.plan import Plan
+from aibox.guest.agents import AGENTS
+from aibox.guest.gateway import NAME
+from aibox.guest.gateway.rules import Rule
+from aibox.host import certificates, registries
+
+
+def with_egress(context: Context, plan: Plan) -> Plan:
+    settings, options, host = context.settings, context.options, dict(os.environ)
+    if options.capture and (options.detach or plan.net == "none"):
+        raise UsageError(
+            f"--capture does not go with {'--detach' if options.detach else 'a sandbox that has no network'}",
+            "It writes the requests that leave the sandbox while this command waits for the program.",
+        )
+    prefixes = tuple(prefix for agent in AGENTS.values() for prefix in agent.variables)
+    wanted = environment.for_run(dict(plan.env), prefixes, host, options)
+    relayed = routes.plan(context, wanted)
+    # A setting wins over the host's variable, in whichever case each is spelled.
+    company = proxies.found_in(
+        {name.lower(): text for name, text in [*sorted(host.items()), *plan.env.items()]}
+    )
+
+    env = {**plan.env, **relayed.env}
+    if plan.net == "allowlist":
+        env |= egress.through_gateway()
+    elif relayed.routes and company:
+        env |= {name: proxies.variables(company, NAME)[name] for name in ("no_proxy", "NO_PROXY")}
+    allow = (*(name for agent in AGENTS.values() for name in agent.hosts), *settings.allow_hosts)
+    return replace(
+        plan,
+        env=env,
+        image=replace(plan.image, certificates=certificates.read(settings.ca_certs)),
+        egress=Egress(
+            allow=(*allow, *plan.egress.allow),
+            deny=settings.deny_hosts,
+            base_hosts=tuple(_base_hosts(wanted)),
+            registries=registries.configured({**host, **plan.env}),
+            proxies=company,
+            routes=relayed.routes,
+            inject_keys=settings.inject_keys,
+            captured=relayed.captured,
+        ),
+        inputs=(*plan.inputs, *certificates.paths(settings.ca_certs)),
+    )
+
+
+def _base_hosts(env: dict[str, str]) -> list[str]:
+    hosts = []
+    for agent in AGENTS.values():
+        with suppress(KeyError, ValueError):  # the agent has its own words for one that is no URL
+            hosts.append(str(Rule.of_url(env[agent.api.base_variable])))
+    return hosts

@@ -1,0 +1,48 @@
+"""What the host and the gateway tell each other. Each message is one line of JSON."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Reason = Literal["unlisted", "denied", "private"]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What Squid lets through. Entries are those of rules.py."""
+
+    inside: str | None = None  # the sandbox's internal subnet. Without one, Squid serves the relay alone
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()  # wins over `allow`
+    proxies: dict[str, str] = field(default_factory=dict, repr=False)  # the company's, as variables
+
+
+@dataclass(frozen=True)
+class Key:
+    header: str
+    placeholder: str  # the header's whole value, as the sandbox sends it
+    value: str = field(repr=False)  # and as the upstream gets it
+
+
+@dataclass(frozen=True)
+class Route:
+    """Requests to the relay whose path starts with `/token` go to `upstream`, and nowhere else."""
+
+    token: str
+    upstream: str
+    keys: tuple[Key, ...] = ()
+    detours: dict[str, str] = field(default_factory=dict)  # by a header that marks them, and with no key
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """A request or a tunnel that Squid was asked for: one line of the log."""
+
+    time: float
+    method: str
+    host: str
+    port: int
+    refused: Reason | None
+    sent_bytes: int
+    received_bytes: int
+    address: str | None = None  # the private one that the name led to
+    error: str | None = None  # why one that was allowed did not get through, in Squid's code

@@ -1,0 +1,111 @@
+"""What an entry of the allowlist means."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from urllib.parse import urlsplit
+
+Network = IPv4Network | IPv6Network
+
+WEB_PORTS = (80, 443)
+PRIVATE = tuple(
+    map(
+        ip_network,
+        (
+            *("0.0.0.0/8", "127.0.0.0/8", "::/127"),  # this machine
+            *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"),
+            *("169.254.0.0/16", "fe80::/10"),  # link-local, where clouds serve their metadata
+            "100.64.0.0/10",  # carriers and Tailscale
+            *("192.0.0.0/24", "168.63.129.16/32"),  # more services of clouds
+            *("224.0.0.0/3", "ff00::/8"),  # multicast and reserved
+        ),
+    )
+)
+# A last label that is a number would be read as an address by some programs, as in 127.1 or 0x7f000001.
+_NAME = re.compile(r"(\*\.)?([a-z0-9_][a-z0-9_-]{0,62}\.)*(?!(\d+|0x[0-9a-f]*)$)[a-z0-9_][a-z0-9_-]{0,62}")
+
+
+@dataclass(frozen=True)
+class Rule:
+    host: str | Network  # a name, `*.name`, or addresses
+    port: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Rule":
+        """Raises ValueError, with words that can follow the name of a setting."""
+        if "://" in text:
+            raise ValueError(f"should be a host, not a URL: write {cls.of_url(text)}")
+        parts = re.fullmatch(r"\[(.+)\](?::(\d{1,9}))?|([^:]+):(\d{1,9})", text := text.strip())
+        host, port = (parts[1] or parts[3], parts[2] or parts[4]) if parts else (text, None)
+        if port and not 0 < int(port) < 65536:
+            raise ValueError("should have a port from 1 to 65535")
+        return cls(_host(host), int(port) if port else None)
+
+    @classmethod
+    def of(cls, host: str, port: int) -> "Rule":
+        """The rule that people would write to allow one connection."""
+        rule = cls(_host(host.strip("[]")), None if port in WEB_PORTS else port)
+        if "*" in host or "/" in host or not 0 < port < 65536:
+            raise ValueError("should name one host")
+        return rule
+
+    @classmethod
+    def of_url(cls, url: str) -> "Rule":
+        parts = urlsplit(url)
+        return cls.of(parts.hostname or "", parts.port or WEB_PORTS[0])
+
+    def covers(self, other: "Rule") -> bool:
+        """Whether all of the other's hosts are among this one's. No port stands for every port."""
+        if self.port not in (None, other.port):
+            return False
+        if isinstance(self.host, str) or isinstance(other.host, str):
+            mine, theirs = str(self.host), str(other.host)
+            return mine == theirs or (mine.startswith("*.") and theirs.endswith(mine[1:]))
+        return other.host.network_address in self.host and other.host.broadcast_address in self.host
+
+    def __str__(self) -> str:
+        host = self.host
+        text = str(host if isinstance(host, str) or host.num_addresses > 1 else host.network_address)
+        if self.port is None:
+            return text
+        return f"[{text}]:{self.port}" if ":" in text else f"{text}:{self.port}"
+
+
+def off_limits(allowed: Iterable[Rule], port: int | None) -> list[Network]:
+    """The addresses that an allowed name may not lead to, on a port."""
+    left = list(PRIVATE)
+    for rule in allowed:
+        if not isinstance(rule.host, str) and rule.port in (None, port):
+            left = [part for network in left for part in _without(network, rule.host)]
+    return left
+
+
+def _without(network: Network, hole: Network) -> list[Network]:
+    if network.version != hole.version or not network.overlaps(hole):
+        return [network]
+    if hole.prefixlen <= network.prefixlen:
+        return []
+    return [part for half in network.subnets() for part in _without(half, hole)]
+
+
+def _host(text: str) -> str | Network:
+    try:
+        network = ip_network(text.partition("%")[0] if ":" in text else text, strict=False)
+    except ValueError:
+        return _name(text)
+    if network.prefixlen == 0:
+        raise ValueError('should not be every address: for that, use net = "open"')
+    if isinstance(network, IPv6Network) and (mapped := network.network_address.ipv4_mapped):
+        return _host(f"{mapped}/{network.prefixlen - 96}")
+    return network
+
+
+def _name(text: str) -> str:
+    try:
+        name = text.lower().removesuffix(".").encode("idna").decode()
+    except UnicodeError:
+        name = ""
+    if len(name) > 253 or not _NAME.fullmatch(name):
+        raise ValueError("should be like example.com, *.example.com, example.com:8443 or 10.1.2.0/24")
+    return name

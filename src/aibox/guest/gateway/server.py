@@ -1,0 +1,111 @@
+"""The gateway's main program, which does as the host says. Keys live in its memory, and nowhere else."""
+
+import json
+import os
+import signal
+import socket
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from socketserver import StreamRequestHandler, ThreadingUnixStreamServer
+from typing import Any
+from urllib.parse import urlsplit
+
+from aibox.guest.gateway import CONTROL, PROXY_PORT, RELAY_PORT
+from aibox.guest.gateway.messages import Crossing, Key, Policy, Route
+from aibox.guest.gateway.relay import Relay
+from aibox.guest.gateway.squid import Squid
+
+Json = dict[str, Any]
+
+
+class Gateway(ThreadingUnixStreamServer):
+    daemon_threads = True
+
+    def __init__(self) -> None:
+        self.watchers: dict[Caller, list[str]] = {}  # each with the tokens of the routes that it captures
+        self.squid, self.relay = Squid(self._record), Relay(self._tap)
+        self.changing = threading.Lock()
+        self._lent: set[str] = set()
+        super().__init__(CONTROL, Caller)
+
+    def set_up(self, policy: Json, lent: list[str], routes: list[Json]) -> None:
+        """Routes and lent hosts add to those of earlier runs, whose programs may still be using them."""
+        for fields in routes:
+            route = replace(Route(**fields), keys=tuple(Key(**key) for key in fields["keys"]))
+            if _is_here(route.upstream):
+                raise ValueError(f"the base URL {route.upstream} is the gateway itself")
+            self.relay.routes[route.token] = route
+        self._lent |= {*lent}
+        self._apply(Policy(**policy), {*policy["allow"], *self._lent}, {*policy["deny"]})
+
+    def amend(self, allow: list[str], deny: list[str]) -> None:
+        now = self.squid.policy
+        self._apply(now, {*now.allow, *allow} - {*deny}, {*now.deny, *deny} - {*allow})
+
+    def _apply(self, policy: Policy, allow: set[str], deny: set[str]) -> None:
+        self.squid.apply(replace(policy, allow=tuple(sorted(allow)), deny=tuple(sorted(deny))))
+
+    def _record(self, crossing: Crossing) -> None:
+        os.write(1, f"{json.dumps(vars(crossing))}\n".encode())
+        for watcher in list(self.watchers) if crossing.refused else ():
+            watcher.tell(refused=vars(crossing))
+
+    def _tap(self, route: Route, path: str, body: bytes) -> None:
+        for watcher, tokens in list(self.watchers.items()):
+            if route.token in tokens:
+                watcher.tell(body, posted=route.token, path=path, size=len(body))
+
+
+class Caller(StreamRequestHandler):
+    """One errand of the host's. A watch lasts until the host closes its side."""
+
+    server: Gateway
+
+    def handle(self) -> None:
+        self._telling, gateway = threading.Lock(), self.server
+        request = json.loads(self.rfile.readline())
+        if "watch" in request:
+            gateway.watchers[self] = request["watch"]
+            self.tell(done=True)
+            with suppress(OSError):
+                self.rfile.read()
+            gateway.squid.catch_up()
+            del gateway.watchers[self]
+            self.tell(done=True)
+            return
+        try:
+            with gateway.changing:
+                if "set_up" in request:
+                    gateway.set_up(**request["set_up"])
+                else:
+                    gateway.amend(**request["amend"])
+            self.tell(done=True)
+        except ValueError as error:
+            self.tell(error=str(error))
+
+    def tell(self, attachment: bytes = b"", **message: object) -> None:
+        with self._telling, suppress(OSError, ValueError):  # the host has gone
+            self.wfile.write(f"{json.dumps(message)}\n".encode() + attachment)
+
+
+def _is_here(upstream: str) -> bool:
+    """Only an address of this container can be bound."""
+    url = urlsplit(upstream)
+    if url.port not in (PROXY_PORT, RELAY_PORT):
+        return False
+    with socket.socket() as probe, suppress(OSError):
+        probe.bind((url.hostname, 0))
+        return True
+    return False
+
+
+def main(_: list[str]) -> int:
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    gateway = Gateway()
+    for server in (gateway, gateway.relay):
+        threading.Thread(target=server.serve_forever, args=(3600,), daemon=True).start()
+    stopping.wait()
+    gateway.squid.stop()
+    return 0

@@ -1,0 +1,92 @@
+"""Turn a Policy into Squid's access rules. images/gateway/squid.conf has the settings that never change."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from urllib.parse import quote, unquote, urlsplit
+
+from aibox.guest.gateway.messages import Policy
+from aibox.guest.gateway.rules import WEB_PORTS, Rule, off_limits
+
+
+def text(policy: Policy) -> str:
+    access = _allowlist(policy) if policy.inside else ["http_access allow relay"]
+    return "".join(f"{line}\n" for line in (*access, *_parents(policy.proxies)))
+
+
+def _allowlist(policy: Policy) -> Iterator[str]:
+    """No name is looked up until it is known to be allowed, since a DNS query is itself a way out."""
+    allow, deny = ([Rule.parse(entry) for entry in entries] for entries in (policy.allow, policy.deny))
+    yield f"acl sandbox src {policy.inside}"
+    yield "http_access deny !sandbox !relay"
+    yield from _any_of("denied", deny)
+    yield "http_access deny denied as_denied"
+    yield from _any_of("address", [rule for rule in allow if not _named(rule)], WEB_PORTS)
+    yield "http_access allow address"
+    yield from _any_of("name", [rule for rule in allow if _named(rule)], WEB_PORTS)
+    yield "http_access deny !name as_unlisted"
+
+    yield from _any_of("leads_to_denied", [rule for rule in deny if not _named(rule)], look_up=True)
+    yield "http_access deny leads_to_denied as_denied"
+    # `dst` matches if any of a name's addresses does, so the allowed ones are cut out of the ranges.
+    for port in [*sorted({rule.port for rule in allow if rule.port and not _named(rule)}), None]:
+        yield f"acl port_{port} port {port or '1-65535'}"
+        if networks := off_limits(allow, port):
+            yield from (f"acl private_{port} dst {network}" for network in networks)
+            yield f"http_access deny port_{port} private_{port} as_private"
+        yield f"http_access allow port_{port}"
+
+
+def _any_of(
+    name: str, rules: list[Rule], ports: tuple[int, ...] = (), look_up: bool = False
+) -> Iterator[str]:
+    """Define an ACL that matches any of the rules. `ports` are for those that name none."""
+    yield f"acl {name} any-of !all"
+    for number, rule in enumerate(rules):
+        part = f"{name}_{number}"
+        if isinstance(rule.host, str):
+            pattern = rule.host.replace(".", r"\.")
+            yield f"acl {part}_host dstdom_regex -n -i {pattern[1:] if '*' in pattern else '^' + pattern}$"
+        else:
+            yield f"acl {part}_host dst {'' if look_up else '-n '}{rule.host}"
+        yield f"acl {part}_port port {rule.port or ' '.join(map(str, ports)) or '1-65535'}"
+        yield f"acl {part} all-of {part}_port {part}_host"
+        yield f"acl {name} any-of {part}"
+
+
+def _named(rule: Rule) -> bool:
+    return isinstance(rule.host, str)
+
+
+def _parents(proxies: dict[str, str]) -> Iterator[str]:
+    """Go out through the company's proxy, but for the hosts of `no_proxy`."""
+    exempt = re.split(r"[,\s]+", proxies.get("no_proxy", ""))
+    if "*" in exempt:
+        return
+    direct: list[Rule] = []
+    for entry in exempt:
+        with suppress(ValueError):  # each program has its own dialect, and skips what it cannot read
+            direct.append(rule := Rule.parse(entry.lstrip("*.")))
+            direct += [Rule(f"*.{rule.host}", rule.port)] if _named(rule) else []
+    yield from _any_of("direct", direct)
+    yield "always_direct allow direct"
+    for scheme, requests in (("https", "secure"), ("http", "!secure")):
+        if url := proxies.get(f"{scheme}_proxy") or proxies.get("all_proxy"):
+            yield f"cache_peer {_peer(url)} name={scheme}_parent no-query no-digest no-netdb-exchange default"
+            yield f"cache_peer_access {scheme}_parent allow {requests}"
+            yield f"never_direct allow {requests}"
+
+
+def _peer(url: str) -> str:
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        port = parts.port or {"http": 80, "https": 443}[parts.scheme]
+        host = Rule.of(parts.hostname or "", WEB_PORTS[0])
+    except (ValueError, KeyError):
+        parts = None
+    if not parts or parts.scheme not in ("http", "https"):
+        # The message leaves the URL out, which may hold a password.
+        raise ValueError("a proxy variable of the host is not like http://HOST:PORT or https://HOST:PORT")
+    login = ":".join(quote(unquote(part or ""), safe="") for part in (parts.username, parts.password))
+    options = [f"login={login}"] * bool(parts.username) + ["tls"] * (parts.scheme == "https")
+    return " ".join([f"{host} parent {port} 0", *options])

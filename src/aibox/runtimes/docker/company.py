@@ -1,0 +1,33 @@
+"""What images and containers need on a company's network: its certificates, and the way to its proxy."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from aibox.core import proxies
+from aibox.runtimes import shipped
+
+HOST = "host.docker.internal"
+HOST_ENTRY = f"{HOST}:host-gateway"  # Docker Engine on Linux knows that name only if it is told
+
+
+def trusting(files: dict[str, bytes], certificates: Sequence[str]) -> dict[str, bytes]:
+    """The files of a build, changed so that the image trusts these authorities from its first step on."""
+    if not certificates:
+        return files
+    steps = (shipped.IMAGES / "trust.dockerfile").read_bytes()
+    dockerfile = re.sub(rb"(?m)^FROM .*\n", lambda line: line[0] + steps, files["Dockerfile"])
+    added = {f"certificates/{number}.crt": text.encode() for number, text in enumerate(certificates)}
+    return files | added | {"Dockerfile": dockerfile}
+
+
+def build_variables() -> dict[str, str]:
+    """For the `docker` client, so that no password of a proxy stands on a command line."""
+    return proxies.passed_on(dict(os.environ), HOST)
+
+
+def build_options() -> list[str]:
+    """Docker keeps these arguments out of the image, its history and its cache."""
+    env = build_variables()
+    options = [f"--build-arg={name}" for name in env if name.lower().endswith("_proxy")]
+    return options + [f"--add-host={HOST_ENTRY}"] * any(HOST in value for value in env.values())
