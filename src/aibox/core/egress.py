@@ -8,6 +8,8 @@ from aibox.guest.gateway import NAME, PROXY_PORT
 from aibox.guest.gateway.messages import Route
 from aibox.guest.gateway.rules import Rule
 
+Registries = Mapping[str, list[str]]  # the URLs that the user's own settings add to each preset
+
 # The hosts of the package managers come from their own settings.
 PRESETS = {
     "npm": (),
@@ -22,7 +24,7 @@ class Egress:
     allow: tuple[str, ...] = ()  # rules and presets. They count only on an internal network
     deny: tuple[str, ...] = ()
     base_hosts: tuple[str, ...] = ()  # allowed too, as those of this run's base URLs
-    registries: Mapping[str, list[str]] = field(default_factory=dict)  # URLs that the user adds to presets
+    registries: Registries = field(default_factory=dict)
     proxies: Mapping[str, str] = field(default_factory=dict, repr=False)  # the company's
     routes: tuple[Route, ...] = ()  # of the model requests that the gateway relays
     inject_keys: bool = False

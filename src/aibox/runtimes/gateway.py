@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from aibox.core.plan import Plan
+from aibox.core.egress import Registries
 from aibox.guest.gateway.messages import Crossing
 
 Tap = Callable[[str, str, bytes], None]  # takes a route's token, and a request's path and body
@@ -22,7 +22,7 @@ class Seen:
 class Gateway(Protocol):
     def running(self) -> bool: ...
 
-    def amend(self, plan: Plan, allow: Sequence[str], deny: Sequence[str]) -> None:
+    def amend(self, allow: Sequence[str], deny: Sequence[str], registries: Registries) -> None:
         """Add entries to the rules of a running gateway, and return once they are in force."""
 
     def watch(self, tokens: Sequence[str], tap: Tap) -> AbstractContextManager[Seen]:

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from aibox.app.net.routes import APIS
 from aibox.core.errors import AiboxError
 from aibox.core.text import one_line, plural
-from aibox.guest.agents import AGENTS
 from aibox.guest.agents.api import Api
 from aibox.guest.files import folder_beneath
 
@@ -25,7 +25,7 @@ class Capture:
         self._failure = ""
 
     def take(self, token: str, path: str, body: bytes) -> None:
-        api = AGENTS[self._agents[token]].api
+        api = APIS[self._agents[token]]
         if not path.partition("?")[0].endswith(api.requests):
             return
         try:

@@ -1,14 +1,15 @@
 """`net allow` and `net deny`: change a project's lists, in its config and in its running gateways."""
 
+import os
 from collections.abc import Iterable, Sequence
 
 from aibox.app.context import Context
-from aibox.app.planning import plan_for
 from aibox.config import change, load
 from aibox.core import egress
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.text import did_you_mean
 from aibox.guest.gateway.rules import Rule
+from aibox.host import registries
 
 
 def allow(context: Context, hosts: Sequence[str]) -> list[str]:
@@ -78,4 +79,4 @@ def _amend(context: Context, allow: Sequence[str] = (), deny: Sequence[str] = ()
     for sandbox in found:
         with context.folders.changing(sandbox):
             if (gateway := context.runtime.gateway(sandbox)) and gateway.running():
-                gateway.amend(plan_for(context, sandbox), allow, deny)
+                gateway.amend(allow, deny, registries.configured({**os.environ, **context.settings.env}))

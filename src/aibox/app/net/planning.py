@@ -13,7 +13,7 @@ from aibox.core.plan import Plan
 from aibox.guest.agents import AGENTS
 from aibox.guest.gateway import NAME
 from aibox.guest.gateway.rules import Rule
-from aibox.host import certificates, registries
+from aibox.host import registries
 
 
 def with_egress(context: Context, plan: Plan) -> Plan:
@@ -36,13 +36,13 @@ def with_egress(context: Context, plan: Plan) -> Plan:
         env |= egress.through_gateway()
     elif relayed.routes and company:
         env |= {name: proxies.variables(company, NAME)[name] for name in ("no_proxy", "NO_PROXY")}
-    allow = (*(name for agent in AGENTS.values() for name in agent.hosts), *settings.allow_hosts)
+    allow = [*(name for agent in AGENTS.values() for name in agent.hosts), *settings.allow_hosts]
+    allow += [name for kit in plan.image.kits for name in kit.allow_hosts]
     return replace(
         plan,
         env=env,
-        image=replace(plan.image, certificates=certificates.read(settings.ca_certs)),
         egress=Egress(
-            allow=(*allow, *plan.egress.allow),
+            allow=tuple(map(egress.entry, allow)),
             deny=settings.deny_hosts,
             base_hosts=tuple(_base_hosts(wanted)),
             registries=registries.configured({**host, **plan.env}),
@@ -51,13 +51,12 @@ def with_egress(context: Context, plan: Plan) -> Plan:
             inject_keys=settings.inject_keys,
             captured=relayed.captured,
         ),
-        inputs=(*plan.inputs, *certificates.paths(settings.ca_certs)),
     )
 
 
 def _base_hosts(env: dict[str, str]) -> list[str]:
     hosts = []
-    for agent in AGENTS.values():
+    for api in routes.APIS.values():
         with suppress(KeyError, ValueError):  # the agent has its own words for one that is no URL
-            hosts.append(str(Rule.of_url(env[agent.api.base_variable])))
+            hosts.append(str(Rule.of_url(env[api.base_variable])))
     return hosts

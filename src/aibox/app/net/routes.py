@@ -14,6 +14,7 @@ from aibox.guest.gateway import NAME, RELAY_PORT
 from aibox.guest.gateway.messages import Key, Route
 from aibox.guest.gateway.rules import Rule
 
+APIS = {name: agent.api for name, agent in AGENTS.items() if agent.api}
 PLACEHOLDER = "aibox-placeholder-for-a-key-that-the-gateway-holds"
 _SHORTEST = 8  # a shorter key could be a part of any other value by chance
 
@@ -28,8 +29,7 @@ class Relayed:
 def plan(context: Context, wanted: dict[str, str]) -> Relayed:
     """`wanted` has the variables that the run would get without a relay, from wherever they come."""
     relayed, capture = Relayed(), context.options.capture
-    for agent in AGENTS.values():
-        api = agent.api
+    for agent, api in APIS.items():
         secrets = _secrets(api, wanted) if context.settings.inject_keys else {}
         if not (secrets or capture):
             continue
@@ -42,7 +42,7 @@ def plan(context: Context, wanted: dict[str, str]) -> Relayed:
         )
         token = os.urandom(16).hex() if capture else _token(context, upstream, keys)
         relayed.routes += (Route(token, upstream, keys, {} if own else dict(api.detours)),)
-        relayed.captured |= {token: agent.name} if capture else {}
+        relayed.captured |= {token: agent} if capture else {}
         relayed.env |= {
             name: text for name, text in api.env.items() if name not in wanted and (capture or not own)
         }

@@ -22,7 +22,7 @@ def watched(context: Context, plan: Plan) -> Iterator[None]:
             "inject_keys is on, but no API key is set. A subscription login does live in the sandbox."
         )
     gateway = context.runtime.gateway(plan.sandbox)
-    if not (gateway and (directory or plan.net == "allowlist")):
+    if not (gateway and (directory or plan.net == "allowlist") and gateway.running()):
         yield
         return
 

@@ -42,7 +42,7 @@ class DockerGateway:
 
         policy = Policy(proxies=proxies.found_in(dict(wanted.proxies), company.HOST))
         if walled:
-            presets = self._presets(box, plan)
+            presets = self._presets(box, wanted.registries)
             allow, deny = presets.expand(wanted.allow), presets.expand(wanted.deny)
             policy = replace(policy, inside=self._subnet(inside), allow=allow, deny=deny)
         self._ensure(plan, inside)
@@ -62,9 +62,9 @@ class DockerGateway:
     def running(self) -> bool:
         return bool((found := self._find()) and found.running)
 
-    def amend(self, plan: Plan, allow: Sequence[str], deny: Sequence[str]) -> None:
+    def amend(self, allow: Sequence[str], deny: Sequence[str], registries: egress.Registries) -> None:
         if box := Container.find(self._engine, self._sandbox.container(self._engine.namespace)):
-            presets = self._presets(box, plan)
+            presets = self._presets(box, registries)
             self._ask({"amend": {"allow": presets.expand(allow), "deny": presets.expand(deny)}})
 
     @contextmanager
@@ -120,9 +120,9 @@ class DockerGateway:
             )
         return str(network["IPAM"]["Config"][0]["Subnet"])
 
-    def _presets(self, box: Container, plan: Plan) -> Presets:
+    def _presets(self, box: Container, registries: egress.Registries) -> Presets:
         # The planned image, without the layer of packages that the sandbox chose for itself.
-        return Presets(self._engine, self._folders.cache, box.labels["aibox.image"], plan.egress)
+        return Presets(self._engine, self._folders.cache, box.labels["aibox.image"], registries)
 
     @contextmanager
     def _call(self) -> Iterator[control.Line]:

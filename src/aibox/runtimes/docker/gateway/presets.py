@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from aibox.core.egress import PRESETS, Egress
+from aibox.core.egress import PRESETS, Registries
 from aibox.core.errors import AiboxError
 from aibox.guest import inside
 from aibox.guest.files import write_whole
@@ -18,8 +18,8 @@ from aibox.runtimes.docker.engine import Engine
 
 
 class Presets:
-    def __init__(self, engine: Engine, cache: Path, image: str, egress: Egress) -> None:
-        self._engine, self._image, self._egress = engine, image, egress
+    def __init__(self, engine: Engine, cache: Path, image: str, added: Registries) -> None:
+        self._engine, self._image, self._added = engine, image, added
         self._known = cache / "registries" / image.rpartition(":")[2]
 
     def expand(self, entries: Iterable[str]) -> tuple[str, ...]:
@@ -29,7 +29,7 @@ class Presets:
         if entry not in PRESETS:
             return [entry]
         rules = list(PRESETS[entry])
-        for url in [] if rules else [*self._registries()[entry], *self._egress.registries.get(entry, ())]:
+        for url in [] if rules else [*self._registries()[entry], *self._added.get(entry, ())]:
             with suppress(ValueError):  # a folder, say
                 rules.append(str(Rule.of_url(url)))
         return rules
