@@ -3,11 +3,9 @@
 import fcntl
 import json
 import os
-import signal
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -113,8 +111,7 @@ def stop(conversation: str) -> None:
         if live.conversation == conversation and live.program:
             control.stop(live.program)
         elif live.conversation == conversation:
-            with suppress(ProcessLookupError):
-                os.kill(live.pid, signal.SIGTERM)
+            board.stop(live)
     if not wait(lambda: not _live(conversation)):
         raise Refused("its agent does not end", "`aibox stop` ends everything in its sandbox.")
 
