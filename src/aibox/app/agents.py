@@ -3,6 +3,7 @@
 import os
 
 from aibox.app.context import Context
+from aibox.core import proxies
 from aibox.guest.agents import AGENTS
 from aibox.guest.store import layout, programs
 from aibox.runtimes import entry
@@ -25,6 +26,7 @@ def provide(context: Context, entrance: Entrance, program: str | None) -> dict[s
 
 def install(context: Context, name: str, *, renew: bool = False) -> str:
     env = {key: os.environ[key] for key in _NPM_SETTINGS if key in os.environ}
+    env |= proxies.passed_on(dict(os.environ), context.runtime.host_name)
     # npm runs the package's own scripts, so this job gets the agents' folder and nothing else.
     wiring = Wiring(reach=Reach(layout.AGENTS, online=True))
     with context.ui.step(f"Installing {AGENTS[name].title}"):

@@ -8,6 +8,7 @@ from aibox.app.context import Context
 from aibox.app.forgetting import forget
 from aibox.app.launch import ready
 from aibox.app.lifecycle import discard
+from aibox.app.net.planning import with_egress
 from aibox.app.planning import plan_for
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
@@ -43,7 +44,7 @@ def _trial(context: Context) -> Iterator[Check]:
     folder = context.folders.cache.resolve() / "doctor"
     folder.mkdir(parents=True, exist_ok=True)
     sandbox = Sandbox(Project(str(folder)))
-    plan = replace(plan_for(context, sandbox), inputs=())
+    plan = replace(with_egress(context, plan_for(context, sandbox)), inputs=())
     for limit in context.runtime.review(plan):
         yield Check("Limit", limit)
     with context.folders.lock("doctor"):

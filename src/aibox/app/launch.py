@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from aibox.app import agents, ssh
 from aibox.app.context import Context
 from aibox.app.kits import applying as kits
+from aibox.app.net import watching
 from aibox.app.planning import make_plan
 from aibox.app.work import copies, making
 from aibox.core import environment
@@ -32,7 +33,8 @@ def launch(context: Context, invocation: Invocation) -> int:
         )
     environment.given(options, dict(os.environ))  # a wrong -e fails before any slow step
 
-    with copies.concluded(context), ready(context, program) as ticket:
+    plan = make_plan(context)
+    with copies.concluded(context), ready(context, program, plan) as ticket, watching.watched(context, plan):
         env = environment.for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
         try:
             argv = invocation.argv(ticket.env["SHELL"])

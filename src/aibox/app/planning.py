@@ -5,6 +5,7 @@ from binascii import crc32
 
 from aibox.app.context import Context
 from aibox.app.kits.choosing import equipped
+from aibox.app.net.planning import with_egress
 from aibox.app.work.mounts import plan_files
 from aibox.config.model import parse_bytes
 from aibox.core.names import Sandbox
@@ -12,12 +13,12 @@ from aibox.core.plan import Image, Limits, Mount, Plan
 from aibox.guest import inside
 from aibox.guest.agents import AGENTS
 from aibox.guest.store import layout
-from aibox.host import clock, git
+from aibox.host import certificates, clock, git
 
 
 def make_plan(context: Context) -> Plan:
     context.require_project()
-    return equipped(context, plan_for(context, context.sandbox))
+    return with_egress(context, equipped(context, plan_for(context, context.sandbox)))
 
 
 def plan_for(context: Context, sandbox: Sandbox) -> Plan:
@@ -27,10 +28,21 @@ def plan_for(context: Context, sandbox: Sandbox) -> Plan:
         sandbox,
         mounts=(*_store_mounts(sandbox, settings.logins), *files.mounts),
         env=_env(sandbox, settings.logins) | _git_env(identity) | files.env | settings.env,
-        image=Image(settings.node_version, settings.packages, context.config.extra),
+        image=Image(
+            settings.node_version,
+            settings.packages,
+            context.config.extra,
+            certificates.read(settings.ca_certs),
+        ),
         limits=Limits(parse_bytes(settings.memory) if settings.memory else None, settings.cpus),
         net=settings.net,
-        inputs=(*context.config.inputs, *identity.inputs, *files.inputs, clock.LOCALTIME),
+        inputs=(
+            *context.config.inputs,
+            *identity.inputs,
+            *files.inputs,
+            clock.LOCALTIME,
+            *certificates.paths(settings.ca_certs),
+        ),
     )
 
 

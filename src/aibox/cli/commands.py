@@ -49,6 +49,7 @@ SECTIONS = {
     },
     "Settings and upkeep": {
         "config": Command("config.app", "Show or change the settings."),
+        "net": Command("net.app", "See what the allowlist let through, and allow or deny a host."),
         "profile": Command("profile.app", "Show or change Claude's defaults for every project."),
         "setup": Command("setup.app", "Make every sandbox an SSH host, for editors: `aibox setup ssh`."),
         "update": Command("upkeep.update", "Update aibox, the agents and the image."),
@@ -65,8 +66,9 @@ OPTIONS = {
     "--yolo": "Start the agent in its bypass mode: it asks for no permission.",
     "--copy": "Work on a snapshot of the project, which is kept only if it holds work.",
     "--workspace NAME": "Work in a named, kept copy. It is made on first use.",
-    "--net MODE": "open (the default) or none.",
     "--kit NAME|DIR": "Add a kit: python, browser, postgres, or your own. It is remembered. Repeatable.",
+    "--net MODE": "open (the default), allowlist or none.",
+    "--capture DIR": "Write the body of each model request to a file in DIR.",
     "--context NAME": "Use this Docker context.",
     "--version": "Show the version.",
     "--help": "Show this help.",

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from aibox.core import egress
 from aibox.core.plan import Net
 from aibox.core.text import did_you_mean
 from aibox.guest.agents import AGENTS
@@ -41,6 +42,12 @@ def _agent(name: str) -> str:
     return name
 
 
+def _full_path(path: str) -> str:
+    if not path.startswith(("/", "~")):
+        raise ValueError("should be a full path")
+    return path
+
+
 def _as_text(value: object) -> object:
     """People write PORT = 3000 and CI = true."""
     return str(value).lower() if isinstance(value, int | float) else value
@@ -53,6 +60,7 @@ def _not_a_switch(value: object) -> object:
 
 
 Text = Annotated[str, BeforeValidator(_as_text), Field(pattern=r"^[^\x00]*$")]
+Hosts = tuple[Annotated[str, AfterValidator(egress.entry)], ...]
 Number = BeforeValidator(_not_a_switch)
 
 
@@ -82,6 +90,14 @@ class Settings(Table):
         tuple(AGENTS), description="The agents whose shared login a sandbox gets."
     )
     net: Net = Field("open", description="What a sandbox's network reaches.")
+    allow_hosts: Hosts = Field(
+        (), description="What the allowlist lets through: names, addresses, or npm, pypi, apt and github."
+    )
+    deny_hosts: Hosts = Field((), description="What the allowlist refuses, whatever else allows it.")
+    inject_keys: bool = Field(False, description="Keep API keys out of sandboxes: a gateway adds them.")
+    ca_certs: tuple[Annotated[Text, AfterValidator(_full_path)], ...] = Field(
+        (), description="Files with the certificates of more authorities to trust."
+    )
     proxy_port: Annotated[int, Number] | None = Field(
         None, ge=1, le=65535, description="The port of dev URLs. Unset: 80, or 8080 if that is taken."
     )

@@ -1,8 +1,11 @@
 """The variables of one run. Nothing else of the host's environment enters a sandbox."""
 
+from aibox.core import proxies
 from aibox.core.arguments import Options
 from aibox.core.errors import UsageError
 
+# In a plan's variables: the names of those that `-e` may not change, since they stand in for keys.
+PINNED = "AIBOX_PINNED"
 # These differ from one terminal to the next, so they are read at each run.
 _TERMINAL = (
     *("TERM", "COLORTERM", "COLORFGBG", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "VTE_VERSION"),
@@ -13,16 +16,21 @@ _TERMINAL = (
 def for_run(
     planned: dict[str, str], prefixes: tuple[str, ...], host: dict[str, str], options: Options
 ) -> dict[str, str]:
-    """The host's terminal and agent variables, then the plan's, then `-e`."""
-    env = {"LANG": "C.UTF-8"}
-    env |= {name: value for name, value in host.items() if name in _TERMINAL or name.startswith(prefixes)}
+    """The host's terminal, agent and proxy variables, then the plan's, then `-e`."""
+    env = of_terminal(host) | {name: value for name, value in host.items() if name.startswith(prefixes)}
+    env |= proxies.passed_on(host, planned.get(proxies.HOST_NAME))
+    env |= planned
+    pinned = env.pop(PINNED, "").split()
+    env |= {name: value for name, value in given(options, host).items() if name not in pinned}
+    return env | {"AIBOX_YOLO": "1"} if options.yolo else env
+
+
+def of_terminal(host: dict[str, str]) -> dict[str, str]:
+    env = {"LANG": "C.UTF-8"} | {name: value for name, value in host.items() if name in _TERMINAL}
     # macOS sets LC_CTYPE=UTF-8, which names no locale on Linux.
-    env |= {
+    return env | {
         name: "C.UTF-8" if host[name] == "UTF-8" else host[name] for name in host if name.startswith("LC_")
     }
-    env |= planned
-    env |= given(options, host)
-    return env | {"AIBOX_YOLO": "1"} if options.yolo else env
 
 
 def given(options: Options, host: dict[str, str]) -> dict[str, str]:

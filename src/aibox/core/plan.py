@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Literal
 
+from aibox.core.egress import Egress
 from aibox.core.kit import Kit
 from aibox.core.names import Sandbox
 
@@ -35,6 +36,7 @@ class Image:
     node_version: int = 24
     packages: tuple[str, ...] = ()
     extra: str = ""  # the text of Dockerfile.extra
+    certificates: tuple[str, ...] = ()  # more authorities to trust, as PEM
     kits: tuple[Kit, ...] = ()
 
 
@@ -52,6 +54,7 @@ class Plan:
     image: Image = Image()
     limits: Limits = Limits()
     net: Net = "open"
+    egress: Egress = field(default_factory=Egress)
     inputs: tuple[str, ...] = ()  # host paths: the plan holds for as long as none of them changes
 
     @property

@@ -8,6 +8,7 @@ from typing import Protocol
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
 from aibox.runtimes.entry import Entrance
+from aibox.runtimes.gateway import Gateway
 from aibox.runtimes.store import Store
 
 
@@ -70,6 +71,10 @@ class Runtime(Protocol):
     def machine(self) -> Machine | None:
         """None for a runtime with no engine, which has no SSH hosts and no contexts either."""
 
+    @property
+    def host_name(self) -> str | None:
+        """What its sandboxes call this machine, unless that is `localhost`."""
+
     def guarded(self) -> list[str]:
         """Host paths that would give a sandbox control of the runtime."""
 
@@ -81,6 +86,9 @@ class Runtime(Protocol):
 
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         """The way into a sandbox as it is now, or None if it is not running."""
+
+    def gateway(self, sandbox: Sandbox) -> Gateway | None:
+        """A sandbox's gateway, running or not. None if this runtime has none."""
 
     def why_stopped(self, sandbox: Sandbox) -> str:
         """The log of a sandbox that stopped by itself, or nothing."""

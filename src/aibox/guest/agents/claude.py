@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from aibox.guest.agents import claude_live, claude_worktrees, defaults, state
+from aibox.guest.agents.api import Api, KeyVariable, Part
 from aibox.guest.agents.record import Agent, Surroundings
 from aibox.guest.agents.state import Json
 
@@ -109,12 +110,29 @@ def _editing(path: Path) -> Iterator[Json]:
             lock.rmdir()
 
 
+def _parts(request: Json) -> Iterator[Part]:
+    yield "system prompt", request.get("system")
+    yield from ((f"tool {tool.get('name')}", tool) for tool in request.get("tools", []))
+    yield "messages", request.get("messages")
+
+
 AGENT = Agent(
     name="claude",
     title="Claude Code",
     package="@anthropic-ai/claude-code",
     variables=("ANTHROPIC_", "CLAUDE_CODE_"),
     hosts=("api.anthropic.com", "platform.claude.com", "claude.ai", "claude.com"),
+    api=Api(
+        base_variable="ANTHROPIC_BASE_URL",
+        upstream="https://api.anthropic.com",
+        keys=(
+            KeyVariable("ANTHROPIC_API_KEY", "x-api-key"),
+            KeyVariable("ANTHROPIC_AUTH_TOKEN", "authorization", "Bearer "),
+        ),
+        requests=("/messages",),
+        parts=_parts,
+        env={"ENABLE_TOOL_SEARCH": "true"},
+    ),
     history=(".claude/projects",),
     note=".claude/rules/aibox.md",
     resume=("--resume",),

@@ -1,10 +1,15 @@
 """Codex."""
 
 import json
+import os
 import tomllib
+from collections.abc import Iterator
+from pathlib import Path
 
 from aibox.guest.agents import codex_live, state
+from aibox.guest.agents.api import Api, KeyVariable, Part
 from aibox.guest.agents.record import Agent, Surroundings
+from aibox.guest.agents.state import Json
 from aibox.guest.files import write_whole
 
 BYPASS = "--dangerously-bypass-approvals-and-sandbox"
@@ -13,7 +18,21 @@ BYPASS = "--dangerously-bypass-approvals-and-sandbox"
 def _arguments(args: list[str], yolo: bool) -> list[str]:
     # Either flag twice is an error. The daemon would keep 400 MB in each home.
     wanted = ["--no-daemon", BYPASS] if yolo else ["--no-daemon"]
-    return [flag for flag in wanted if flag not in args] + args
+    return [flag for flag in wanted if flag not in args] + _base_url_settings() + args
+
+
+def _base_url_settings() -> list[str]:
+    """Codex takes a base URL as a setting alone, and a key from the environment only for another provider."""
+    if not (url := os.environ.get("OPENAI_BASE_URL")):
+        return []
+    # A compressed request could not be captured as JSON.
+    settings = [f"openai_base_url={json.dumps(url)}", "features.enable_request_compression=false"]
+    own = Path.home() / ".codex"
+    chosen = "model_provider" in state.read_or_set_aside(own / "config.toml", tomllib.loads)
+    if os.environ.get("OPENAI_API_KEY") and not (chosen or (own / "auth.json").exists()):
+        provider = f'name="OpenAI",base_url={json.dumps(url)},env_key="OPENAI_API_KEY"'
+        settings += ["model_provider=aibox", f"model_providers.aibox={{{provider}}}"]
+    return [word for setting in settings for word in ("-c", setting)]
 
 
 def _prepare(at: Surroundings) -> None:
@@ -30,12 +49,33 @@ def _prepare(at: Surroundings) -> None:
     write_whole(path.resolve(), text.encode(), 0o600)
 
 
+def _parts(request: Json) -> Iterator[Part]:
+    """For newer models, the instructions and the tools are items of the input, and tools come in groups."""
+    items = request.get("input", [])
+    told = [item for item in items if item.get("role") in ("developer", "system") and "tools" not in item]
+    yield "system prompt", [*filter(None, [request.get("instructions")]), *told]
+    for group in (group for holder in (request, *items) for group in holder.get("tools", [])):
+        for tool in group.get("tools", [group]):
+            yield f"tool {tool.get('name') or tool.get('type')}", tool
+    yield "messages", [item for item in items if item not in told and "tools" not in item]
+
+
 AGENT = Agent(
     name="codex",
     title="Codex",
     package="@openai/codex",
     variables=("OPENAI_",),
     hosts=("api.openai.com", "auth.openai.com", "chatgpt.com"),
+    api=Api(
+        base_variable="OPENAI_BASE_URL",
+        upstream="https://api.openai.com/v1",
+        keys=tuple(
+            KeyVariable(name, "authorization", "Bearer ") for name in ("OPENAI_API_KEY", "CODEX_API_KEY")
+        ),
+        requests=("/responses",),
+        parts=_parts,
+        detours={"chatgpt-account-id": "https://chatgpt.com/backend-api/codex"},
+    ),
     history=(".codex/sessions",),
     note=".codex/AGENTS.md",
     resume=("resume",),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from aibox.guest import inside
+from aibox.guest.agents.api import Api
 from aibox.guest.live.sight import Observer, blind
 
 
@@ -30,7 +31,7 @@ class Agent:
     title: str
     package: str  # on npm
     variables: tuple[str, ...]  # prefixes of the host's variables that reach every run
-    hosts: tuple[str, ...]
+    hosts: tuple[str, ...]  # always on the allowlist
     history: tuple[str, ...]  # folders of the home that hold its conversations
     note: str  # the file of the home that it reads instructions from
     resume: tuple[str, ...]  # the arguments before a conversation's id
@@ -40,6 +41,7 @@ class Agent:
     observe: Observer = blind  # tells whether it is working, and in which conversation
     login_variable: str | None = None  # tells it where the shared login folder is
     login_links: tuple[str, ...] = ()  # or else: files of the home that are links into that folder
+    api: Api | None = None  # for `inject_keys` and `--capture`
     env: Mapping[str, str] = field(default_factory=dict)
 
     @property

@@ -12,6 +12,7 @@ from aibox.core.plan import Limits, Mount, Plan
 from aibox.guest import inside
 from aibox.guest.ports import ALIAS_DOMAIN
 from aibox.guest.store import layout
+from aibox.runtimes.docker import company
 from aibox.runtimes.docker.engine import Engine, Json
 
 _PERIOD = 100_000
@@ -104,6 +105,7 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
         "HostConfig": {
             "Init": True,
             "NetworkMode": network,
+            "ExtraHosts": [company.HOST_ENTRY],
             "Mounts": list(mounts.values()),
             "Tmpfs": {inside.RUN: "mode=1777"},
             "ShmSize": 2**31,

@@ -18,7 +18,7 @@ from aibox.core.plan import Image
 from aibox.core.ui import Ui
 from aibox.guest import inside
 from aibox.runtimes import shipped
-from aibox.runtimes.docker import kits
+from aibox.runtimes.docker import company, kits
 from aibox.runtimes.docker.engine import Engine, EngineError
 
 _APT = f"{inside.BIN}/aibox-apt"
@@ -41,14 +41,14 @@ class Recipe:
 
 
 @cache
-def base(node_version: int) -> Recipe:
+def base(node_version: int, certificates: tuple[str, ...] = ()) -> Recipe:
     """For helpers too, so that a broken Dockerfile.extra never blocks a backup."""
     files = {name: path.read_bytes() for name, path in shipped.files().items()}
     return Recipe(
         "base",
         "the sandbox image",
         "Check that this machine can reach Docker Hub and Debian's packages, then try again.",
-        files | {"Dockerfile": (shipped.IMAGES / "Dockerfile").read_bytes()},
+        company.trusting(files | {"Dockerfile": (shipped.IMAGES / "Dockerfile").read_bytes()}, certificates),
         pulls=f"node:{node_version}-bookworm",
         arguments={"NODE_VERSION": str(node_version)},
     )
@@ -67,13 +67,13 @@ def _custom(image: Image) -> Recipe:
     steps = [f"RUN {_APT} install {' '.join(image.packages)}"] if image.packages else []
     steps += [image.extra, "USER root"] if image.extra.strip() else []
     if not steps:
-        return base(image.node_version)
+        return base(image.node_version, image.certificates)
     return Recipe(
         "custom",
         "your `packages` and Dockerfile.extra",
         "Mend what the log names: `aibox config` shows where each comes from. Your sandbox is unchanged.",
         {"Dockerfile": "\n".join([*steps, f"RUN {_APT} baseline"]).encode()},
-        parent=base(image.node_version),
+        parent=base(image.node_version, image.certificates),
     )
 
 
@@ -149,7 +149,7 @@ class Images:
         if recipe.pulls:
             self.pull(recipe.pulls)
         files = dict(recipe.files)
-        argv = ["build", "--tag", recipe.tag, *(["--no-cache"] if fresh else [])]
+        argv = ["build", "--tag", recipe.tag, *company.build_options(), *(["--no-cache"] if fresh else [])]
         argv += [f"--build-arg={name}={value}" for name, value in recipe.arguments.items()]
         if recipe.parent:
             files["Dockerfile"] = f"FROM {recipe.parent.tag}\n".encode() + files["Dockerfile"]
@@ -173,7 +173,7 @@ class Images:
                 stdin=context,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=os.environ | {"BUILDKIT_PROGRESS": "plain"},
+                env=os.environ | company.build_variables() | {"BUILDKIT_PROGRESS": "plain"},
                 text=True,
                 errors="replace",
             ) as process:

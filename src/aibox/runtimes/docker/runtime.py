@@ -8,15 +8,19 @@ from dataclasses import replace
 
 from aibox.config.folders import Folders
 from aibox.config.model import Settings
+from aibox.core import proxies
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
 from aibox.core.text import plural
 from aibox.core.ui import Ui
+from aibox.host import certificates
 from aibox.runtimes import shipped
-from aibox.runtimes.docker import activity, endpoint, images, urls
+from aibox.runtimes.docker import activity, company, endpoint, images, urls
 from aibox.runtimes.docker.container import Container, sandbox_of, spelled
 from aibox.runtimes.docker.engine import Engine, no_client
+from aibox.runtimes.docker.gateway.gateway import DockerGateway
+from aibox.runtimes.docker.gateway.gateways import Gateways
 from aibox.runtimes.docker.helpers import Helpers
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.lifecycle import Lifecycle
@@ -28,6 +32,7 @@ from aibox.runtimes.store import Store
 
 _ENV = {
     "SHELL": "/usr/bin/zsh",
+    proxies.HOST_NAME: company.HOST,
     "AIBOX_SYSTEM": "This is a Debian container, and you have passwordless `sudo`. "
     "What you add with `sudo apt install` is kept. `/tmp` is not.",
 }
@@ -35,13 +40,18 @@ _ENV = {
 
 class DockerRuntime:
     name = "docker"
+    host_name = company.HOST
 
     def __init__(self, folders: Folders, settings: Settings, context: str | None, ui: Ui) -> None:
         self._ui = ui
         self._engine = Engine(endpoint.resolve(context), folders.namespace)
         self.machine = self._engine.endpoint.machine
         self._images = Images(self._engine, folders, ui)
-        helpers = Helpers(self._engine, self._images, settings.node_version)
+        helpers = Helpers(
+            self._engine,
+            self._images,
+            lambda: images.base(settings.node_version, certificates.read(settings.ca_certs)),
+        )
         self.store = Store(
             f"the volume {helpers.volume}",
             folders,
@@ -53,6 +63,7 @@ class DockerRuntime:
         self._lifecycle = Lifecycle(self._engine, self._images, helpers, self.store, folders, ui)
         self._proxy = Proxy(self._engine, self._images, folders, settings.proxy_port)
         self._urls = urls.Urls(self._engine, self._proxy, ui)
+        self._gateways = Gateways(self._engine, self._images, folders)
 
     def guarded(self) -> list[str]:
         return [
@@ -71,11 +82,14 @@ class DockerRuntime:
             *map(str, shipped.files().values()),
         )
         started = Started(self._entrance(container), _ENV, settled, inputs)
-        return self._urls.add(started, container)
+        return self.gateway(plan.sandbox).serve(self._urls.add(started, container), container, plan)
 
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         container = self._lifecycle.find(sandbox)
         return self._entrance(container) if container and container.ours and container.running else None
+
+    def gateway(self, sandbox: Sandbox) -> DockerGateway:
+        return self._gateways.of(sandbox)
 
     def why_stopped(self, sandbox: Sandbox) -> str:
         container = self._lifecycle.find(sandbox)
@@ -103,8 +117,10 @@ class DockerRuntime:
         names = [found.container for found in self.find() if found.sandbox in sandboxes and found.container]
         with ThreadPoolExecutor(16) as threads:
             list(threads.map(self._lifecycle.stop, names))
+        self._gateways.sweep()
 
     def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
+        self.gateway(sandbox).retire(keep_log=salvage)
         self._lifecycle.remove(sandbox, keep_files=salvage)
         self._proxy.retire()
 
@@ -122,7 +138,9 @@ class DockerRuntime:
         self._images.renew(recipe)
         self._proxy.update()
         self._ui.say("The image is new. Each sandbox takes it at its next start with no program running.")
-        if cleared := self._images.clear(keep=recipe):
+        with self._gateways.renewed(plan.image):
+            cleared = self._images.clear(keep=recipe)
+        if cleared:
             self._ui.say(f"Cleared {plural(cleared, 'image')} that nothing used.")
 
     def describe(self) -> str:
