@@ -138,9 +138,9 @@ def test_a_home_gets_dotfiles_and_gives_back_transcripts_alone(bench, monkeypatc
 
 def test_a_large_workspace_is_gone_at_once_and_deleted_later(bench, monkeypatch):
     monkeypatch.setattr(trash, "FEW", 2)
-    write(bench.real, {"a": "large", "b": "large"})
+    write(bench.real, {"a": "contents!", "b": "contents!"})
     bench.copy()
     assert bench.store.call(snapshot.drop, str(bench.real), "one", False).in_trash
     assert bench.store.call(changes.survey, str(bench.real)) == []
     bench.store.call(trash.empty)
-    assert not [name for name, (_, body) in listing(bench.store.root).items() if body and b"large" in body]
+    assert not [name for name, (_, body) in listing(bench.store.root).items() if body and b"contents!" in body]
