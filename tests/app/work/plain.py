@@ -87,11 +87,11 @@ class Bench:
         write(self.real, files)
         sh(self.real, "git init -q -b main --template=; git add -A; git commit -qm first")
 
-    def copy(self, name="one", hidden=None):
+    def copy(self, name="one", **options):
         """Make a workspace, and return the folder of its files."""
         parts = parts_of(self.real, repository.find(self.real))
         sandbox = Sandbox(Project(str(self.real)), name)
-        send_snapshot(self.store, self.ui, sandbox, Snapshot(parts, hidden), "")
+        send_snapshot(self.store, self.ui, sandbox, Snapshot(parts, **options), "")
         return self.store.root / layout.tree(str(self.real), name)
 
     def taking(self, name="one"):

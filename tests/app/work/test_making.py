@@ -107,7 +107,7 @@ def test_a_snapshot_that_is_cut_or_cannot_fit_leaves_nothing(bench):
     for sent, why in [(pipe.getvalue()[:-1], "stopped coming"), (b"[1, %d]\n" % 10**18, "MB free")]:
         with pytest.raises(Refused, match=why):
             snapshot.make(
-                Job(bench.store.root, io.BytesIO(sent), None), path, "one", {"tree": path}, "", [0, 0]
+                Job(bench.store.root, io.BytesIO(sent), None), path, "one", {"tree": path}, {}, "", [0, 0]
             )
         assert bench.store.call(changes.survey, path) == []
     assert listing(bench.copy()) == listing(bench.real)
@@ -118,8 +118,13 @@ def test_a_home_gets_dotfiles_and_gives_back_transcripts_alone(bench, monkeypatc
     bench.copy("first")
     home = bench.store.root / layout.home(str(bench.real))
     seeded = {".zshrc": "1", ".config/tool/a": "1", ".claude/settings.json": "{}"}
-    rest = {".cache/x": "1", "notes": "1", ".big/x": "1" * 200_000, ".claude/projects/p/old.jsonl": "old"}
-    write(home, seeded | rest)
+    rest = {
+        ".cache/x": "1",
+        "notes": "1",
+        ".config/big/x": "1" * 200_000,
+        ".claude/projects/p/old.jsonl": "old",
+    }
+    write(home, seeded | rest | {".codex/auth.json": "token", ".aibox/programs/1": "running"})
     theirs = bench.copy().parent / "home"
     assert {name for name, (_, body) in listing(theirs).items() if body} == set(seeded)
 
@@ -143,4 +148,16 @@ def test_a_large_workspace_is_gone_at_once_and_deleted_later(bench, monkeypatch)
     assert bench.store.call(snapshot.drop, str(bench.real), "one", False).in_trash
     assert bench.store.call(changes.survey, str(bench.real)) == []
     bench.store.call(trash.empty)
-    assert not [name for name, (_, body) in listing(bench.store.root).items() if body and b"contents!" in body]
+    assert not [
+        name for name, (_, body) in listing(bench.store.root).items() if body and b"contents!" in body
+    ]
+
+
+def test_a_private_folder_comes_from_the_store_and_is_no_work(bench):
+    write(bench.real, {"libs/native": "macOS"})
+    bench.copy("first")
+    write(bench.store.root, {"projects/own/native": "Linux"})
+    copy = bench.copy(private={"libs": "projects/own", "absent": "projects/none"})
+    assert (copy / "libs/native").read_text() == "Linux"
+    write(copy, {"libs/more": "1", "absent/more": "1"})
+    assert bench.changed() == {}

@@ -1,7 +1,6 @@
 """The end of a `--copy`: dropped if it holds no work, else kept, however its run ended."""
 
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -74,6 +73,11 @@ def drop(context: Context, sandbox: Sandbox, *, unless_work: bool) -> Work | Non
     return dropped.kept_for
 
 
+def programs_in(context: Context, sandbox: Sandbox) -> list[str]:
+    found = context.runtime.find(detailed=True)
+    return [program for one in found if one.sandbox == sandbox for program in one.programs]
+
+
 def tidy(context: Context) -> None:
     """What a reaper does, with nobody watching."""
     sweep(context, tell=False)
@@ -88,8 +92,8 @@ def _conclude(context: Context, sandbox: Sandbox, *, tell: bool) -> None:
         if not marker.exists() or not alone.acquire(wait=False):
             return  # someone has joined it, and a later sweep finds it
         with alone:
-            if background.running_in(context.runtime, sandbox):
-                return  # one that was started from inside holds no lock on the host
+            if programs_in(context, sandbox) and background.running_in(context.runtime, sandbox):
+                return  # a detached program that was started from inside holds no lock on the host
             work = drop(context, sandbox, unless_work=True)
         if work and tell:
             context.ui.say(words.kept(context, sandbox, work))
@@ -129,13 +133,10 @@ def _start_reaper(context: Context, stdin: int) -> "subprocess.Popen[bytes]":
     )
 
 
-def _engine(context: Context) -> list[str | None]:
-    """Enough to tell one store from another."""
-    return [
-        context.runtime.name,
-        context.options.context,
-        *map(os.environ.get, ("DOCKER_HOST", "DOCKER_CONTEXT")),
-    ]
+def _engine(context: Context) -> str:
+    """Tells one store from another."""
+    runtime = context.runtime
+    return runtime.machine.address if runtime.machine else runtime.name
 
 
 def _marker(context: Context, sandbox: Sandbox) -> Path:

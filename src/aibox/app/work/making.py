@@ -42,7 +42,9 @@ def send_snapshot(store: Store, ui: Ui, sandbox: Sandbox, snapshot: Snapshot, ex
     path, owner = sandbox.project.path, [os.getuid(), os.getgid()]
     with ui.step(f"Copying {os.path.basename(path)}") as step:
         wiring = Wiring(feed=lambda pipe: snapshot.send(pipe, step.progress))
-        made = store.stream(wiring, jobs.make, path, str(sandbox.workspace), parts, excludes, owner)
+        made = store.stream(
+            wiring, jobs.make, path, str(sandbox.workspace), parts, snapshot.private, excludes, owner
+        )
     if unreadable := snapshot.unreadable:
         shown = ", ".join(map(one_line, unreadable[:3])) + ", ..." * (len(unreadable) > 3)
         ui.warn(f"the copy lacks {plural(len(unreadable), 'path')} that you cannot read: {shown}")

@@ -76,8 +76,7 @@ def branch(context: Context, name: str, new: str, source: str | None) -> Packed:
 def drop(context: Context, name: str) -> None:
     """Ask first if that ends a program, or loses work that the real folder does not have."""
     work, sandbox = examine(context, name), Sandbox(context.project, name)
-    found = [one for one in context.runtime.find(detailed=True) if one.sandbox == sandbox]
-    programs = ", ".join(program for one in found for program in one.programs)
+    programs = ", ".join(copies.programs_in(context, sandbox))
     if programs or work.at_stake:
         context.ui.confirm(_question(work, programs))
     with context.folders.changing(sandbox):

@@ -52,6 +52,7 @@ class Base:
     taken_tips: list[str] = field(default_factory=list)  # commits that went to a branch
     taken_files: dict[str, str] = field(default_factory=dict)  # fingerprints of what went with them
     excludes: str = ""  # the user's global gitignore
+    private: list[str] = field(default_factory=list)  # folders that the real project never shares
     made_ns: int = 0  # by the clock of the file system
 
     @classmethod

@@ -17,7 +17,7 @@ MAX_FOLDER_BYTES = 100 * 10**6
 # Caches, and the data of programs that may be running.
 _NOT_SEEDED = frozenset(
     """
-    .cache .npm .local/share .local/state .vscode-server .cursor-server .zed_server
+    .cache .npm .local/share .local/state .vscode-server .cursor-server .zed_server .claude/.credentials.json
     .claude/sessions .claude/file-history .claude/shell-snapshots .claude/session-env .claude/history.jsonl
     .claude/debug .claude/todos .codex/history.jsonl .codex/session_index.jsonl .codex/log .codex/tmp
     """.split()  # noqa: SIM905
@@ -31,17 +31,27 @@ def _histories() -> list[str]:
 def seed(workspace: Workspace, into: Path, owner: tuple[int, int]) -> list[str]:
     """Make `into/home` from the project's dotfiles. Returns the folders that were too large."""
     source = workspace.root / layout.home(workspace.path)
-    left_out = {*_NOT_SEEDED, *_histories()}
+    # A refresh token works once, so a copy of a login would sign the project out.
+    left_out = {
+        *_NOT_SEEDED,
+        *_histories(),
+        *(file for agent in AGENTS.values() for file in agent.login_links),
+    }
 
     def skip(path: str, is_folder: bool) -> bool:
+        if path.startswith(".aibox/"):  # of aibox's own records, only those about the agents' settings
+            return not path.removeprefix(".aibox/").startswith(tuple(f"{name}-" for name in AGENTS))
         # A database that is copied while it is open is damaged.
         return path[0] != "." or path in left_out or ".sqlite" in path
 
     large = []
     for name in sorted(os.listdir(source)) if source.is_dir() else []:
         if not skip(name, True) and _is_large(source, name, skip):
-            large.append(name)
-            left_out.add(name)
+            inner = (f"{name}/{one}" for one in sorted(os.listdir(source / name)))
+            culprits = [path for path in inner if not skip(path, True) and _is_large(source, path, skip)]
+            left_out.update(culprits)
+            large += [name] if _is_large(source, name, skip) else culprits
+            left_out.update(large)
     with tree.Planter(into, owner) as planter:
         planter.plant(tree.Entry("home", tree.FOLDER, 0o755, into.stat().st_mtime_ns))
         for entry in tree.read(source, "", skip, _ignore) if source.is_dir() else ():

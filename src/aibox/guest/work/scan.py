@@ -32,6 +32,8 @@ def scan(workspace: Workspace, base: Base) -> Scan:
         if is_git_name(name) or path in own_git:
             tops.append(parent)
             return True
+        if path in base.private:
+            return True
         if is_folder and disposable.is_listed(name):
             listed.append(path)
             return True
@@ -90,7 +92,7 @@ def _add_listed(
             if is_git_name(name):
                 tops.append(parent)
                 return True
-            return ignored and path not in needed
+            return path in base.private or (ignored and path not in needed)
 
         if folder in needed or folder not in whole:
             with suppress(FileNotFoundError):

@@ -37,8 +37,20 @@ def look(job: Job, path: str, name: str) -> Made | None:
         return Made(workspace.parts, []) if _is_made(workspace) else None
 
 
-def make(job: Job, path: str, name: str, parts: dict[str, str], excludes: str, owner: list[int]) -> Made:
-    """Read how much room the snapshot needs, then its entries. It appears whole or not at all."""
+def make(
+    job: Job,
+    path: str,
+    name: str,
+    parts: dict[str, str],
+    private: dict[str, str],
+    excludes: str,
+    ids: list[int],
+) -> Made:
+    """Read how much room the snapshot needs, then its entries. It appears whole or not at all.
+
+    `private` maps folders of the project to the slices of the store that they are taken from instead.
+    """
+    owner = ids[0], ids[1]
     with held(job.root, path, name, new=True) as workspace:
         claim(job.root, path)
         if _is_made(workspace):
@@ -48,8 +60,8 @@ def make(job: Job, path: str, name: str, parts: dict[str, str], excludes: str, o
         staged.folder.mkdir(parents=True)
         places = {part: os.path.relpath(place, path) for part, place in parts.items()}
         write_whole(staged.state / PARTS_FILE, json.dumps(places).encode())
-        _plant(job, staged, excludes, (owner[0], owner[1]))
-        unseeded = homes.seed(workspace, staged.folder, (owner[0], owner[1]))
+        _plant(job, staged, Base(staged.state, excludes=excludes, private=list(private)), private, owner)
+        unseeded = homes.seed(workspace, staged.folder, owner)
         for new, place in ((staged.state, workspace.state), (staged.folder, workspace.folder)):
             remove_tree(place)
             place.parent.mkdir(parents=True, exist_ok=True)
@@ -93,9 +105,8 @@ def _require_room(job: Job) -> None:
         raise Refused(f"the copy has {files:,} files, and the store has room for {disk.f_favail:,}", hint)
 
 
-def _plant(job: Job, staged: Workspace, excludes: str, owner: tuple[int, int]) -> None:
+def _plant(job: Job, staged: Workspace, base: Base, private: dict[str, str], owner: tuple[int, int]) -> None:
     """Write the files, and the base in the same pass."""
-    base = Base(staged.state, excludes=excludes)
     with base.growing() as pack:
         with tree.Planter(staged.folder, owner) as planter:
             plain = {TREE}  # folders whose entries count, whatever git says
@@ -109,6 +120,8 @@ def _plant(job: Job, staged: Workspace, excludes: str, owner: tuple[int, int]) -
                         continue
                     plain.add(entry.path)
                 base.add(pack, entry.path[len(TREE) + 1 :], entry, info)
+            for place, stored in private.items():
+                _plant_private(planter, staged, f"{TREE}/{place}", job.root / stored)
 
         found = scan(staged, base)
         for path in base.entries.keys() - found.entries.keys():
@@ -121,6 +134,14 @@ def _plant(job: Job, staged: Workspace, excludes: str, owner: tuple[int, int]) -
     }
     base.made_ns = _now(staged.state)
     base.save()
+
+
+def _plant_private(planter: tree.Planter, staged: Workspace, place: str, source: Path) -> None:
+    parent = tree.read_one(staged.folder, place.rpartition("/")[0])
+    if parent and parent.kind == tree.FOLDER and source.is_dir():
+        planter.plant(tree.Entry(place, tree.FOLDER, 0o755, source.stat().st_mtime_ns))
+        for entry in tree.read(source):
+            planter.plant(entry._replace(path=f"{place}/{entry.path}"))
 
 
 def _now(folder: Path) -> int:

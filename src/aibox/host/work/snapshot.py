@@ -42,6 +42,7 @@ def global_ignore_rules() -> str:
 class Snapshot:
     parts: dict[str, Path]
     hidden: Callable[[Path, str, bool], bool] | None = None  # takes a part's folder, then as `tree.Skip`
+    private: dict[str, str] = field(default_factory=dict)  # folders that the store has its own of, and where
     unreadable: list[str] = field(default_factory=list)
 
     def send(self, pipe: IO[bytes], progress: Progress = lambda done, total: None) -> None:
@@ -107,12 +108,13 @@ class Snapshot:
 
     def _skipper(self, part: str) -> tree.Skip:
         root, inner, hidden = self.parts[part], self._inner(part), self.hidden
+        private = self.private if part == TREE else {}
 
         def skip(path: str, is_folder: bool) -> bool:
             if part == GIT or "/.git/" in f"/{path}":
                 # The lock of a git that is running on the host would stay in the copy for good.
                 return path in inner or path.endswith(".lock")
-            if is_folder and path in inner:
+            if path in inner or path in private:
                 return True
             return hidden is not None and hidden(root, path, is_folder)
 
