@@ -20,13 +20,18 @@ LEAVE = re.compile(rb"\x1c|\x1b\[92(?::\d*)*;(?:5|69|133|197)(?::1)?u|\x1b\[27;5
 
 def main(args: list[str]) -> int:
     (name,) = args
-    usual = termios.tcgetattr(0)
     try:
-        with control.connect(name) as keeper:
-            tty.setraw(0, termios.TCSANOW)
-            code = _carry(keeper)
-    except OSError:  # it ended just now, or its keeper was killed
-        return control.recorded(name).program.exit_code or 0
+        keeper = control.connect(name)
+    except OSError:  # it ended just now
+        last = control.look(name)
+        print(last.screen, end="")
+        return last.program.exit_code or 0
+    usual = termios.tcgetattr(0)
+    tty.setraw(0, termios.TCSANOW)
+    try:
+        code = _carry(keeper)
+    except OSError:  # it ended as we came, or its keeper was killed
+        code = control.recorded(name).program.exit_code
     finally:
         with suppress(termios.error):
             termios.tcsetattr(0, termios.TCSADRAIN, usual)
@@ -36,18 +41,20 @@ def main(args: list[str]) -> int:
 
 
 def _carry(keeper: socket.socket) -> int | None:
-    """Show the program's output. Returns its exit code, or None if it goes on."""
+    """Show the program's output. Returns the code to exit with, or None if the user leaves."""
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
-    for number in (signal.SIGWINCH, signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: None)
+    signal.signal(signal.SIGWINCH, lambda *_: None)
+    caught: list[int] = []  # as when the sandbox stops. The terminal must still be given back as it was
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: caught.append(128 + number))
     keeper.sendall(wire.pack(Kind.ATTACH, _size()))
     threading.Thread(target=_pass_keys, args=(keeper, signals), daemon=True).start()
     while (message := wire.receive(keeper))[0] == Kind.OUTPUT:
         sys.stdout.buffer.write(message[1])
         sys.stdout.buffer.flush()
-    return message[1][0] if message[0] == Kind.ENDED else None
+    return message[1][0] if message[0] == Kind.ENDED else next(iter(caught), None)
 
 
 def _pass_keys(keeper: socket.socket, signals: int) -> None:
