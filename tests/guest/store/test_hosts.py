@@ -64,3 +64,13 @@ def test_a_damaged_record_is_made_again(label, tmp_path):
     label("/a/shop")
     (tmp_path / layout.state("/a/shop") / "host").write_bytes(b"\xff.evil")
     assert label("/a/shop") == "shop"
+
+
+def test_a_restored_project_gives_up_a_label_that_another_has_got_since(label, tmp_path):
+    tree = tmp_path / "restored"
+    projects.claim(tree, "/a/shop")
+    hosts.label(tree, "/a/shop", "fix")
+    label("/b/shop")
+    hosts.give_way(tmp_path, tree, "/a/shop")
+    kept = [record.read_text() for record in tree.rglob("host")]
+    assert kept == ["shop-fix"]

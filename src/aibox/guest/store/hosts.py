@@ -30,6 +30,15 @@ def label(root: Path, path: str, workspace: str | None) -> str:
         os.close(projects)
 
 
+def give_way(root: Path, tree: Path, path: str) -> None:
+    """A project is about to join the store from `tree`. It loses the labels that others have got since."""
+    own = layout.project(path)
+    taken = {_read(record) for record in _records(root) if not record.is_relative_to(root / own)}
+    for record in _records(tree):
+        if record.is_relative_to(tree / own) and _read(record) in taken:
+            record.unlink()
+
+
 def candidates(name: str, hash6: str) -> Iterator[str]:
     """Valid labels for a name, best first, without end."""
     letters = (char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
@@ -44,11 +53,15 @@ def _settle(root: Path, state: str, name: str, hash6: str) -> str:
     record = root / state / _RECORD
     if known := _read(record):
         return known
-    patterns = (f"*/state/{_RECORD}", f"*/state/workspaces/*/{_RECORD}")
-    taken = {_read(other) for pattern in patterns for other in (root / layout.PROJECTS).glob(pattern)}
+    taken = {_read(other) for other in _records(root)}
     chosen = next(candidate for candidate in candidates(name, hash6) if candidate not in taken)
     write_whole(record, chosen.encode())
     return chosen
+
+
+def _records(root: Path) -> list[Path]:
+    patterns = (f"*/state/{_RECORD}", f"*/state/workspaces/*/{_RECORD}")
+    return [record for pattern in patterns for record in (root / layout.PROJECTS).glob(pattern)]
 
 
 def _read(record: Path) -> str | None:
