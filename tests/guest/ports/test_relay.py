@@ -3,23 +3,22 @@ import threading
 
 import pytest
 
-from aibox.guest.ports import page, relay
+from aibox.guest.ports import page, relay, requests
 
 
 @pytest.mark.parametrize(
     ("host", "port", "base"),
     [
         ("3000.shop.aibox.localhost", 3000, "shop.aibox.localhost"),
-        ("App.5173.Shop.aibox.localhost:8080", 5173, "shop.aibox.localhost:8080"),
+        ("app.5173.shop.aibox.localhost:8080", 5173, "shop.aibox.localhost:8080"),
         ("3000.2048.aibox.localhost", 3000, "2048.aibox.localhost"),
         ("2048.aibox.localhost", 0, "2048.aibox.localhost"),
         ("web.shop.aibox.localhost", 0, "shop.aibox.localhost"),
         ("3000.example.com", 0, ""),
     ],
 )
-def test_the_host_header_names_the_port(host, port, base):
-    head = f"POST / HTTP/1.1\r\nX-Host: 1.a.aibox.localhost\r\nHOST: {host}\r\n\r\nHost: 2.b.aibox.localhost"
-    assert relay.addressee(head.encode()) == (port, base)
+def test_the_host_name_gives_the_port(host, port, base):
+    assert requests.addressee(host) == (port, base)
 
 
 @pytest.fixture
@@ -34,15 +33,57 @@ def client():
     assert not serving.is_alive()
 
 
-def test_a_head_that_comes_in_pieces_arrives_whole_and_the_answer_returns(client):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        host = f"{listener.getsockname()[1]}.shop.aibox.localhost"
-        request = f"PUT / HTTP/1.1\r\nCookie: {'x' * 50_000}\r\nHost: {host}\r\n\r\nbody".encode()
-        client.sendall(request)
-        with listener.accept()[0] as server, server.makefile("rb") as incoming:
-            assert incoming.read(len(request)) == request
-            server.sendall(b"answer")
-    assert client.makefile("rb").read() == b"answer"
+@pytest.fixture
+def listeners():
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        one.settimeout(30)
+        other.settimeout(30)
+        yield one, other
+
+
+def request_for(listener, rest="\r\n"):
+    return f"PUT / HTTP/1.1\r\nHOST: {listener.getsockname()[1]}.shop.aibox.localhost\r\n{rest}".encode()
+
+
+def passes(data, source, sink):
+    source.sendall(data)
+    return sink.makefile("rb").read(len(data)) == data
+
+
+@pytest.mark.parametrize(
+    ("rest", "answer"),
+    [
+        (f"Cookie: {'x' * 5000}\r\n\r\n", b"HTTP/1.1 200"),
+        ("Content-Length: 11\r\n\r\nHost: 1\r\n\r\n", b"HTTP/1.1 200"),
+        ("Transfer-Encoding: chunked\r\n\r\na\r\n0\r\n\r\n12345\r\n0\r\nSum: 1\r\n\r\n", b"HTTP/1.1 200"),
+        ("Upgrade: websocket\r\n\r\n", b"HTTP/1.1 400"),
+    ],
+    ids=["long head", "sized body", "chunked body", "refused upgrade"],
+)
+def test_each_request_on_a_connection_goes_to_its_own_port(client, listeners, rest, answer):
+    servers = []
+    for listener in [*listeners, *listeners]:
+        client.sendall(request := request_for(listener, rest))
+        server = listener.accept()[0]
+        assert server.makefile("rb").read(len(request)) == request
+        assert passes(answer, server, client)
+        servers.append(server)
+    assert servers[0].recv(1) == b""
+    assert passes(request_for(listener), client, server)
+
+    for server in servers:
+        server.close()
+    assert client.recv(1) == b""
+
+
+def test_after_an_upgrade_any_bytes_pass_both_ways(client, listeners):
+    client.sendall(request := request_for(listeners[0], "Upgrade: websocket\r\n\r\n"))
+    with listeners[0].accept()[0] as server:
+        assert server.makefile("rb").read(len(request)) == request
+        assert passes(b"HTTP/1.1 101 Switching Protocols\r\n\r\n", server, client)
+        assert passes(request_for(listeners[1]), client, server) and passes(b"\x00\xff", server, client)
+        client.shutdown(socket.SHUT_WR)
+        assert server.recv(1) == b""
 
 
 def test_an_upload_to_a_closed_port_still_gets_the_page(client):

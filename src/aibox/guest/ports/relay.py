@@ -1,19 +1,26 @@
 """The relay: passes each request of the proxy to the port that its host name begins with.
 
-Dev servers often listen on the loopback alone, which no other container can reach. The proxy opens a new
-connection for each request, so only the first head is read, and all else is copied as it comes. Every
-sandbox runs a relay from start to stop, hence the low-level modules: they halve its memory.
+Dev servers often listen on the loopback alone, which no other container can reach. Every sandbox runs a
+relay from start to stop, hence the low-level modules: they start sooner, and take less memory.
 """
 
+import os
 import resource
 import time
-from _socket import IPPROTO_TCP, SHUT_RDWR, SO_REUSEADDR, SOL_SOCKET, TCP_NODELAY, socket
+from _socket import (
+    IPPROTO_TCP,
+    MSG_PEEK,
+    MSG_WAITALL,
+    SHUT_RDWR,
+    SO_REUSEADDR,
+    SOL_SOCKET,
+    TCP_NODELAY,
+    socket,
+)
 from _thread import allocate_lock, start_new_thread
 
-from aibox.guest.ports import DOMAIN, RELAY_PORT, sockets
-
-_BLOCK = 1 << 18
-_LONGEST_HEAD = 1 << 21  # the proxy refuses longer ones
+from aibox.guest.ports import RELAY_PORT, page, sockets
+from aibox.guest.ports.requests import BLOCK, Request
 
 
 def main(args: list[str]) -> int:
@@ -32,77 +39,88 @@ def main(args: list[str]) -> int:
 
 
 def serve(client: socket) -> None:
+    """The proxy uses one connection for any of the sandbox's ports, one request at a time."""
+    link = None
     try:
-        head = _read_head(client)
-        port, base = addressee(head)
-        if server := sockets.connect(port):
-            _join(client, server, head)
-        elif base:
-            from aibox.guest.ports import page
-
-            page.answer(client, port, base)
-    except OSError:
-        pass  # one side hung up
+        with open(client.fileno(), "rb", closefd=False) as stream:
+            while True:
+                request = Request(stream)
+                if link and (link.port != request.port or request.upgrades):
+                    link.close()
+                    link = None
+                if not link:
+                    if not (server := sockets.connect(request.port)):
+                        page.answer(client, request.port, request.base)
+                        return
+                    link = Link(request.port, server, client)
+                if not request.upgrades:
+                    link.open()
+                    request.send(link.server)
+                elif link.switch(request):
+                    while data := stream.read1(BLOCK):
+                        link.server.sendall(data)
+                    return
+    except (OSError, ValueError, RuntimeError):
+        pass  # one side hung up, the caller is not the proxy, or there is no thread to be had
     finally:
+        if link:
+            link.close()
         client.close()
 
 
-def addressee(head: bytes) -> tuple[int, str]:
-    """The port that a request is for, or 0, and the sandbox's URL base as the browser wrote it."""
-    lines = head.partition(b"\r\n\r\n")[0].lower().split(b"\r\n")
-    host = next((line[5:].strip() for line in lines if line.startswith(b"host:")), b"").decode("latin-1")
-    name, domain, proxy_port = host.rpartition(f".{DOMAIN}")
-    *front, label = name.split(".")
-    port = int(front[-1]) if front and front[-1].isdecimal() and len(front[-1]) <= 5 else 0
-    return port, label + domain + proxy_port if domain else ""
+class Link:
+    """A connection to a server. A thread copies back all that it sends, and passes on its hanging up."""
 
+    def __init__(self, port: int, server: socket, client: socket) -> None:
+        self.port, self.server, self._client = port, server, client
+        self._copied = allocate_lock()
+        self._copied.acquire()
+        self._opened = self._closing = False
 
-def _read_head(client: socket) -> bytes:
-    head = b""
-    while b"\r\n\r\n" not in head:
-        if len(head) > _LONGEST_HEAD or not (more := client.recv(1 << 14)):
-            raise ConnectionAbortedError
-        head += more
-    return head
+    def open(self) -> None:
+        if not self._opened:
+            start_new_thread(self._copy_back, ())
+            self._opened = True
 
+    def switch(self, request: Request) -> bool:
+        """Ask for another protocol, such as WebSocket. Returns whether the server agrees."""
+        request.send(self.server)
+        agrees = self.server.recv(len("HTTP/1.1 101"), MSG_PEEK | MSG_WAITALL).endswith(b" 101")
+        self.open()
+        return agrees
 
-def _join(client: socket, server: socket, head: bytes) -> None:
-    """Copy both ways until either side is done, which over HTTP means that both are."""
-    uploaded = allocate_lock()
+    def close(self) -> None:
+        """What the server has already sent still gets through: why it refused an upload, say."""
+        self._closing = True
+        _hang_up(self.server)
+        if self._opened:
+            self._copied.acquire()
+        self.server.close()
 
-    def upload() -> None:
+    def _copy_back(self) -> None:
         try:
-            server.sendall(head)
-            _copy(client, server)
-            _hang_up(server)
+            while data := self.server.recv(BLOCK):
+                self._client.sendall(data)
+                if len(data) == BLOCK:
+                    _splice(self.server.fileno(), self._client.fileno())
         except OSError:
-            # A server that refuses a body stops reading it, and its reply must still get through.
-            if not _connected(client):
-                _hang_up(server)
+            pass
         finally:
-            uploaded.release()
+            if not self._closing:
+                _hang_up(self._client)
+            self._copied.release()
 
-    uploaded.acquire()
-    start_new_thread(upload, ())
+
+def _splice(source: int, sink: int) -> None:
+    """Let the kernel move the rest of a long stream, which it does without copying."""
+    outlet, inlet = os.pipe()
     try:
-        _copy(server, client)
+        while waiting := os.splice(source, inlet, 1 << 20):
+            while waiting:
+                waiting -= os.splice(outlet, sink, waiting)
     finally:
-        _hang_up(client)
-        _hang_up(server)
-        with uploaded:
-            server.close()
-
-
-def _copy(source: socket, sink: socket) -> None:
-    while data := source.recv(_BLOCK):
-        sink.sendall(data)
-
-
-def _connected(connection: socket) -> bool:
-    try:
-        return bool(connection.getpeername())
-    except OSError:
-        return False
+        os.close(outlet)
+        os.close(inlet)
 
 
 def _hang_up(connection: socket) -> None:
