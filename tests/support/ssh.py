@@ -10,6 +10,12 @@ from aibox.runtimes.docker import images, proxy
 from tests.support.machine import docker
 from tests.support.waiting import until
 
+# Node, compilers, locales and manuals: four fifths of the base image.
+_BULK = (
+    *("./opt/*", "./usr/local/*", "./usr/include", "./usr/lib/gcc", "./usr/lib/locale/??_*", "*.a"),
+    *("./usr/share/doc", "./usr/share/man", "./usr/share/locale", "./usr/share/perl*", "./var/lib/apt"),
+)
+
 
 class Ssh:
     """OpenSSH finds its config by the account's home and not by HOME, so every call names it."""
@@ -92,10 +98,16 @@ class Far:
         return docker("exec", self.container, "sh", "-ec", line)
 
     def give_images(self):
-        """Quicker than to build and pull them there."""
-        tags = [images.base(24).tag, proxy.IMAGE]
-        with subprocess.Popen(["docker", "save", *tags], stdout=subprocess.PIPE) as saving:
-            docker("exec", "--interactive", self.container, "docker", "load", stdin=saving.stdout)
+        """Far quicker than to build and pull them there. The base goes without its bulk."""
+        base = images.base(24).tag
+        left_out = [f"--exclude={pattern}" for pattern in _BULK]
+        pack = ["run", "--rm", "--log-driver=none", base, "tar", "-cC/", "--one-file-system", *left_out, "."]
+        self._send(pack, ["import", "-", base])
+        self._send(["save", proxy.IMAGE], ["load"])
+
+    def _send(self, here, there):
+        with subprocess.Popen(["docker", *here], stdout=subprocess.PIPE) as sending:
+            docker("exec", "--interactive", self.container, "docker", *there, stdin=sending.stdout)
 
     def _give_docker_the_config(self):
         wrapper = self.machine.root / "bin/ssh"

@@ -32,6 +32,10 @@ def set_up(context: Context) -> bool:
         return ssh_config.include(user_config(), folder)
 
 
+def is_set_up(context: Context) -> bool:
+    return ssh_config.is_included(user_config(), context.folders.ssh)
+
+
 def tear_down(context: Context) -> bool:
     """Keys and names stay, so that setting up again changes nothing for an editor."""
     with context.folders.lock("ssh"):

@@ -55,7 +55,7 @@ def write_own(folder: Path) -> None:
 def include(config: Path, folder: Path) -> bool:
     """Returns whether it was missing. It goes first, since below a Host line it would be that host's."""
     lines, line = _lines(config), include_line(folder)
-    if any(other.strip() == line for other in lines):
+    if is_included(config, folder):
         return False
     _save(config, [line + b"\n", *lines], f"Put this line at its top yourself: {os.fsdecode(line)}")
     return True
@@ -68,6 +68,13 @@ def exclude(config: Path, folder: Path) -> bool:
         return False
     _save(config, rest, f"Take this line out yourself: {os.fsdecode(line)}")
     return True
+
+
+def is_included(config: Path, folder: Path) -> bool:
+    try:
+        return include_line(folder) in map(bytes.strip, _lines(config))
+    except OSError:
+        return False
 
 
 def include_line(folder: Path) -> bytes:
