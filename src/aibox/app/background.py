@@ -82,7 +82,7 @@ def attach(context: Context, name: str, host_env: dict[str, str]) -> int | None:
     """Give it the user's terminal. Returns the code to exit with, or None if its sandbox has stopped."""
     if not (entrance := _entrance(context.runtime, name)):
         return None
-    env = environment.for_run({}, (), host_env, context.options)
+    env = environment.of_terminal(host_env)  # not its proxy, whose password an allowlist keeps outside
     try:
         return entry.run(entrance, [inside.GUEST, "background.attach", name], env)
     except Gone:
