@@ -4,12 +4,11 @@ from pathlib import Path, PurePosixPath
 
 from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError
-from aibox.core.masks import beneath
 from aibox.core.names import Sandbox
 from aibox.core.plan import NETS, Plan, grants_more
 from aibox.guest import inside
 from aibox.guest.files import remove_tree
-from aibox.host.tickets import identity
+from aibox.host import covered
 from aibox.runtimes.bwrap import bubblewrap, keeper, options, overlay, seccomp
 from aibox.runtimes.bwrap.base import Base
 from aibox.runtimes.bwrap.keeper import Keeper
@@ -40,7 +39,15 @@ class Lifecycle:
             kept = self._start(folder)
         try:
             entrance = self._entrance(plan, kept, folder)
-            record = Record(plan.sandbox, kept, plan.mounts, plan.net, _covered(plan), (*overlays,), entrance)
+            record = Record(
+                plan.sandbox,
+                kept,
+                plan.mounts,
+                plan.net,
+                covered.identities(plan.mounts),
+                (*overlays,),
+                entrance,
+            )
             if record != old:
                 record.save(folder)
         except BaseException:
@@ -63,7 +70,8 @@ class Lifecycle:
         objections = [f"it still has {target}" for target in grants_more(old.mounts, plan.mounts)]
         if NETS.index(old.net) > NETS.index(plan.net):
             objections.append(f"its network is still {old.net}")
-        replaced = [path for path, now in _covered(plan).items() if old.covered.get(path, now) != now]
+        now = covered.identities(plan.mounts)
+        replaced = [path for path, was in old.covered.items() if now.get(path, was) != was]
         objections += [f"{path} was replaced on the host" for path in replaced]
         if not objections:
             return
@@ -103,10 +111,3 @@ class Lifecycle:
             *self._base.options(plan.mounts, before=room),
             *("--chdir", plan.sandbox.project.path),
         )
-
-
-def _covered(plan: Plan) -> dict[str, str]:
-    """A mount that covers a part of another lapses when the host replaces what is under it."""
-    outer = [mount.target for mount in plan.mounts if not mount.stored and mount.mode != "hidden"]
-    inner = (mount.target for mount in plan.mounts if mount.mode != "rw" or mount.stored)
-    return {path: str(identity(path)) for path in inner if beneath(str(PurePosixPath(path).parent), outer)}

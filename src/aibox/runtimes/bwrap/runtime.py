@@ -26,6 +26,7 @@ _SERVERS = " The user opens a server that you start on PORT at `http://localhost
 
 class BwrapRuntime:
     name = "bwrap"
+    machine = None
 
     def __init__(self, folders: Folders, ui: Ui) -> None:
         self._folders, self._ui = folders, ui
@@ -43,6 +44,7 @@ class BwrapRuntime:
             "limit `memory`": plan.limits.memory_bytes,
             "limit `cpus`": plan.limits.cpus,
             "install `packages`": plan.image.packages,
+            f"apply kits ({', '.join(kit.name for kit in plan.image.kits)})": plan.image.kits,
             "build Dockerfile.extra": plan.image.extra,
             "choose a `node_version`": plan.image.node_version != Image().node_version,
             "keep to an `allowlist` of hosts": plan.net == "allowlist",

@@ -1,0 +1,1 @@
+"""Letting things in, and keeping things out: `mounts`, `share`, `hide`, `read_only` and `private`."""

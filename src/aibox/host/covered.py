@@ -1,0 +1,36 @@
+"""Tell when the host has replaced a file that a mount covers, which ends that mount."""
+
+import os
+import struct
+from collections.abc import Iterable
+
+from aibox.core import masks
+from aibox.core.plan import Mount
+
+_HERE, _BIRTH = -100, 0x800  # AT_FDCWD, STATX_BTIME
+
+
+def identities(mounts: Iterable[Mount]) -> dict[str, str]:
+    """Which file or folder is under each mount that covers one. A path with nothing there is left out."""
+    found = {}
+    for path in masks.covered(mounts):
+        try:
+            info = os.stat(path)
+        except OSError:
+            continue
+        # A file that is deleted and made again often gets the same inode number.
+        born = getattr(info, "st_birthtime", None) or _birth(path) or info.st_ctime_ns
+        found[path] = f"{info.st_dev}/{info.st_ino}/{born}"
+    return found
+
+
+def _birth(path: str) -> str | None:
+    """Linux gives it only through `statx`, which Python does not wrap, and not on every file system."""
+    import ctypes
+
+    reply = ctypes.create_string_buffer(256)
+    statx = getattr(ctypes.CDLL(None), "statx", None)
+    if not statx or statx(_HERE, os.fsencode(path), 0, _BIRTH, reply):
+        return None
+    given, seconds, nanoseconds = struct.unpack_from("I76xqI", reply)
+    return f"{seconds}.{nanoseconds}" if given & _BIRTH else None
