@@ -33,9 +33,7 @@ SECTIONS = {
         "sessions": Command("sessions.app", "Open a page of all conversations, or list, search or export."),
         "usage": Command("usage.usage", "Show tokens and cost by day, project, agent and model."),
         "serve": Command("serve.app", "Keep a page of this project's conversations, for the phone."),
-        "rc-resume": Command(
-            "rc_resume.rc_resume", "Resume a conversation for the phone, and show its link."
-        ),
+        "rc-resume": Command("rc_resume.rc_resume", "Resume a conversation for the phone."),
     },
     "Life cycle": {
         "create": Command("lifecycle.create", "Make and start the sandbox, and run nothing in it."),
