@@ -9,7 +9,7 @@ import os
 from aibox.core import environment
 from aibox.core.arguments import Invocation
 from aibox.core.errors import Gone
-from aibox.host import tickets
+from aibox.host import secrets, tickets
 from aibox.host.locks import Lock
 from aibox.host.watch import Watch
 from aibox.runtimes import entry
@@ -28,7 +28,9 @@ def launch(invocation: Invocation) -> int | None:
     argv = invocation.argv(ticket.env["SHELL"])
     if not ticket.agents.get(argv[0], not options.yolo):
         return None
-    env = environment.for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
+    env = environment.for_run(
+        ticket.env | secrets.fetch(ticket.fetched), ticket.prefixes, dict(os.environ), options
+    )
     with Lock(ticket.lock, shared=True):
         # Whoever changes a sandbox withdraws its ticket first, and that may be who we just waited for.
         if tickets.identity(tickets.file_for(project, options.workspace)) != issued:

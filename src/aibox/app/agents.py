@@ -24,9 +24,12 @@ def provide(context: Context, entrance: Entrance, program: str | None) -> dict[s
     return present | {program: True}
 
 
+def npm_settings() -> dict[str, str]:
+    return {key: os.environ[key] for key in _NPM_SETTINGS if key in os.environ}
+
+
 def install(context: Context, name: str, *, renew: bool = False) -> str:
-    env = {key: os.environ[key] for key in _NPM_SETTINGS if key in os.environ}
-    env |= proxies.passed_on(dict(os.environ), context.runtime.host_name)
+    env = npm_settings() | proxies.passed_on(dict(os.environ), context.runtime.host_name)
     # npm runs the package's own scripts, so this job gets the agents' folder and nothing else.
     wiring = Wiring(reach=Reach(layout.AGENTS, online=True))
     with context.ui.step(f"Installing {AGENTS[name].title}"):

@@ -14,7 +14,7 @@ from aibox.core.errors import AiboxError, UsageError
 from aibox.core.guard import SECRETS, Guard
 from aibox.core.names import Project, Sandbox, valid_label
 from aibox.core.ui import Ui
-from aibox.runtimes.choose import choose
+from aibox.runtimes.choose import choose, others
 from aibox.runtimes.protocol import Runtime
 
 
@@ -67,6 +67,12 @@ class Context:
     @cached_property
     def runtime(self) -> Runtime:
         return choose(self.folders, self.settings, self.options.context, self.ui)
+
+    @cached_property
+    def runtimes(self) -> list[Runtime]:
+        """Every runtime that is in use on this machine, unless an option names one."""
+        named = self.options.runtime or self.options.context
+        return [self.runtime, *([] if named else others(self.runtime, self.folders, self.settings, self.ui))]
 
     @cached_property
     def guard(self) -> Guard:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
+from aibox.app import agents
 from aibox.app.context import Context
 from aibox.app.forgetting import forget
 from aibox.app.launch import ready
@@ -77,7 +78,9 @@ def _check_network(ticket: Ticket, plan: Plan) -> Iterator[Check]:
         return
     package = next(iter(AGENTS.values())).package
     argv = ["npm", "view", "--fetch-retries=0", "--fetch-timeout=20000", package, "version"]
-    code, _, said = entry.call(ticket.entrance, argv, ticket.env)
+    code, _, said = entry.call(ticket.entrance, argv, agents.npm_settings() | ticket.env)
+    if code == 127:
+        return  # npm comes with the first agent
     if code:
         first = said.decode(errors="replace").partition("\n")[0]
         yield Check("Network", f"npm cannot reach its registry: {first}", "Check the network, VPN and proxy.")

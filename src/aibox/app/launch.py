@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from aibox.app import agents, ssh
+from aibox.app.access import places
 from aibox.app.context import Context
 from aibox.app.kits import applying as kits
 from aibox.app.net import watching
@@ -16,7 +17,7 @@ from aibox.core.arguments import Invocation
 from aibox.core.errors import AiboxError, Gone, UsageError
 from aibox.core.plan import Plan
 from aibox.guest.agents import AGENTS
-from aibox.host import tickets, watched
+from aibox.host import secrets, tickets, watched
 from aibox.host.tickets import Ticket
 from aibox.host.watch import Watch
 from aibox.runtimes import entry
@@ -56,11 +57,13 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
     sandbox, using = plan.sandbox, folders.using(plan.sandbox)
     runtime.review(plan)
     kits.approve(context, plan)
+    fetched = secrets.fetch(plan.fetched)
 
     with ExitStack() as held:
         with folders.changing(sandbox):
             tickets.withdraw(sandbox.project.path, sandbox.workspace)
             plan = making.provide(context, plan)
+            places.make_mount_points(plan)
             with runtime.store.shared():
                 started = runtime.start(plan)
             held.enter_context(using)
@@ -71,6 +74,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
                 agents=agents.provide(context, started.entrance, program),
                 lock=using.path,
                 watch="" if sandbox.workspace else watched.folder_of(folders.state, sandbox.project),
+                fetched=plan.fetched,
             )
             kits.finish(context, plan, ticket)
             ssh.note_launch(context, sandbox, started.entrance)
@@ -78,6 +82,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
                 mounted = [mount.source for mount in plan.mounts if not mount.stored]
                 inputs = [*plan.inputs, *started.inputs]
                 tickets.save(ticket, sandbox.project.path, context.options, inputs, mounted, began)
+        ticket.env |= fetched  # only now, so that they are in no file
         with Watch(ticket.watch, sandbox.project.path):
             yield ticket
 

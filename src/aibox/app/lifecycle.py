@@ -29,10 +29,13 @@ def create(context: Context) -> None:
 
 
 def stop(context: Context, *, everything: bool) -> list[Sandbox]:
-    running = [found.sandbox for found in context.runtime.find() if found.running]
-    chosen = running if everything else [sandbox for sandbox in running if sandbox == context.sandbox]
-    context.runtime.stop(chosen)
-    return chosen
+    stopped = []
+    for runtime in reversed(context.runtimes):  # the chosen one last, since its engine may be down
+        running = [found.sandbox for found in runtime.find() if found.running]
+        chosen = running if everything else [sandbox for sandbox in running if sandbox == context.sandbox]
+        runtime.stop(chosen)
+        stopped += chosen
+    return stopped
 
 
 def remove(context: Context, *, purge: bool) -> list[Sandbox]:

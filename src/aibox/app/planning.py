@@ -3,6 +3,7 @@
 import os
 from binascii import crc32
 
+from aibox.app.access.planning import with_access
 from aibox.app.context import Context
 from aibox.app.kits.choosing import equipped
 from aibox.app.net.planning import with_egress
@@ -18,7 +19,7 @@ from aibox.host import certificates, clock, git
 
 def make_plan(context: Context) -> Plan:
     context.require_project()
-    return with_egress(context, equipped(context, plan_for(context, context.sandbox)))
+    return with_egress(context, equipped(context, with_access(context, plan_for(context, context.sandbox))))
 
 
 def plan_for(context: Context, sandbox: Sandbox) -> Plan:

@@ -1,7 +1,7 @@
 """Every sandbox, as its runtime and the store see it together."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -38,10 +38,12 @@ class Status:
     disk_totals: Mapping[str, int]
 
 
-def status(runtime: Runtime) -> Status:
+def status(runtimes: Sequence[Runtime]) -> Status:
     with ThreadPoolExecutor(1) as thread:
-        totals = thread.submit(runtime.disk_totals)
-        return Status(sandboxes(runtime), totals.result())
+        totals = [thread.submit(runtime.disk_totals) for runtime in runtimes]
+        listed = [item for runtime in runtimes for item in sandboxes(runtime)]
+        listed.sort(key=lambda item: not item.found.running)
+        return Status(listed, {kind: used for each in totals for kind, used in each.result().items()})
 
 
 def sandboxes(runtime: Runtime) -> list[Listed]:

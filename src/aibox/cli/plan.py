@@ -54,7 +54,9 @@ def plan(cli: typer.Context, json: Json = False) -> None:
             MountItem(source="store:" * mount.stored + mount.source, target=mount.target, mode=mount.mode)
             for mount in planned.mounts
         ],
-        variables=sorted(environment.for_run(dict(planned.env), prefixes, host, context.options)),
+        variables=sorted(
+            {*environment.for_run(dict(planned.env), prefixes, host, context.options), *planned.fetched}
+        ),
         net=planned.net,
         memory_bytes=planned.limits.memory_bytes,
         cpus=planned.limits.cpus,

@@ -76,13 +76,15 @@ def status(
         follow(context, json=json)
         return
     copies.sweep(context)
-    result = use_case.status(context.runtime)
+    result = use_case.status(context.runtimes)
     items = [SandboxItem.of(listed) for listed in result.sandboxes]
     if json:
         StatusReport(sandboxes=items, disk_totals=dict(result.disk_totals)).print()
         return
     if items:
-        print_table(["NAME", "STATE", "PROGRAMS", "MEMORY", "DISK", "FOLDER"], map(_row, items))
+        mixed = len(context.runtimes) > 1
+        heads = ["NAME", "STATE", "PROGRAMS", "MEMORY", "DISK", "FOLDER", *["RUNTIME"] * mixed]
+        print_table(heads, ([*_row(item), *[item.runtime] * mixed] for item in items))
     else:
         print("No sandbox yet. Run `aibox` in a project's folder.")
     if urls := [row for item in items for row in _urls(item)]:
@@ -95,7 +97,7 @@ def status(
         totals = ", ".join(
             f"{kind.replace('_', ' ')} {size(used)}" for kind, used in result.disk_totals.items()
         )
-        print(f"\n{context.runtime.name.capitalize()}'s disk: {totals}")
+        print(f"\nDocker's disk: {totals}")
 
 
 def _row(item: SandboxItem) -> list[Cell]:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from aibox.config.access import ExtraMount, HidePattern, PrivatePath, ProjectPath, Share
 from aibox.core import egress
 from aibox.core.plan import Net
 from aibox.core.text import did_you_mean
@@ -89,6 +90,19 @@ class Settings(Table):
     logins: tuple[Annotated[str, AfterValidator(_agent)], ...] = Field(
         tuple(AGENTS), description="The agents whose shared login a sandbox gets."
     )
+    mounts: tuple[ExtraMount, ...] = Field(
+        (), description='More folders, read-only. For one that is not: { path = "~/out", write = true }.'
+    )
+    hide: tuple[HidePattern, ...] = Field(
+        (), description="gitignore patterns of what a sandbox can neither read nor change."
+    )
+    read_only: tuple[ProjectPath, ...] = Field(
+        (), description="Paths of the project that a sandbox cannot change."
+    )
+    private: tuple[PrivatePath, ...] = Field(
+        (), description="Folders of the project of which a sandbox keeps its own, such as node_modules."
+    )
+    share: tuple[Share, ...] = Field((), description="Credentials to hand in: gh, ssh.")
     net: Net = Field("open", description="What a sandbox's network reaches.")
     allow_hosts: Hosts = Field(
         (), description="What the allowlist lets through: names, addresses, or npm, pypi, apt and github."

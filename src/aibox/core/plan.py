@@ -51,6 +51,7 @@ class Plan:
     sandbox: Sandbox
     mounts: tuple[Mount, ...]  # in order: later ones cover earlier ones
     env: Mapping[str, str] = field(default_factory=dict)
+    fetched: tuple[str, ...] = ()  # more variables, which host/secrets.py reads at each run
     image: Image = Image()
     limits: Limits = Limits()
     net: Net = "open"

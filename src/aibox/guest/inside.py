@@ -6,6 +6,7 @@ AGENTS = "/.aibox/agents"
 PROFILE = "/.aibox/profile"
 LOGINS = "/.aibox/logins"
 LAYOUT = "/.aibox/layout"
+SSH_AGENT = "/.aibox/ssh-agent"
 RUN = "/run/aibox"  # empty at each start
 
 ENTER = f"{BIN}/aibox-enter"

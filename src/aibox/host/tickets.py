@@ -25,6 +25,7 @@ class Ticket:
         agents: dict[str, bool],
         lock: str,
         watch: str,
+        fetched: tuple[str, ...] = (),
     ) -> None:
         self.entrance = entrance
         self.env = env
@@ -32,6 +33,7 @@ class Ticket:
         self.agents = agents  # whether each is known to be installed
         self.lock = lock  # the sandbox's `using` lock
         self.watch = watch  # where the files that the host runs are on record, unless this is a workspace
+        self.fetched = fetched  # the variables to read afresh at each run
 
 
 def folder() -> str:

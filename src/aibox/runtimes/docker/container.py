@@ -12,7 +12,7 @@ from aibox.core.plan import Limits, Mount, Plan
 from aibox.guest import inside
 from aibox.guest.ports import ALIAS_DOMAIN
 from aibox.guest.store import layout
-from aibox.runtimes.docker import company
+from aibox.runtimes.docker import company, sources
 from aibox.runtimes.docker.engine import Engine, Json
 
 _PERIOD = 100_000
@@ -143,6 +143,7 @@ def _resources(limits: Limits) -> dict[str, int]:
 
 
 def mount_spec(mount: Mount, volume: str, links: Path) -> Json:
+    mount = sources.substitute(mount, links)
     place = {"Target": spelled(mount.target), "ReadOnly": mount.mode != "rw"}
     if mount.stored:
         options = {"Subpath": mount.source, "NoCopy": True}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from aibox.core.plan import NETS, Plan, grants_more
 from aibox.guest.files import write_whole
+from aibox.host import covered
 from aibox.host.tickets import identity
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.networks import Networks
@@ -49,12 +50,8 @@ def owner() -> str:
 
 def mounted(container: Container) -> dict[str, str]:
     """Which file or folder is behind each host path that is mounted or masked."""
-    paths = (
-        mount.target if mount.mode == "hidden" else mount.source
-        for mount in container.mounts
-        if not mount.stored
-    )
-    return {path: str(identity(path)) for path in paths}
+    paths = (mount.source for mount in container.mounts if not mount.stored and mount.mode != "hidden")
+    return {path: str(identity(path)) for path in paths} | covered.identities(container.mounts)
 
 
 def note_start(record: Path, identities: dict[str, str]) -> None:
