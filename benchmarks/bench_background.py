@@ -1,0 +1,20 @@
+"""Starting and driving a detached program, against `docker exec CONTAINER true`."""
+
+from benchmarks.harness import Contender, command, compare, fresh_machine
+
+
+def run():
+    with fresh_machine() as machine:
+        shop = machine.project("shop")
+        name = shop.aibox("--detach", "run", "cat").stdout.strip()
+        compare(
+            "A detached program",
+            Contender(
+                "`docker exec CONTAINER true`", command(shop, "docker", "exec", shop.container, "true")
+            ),
+            Contender("`aibox --detach run true`", command(shop, "aibox", "--detach", "run", "true")),
+            Contender("`aibox peek`", command(shop, "aibox", "peek", name)),
+            Contender("`aibox send`", command(shop, "aibox", "send", name, "hello")),
+            Contender("`aibox status --watch`, once", command(shop, "aibox", "status", "--watch")),
+            rounds=8,
+        )

@@ -1,0 +1,68 @@
+"""A real keeper on a plain folder, in the cases that a terminal rarely brings about."""
+
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from aibox.guest.background import control, records, wire
+from aibox.guest.background.wire import Kind
+from aibox.guest.files import remove_tree
+from aibox.guest.live import processes
+from aibox.guest.screen.emulator import Emulator
+from tests.support.machine import scratch_folder
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def home(monkeypatch):
+    monkeypatch.setattr(control, "KEEPER", [sys.executable, "-m", "aibox.guest", "background.keeper"])
+    monkeypatch.setenv("AIBOX_SANDBOX", "abc123")
+    yield (folder := scratch_folder())
+    for program in records.programs(folder):
+        control.stop(program.id, folder)
+    remove_tree(folder)
+
+
+def start(home, line):
+    name = control.start(["sh", "-c", line], "a tag", home)
+    until(lambda: "ready" in control.screen(name, home))
+    return name
+
+
+def test_a_terminal_that_stalls_holds_nothing_up_and_then_catches_up(home):
+    name = start(home, "echo ready; read -r _; seq 600000; printf '\\033[?2004h'; read -r _; exit 3")
+    with control.connect(name, home) as viewer:
+        viewer.sendall(wire.pack(Kind.ATTACH, wire.SIZE.pack(5, 20)) + wire.pack(Kind.KEYS, b"\r"))
+        until(lambda: "600000" in control.screen(name, home))
+
+        terminal = Emulator(5, 20)
+        while not terminal.modes.on(2004):
+            terminal.feed(wire.receive(viewer)[1])
+        assert terminal.text() == "599997\n599998\n599999\n600000\n"
+
+        viewer.sendall(wire.pack(Kind.KEYS, b"\r"))
+        while (message := wire.receive(viewer))[0] == Kind.OUTPUT:
+            terminal.feed(message[1])
+        assert (message, terminal.modes.sequence()) == ((Kind.ENDED, b"\3"), "")
+
+
+def test_texts_that_are_sent_at_once_arrive_whole_and_lines_go_as_a_paste(home):
+    name = start(home, f"stty raw -echo; printf '\\033[?2004hready'; exec cat >{home}/typed")
+    texts = ["one key at a time", "two\nlines" * 20_000]
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda text: control.send(name, text, home), texts))
+    expected = {texts[0].encode(), f"\x1b[200~{texts[1]}\x1b[201~".encode(), b""}
+    until(lambda: set((home / "typed").read_bytes().split(b"\r")) == expected)
+
+
+def test_a_keeper_that_is_killed_leaves_a_screen_and_takes_its_program_along(home):
+    name = start(home, "echo ready $PPID $$; exec sleep 1000")
+    _, keeper, program = until(lambda: records.read(name, home).screen).split()
+    os.kill(int(keeper), signal.SIGKILL)
+    until(lambda: not records.read(name, home).program.running)
+    last = control.look(name, home)
+    assert (last.program.exit_code, last.program.tag, last.screen[:5]) == (137, "a tag", "ready")
+    until(lambda: not any(each.pid == int(program) and each.memory_bytes for each in processes.table()))
