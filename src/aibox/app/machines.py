@@ -19,7 +19,7 @@ class Machines:
         if context.options.context:
             raise UsageError("--all-contexts does not go with --context", "Leave one of them out.")
         self.silent: dict[str, str] = {}  # with the reason
-        every = {name: _on(context, name) for name in machines.contexts()}
+        every = {name: on(context, name) for name in machines.contexts()}
         with context.ui.step("Reaching the machines"):
             engines = self._each(every, machines.identify)
         first = {engine: name for name, engine in reversed(engines.items())}
@@ -30,7 +30,7 @@ class Machines:
 
     @property
     def warnings(self) -> list[str]:
-        return [left_out(name, reason) for name, reason in self.silent.items()]
+        return [f"the machine {name} is left out: {reason}" for name, reason in self.silent.items()]
 
     def _each(self, names: Iterable[str], work: Callable[[str], R]) -> dict[str, R]:
         with ThreadPoolExecutor(32) as threads:
@@ -39,6 +39,7 @@ class Machines:
         for name, future in futures.items():
             try:
                 answers[name] = future.result()
+                self.silent.pop(name, None)
             except AiboxError as error:
                 self.silent[name] = error.message
         if not answers:  # which must not look like an empty list
@@ -48,11 +49,10 @@ class Machines:
         return answers
 
 
-def left_out(name: str, reason: str) -> str:
-    return f"the machine {name} is left out: {reason}"
-
-
-def _on(context: Context, name: str) -> Context:
+def on(context: Context, name: str | None) -> Context:
+    """The same, on the machine of that name, if there is one."""
+    if name is None:
+        return context
     options = copy.copy(context.options)
     options.context = name
     there = Context(options, context.ui)

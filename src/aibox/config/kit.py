@@ -71,7 +71,7 @@ def read(folder: Path, reference: str, *, exposed: bool) -> Kit:
         packages=shared.packages,
         setup=setup,
         env=shared.env,
-        allow_hosts=getattr(shared, "allow_hosts", ()),
+        allow_hosts=shared.allow_hosts,
         agents=manifest.agents,
         services={name: Service(it.command, it.ready or "") for name, it in manifest.services.items()},
         exposed=exposed,
