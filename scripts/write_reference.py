@@ -6,6 +6,7 @@ from pathlib import Path
 
 import typer
 
+from aibox.cli import schemas
 from aibox.cli.commands import COMMANDS
 from aibox.cli.help import overview
 from aibox.cli.main import application
@@ -44,8 +45,11 @@ def pages():
     for name, write in (("commands.md", commands), ("config.md", settings)):
         by_hand = (DOCS / name).read_text().partition(MARK)[0]
         yield DOCS / name, f"{by_hand}{MARK}\n{write()}"
+    for name, text in schemas.documents().items():
+        yield DOCS / "schemas" / name, text
 
 
 if __name__ == "__main__":
     for path, text in pages():
+        path.parent.mkdir(exist_ok=True)
         path.write_text(text)

@@ -1,7 +1,8 @@
 """Every sandbox, as its runtime and the store see it together."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -44,6 +45,15 @@ def status(runtimes: Sequence[Runtime]) -> Status:
         listed = [item for runtime in runtimes for item in sandboxes(runtime)]
         listed.sort(key=lambda item: not item.found.running)
         return Status(listed, {kind: used for each in totals for kind, used in each.result().items()})
+
+
+def combined(results: Collection[Status]) -> Status:
+    """Those of several machines, as one."""
+    totals: Counter[str] = Counter()
+    for result in results:
+        totals.update(result.disk_totals)
+    everything = [listed for result in results for listed in result.sandboxes]
+    return Status(sorted(everything, key=lambda listed: not listed.found.running), totals)
 
 
 def sandboxes(runtime: Runtime) -> list[Listed]:

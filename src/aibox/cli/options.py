@@ -19,4 +19,5 @@ def _agree(cli: typer.Context, value: bool) -> bool:
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+AllContexts = Annotated[bool, typer.Option("--all-contexts", help="Cover every Docker context's machine.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Agree without being asked.", callback=_agree)]

@@ -5,10 +5,12 @@ from typing import Annotated, ClassVar, Literal, Self
 
 import typer
 
+from aibox.app import ssh
 from aibox.app import status as use_case
+from aibox.app.machines import Machines
 from aibox.app.status import Listed
 from aibox.app.work import copies
-from aibox.cli.options import Json, context_of
+from aibox.cli.options import AllContexts, Json, context_of
 from aibox.cli.output import Cell, Item, Report, print_table, short
 from aibox.core.text import duration, harmless, size
 from aibox.host import watched
@@ -59,32 +61,41 @@ class StatusReport(Report):
     command: ClassVar[str] = "status"
     sandboxes: list[SandboxItem]
     disk_totals: dict[str, int]
+    warnings: list[str]
 
 
 def status(
     cli: typer.Context,
     json: Json = False,
+    all_contexts: AllContexts = False,
     watch: Annotated[
         bool, typer.Option("--watch", "-w", help="Follow every agent: is it working, or waiting for you?")
     ] = False,
 ) -> None:
     """List every project's sandbox: its state, uptime, live programs, memory and disk."""
     context = context_of(cli)
+    machines = Machines(context) if all_contexts else None
     if watch:
         from aibox.cli.watch import follow
 
-        follow(context, json=json)
+        follow(context, machines, json=json)
         return
-    copies.sweep(context)
-    result = use_case.status(context.runtimes)
+    if machines:
+        result = use_case.combined(machines.ask(lambda there: use_case.status([there.runtime])).values())
+    else:
+        copies.sweep(context)
+        result = use_case.status(context.runtimes)
+    for warning in (warnings := machines.warnings if machines else []):
+        context.ui.warn(warning)
     items = [SandboxItem.of(listed) for listed in result.sandboxes]
     if json:
-        StatusReport(sandboxes=items, disk_totals=dict(result.disk_totals)).print()
+        StatusReport(sandboxes=items, disk_totals=dict(result.disk_totals), warnings=warnings).print()
         return
     if items:
-        mixed = len(context.runtimes) > 1
-        heads = ["NAME", "STATE", "PROGRAMS", "MEMORY", "DISK", "FOLDER", *["RUNTIME"] * mixed]
-        print_table(heads, ([*_row(item), *[item.runtime] * mixed] for item in items))
+        mixed = len({item.runtime for item in items}) > 1
+        more = ["RUNTIME"] * mixed + ["MACHINE"] * all_contexts + ["SSH"] * ssh.is_set_up(context)
+        heads = ["NAME", "STATE", "PROGRAMS", "MEMORY", "DISK", "FOLDER", *more]
+        print_table(heads, ([*_row(item), *_places(item, more)] for item in items))
     else:
         print("No sandbox yet. Run `aibox` in a project's folder.")
     if urls := [row for item in items for row in _urls(item)]:
@@ -110,6 +121,11 @@ def _row(item: SandboxItem) -> list[Cell]:
         size(item.disk_bytes),
         short(item.path) if item.folder_exists else (f"{short(item.path)} (gone)", "red"),
     ]
+
+
+def _places(item: SandboxItem, heads: list[str]) -> list[Cell]:
+    cells = {"RUNTIME": item.runtime, "MACHINE": item.machine, "SSH": item.ssh_host}
+    return [cells[head] or "" for head in heads]
 
 
 def _urls(item: SandboxItem) -> list[list[Cell]]:
