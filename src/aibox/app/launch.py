@@ -78,7 +78,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
             )
             kits.finish(context, plan, ticket)
             ssh.note_launch(context, sandbox, started.entrance)
-            if started.settled:
+            if started.settled and not context.options.copy:  # the next --copy is another sandbox
                 mounted = [mount.source for mount in plan.mounts if not mount.stored]
                 inputs = [*plan.inputs, *started.inputs]
                 tickets.save(ticket, sandbox.project.path, context.options, inputs, mounted, began)

@@ -134,6 +134,13 @@ AGENT = Agent(
         env={"ENABLE_TOOL_SEARCH": "true"},
     ),
     history=(".claude/projects",),
+    transient=tuple(
+        f".claude/{name}"
+        for name in (
+            *(".credentials.json", "history.jsonl", "sessions", "session-env", "file-history"),
+            *("shell-snapshots", "debug", "todos"),
+        )
+    ),
     note=".claude/rules/aibox.md",
     resume=("--resume",),
     arguments=_arguments,

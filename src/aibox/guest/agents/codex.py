@@ -77,6 +77,7 @@ AGENT = Agent(
         detours={"chatgpt-account-id": "https://chatgpt.com/backend-api/codex"},
     ),
     history=(".codex/sessions",),
+    transient=(".codex/history.jsonl", ".codex/session_index.jsonl", ".codex/log", ".codex/tmp"),
     note=".codex/AGENTS.md",
     resume=("resume",),
     arguments=_arguments,

@@ -41,6 +41,7 @@ class Agent:
     observe: Observer = blind  # tells whether it is working, and in which conversation
     login_variable: str | None = None  # tells it where the shared login folder is
     login_links: tuple[str, ...] = ()  # or else: files of the home that are links into that folder
+    transient: tuple[str, ...] = ()  # paths of the home that a workspace must not start with
     api: Api | None = None  # for `inject_keys` and `--capture`
     env: Mapping[str, str] = field(default_factory=dict)
 
