@@ -43,7 +43,7 @@ def make_mount_points(plan: Plan) -> None:
     project = Path(plan.sandbox.project.path)
     for mount in plan.mounts:
         if mount.stored and beneath(mount.source, [layout.private(str(project))]):
-            with folder_beneath(project, Path(mount.target).relative_to(project), make=True):
+            with folder_beneath(project, os.path.relpath(mount.target, project), make=True):
                 pass
 
 

@@ -15,8 +15,8 @@ from aibox.guest.files import remove_tree
 from aibox.runtimes import shipped
 from aibox.runtimes.bwrap.system import HOST_ETC
 
-# There is no sudo, and the host's pip.conf may name its only way to an index.
-_LEFT_OUT = ("etc/sudoers.d/aibox", "etc/pip.conf")
+# There is no sudo, gateway or SSH host, and the host's pip.conf may name its only way to an index.
+_LEFT_OUT = ("etc/sudoers.d/", "etc/ssh/", "etc/pip.conf")
 _ADDED = {
     "etc/zsh/zshenv": ". /etc/zsh/aibox.zshenv",
     "etc/zsh/zshrc": ". /etc/zsh/aibox.zshrc",
@@ -45,7 +45,9 @@ class Overlay:
 
 def provide(parent: Path, shell: str) -> Overlay:
     """Each is named by what it is made from and never changes, so that a live program keeps its files."""
-    files = {place: path.read_bytes() for place, path in shipped.files().items() if place not in _LEFT_OUT}
+    files = {
+        place: path.read_bytes() for place, path in shipped.files().items() if not place.startswith(_LEFT_OUT)
+    }
     files |= _accounts(shell) | {"empty": b""}
     files |= {place: _hosts_own(place) + f"\n{line}\n".encode() for place, line in _ADDED.items()}
     links = _links(files)
@@ -80,7 +82,9 @@ def _hosts_own(place: str) -> bytes:
 
 def _links(files: dict[str, bytes]) -> dict[str, str]:
     """A link for each entry of the host's /etc, beside aibox's own."""
-    folders = {os.path.dirname(place) for place in files if place.startswith("etc/")}
+    folders = {
+        str(folder) for place in files if place.startswith("etc/") for folder in Path(place).parents[:-1]
+    }
     links = {}
     for folder in sorted(folders):
         for name in sorted(os.listdir(f"/{folder}")) if os.access(f"/{folder}", os.R_OK) else ():

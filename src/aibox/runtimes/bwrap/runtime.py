@@ -27,6 +27,7 @@ _SERVERS = " The user opens a server that you start on PORT at `http://localhost
 class BwrapRuntime:
     name = "bwrap"
     machine = None
+    host_name = None
 
     def __init__(self, folders: Folders, ui: Ui) -> None:
         self._folders, self._ui = folders, ui
@@ -48,6 +49,9 @@ class BwrapRuntime:
             "build Dockerfile.extra": plan.image.extra,
             "choose a `node_version`": plan.image.node_version != Image().node_version,
             "keep to an `allowlist` of hosts": plan.net == "allowlist",
+            "`inject_keys`": plan.egress.inject_keys,
+            "`--capture` requests": plan.egress.captured,
+            "add `ca_certs`": plan.image.certificates,
         }
         if refused := [what for what, given in asked.items() if given]:
             raise Unsupported(
@@ -78,6 +82,9 @@ class BwrapRuntime:
         record = self._lifecycle.find(sandbox)
         return record.entrance if record and record.running else None
 
+    def gateway(self, sandbox: Sandbox) -> None:
+        return None
+
     def why_stopped(self, sandbox: Sandbox) -> str:
         return ""  # a keeper that cannot start fails the launch, and after that it has nothing to say
 
@@ -86,6 +93,9 @@ class BwrapRuntime:
 
     def stop(self, sandboxes: Sequence[Sandbox]) -> None:
         keeper.stop([record.keeper for record in map(self._lifecycle.find, sandboxes) if record])
+
+    def rest(self) -> None:
+        pass  # nothing runs beside the sandboxes
 
     def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
         self._lifecycle.remove(sandbox)  # the system is read-only, so there is nothing to salvage
