@@ -1,0 +1,151 @@
+"""What is let in shows, and what is kept out stays out, against `sudo` too where there is one."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.support.waiting import until
+
+SECRET = "planted-secret"
+# Runs a shell line with all the rights that the sandbox has.
+AS_ROOT = 'exec $(command -v sudo) sh -c "$0"'
+
+
+def plant(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f"{SECRET}\n")
+
+
+def tree(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_the_users_home_other_projects_and_processes_are_absent(machine, shop, blog):
+    plant(machine.home, ".ssh/id_ed25519", ".cargo/credentials.toml", ".npmrc", "code/blog/draft")
+    blog.shell(f"echo {SECRET} | tee ~/note /tmp/note")
+    line = f"grep -rsl planted-secre[t] {machine.root} /home /root /tmp /run /proc/[0-9]*/environ; ls {machine.home}"
+    assert shop.run("sh", "-c", AS_ROOT, line, env={"TOKEN": SECRET}).stdout == "code\n"
+    assert "pytest" not in shop.run("ps", "ax").stdout
+
+
+def test_net_none_leaves_only_a_loopback_of_its_own(shop):
+    line = "tail -n +3 /proc/net/dev | cut -d: -f1; cat /proc/net/route | wc -l; readlink /proc/self/ns/net"
+    *devices, routes, namespace = shop.aibox("--net", "none", "shell", line).stdout.split()
+    assert "lo" in devices
+    assert int(routes) <= 1  # the heading
+    assert namespace != os.readlink("/proc/self/ns/net")
+
+
+@pytest.mark.both_users
+def test_mounts_hide_read_only_and_private_hold_together(machine, shop):
+    plant(shop.path, ".env", "api/.env.local", "secrets/key", "node_modules/host/.env", "docs/legal/terms")
+    plant(machine.home, "data/table", "out/old", ".m2/settings.xml", ".m2/repository/jar")
+    (shop.path / ".env.example").write_text("example\n")
+    machine.configure("""
+        mounts = ["~/data", "~/.m2", { path = "~/out", write = true }]
+        hide = [".env*", "!.env.example", "secrets/", "never-there"]
+        read_only = ["docs/legal"]
+        private = ["node_modules", "api/.venv"]
+    """)
+    modes = {mount["target"]: mount["mode"] for mount in shop.json("plan")["mounts"]}
+    assert (modes[f"{shop.path}/.env"], modes[f"{machine.home}/data"]) == ("hidden", "ro")
+    assert not (shop.path / "api/.venv").exists()
+    before = tree(shop.path)
+
+    home = machine.home
+    line = f"cat .env api/.env.local secrets/* node_modules/*/.env {home}/.m2/settings.xml .env.example"
+    assert shop.run("sh", "-c", AS_ROOT, line, code=1).stdout == "example\n"
+    assert (
+        shop.shell(f"cat docs/legal/terms {home}/data/table {home}/.m2/repository/jar").stdout.count(SECRET)
+        == 3
+    )
+    attempts = [
+        *("echo x > .env", "rm .env", "mv .env moved", "touch secrets/new", "mv api moved"),
+        *("echo x > docs/legal/terms", "mv docs moved", f"touch {home}/data/new"),
+    ]
+    line = "; ".join(f"({attempt}) 2>/dev/null && echo '{attempt}'" for attempt in attempts)
+    assert shop.run("sh", "-c", AS_ROOT, line, code=None).stdout == ""
+
+    shop.shell(f"touch {home}/out/new; echo linux > node_modules/built; touch api/.venv/python")
+    assert (home / "out/new").exists()
+    assert tree(shop.path) == before | {shop.path / "api/.venv": False}
+    assert (shop.path / "api/.venv").stat().st_uid == os.getuid()
+
+    (shop.path / "api/.venv").rmdir()
+    (shop.path / "api/.venv").mkdir()
+    assert shop.shell("cat node_modules/built; ls api/.venv").stdout == "linux\npython\n"
+
+
+def test_each_launch_mends_the_masks_or_refuses(machine, shop):
+    plant(shop.path, ".env", "deep/er/file")
+    machine.configure('hide = [".env*"]')
+    assert shop.run("cat", ".env").stdout == ""
+    plant(shop.path, "deep/er/.env.new")
+    assert shop.run("cat", "deep/er/.env.new").stdout == ""
+
+    live = shop.start("shell", "echo ready; exec cat")
+    assert live.stdout.readline() == "ready\n"
+    plant(shop.path, ".env", "unrelated")  # written in place, so its mask holds
+    assert shop.run("cat", ".env").stdout == ""
+    (shop.path / ".env").unlink()
+    plant(shop.path, ".env")
+    refusal = shop.run("cat", ".env", code=125).stderr
+    assert ".env was replaced" in refusal
+    assert "run in it: cat" in refusal
+    live.communicate("")
+    assert shop.run("cat", ".env").stdout == ""
+
+    (shop.path / ".env").unlink()
+    shop.run("test", "!", "-e", ".env")
+    assert not (shop.path / ".env").exists()
+
+
+def test_the_github_token_is_read_at_each_run_and_is_in_no_file(machine, shop):
+    gh = machine.root / "bin/gh"
+    gh.parent.mkdir()
+    gh.write_text('#!/bin/sh\n[ "$*" = "auth token" ] && echo "${LOGIN:?not logged in}"\n')
+    gh.chmod(0o755)
+    machine.env["PATH"] = f"{gh.parent}:{machine.env['PATH']}"
+    line = "printenv GH_TOKEN; echo url=https://github.com | git credential fill | grep password"
+
+    assert "not logged in" in shop.aibox("--share", "gh", "run", "true", code=125).stderr
+    for token in ("gho_first", "gho_second"):
+        done = shop.aibox("--share", "gh", "shell", line, env={"LOGIN": token})
+        assert done.stdout == f"{token}\npassword={token}\n"
+    assert "GH_TOKEN" in shop.json("plan", "--share", "gh")["variables"]
+    assert subprocess.run(["grep", "-rqs", "gho_", machine.home]).returncode == 1
+    shop.run("printenv", "GH_TOKEN", env={"GH_TOKEN": "gho_host"}, code=1)
+
+
+@pytest.fixture
+def ssh_agent(machine):
+    """Call it to start a real agent that holds one key."""
+    agents = []
+
+    def start(name):
+        folder = machine.root / name
+        folder.mkdir()
+        env = machine.env | {"SSH_AUTH_SOCK": str(folder / "socket")}
+        agents.append(subprocess.Popen(["ssh-agent", "-Da", folder / "socket"], stdout=subprocess.DEVNULL))
+        subprocess.run(
+            ["ssh-keygen", "-qt", "ed25519", "-N", "", "-C", name, "-f", folder / "key"], check=True
+        )
+        until(lambda: not subprocess.run(["ssh-add", "-q", folder / "key"], env=env).returncode, "the agent")
+        return env
+
+    yield start
+    for agent in agents:
+        agent.terminate()
+        agent.wait()
+
+
+@pytest.mark.both_users
+def test_the_current_ssh_agent_is_shared_and_its_folder_is_not(machine, shop, ssh_agent):
+    assert "SSH_AUTH_SOCK is not set" in shop.aibox("--share", "ssh", "run", "true", code=125).stderr
+    for name in ("monday", "tuesday"):
+        env = ssh_agent(name)
+        line = f"ssh-add -l && ! ls {machine.root / name}"
+        assert f" {name} (ED25519)" in shop.aibox("--share", "ssh", "shell", line, env=env).stdout
+    assert shop.shell("ssh-add -l || ls /.aibox/ssh-agent", env=env, code=2).stdout == ""
