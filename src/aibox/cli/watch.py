@@ -2,17 +2,17 @@
 
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from aibox.app import live as use_case
 from aibox.app.context import Context
+from aibox.app.machines import Machines
 from aibox.cli.output import Cell, Item, Report, console, short, table
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
-from aibox.core.text import duration, harmless, plural, size
+from aibox.core.text import duration, one_line, plural, size
 from aibox.guest.live.board import Live, State
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ class AgentItem(Item):
     agent: str
     path: str
     workspace: str | None
+    machine: str | None
     state: State
     since: datetime
     conversation: str | None
@@ -33,11 +34,12 @@ class AgentItem(Item):
     cpu_percent: int
 
     @classmethod
-    def of(cls, sandbox: Sandbox, live: Live) -> Self:
+    def of(cls, sandbox: Sandbox, live: Live, machine: str | None) -> Self:
         return cls(
             agent=live.agent,
             path=sandbox.project.path,
             workspace=sandbox.workspace,
+            machine=machine,
             state=live.state,
             since=datetime.fromtimestamp(live.since, UTC),
             conversation=live.conversation or None,
@@ -52,38 +54,46 @@ class WatchReport(Report):
     agents: list[AgentItem]
 
 
-def follow(context: Context, *, json: bool) -> None:
+def follow(context: Context, machines: Machines | None, *, json: bool) -> None:
     """With no terminal to keep up to date, it prints the view once."""
-    agents = _agents(context)
+    agents = _agents(context, machines)
+    if sys.stdout.isatty() and not json:
+        with suppress(KeyboardInterrupt):
+            _keep_showing(context, machines, agents)
+        return
+    for warning in machines.warnings if machines else []:
+        context.ui.warn(warning)
     if json:
         WatchReport(agents=agents).print()
-    elif not sys.stdout.isatty():
-        console().print(_view(agents))
     else:
-        from rich.console import Console
-        from rich.live import Live as Display
-
-        screen = Console(highlight=False, markup=False, emoji=False)  # follows the window's size
-        with Display(
-            _view(agents, " Ctrl-C quits."), console=screen, screen=True, auto_refresh=False
-        ) as display, suppress(KeyboardInterrupt):
-            display.refresh()
-            for view in _later_views(context):
-                display.update(view, refresh=True)
+        console().print(_view(agents))
 
 
-def _later_views(context: Context) -> Iterator["RenderableType"]:
-    while True:
-        time.sleep(_PAUSE)
-        try:
-            yield _view(_agents(context), " Ctrl-C quits.")
-        except AiboxError as error:  # the engine may be restarting
-            yield harmless(f"error: {error.message}\nTrying again. Ctrl-C quits.")
+def _keep_showing(context: Context, machines: Machines | None, agents: list[AgentItem]) -> None:
+    from rich.console import Console
+
+    failure: list[str] = []
+    with Console(highlight=False, markup=False, emoji=False).screen() as screen:
+        while True:
+            problems = [*failure, *(machines.warnings if machines else [])]
+            screen.update(
+                *(f"warning: {one_line(text)}" for text in problems), _view(agents, " Ctrl-C quits.")
+            )
+            time.sleep(_PAUSE)
+            try:
+                agents, failure = _agents(context, machines), []
+            except AiboxError as error:  # the engine may be restarting
+                failure = [f"this view is out of date: {error.message}"]
 
 
-def _agents(context: Context) -> list[AgentItem]:
+def _agents(context: Context, machines: Machines | None) -> list[AgentItem]:
     """Those that wait come first, the longest wait at the top."""
-    items = [AgentItem.of(sandbox, live) for sandbox, live in use_case.agents(context.runtime)]
+    answers = (
+        machines.ask(lambda there: use_case.agents(there.runtime)).items()
+        if machines
+        else [(None, use_case.agents(context.runtime))]
+    )
+    items = [AgentItem.of(sandbox, live, machine) for machine, found in answers for sandbox, live in found]
     return sorted(items, key=lambda item: (item.state != "waiting", item.since))
 
 
@@ -100,7 +110,9 @@ def _view(agents: list[AgentItem], more: str = "") -> "RenderableType":
 
 def _row(item: AgentItem) -> list[Cell]:
     return [
-        short(item.path) + (f" ({item.workspace})" if item.workspace else ""),
+        short(item.path)
+        + (f" ({item.workspace})" if item.workspace else "")
+        + (f" on {item.machine}" if item.machine else ""),
         item.agent,
         (item.state, "bold yellow" if item.state == "waiting" else "green"),
         duration(time.time() - item.since.timestamp()),
