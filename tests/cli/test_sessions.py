@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from aibox.cli.sessions import SessionsReport
 from tests.support.machine import docker
 from tests.transcripts import Claude, Codex
 
@@ -63,7 +64,9 @@ def test_the_hosts_own_conversations_need_no_store(machine, tmp_path):
     machine.configure('claude_dirs = ["~/old/.claude", "/unplugged"]')
     given = ["--claude-dir", tmp_path / "given/.claude"]
 
-    listed = machine.json("sessions", "list", *given)["sessions"]
+    report = machine.json("sessions", "list", *given)
+    listed = report["sessions"]
+    assert SessionsReport(**report).model_dump(mode="json", by_alias=True) == report
     assert sorted((each["title"], each["origin"], each["resumable"]) for each in listed) == [
         ("also mine", "host", False),
         ("configured", str(machine.home / "old/.claude"), False),

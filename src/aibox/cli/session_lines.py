@@ -26,7 +26,7 @@ def show(conversations: Sequence[Conversation], all_ids: Sequence[str]) -> None:
     fitted = sys.stdout.isatty()
     lengths = _telling_lengths(all_ids) if fitted else {}
     rows = [_HEADERS, *(_cells(each, lengths.get(each.id), fitted) for each in conversations)]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)][:-1]
+    widths = [max(map(_width, column)) for column in list(zip(*rows, strict=True))[:-1]]
     lines = [_line(rows[0], widths, ["bold"] * len(_HEADERS))]
     for each, cells in zip(conversations, rows[1:], strict=True):
         lines.append(_line(cells, widths, ["dim", "", _STYLES.get(each.state, ""), "", "cyan", "", ""]))
@@ -60,12 +60,16 @@ def _cells(conversation: Conversation, id_length: int | None, fitted: bool) -> l
         str(conversation.messages),
         conversation.title,
     ]
-    return [one_line(cell) for cell in cells]
+    return [cell if cell.isprintable() else one_line(cell) for cell in cells]
 
 
 def _line(cells: list[str], widths: list[int], styles: list[str]) -> Line:
-    padded = [set_cell_size(cell, width + 2) for cell, width in zip(cells, widths, strict=False)]
+    padded = [cell + " " * (width + 2 - _width(cell)) for cell, width in zip(cells, widths, strict=False)]
     return list(zip([*padded, cells[-1]], styles, strict=True))
+
+
+def _width(cell: str) -> int:
+    return len(cell) if cell.isascii() else cell_len(cell)
 
 
 def _match(match: Match, fitted: bool) -> Line:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar
 
 import typer
 
@@ -15,7 +15,7 @@ from aibox.cli.output import Item, Report
 from aibox.core.errors import UsageError
 from aibox.core.text import harmless
 from aibox.guest.conversations import markdown
-from aibox.guest.conversations.model import Conversation, Listing
+from aibox.guest.conversations.model import Listing, as_json
 from aibox.guest.conversations.search import checked
 from aibox.guest.errors import Refused
 
@@ -56,10 +56,6 @@ class SessionItem(Item):
     program: str | None
     link: str | None
     match: MatchItem | None
-
-    @classmethod
-    def of(cls, conversation: Conversation) -> Self:
-        return cls.model_validate(conversation.public())
 
 
 class SessionsReport(Report):
@@ -143,7 +139,9 @@ def _show(cli: typer.Context, listing: Listing, limit: int | None, json: bool, i
     everything, ui = listing.conversations, context_of(cli).ui
     shown = everything[: limit or None]
     if json:
-        SessionsReport(sessions=list(map(SessionItem.of, shown)), warnings=listing.warnings).print()
+        rest = SessionsReport(sessions=[], warnings=listing.warnings).model_dump(by_alias=True)
+        sys.stdout.writelines(as_json(rest, (each.public() for each in shown)))
+        sys.stdout.flush()
     elif not shown:
         ui.say(if_none)
     else:

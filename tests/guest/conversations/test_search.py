@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aibox.guest.conversations import index, search, shelves
+from aibox.guest.conversations.entry import fold
 from aibox.guest.conversations.library import Library
 from aibox.guest.errors import Refused
 from tests.transcripts import Claude
@@ -67,7 +68,7 @@ def test_search_agrees_with_a_plain_comparison(texts, data):
     with tempfile.TemporaryDirectory() as folder:
         talks = {Claude(Path(folder)).chat("0", text).id: text for text in texts}
         found = Library(shelves.of_host(Path(folder), {}, []), None).listing(query).conversations
-    expected = {name for name, text in talks.items() if index.fold(query) in index.fold(text)}
+    expected = {name for name, text in talks.items() if fold(query) in fold(text)}
     assert {each.id for each in found} == expected
 
 

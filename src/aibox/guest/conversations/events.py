@@ -64,7 +64,7 @@ class Spent:
 
 Event = Belongs | Ran | Named | Said | Spent
 
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _LAST_TIME = 2**35  # past this, some platforms have no date for it
 
 
@@ -72,7 +72,15 @@ def text(value: object) -> str:
     """A string that SQLite and UTF-8 can hold, or nothing."""
     if not isinstance(value, str):
         return ""
-    return value if value.isascii() and "\0" not in value else _UNSTORABLE.sub("\ufffd", value)
+    return value if value.isascii() and "\0" not in value else _storable(value)
+
+
+def _storable(words: str) -> str:
+    try:
+        words.encode()  # ten times as fast as looking for a surrogate
+    except UnicodeEncodeError:
+        words = _SURROGATE.sub("\ufffd", words)
+    return words.replace("\0", "\ufffd")
 
 
 def fields(value: object) -> Json:

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
-from aibox.guest.agents import AGENTS
 from aibox.guest.conversations.model import Conversation, Listing, is_argument, once
+from aibox.guest.conversations.readers import readers
 from aibox.guest.conversations.shelves import SANDBOX
 from aibox.guest.live.board import Live, Placed
 
@@ -23,7 +23,7 @@ def laid_over(listing: Listing, agents: Iterable[Placed], *, add_new: bool) -> L
     for placed in agents:
         live = placed.live
         key = (placed.path, placed.workspace, live.conversation)
-        if add_new and key not in rows and live.agent in AGENTS and is_argument(live.conversation):
+        if add_new and key not in rows and live.agent in readers() and is_argument(live.conversation):
             rows[key] = _new(placed)
         if row := rows.get(key):
             program = live.program or row.program

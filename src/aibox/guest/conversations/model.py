@@ -1,9 +1,10 @@
 """Conversations as plain data, which can cross from a job to the host, and be merged with more."""
 
+import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from time import gmtime, strftime
 
 from aibox.guest.conversations.events import Json, Role
 from aibox.guest.conversations.shelves import HOST
@@ -94,10 +95,19 @@ def once(conversations: Sequence[Conversation]) -> list[Conversation]:
     return sorted({each.id: each for each in ranked}.values(), key=lambda each: (-each.updated, each.id))
 
 
+def as_json(rest: Json, sessions: Iterable[Json]) -> Iterator[str]:
+    """`rest` with a list of sessions, a line at a time: twenty thousand are too many to hold as JSON too."""
+    yield json.dumps({name: value for name, value in rest.items() if name != "sessions"})[:-1]
+    yield ', "sessions": ['
+    for number, session in enumerate(sessions):
+        yield f"{',' if number else ''}\n{json.dumps(session)}"
+    yield "]}\n"
+
+
 def is_argument(name: str) -> bool:
     """Whether an id is safe on a command line: a sandbox names its own files, even `--yolo.jsonl`."""
     return re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}", name) is not None
 
 
 def iso(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+    return strftime("%Y-%m-%dT%H:%M:%SZ", gmtime(time))

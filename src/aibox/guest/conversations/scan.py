@@ -5,7 +5,6 @@ import json
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import BinaryIO
 
 from aibox.guest.conversations.events import Event, Json
@@ -20,7 +19,7 @@ _DEEPEST = 8
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # gone, or a link where a folder should be
 
 Warn = Callable[[str], None]
-Files = Iterator[tuple[str, os.stat_result]]
+Files = list[tuple[str, os.stat_result]]
 
 
 def where(shelf: Shelf, name: str) -> str:
@@ -28,35 +27,38 @@ def where(shelf: Shelf, name: str) -> str:
     return f"{shelf.source}{name} of {shelf.project}" if shelf.project else f"{shelf.root / shelf.path}{name}"
 
 
-@contextmanager
-def tolerating(shelf: Shelf, name: str, warn: Warn) -> Iterator[None]:
+def tolerate(error: OSError, shelf: Shelf, name: str, warn: Warn) -> None:
     """One bad file must not hide the others."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in _ABSENT:
-            warn(f"cannot read {where(shelf, name)}: {error.strerror or error}")
+    if error.errno not in _ABSENT:
+        warn(f"cannot read {where(shelf, name)}: {error.strerror or error}")
 
 
 def files(shelf: Shelf, warn: Warn) -> Files:
     """Each regular file, by what follows the shelf's path in its own."""
+    found: Files = []
 
-    def visit(parent: int, entry: str, name: str) -> Files:
-        with tolerating(shelf, name, warn):
+    def visit(parent: int, entry: str, name: str) -> None:
+        try:
             info = os.stat(entry, dir_fd=parent, follow_symlinks=False)
             if stat.S_ISREG(info.st_mode):
-                yield name, info
+                found.append((name, info))
             elif stat.S_ISDIR(info.st_mode) and name.count("/") < _DEEPEST:
                 folder = os.open(entry, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
                 try:
                     for child in os.listdir(folder):
-                        yield from visit(folder, child, f"{name}/{child}")
+                        visit(folder, child, f"{name}/{child}")
                 finally:
                     os.close(folder)
+        except OSError as error:
+            tolerate(error, shelf, name, warn)
 
     above, entry = os.path.split(shelf.path)
-    with tolerating(shelf, "", warn), folder_beneath(shelf.root, above) as folder:
-        yield from visit(folder, entry, "")
+    try:
+        with folder_beneath(shelf.root, above) as folder:
+            visit(folder, entry, "")
+    except OSError as error:
+        tolerate(error, shelf, "", warn)
+    return found
 
 
 def opened(shelf: Shelf, name: str) -> BinaryIO:

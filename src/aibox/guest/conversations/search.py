@@ -4,8 +4,8 @@ import re
 import sqlite3
 from bisect import bisect_left, bisect_right
 
+from aibox.guest.conversations.entry import fold
 from aibox.guest.conversations.events import text
-from aibox.guest.conversations.index import fold
 from aibox.guest.conversations.model import Match
 from aibox.guest.errors import Refused
 

@@ -5,14 +5,13 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from http import HTTPStatus
-from itertools import chain
 from pathlib import Path
 from urllib.parse import parse_qsl
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from aibox.guest.conversations import markdown, phone, resuming, search
 from aibox.guest.conversations.events import Json
-from aibox.guest.conversations.model import Conversation
+from aibox.guest.conversations.model import Conversation, as_json
 from aibox.guest.errors import Refused
 from aibox.guest.page.desk import Desk, Outcome, Place
 from aibox.guest.page.feed import Feed
@@ -100,10 +99,7 @@ class Site:
         return self._rows(filter(None, changed.values()), rest)
 
     def _rows(self, conversations: Iterable[Conversation], rest: Json) -> Reply:
-        """Sent row by row, so that a long list is never in memory as JSON too."""
-        rows = map(self._row, conversations)
-        texts = (("," if number else "") + json.dumps(row) for number, row in enumerate(rows))
-        return Reply(map(str.encode, chain(['{"sessions": ['], texts, ["], " + json.dumps(rest)[1:]])))
+        return Reply(map(str.encode, as_json(rest, map(self._row, conversations))))
 
     def _row(self, conversation: Conversation) -> Json:
         desk = self._desk
