@@ -12,7 +12,7 @@ import sys
 import time
 from importlib import import_module
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from aibox.guest.errors import Refused
 
@@ -33,8 +33,13 @@ class Job:
             _emit(progress=[done, total])
 
 
+def _fields(value: Any) -> dict[str, object]:
+    """Not `dataclasses.asdict`, whose deep copy of a long list takes longer than most jobs."""
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
 def _emit(**event: object) -> None:
-    print(f"\n{MARK}{json.dumps(event, default=dataclasses.asdict)}", file=sys.stderr, flush=True)
+    print(f"\n{MARK}{json.dumps(event, default=_fields)}", file=sys.stderr, flush=True)
 
 
 def _explain(error: OSError) -> Refused:
