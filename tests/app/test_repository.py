@@ -48,6 +48,19 @@ def test_a_project_gets_what_its_git_needs(home):
     assert not home.warnings
 
 
+def test_other_worktrees_inside_a_bare_repository_are_hidden(home):
+    sh(
+        home.path,
+        "git clone -q --bare repo b.git; cd b.git; echo one f/two f/three | xargs -n1 git worktree add -q",
+    )
+    assert home.mounts("b.git/f/two") == [
+        "b.git rw",
+        "b.git/f/two rw",
+        "b.git/f/three hidden",
+        "b.git/one hidden",
+    ]
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -49,9 +49,12 @@ def test_three_agents_and_the_user_change_one_project_at_once(shop, agents):
 
 def test_a_workspace_is_reconnected_and_its_work_is_guarded_until_it_is_taken(shop):
     commit(shop, {"a": "1\n", ".gitignore": "node_modules\n"})
-    write(shop.path, {"node_modules/dep": "dep\n", "untracked": "new\n"})
+    write(shop.path, {"node_modules/dep": "dep\n", "untracked": "new\n", ".env": "secret\n"})
+    shop.machine.configure('hide = [".env"]')
     shop.shell("echo mine > ~/.rc")
-    work = "cat ~/.rc node_modules/dep untracked; pwd; echo 2 > a; git commit -qam 2; echo theirs > ~/.rc"
+    work = (
+        "cat ~/.rc node_modules/dep untracked .env; pwd; echo 2 > a; git commit -qam 2; echo theirs > ~/.rc"
+    )
     assert shop.aibox("--workspace", "fix", "shell", work).stdout == f"mine\ndep\nnew\n{shop.path}\n"
     assert shop.aibox("--workspace", "fix", "shell", "cat a ~/.rc").stdout == "2\ntheirs\n"
     assert shop.shell("cat a ~/.rc").stdout == "1\nmine\n"
@@ -67,7 +70,10 @@ def test_a_workspace_is_reconnected_and_its_work_is_guarded_until_it_is_taken(sh
     assert "a: changed on both sides" in shop.aibox("work", "apply", "fix", code=1).stderr
     shop.aibox("work", "apply", "fix", "--branch", "fix")
     assert sh(shop.path, "git show fix:a; cat a") == "2\n3"
-    shop.aibox("work", "drop", "fix")
+    shop.aibox("--workspace", "fix", "shell", "echo theirs > .env")
+    assert "left out" in shop.aibox("work", "apply", "fix", "--markers", code=1).stderr
+    assert (shop.path / ".env").read_text() == "secret\n"
+    shop.aibox("work", "drop", "fix", "--yes")
     assert names(shop) == []
 
 
@@ -78,12 +84,12 @@ def test_a_copy_is_dropped_or_kept_however_its_run_ends(shop):
             "--copy", "shell", "mkdir node_modules; touch node_modules/x; exit 7", code=7
         ).stderr
     )
-    idle, busy = (
-        shop.start("--copy", "shell", f"{line}; echo up; sleep 600") for line in ("true", "touch new")
-    )
-    assert idle.stdout.readline() == busy.stdout.readline() == "up\n"
+    runs = []
+    for line in ("touch new", "test ! -e new"):
+        runs.append(shop.start("--copy", "shell", f"{line} && echo up && sleep 600"))
+        assert runs[-1].stdout.readline() == "up\n"
     assert len(names(shop)) == 2
-    for run in (idle, busy):
+    for run in runs:
         run.kill()
         run.wait()
     said = []

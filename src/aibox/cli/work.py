@@ -160,7 +160,7 @@ def _apply_files(context: Context, name: str, markers: bool) -> None:
     done = f"Applied {name}: {plural(len(applied.files), 'file')} changed."
     ui.say("\n".join([done, *words.file_lines(applied.files)]))
     if applied.left_out:
-        ui.warn(f"left out, being hidden or read-only: {one_line(', '.join(applied.left_out))}")
+        ui.warn(f"left out, being hidden, read-only or private: {one_line(', '.join(applied.left_out))}")
     if applied.host_runs:
         ui.warn(watched.describe(applied.host_runs))
     if conflicts:

@@ -11,12 +11,30 @@ from pathlib import Path
 from aibox.guest.files import open_beneath
 from aibox.guest.work import git
 
+_GITS_OWN = (
+    *("objects", "refs", "reftable", "logs", "info", "hooks"),
+    *("worktrees", "modules", "branches", "rr-cache", "lfs"),
+)
+
 
 @dataclass(frozen=True)
 class Repository:
     top: Path  # of the checkout: the project, or a folder above it
     own: Path  # holds this checkout's HEAD and index
     common: Path  # holds the objects, refs, settings and hooks
+
+    def worktrees_within(self) -> list[Path]:
+        """Where a bare repository keeps its worktrees in its own folder: all that may be another one."""
+        if not self.top.is_relative_to(self.common):
+            return []
+        above = [folder for folder in self.top.parents if folder.is_relative_to(self.common)]
+        return [
+            other
+            for folder in above
+            for other in sorted(folder.iterdir())
+            if other.is_dir() and not other.is_symlink() and not self.top.is_relative_to(other)
+            if folder != self.common or other.name not in _GITS_OWN
+        ]
 
     def setting(self, key: str) -> str | None:
         return _setting(self.common, key)

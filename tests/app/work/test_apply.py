@@ -156,6 +156,15 @@ def test_a_deleted_folder_stays_while_the_user_has_a_file_in_it(bench):
     assert set(listing(bench.real)) == {"lib", "lib/mine"}
 
 
+def test_read_only_folders_go_both_ways(bench):
+    sh(bench.real, "mkdir old; touch old/a old/b; chmod 555 old")
+    copy = bench.copy()
+    sh(copy, "chmod 755 old; mv old/a old/c; mkdir new; touch new/d; chmod 444 new/d; chmod 555 old new")
+    bench.apply()
+    assert listing(bench.real) == listing(copy)
+    assert bench.drop(unless_work=True) is None
+
+
 def test_nothing_is_written_through_a_link_or_into_git(bench):
     bench.commit({"lib/a": "1", "lib/b": "1"})
     copy, outside = bench.copy(), bench.root / "outside"

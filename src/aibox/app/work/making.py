@@ -2,10 +2,9 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 
-from aibox.app import repository
 from aibox.app.context import Context
+from aibox.app.work import limits
 from aibox.app.work.mounts import files_of
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
@@ -14,7 +13,7 @@ from aibox.core.ui import Ui
 from aibox.guest.store import layout
 from aibox.guest.work import homes
 from aibox.guest.work import snapshot as jobs
-from aibox.host.work.snapshot import Snapshot, global_ignore_rules, parts_of
+from aibox.host.work.snapshot import Snapshot, global_ignore_rules
 from aibox.runtimes.store import Store, Wiring
 
 
@@ -26,8 +25,8 @@ def provide(context: Context, plan: Plan) -> Plan:
         return plan
     made = None if context.options.copy else store.call(jobs.look, path, name)
     if made is None:
-        parts = parts_of(Path(path), repository.admit(context, sandbox.project).repository)
-        made = send_snapshot(store, context.ui, sandbox, Snapshot(parts), global_ignore_rules())
+        snapshot = limits.snapshot(context, path)
+        made = send_snapshot(store, context.ui, sandbox, snapshot, global_ignore_rules())
 
     files = files_of(sandbox, made.parts)
     own = f"{layout.sandbox(path, name)}/"

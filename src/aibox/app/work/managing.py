@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from aibox.app import repository
 from aibox.app.context import Context
-from aibox.app.work import copies, words
+from aibox.app.work import copies, limits, words
 from aibox.app.work.taking import Applied, Taking
 from aibox.core.errors import AiboxError, StoreError
 from aibox.core.names import Sandbox, valid_label
@@ -55,7 +55,7 @@ def taking(context: Context, name: str) -> Iterator[Taking]:
 def apply(context: Context, name: str, *, markers: bool) -> Applied:
     context.require_project()
     with taking(context, name) as work:
-        return work.apply(markers=markers)
+        return work.apply(markers=markers, protected=limits.protected(context))
 
 
 def branch(context: Context, name: str, new: str, source: str | None) -> Packed:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from aibox.app import repository
 from aibox.app.context import Context
+from aibox.core.masks import mask
 from aibox.core.names import Sandbox
 from aibox.core.plan import Mount
 from aibox.guest.agents import claude_worktrees
@@ -26,7 +27,11 @@ def plan_files(context: Context, sandbox: Sandbox) -> Files:
     if admitted.refusal:
         context.ui.warn(f"git will not work in the sandbox: {admitted.refusal}.")
     parts = parts_of(Path(sandbox.project.path), admitted.repository)
-    return files_of(sandbox, {part: str(place) for part, place in parts.items()})
+    files = files_of(sandbox, {part: str(place) for part, place in parts.items()})
+    if (found := admitted.repository) and found.common in found.top.parents and not sandbox.workspace:
+        files.mounts.extend(mask(str(other), folder=True) for other in found.worktrees_within())
+        files.inputs.append(str(found.common / "worktrees"))
+    return files
 
 
 def files_of(sandbox: Sandbox, parts: Mapping[str, str]) -> Files:

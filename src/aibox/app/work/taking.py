@@ -58,7 +58,7 @@ class Taking:
         with self.folders.lock(f"{self.project.hash6}.applying"), self._spool() as spool:
             changes, known = self._fetch(spool)
             left_out = changes.leave_out(protected) if protected else []
-            folder = RealFolder(Path(path), spool)
+            folder = RealFolder(Path(path), spool, protected)
             merge = Merge(changes, set(known), folder, self.name)
             if merge.conflicts and not markers:
                 return Applied(conflicts=merge.conflicts)

@@ -16,6 +16,8 @@ AMBIGUOUS = frozenset(
     "build _build .build dist out target obj vendor deps Pods venv .cache coverage htmlcov".split()  # noqa: SIM905
 )
 _LISTED = GENERATED | AMBIGUOUS
+# Else git would open the folders of a sparse index, which takes the objects.
+_SPARSE = ("-c", "core.sparseCheckout", "-c", "core.sparseCheckoutCone", "-c", "index.sparse")
 
 
 def is_listed(name: str) -> bool:
@@ -39,7 +41,7 @@ class Rules:
         self._excludes = excludes
         self._git = checkout.stand_in()
         above = checkout.from_top(checkout.place)
-        listing = split(self._git.run("ls-files", "-z", "--sparse"))
+        listing = split(self._git.run(*_SPARSE, "ls-files", "-z", "--sparse"))
         self.tracked = {checkout.place + path[len(above) :] for path in listing if path.startswith(above)}
 
     def ignored(self, paths: list[str], *, folders: bool = False) -> set[str]:

@@ -88,7 +88,7 @@ def run(
         raise GitFailed("git is not installed", "Install it, then try again.") from None
     if done.returncode not in ok:
         said = done.stderr.decode(errors="replace").strip()[-500:]
-        raise GitFailed(f"git {done.args[1]} failed: {said}", "Nothing was changed.")
+        raise GitFailed(f"git failed: {said}", "Nothing was changed.")
     return done
 
 

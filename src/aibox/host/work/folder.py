@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import sys
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -23,8 +24,9 @@ _PART = ".aibox-apply.part"
 
 
 class RealFolder:
-    def __init__(self, root: Path, spool: Spool) -> None:
+    def __init__(self, root: Path, spool: Spool, protected: tree.Skip | None = None) -> None:
         self.root = root
+        self._protected = protected
         self._spool = spool
         self._versions: dict[str, Version | None] = {}
         self._stamps: dict[str, tuple[int, ...]] = {}
@@ -54,7 +56,9 @@ class RealFolder:
 
         def skip(path: str, is_folder: bool) -> bool:
             name = path.rpartition("/")[2]
-            return is_git_name(name) or (is_folder and disposable.is_listed(name) and path not in known)
+            if is_git_name(name) or (self._protected and self._protected(path, is_folder)):
+                return True
+            return is_folder and disposable.is_listed(name) and path not in known
 
         for path, item, folder in tree.walk(self.root, "", skip, lambda path, error: None):
             new = path not in known and item.is_file(follow_symlinks=False)
@@ -64,7 +68,9 @@ class RealFolder:
     @cached_property
     def ignores_case(self) -> bool:
         other = self.root.parent / self.root.name.swapcase()
-        return other != self.root and other.exists() and other.samefile(self.root)
+        if other == self.root:  # its name has no letter to try
+            return sys.platform == "darwin"
+        return other.exists() and other.samefile(self.root)
 
     def write(self, results: Mapping[str, Version | None]) -> None:
         """Give each path its version. Each file changes at once, and a second run finishes a killed one."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -65,13 +66,13 @@ class Snapshot:
                     parent = folder
                     in_base = part == TREE and ".git/" not in folder and not disposable.in_listed(folder)
                 files += 1
-                total += info.st_size + _BLOCK
+                total += info.st_size if stat.S_ISREG(info.st_mode) else 0
                 room += max(info.st_blocks * 512, _BLOCK)
                 room += info.st_size if in_base and info.st_size <= LARGE else 0
         return files, total, room
 
     def _entries(self, total: int, progress: Progress) -> Iterator[tree.Entry]:
-        done = shown = 0
+        done = 0
 
         def counted(body: tree.Body) -> Iterator[bytes]:
             for number, chunk in enumerate(body):
@@ -85,9 +86,8 @@ class Snapshot:
                 yield tree.Entry(
                     f"{part}/{path}", kind, mode, mtime, size, counted(body) if size > tree.CHUNK else body
                 )
-                done += size + _BLOCK
-                if done - shown > tree.CHUNK:
-                    progress(shown := min(done, total), total)
+                done += size
+                progress(min(done, total), total)
 
     def _read(self, part: str) -> Iterator[tree.Entry]:
         root = self.parts[part]
@@ -111,11 +111,10 @@ class Snapshot:
         private = self.private if part == TREE else {}
 
         def skip(path: str, is_folder: bool) -> bool:
-            if part == GIT or "/.git/" in f"/{path}":
-                # The lock of a git that is running on the host would stay in the copy for good.
-                return path in inner or path.endswith(".lock")
-            if path in inner or path in private:
+            # The lock of a git that is running on the host would stay in the copy for good.
+            in_git = part == GIT or "/.git/" in f"/{path}"
+            if path in inner or path in private or (in_git and path.endswith(".lock")):
                 return True
-            return hidden is not None and hidden(root, path, is_folder)
+            return hidden is not None and (part == GIT or not in_git) and hidden(root, path, is_folder)
 
         return skip
