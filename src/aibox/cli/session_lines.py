@@ -51,6 +51,8 @@ def _cells(conversation: Conversation, id_length: int | None, fitted: bool) -> l
         place = set_cell_size(place, _WIDEST_PROJECT - 1) + "…"
     if conversation.origin != SANDBOX:
         place += f" ({short(conversation.origin)})"
+    if conversation.machine:
+        place += f" on {conversation.machine}"
     cells = [
         conversation.id[:id_length],
         duration(time.time() - conversation.updated),

@@ -9,8 +9,9 @@ from typing import Annotated, ClassVar
 import typer
 
 from aibox.app.conversations.catalog import Catalog
+from aibox.app.conversations.everywhere import catalog_of
 from aibox.cli import session_lines
-from aibox.cli.options import Json, context_of
+from aibox.cli.options import AllContexts, Json, context_of
 from aibox.cli.output import Item, Report
 from aibox.core.errors import UsageError
 from aibox.core.text import harmless
@@ -47,6 +48,7 @@ class SessionItem(Item):
     project: str | None
     workspace: str | None
     origin: str
+    machine: str | None
     title: str
     updated: datetime
     messages: int
@@ -70,14 +72,15 @@ def sessions(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The page's port. 0 takes a free one.")] = PORT,
     no_open: Annotated[bool, typer.Option("--no-open", help="Only print the page's address.")] = False,
     claude_dir: ClaudeDirs = None,
+    all_contexts: AllContexts = False,
 ) -> None:
     """The conversations of all projects. Alone, it opens a page of them, until Ctrl-C or its Close button."""
-    cli.meta["claude_dirs"] = claude_dir or []
+    cli.meta["claude_dirs"], cli.meta["all_contexts"] = claude_dir or [], all_contexts
     if cli.invoked_subcommand is None:
         from aibox.web import server
 
         context = context_of(cli)
-        with server.serving(context, Catalog.of(context, claude_dir or []), port) as page:
+        with server.serving(context, catalog_of(context, claude_dir or [], all_contexts), port) as page:
             print(page.address, flush=True)
             context.ui.say("Press Ctrl-C to close the page.")
             if not no_open:
@@ -87,10 +90,14 @@ def sessions(
 
 @app.command("list")
 def list_all(
-    cli: typer.Context, limit: Limit = None, claude_dir: ClaudeDirs = None, json: Json = False
+    cli: typer.Context,
+    limit: Limit = None,
+    claude_dir: ClaudeDirs = None,
+    all_contexts: AllContexts = False,
+    json: Json = False,
 ) -> None:
     """List conversations, the latest first."""
-    _show(cli, _listing(cli, claude_dir, None)[1], limit, json, "No conversations yet.")
+    _show(cli, _listing(cli, claude_dir, all_contexts, None)[1], limit, json, "No conversations yet.")
 
 
 @app.command()
@@ -99,6 +106,7 @@ def search(
     text: Annotated[list[str], typer.Argument(help="Taken literally. Put `--` before a leading dash.")],
     limit: Limit = None,
     claude_dir: ClaudeDirs = None,
+    all_contexts: AllContexts = False,
     json: Json = False,
 ) -> None:
     """Find the conversations in which a text was said, in any case, and also within words."""
@@ -106,7 +114,9 @@ def search(
         query = checked(" ".join(text))
     except Refused as error:
         raise UsageError(error.message, error.hint) from error
-    _show(cli, _listing(cli, claude_dir, query)[1], limit, json, "No conversation has that text.")
+    _show(
+        cli, _listing(cli, claude_dir, all_contexts, query)[1], limit, json, "No conversation has that text."
+    )
 
 
 @app.command()
@@ -114,19 +124,21 @@ def export(
     cli: typer.Context,
     id: Annotated[str, typer.Argument(help="A conversation's id, or the start of it.")],
     claude_dir: ClaudeDirs = None,
+    all_contexts: AllContexts = False,
 ) -> None:
     """Print a conversation as Markdown."""
-    catalog, listing = _listing(cli, claude_dir, None)
+    catalog, listing = _listing(cli, claude_dir, all_contexts, None)
     conversation = listing.find(id)
     print(harmless(markdown.document(conversation, catalog.messages(conversation))), end="")
 
 
 def _listing(
-    cli: typer.Context, folders: Sequence[Path] | None, query: str | None
+    cli: typer.Context, folders: Sequence[Path] | None, all_contexts: bool, query: str | None
 ) -> tuple[Catalog, Listing]:
     context = context_of(cli)
     with context.ui.step("Reading conversations") as step:
-        catalog = Catalog.of(context, [*cli.meta["claude_dirs"], *(folders or [])], step)
+        folders = [*cli.meta["claude_dirs"], *(folders or [])]
+        catalog = catalog_of(context, folders, all_contexts or cli.meta["all_contexts"], step)
         listing = catalog.listing(query)
     for warning in listing.warnings:
         context.ui.warn(warning)

@@ -8,9 +8,9 @@ from typing import Annotated, ClassVar
 
 import typer
 
-from aibox.app.conversations.catalog import Catalog
+from aibox.app.conversations.everywhere import catalog_of
 from aibox.app.conversations.prices import priced
-from aibox.cli.options import Json, context_of
+from aibox.cli.options import AllContexts, Json, context_of
 from aibox.cli.output import Cell, Item, Report, print_table, short
 from aibox.cli.sessions import ClaudeDirs
 from aibox.core.text import one_line
@@ -28,6 +28,7 @@ class UsageItem(Item):
     agent: str
     model: str
     origin: str
+    machine: str | None
     replies: int
     input_tokens: int
     output_tokens: int
@@ -47,12 +48,13 @@ def usage(
     cli: typer.Context,
     days: Annotated[int | None, typer.Option(min=1, max=36500, help="Count only the last N days.")] = None,
     claude_dir: ClaudeDirs = None,
+    all_contexts: AllContexts = False,
     json: Json = False,
 ) -> None:
     """Show the tokens that agents used, by day, project, agent and model, with an estimated cost."""
     context = context_of(cli)
     with context.ui.step("Reading conversations") as step:
-        spending = Catalog.of(context, claude_dir or [], step).spending()
+        spending = catalog_of(context, claude_dir or [], all_contexts, step).spending()
     for warning in spending.warnings:
         context.ui.warn(warning)
     first = (date.today() - timedelta(days - 1)).isoformat() if days else ""
@@ -82,7 +84,8 @@ def _print_tables(rows: list[Row]) -> None:
 
 
 def _project(row: Row) -> str:
-    return short(row.project or "-") + ("" if row.origin == SANDBOX else f" ({short(row.origin)})")
+    place = short(row.project or "-") + ("" if row.origin == SANDBOX else f" ({short(row.origin)})")
+    return f"{place} on {row.machine}" if row.machine else place
 
 
 def _model(row: Row) -> str:

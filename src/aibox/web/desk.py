@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import segno
 
+from aibox.app import machines
 from aibox.app.context import Context
 from aibox.app.conversations import phone
 from aibox.app.conversations.catalog import Catalog
@@ -68,9 +69,10 @@ class HostDesk:
     def act(self, action: Action, conversation: Conversation) -> Outcome:
         if action == "terminal":
             return self._in_terminal(resuming.arguments(conversation))
+        there = machines.on(self._context, conversation.machine)
         if action == "phone":
-            return _on_phone(phone.resume(self._context, conversation, lambda _: None))  # the page has asked
-        phone.stop(self._context, conversation)
+            return _on_phone(phone.resume(there, conversation, lambda _: None))  # the page has asked
+        phone.stop(there, conversation)
         return Outcome("Stopped", conversation.id)
 
     @_shown()

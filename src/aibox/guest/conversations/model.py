@@ -40,6 +40,7 @@ class Conversation:
     state: str = STOPPED  # or, while it is live, "working" or "waiting"
     program: str | None = None  # the detached program that has it open
     link: str | None = None  # to it on the phone
+    machine: str | None = None  # its Docker context, when several are listed
 
     @property
     def live(self) -> bool:

@@ -16,6 +16,7 @@ def arguments(conversation: Conversation) -> list[str]:
     if not conversation.resumable or conversation.project is None:
         return []
     options = sandbox_options(conversation.project, conversation.workspace)
+    options += ["--context", conversation.machine] if conversation.machine else []
     if conversation.program:
         return [*options, "attach", conversation.program]
     return [*options, "run", conversation.agent, *AGENTS[conversation.agent].resume, conversation.id]

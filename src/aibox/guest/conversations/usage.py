@@ -8,6 +8,8 @@ from datetime import date
 
 from aibox.guest.conversations.events import Tokens
 
+_Group = tuple[str, str | None, str, str, str]  # the first fields of a Row
+
 # A fork repeats its parent's replies. They stay with the conversation that ended first.
 _TALLIES = """
     SELECT file, model, CAST(time / 900 AS INTEGER) * 900 AS quarter, count(*),
@@ -41,6 +43,7 @@ class Account:
     project: str | None
     origin: str
     tallies: list[Tally]
+    machine: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Row:
     cache_write_tokens: int
     cache_write_1h_tokens: int
     cost_usd: float | None = None
+    machine: str | None = field(default=None, kw_only=True)
 
     @property
     def tokens(self) -> int:
@@ -80,13 +84,13 @@ def by_day(accounts: Iterable[Account]) -> list[Row]:
     for account in accounts:
         if _size(account) > _size(fullest.setdefault(account.conversation, account)):
             fullest[account.conversation] = account
-    totals: dict[tuple[str, str | None, str, str, str], Counter[int]] = defaultdict(Counter)
+    totals: dict[tuple[str | None, _Group], Counter[int]] = defaultdict(Counter)
     for account in fullest.values():
         for tally in account.tallies:
             day = date.fromtimestamp(tally.time).isoformat()
-            total = totals[day, account.project, account.agent, tally.model, account.origin]
-            total.update(dict(enumerate((tally.replies, *tally.tokens))))
-    rows = [Row(*group, *total.values()) for group, total in totals.items()]
+            group = (day, account.project, account.agent, tally.model, account.origin)
+            totals[account.machine, group].update(dict(enumerate((tally.replies, *tally.tokens))))
+    rows = [Row(*group, *total.values(), machine=at) for (at, group), total in totals.items()]
     return sorted(rows, key=lambda row: (row.day, row.project or "", row.agent, row.model, row.origin))
 
 

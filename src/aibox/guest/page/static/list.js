@@ -23,7 +23,7 @@ export async function refresh() {
   revision = changes.revision;
   for (const id of changes.gone) known.delete(id);
   for (const row of changes.sessions) {
-    const fields = [row.title, row.project, row.workspace, row.agent, row.origin, row.last_reply, row.id];
+    const fields = [row.title, row.project, row.workspace, row.agent, row.origin, row.machine, row.last_reply, row.id];
     known.set(row.id, Object.assign(row, { time: Date.parse(row.updated), words: fold(fields.join(" ")) }));
   }
   if (!sorted || changes.gone.length || changes.sessions.length) {

@@ -47,6 +47,7 @@ function heading(data, match) {
       make("time", { dateTime: data.updated, title: new Date(data.time).toLocaleString() }, age(data.time)),
       make("span", {}, plural(data.messages, "message")),
       origin && make("span", {}, origin),
+      data.machine && make("span", {}, `on ${data.machine}`),
     ),
   ];
 }
