@@ -25,7 +25,7 @@ def outlines(root: Path, version: int | None, only: str | None = None) -> dict[s
     def skip(path: str) -> bool:
         return leave_out(path) or (only is not None and swap.part_of(path) not in (only, layout.PROJECTS))
 
-    found = {part: Outline() for part in swap.parts(root) if not skip(part)}
+    found = {part: Outline() for part in swap.parts(root) if only in (None, part) and not skip(part)}
     for entry in walk(root, skip):
         if outline := found.get(swap.part_of(entry.path)):
             info = entry.info
