@@ -47,6 +47,8 @@ class Urls:
         )
 
     def limits(self, plan: Plan) -> list[str]:
+        if self._engine.endpoint.machine.remote and plan.net != "none":
+            return ["Dev URLs answer on the engine's machine. `aibox ports forward PORT` brings a port here."]
         in_a_vm = (
             sys.platform == "darwin"
             or "/desktop/" in self._engine.endpoint.socket
