@@ -99,6 +99,9 @@ class Runtime(Protocol):
     def stop(self, sandboxes: Sequence[Sandbox]) -> None:
         """End their programs, and keep everything else."""
 
+    def rest(self) -> None:
+        """Stop what serves all sandboxes, unless one is running."""
+
     def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
         """Remove all but what is in the store. `salvage` first saves what is outside it."""
 

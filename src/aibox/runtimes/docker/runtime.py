@@ -119,6 +119,9 @@ class DockerRuntime:
             list(threads.map(self._lifecycle.stop, names))
         self._gateways.sweep()
 
+    def rest(self) -> None:
+        self._proxy.stop()
+
     def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
         self.gateway(sandbox).retire(keep_log=salvage)
         self._lifecycle.remove(sandbox, keep_files=salvage)
