@@ -15,28 +15,16 @@ from aibox.guest.work.workspace import Workspace
 
 MAX_FOLDER_BYTES = 100 * 10**6
 # Caches, and the data of programs that may be running.
-_NOT_SEEDED = frozenset(
-    """
-    .cache .npm .local/share .local/state .vscode-server .cursor-server .zed_server .claude/.credentials.json
-    .claude/sessions .claude/file-history .claude/shell-snapshots .claude/session-env .claude/history.jsonl
-    .claude/debug .claude/todos .codex/history.jsonl .codex/session_index.jsonl .codex/log .codex/tmp
-    """.split()  # noqa: SIM905
-)
-
-
-def _histories() -> list[str]:
-    return [folder for agent in AGENTS.values() for folder in agent.history]
+_NOT_SEEDED = (".cache", ".npm", ".local/share", ".local/state", ".vscode-server", ".cursor-server")
 
 
 def seed(workspace: Workspace, into: Path, owner: tuple[int, int]) -> list[str]:
     """Make `into/home` from the project's dotfiles. Returns the folders that were too large."""
     source = workspace.root / layout.home(workspace.path)
-    # A refresh token works once, so a copy of a login would sign the project out.
-    left_out = {
-        *_NOT_SEEDED,
-        *_histories(),
-        *(file for agent in AGENTS.values() for file in agent.login_links),
-    }
+    left_out = set(_NOT_SEEDED)
+    for agent in AGENTS.values():
+        # A refresh token works once, so a copy of a login would sign the project out.
+        left_out.update(agent.history, agent.transient, agent.login_links)
 
     def skip(path: str, is_folder: bool) -> bool:
         if path.startswith(".aibox/"):  # of aibox's own records, only those about the agents' settings
@@ -79,7 +67,7 @@ def _transcripts(workspace: Workspace) -> Iterator[tree.Entry]:
     def skip(path: str, is_folder: bool) -> bool:
         return not (is_folder or path.endswith(".jsonl"))
 
-    for history in _histories():
+    for history in (folder for agent in AGENTS.values() for folder in agent.history):
         found = tree.read_one(workspace.folder, f"home/{history}")
         if found and found.kind == tree.FOLDER:
             entries = tree.read(workspace.folder / "home", history, skip)
