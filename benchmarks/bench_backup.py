@@ -51,15 +51,18 @@ def run():
             Contender("`tar \\| zstd`", pack, os.sync),
             Contender("`aibox backup`", backing_up, os.sync, target=1.25),
             rounds=3,
+            warm_up=False,
         )
         compare(
             "And back",
             Contender("`zstd -d \\| tar -x`", unpack, empty),
             Contender("`aibox restore`", command(shop, "aibox", *restore()), empty, target=2),
             rounds=3,
+            warm_up=False,
         )
         for scale in (1, 10):
-            fill([*shell, "tar -x"], layout.home(str(shop.path)), MEAN_SIZE * scale)
+            if scale > 1:
+                fill([*shell, "tar -x"], layout.home(str(shop.path)), MEAN_SIZE * scale)
             peaks(f"`aibox backup` of {scale} GB", shop, "backup", "--keep=1")
             empty()
             peaks(f"`aibox restore` of {scale} GB", shop, *restore())
