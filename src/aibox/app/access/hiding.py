@@ -3,12 +3,12 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path, PurePosixPath
 
+from aibox.app.access.patterns import Matcher, matcher
 from aibox.core import masks
 from aibox.core.errors import AiboxError
 from aibox.core.masks import beneath
@@ -16,7 +16,6 @@ from aibox.core.plan import Mount
 from aibox.core.text import one_line
 from aibox.host import repository, tracked
 
-Matcher = Callable[[str, bool], bool]
 _SHOWN = 5
 
 
@@ -24,28 +23,6 @@ _SHOWN = 5
 class Hidden:
     masks: list[Mount] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)  # a change in one of these could bring a new match
-
-
-def matcher(patterns: Sequence[str]) -> Matcher:
-    """Whether a path from the project's top, a folder or not, is hidden. All in a hidden folder is too."""
-    if not patterns:
-        return lambda path, is_folder: False
-    from pathspec import GitIgnoreSpec
-
-    # To git `a/**` is what is in `a`, and to pathspec `a` as well.
-    spec = GitIgnoreSpec.from_lines(re.sub(r"/\*\*$", "/**/*", pattern) for pattern in patterns)
-
-    @cache
-    def folder_matches(path: str) -> bool:
-        return bool(path) and matches(path, True)
-
-    def matches(path: str, is_folder: bool) -> bool:
-        parent, _, name = path.rpartition("/")
-        return name not in (".git", "..") and (
-            folder_matches(parent) or spec.match_file(path + "/" * is_folder)
-        )
-
-    return matches
 
 
 def scan(patterns: Sequence[str], project: str, own: list[str], skip: list[str]) -> Hidden:

@@ -3,22 +3,16 @@
 import os
 import shutil
 import subprocess
-import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from aibox.config.folders import Folders
+from aibox.core.masks import beneath
 from aibox.core.plan import Mount
 from aibox.core.ui import Ui
-from aibox.guest.store import layout
 from aibox.runtimes import shipped
 from aibox.runtimes.bwrap import bubblewrap, node, options, overlay, system
-from aibox.runtimes.store import Reach
-
-# How this machine reaches a registry. Only the helper that installs the agents gets them.
-_PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy")
-_CERTIFICATES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")
 
 
 class Base:
@@ -26,8 +20,8 @@ class Base:
         self._folders, self._ui = folders, ui
         self.store = folders.data / "store"
         self.overlays = folders.cache / "overlays"
-        # Its folder is always mounted, so that a running sandbox gets it as soon as it is fetched.
-        self._node = folders.cache / "node" / node.PINNED
+        # The folder above it is always mounted, so that a running sandbox has it as soon as it is fetched.
+        self._node = folders.data / "node" / node.PINNED
 
     @cached_property
     def system(self) -> system.System:
@@ -42,69 +36,56 @@ class Base:
     def overlay(self) -> overlay.Overlay:
         return overlay.provide(self.overlays, self.shell)
 
+    @cached_property
+    def node_version(self) -> int:
+        """Of the user's own Node, or 0. Asked inside, where a version manager's shim may lead nowhere."""
+        env = {"PATH": ":".join(self.system.search_path(()))}
+        argv = self.alone(["sh", "-c", "command -v npm >/dev/null && node --version"], [], env, online=False)
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        return node.major(done.stdout)
+
     @property
     def inputs(self) -> tuple[str, ...]:
         code = [*shipped.files().values(), *Path(__file__).parent.glob("*.py")]
         return (*self.system.inputs, *map(str, code))
 
-    def options(self, mounts: Iterable[Mount] = (), *, before: Iterable[str] = ()) -> list[str]:
-        """The system with `mounts` added, and the variables that go with it. `before` makes room for them."""
-        mounts = [*self.system.mounts, *mounts]
-        shown = [*self.system.links, *(mount.target for mount in mounts if mount.mode != "hidden")]
-        path = ":".join([f"{node.INSIDE}/{node.PINNED}/bin", *system.search_path(shown)])
+    def provide_node(self) -> None:
+        if not self._node.exists() and self.node_version < node.OLDEST:
+            node.fetch(self._node, self._ui)
+
+    def path(self, mounts: Sequence[Mount]) -> dict[str, str]:
+        """The user's PATH as far as it shows. A fetched Node comes first, until they have a recent one."""
+        folders = self.system.search_path(mounts)
+        if not self._node.exists() or self.node_version < node.OLDEST:
+            folders.insert(0, f"{node.INSIDE}/{node.PINNED}/bin")
+        return dict.fromkeys(("PATH", "AIBOX_PATH"), ":".join(folders))
+
+    def options(self, mounts: Sequence[Mount] = (), *, before: Iterable[str] = ()) -> list[str]:
+        """The system, with `mounts` added. `before` makes room for them."""
+        given = [mount.target for mount in mounts]
+        # A toolchain in the project is the project's: writable, and no more to be trusted than the rest.
+        kept = [
+            mount
+            for mount in self.system.mounts
+            if mount.target not in given and (mount.mode == "hidden" or not beneath(mount.target, given))
+        ]
         self._node.parent.mkdir(parents=True, exist_ok=True)
         return [
-            *self.system.linking,
+            *(word for name, target in self.system.links.items() for word in ("--symlink", target, name)),
             *self.overlay.mounting,
             *("--ro-bind", str(self._node.parent), node.INSIDE),
             *before,
-            *options.mounting(mounts, self.store, self.overlay.empty_file),
-            *options.setting(self.system.env | {"PATH": path, "AIBOX_PATH": path}),
+            *options.mounting([*kept, *mounts], self.store, self.overlay.empty_file),
+            *options.setting(self.system.env),
         ]
 
-    def job(self, reach: Reach) -> list[str]:
-        """The command for a job. One on the whole store needs no bubblewrap, so a backup always works."""
-        for folder in (self._folders.data, self.store):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if reach == Reach():
-            guest = [sys.executable, "-I", "-m", "aibox.guest", "job", str(self.store)]
-            return ["env", "-i", "-C", "/", f"PATH=/usr/local/bin:{os.defpath}", "LANG=C.UTF-8", *guest]
-        if reach.slice == layout.AGENTS:
-            self.provide_node()
-        root = self.store / (reach.slice or "")
-        root.mkdir(parents=True, exist_ok=True)
-        return self._helper(
-            ["/.aibox/bin/aibox-guest", "job", "/store"], [Mount(str(root), "/store", "rw")], reach.online
-        )
-
-    def node_version(self) -> int:
-        """0 if there is no Node with npm. Asked inside, where a version manager's shim may lead nowhere."""
-        argv = self._helper(["sh", "-c", "npm --version >/dev/null && node --version"], [], online=False)
-        return node.major(
-            subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
-        )
-
-    def provide_node(self) -> None:
-        if not self._node.exists() and self.node_version() < node.OLDEST:
-            node.fetch(self._node, self._ui)
-
-    def _helper(self, argv: list[str], mounts: list[Mount], online: bool) -> list[str]:
-        env = {"HOME": "/tmp", "LANG": "C.UTF-8"}
-        for name in _CERTIFICATES if online else ():
-            if os.path.isfile(file := os.environ.get(name, "")):
-                mounts = [*mounts, Mount(file, f"/.aibox/{name}", "ro")]
-                env[name] = f"/.aibox/{name}"
-        # A proxy's address may hold a password, so it is inherited, and all else is taken away.
-        unset = [
-            word for name in os.environ if not (online and name in _PROXIES) for word in ("--unsetenv", name)
-        ]
+    def alone(self, argv: list[str], mounts: list[Mount], env: dict[str, str], *, online: bool) -> list[str]:
+        """The command that runs `argv` in no project's sandbox, with nothing of the user's variables."""
         return [
-            bubblewrap.find(),
-            *unset,
-            *options.CONFINED,
+            *("env", "-i", bubblewrap.find(), *options.CONFINED),
             *("--unshare-user", "--unshare-pid", "--new-session", "--die-with-parent", "--chdir", "/"),
             *([] if online else ["--unshare-net"]),
             *self.options(mounts, before=[*options.KERNEL, "--tmpfs", "/tmp"]),
-            *options.setting(env),
+            *options.setting({"HOME": "/tmp", "LANG": "C.UTF-8", **env}),
             *("--", *argv),
         ]

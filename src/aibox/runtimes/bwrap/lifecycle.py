@@ -109,5 +109,6 @@ class Lifecycle:
             *options.CONFINED,
             *(["--unshare-net"] if plan.net == "none" else []),
             *self._base.options(plan.mounts, before=room),
+            *options.setting(self._base.path(plan.mounts)),
             *("--chdir", plan.sandbox.project.path),
         )

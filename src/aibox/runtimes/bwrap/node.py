@@ -10,7 +10,7 @@ from aibox.core.errors import AiboxError
 from aibox.core.ui import Ui
 
 OLDEST = 20
-PINNED = "24.11.1"
+PINNED = "24.19.0"
 INSIDE = "/.aibox/node"
 
 

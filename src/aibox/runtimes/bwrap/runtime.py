@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError, Unsupported
@@ -9,7 +10,7 @@ from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Plan
 from aibox.core.ui import Ui
 from aibox.guest.store import projects
-from aibox.runtimes.bwrap import bubblewrap, keeper, node
+from aibox.runtimes.bwrap import bubblewrap, helper, keeper, node
 from aibox.runtimes.bwrap.base import Base
 from aibox.runtimes.bwrap.keeper import Keeper
 from aibox.runtimes.bwrap.lifecycle import Lifecycle
@@ -34,7 +35,11 @@ class BwrapRuntime:
         self._base = base = Base(folders, ui)
         self._lifecycle = Lifecycle(base, folders)
         self.store = Store(
-            f"the folder {base.store}", folders, base.job, base.store.is_dir, place=str(base.store)
+            f"the folder {base.store}",
+            folders,
+            partial(helper.command, base),
+            base.store.is_dir,
+            place=str(base.store),
         )
 
     def guarded(self) -> list[str]:
@@ -115,7 +120,7 @@ class BwrapRuntime:
     def diagnose(self) -> Iterator[Check]:
         keeper.stop([Keeper.start(self._base.options())])
         yield Check("bubblewrap", f"{bubblewrap.version()} at {bubblewrap.find()}")
-        version = self._base.node_version()
+        version = self._base.node_version
         yield Check("Node", str(version) if version >= node.OLDEST else "fetched with the first agent")
 
 

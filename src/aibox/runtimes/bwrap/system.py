@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +15,18 @@ from aibox.runtimes.bwrap import toolchains
 
 # /etc itself is aibox's, with links into this one. It is at the top, so that links like ../usr still work.
 HOST_ETC = "/.etc"
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/nix/store")
-_CPUS = "/sys/devices/system"
+_SYSTEM = (
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/nix/store",
+    "/sys/devices/system",
+)
+_CHECKOUTS = ("/usr/src", "/usr/local/src")
 _USUAL_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 
 
@@ -27,56 +37,55 @@ class System:
     env: dict[str, str]
     inputs: tuple[str, ...]
 
-    @property
-    def linking(self) -> list[str]:
-        return [word for name, target in self.links.items() for word in ("--symlink", target, name)]
-
-    def shows(self, path: str) -> bool:
-        return beneath(path, [*self.links, *(mount.target for mount in self.mounts if mount.mode == "ro")])
+    def search_path(self, more: Iterable[Mount]) -> list[str]:
+        """The folders of the user's PATH that show, with `more` mounted too."""
+        shown = [*self.links, *(one.target for one in (*self.mounts, *more) if one.mode != "hidden")]
+        entries = [entry for entry in os.get_exec_path() if os.path.isabs(entry)]
+        # fnm and others put a link on PATH that is outside their folder.
+        entries = [entry if beneath(entry, shown) else os.path.realpath(entry) for entry in entries]
+        return list(dict.fromkeys([*(entry for entry in entries if beneath(entry, shown)), *_USUAL_PATH]))
 
 
 def survey(own: list[Path]) -> System:
     """`own` are aibox's folders, which must not show even if they are in a system folder."""
     links = {path: os.readlink(path) for path in _SYSTEM if _is_alias(path)}
-    folders = [path for path in (*_SYSTEM, _CPUS) if path not in links and os.path.isdir(path)]
-    mounts = [Mount(os.path.realpath(path), path, "ro") for path in folders]
-    mounts.append(Mount("/etc", HOST_ETC, "ro"))
+    folders = [path for path in _SYSTEM if path not in links and os.path.isdir(path)]
+    mounts = [*(Mount(os.path.realpath(path), path, "ro") for path in folders), Mount("/etc", HOST_ETC, "ro")]
 
     home = os.path.realpath(Path.home())
     kept_out = [os.path.realpath(path) for path in (*own, *(Path(home, name) for name in SECRETS))]
-    tools = toolchains.find()
+    # Some sites keep homes below /usr. A service account's may be /usr/sbin, which must stay.
+    personal = _masks([*_CHECKOUTS, *([] if home in os.get_exec_path() else [home])], mounts)
+    tools = toolchains.find(_USUAL_PATH)
     # The guest's code runs on the Python that aibox runs on, since the system's may be too old.
-    python = os.path.realpath(sys.executable)
-    interpreter = (python, f"{os.path.realpath(sys.base_prefix)}/lib")
-    for mount in [*tools.mounts, *(Mount(path, path, "ro") for path in interpreter)]:
+    python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+    interpreter = [Mount(path, path, "ro") for path in (python, f"{os.path.realpath(sys.base_prefix)}/lib")]
+    added: list[Mount] = []
+    for mount in [*tools.mounts, *interpreter]:
         too_wide = beneath(home, [mount.source]) or beneath(mount.source, kept_out)
-        if not too_wide and not beneath(mount.target, [*links, *(known.target for known in mounts)]):
-            mounts.append(mount)
+        in_system = beneath(mount.target, [*links, *folders])
+        if in_system and not beneath(mount.target, [mask.target for mask in personal]):
+            continue
+        if not too_wide and not beneath(mount.target, [known.target for known in added]):
+            added.append(mount)
 
     restricted, read = _restricted("/etc")
-    hidden = [*kept_out, *restricted, *_credentials(home, mounts)]
+    credentials = [path for path in _credentials(home, added) if masks.shown_at(path, added)]
+    elsewhere = [path for path in (*kept_out, *restricted) if not beneath(path, [home])]
+    hidden = [*personal, *_masks(elsewhere, mounts), *_masks([*kept_out, *credentials], added)]
     env = tools.env | {"AIBOX_PYTHON": python}
-    return System(links, (*mounts, *_masks(hidden, mounts)), env, (*read, "/usr/bin"))
-
-
-def search_path(shown: list[str]) -> list[str]:
-    """The folders of the user's PATH that are among those shown."""
-    entries = [entry for entry in os.environ.get("PATH", "").split(":") if os.path.isabs(entry)]
-    # fnm and others put a link on PATH that is outside their folder.
-    entries = [entry if beneath(entry, shown) else os.path.realpath(entry) for entry in entries]
-    return list(dict.fromkeys([*(entry for entry in entries if beneath(entry, shown)), *_USUAL_PATH]))
+    return System(links, (*mounts, *added, *hidden), env, (*read, *credentials, *_USUAL_PATH))
 
 
 def _is_alias(path: str) -> bool:
     return os.path.islink(path) and beneath(os.path.realpath(path), ["/usr"])
 
 
-def _credentials(home: str, mounts: list[Mount]) -> Iterator[str]:
+def _credentials(home: str, tools: list[Mount]) -> Iterator[str]:
     yield from (os.path.realpath(f"{home}/{name}") for name in masks.CREDENTIALS)
     prefixes = [os.path.dirname(entry) for entry in os.get_exec_path()]
-    for folder in {*prefixes, *(mount.source for mount in mounts)}:
-        if not beneath(folder, ["/usr", "/etc"]) and folder != "/":
-            yield from (os.path.realpath(f"{folder}/{name}") for name in toolchains.CREDENTIALS)
+    for folder in sorted({*prefixes, *(mount.source for mount in tools)}):
+        yield from (os.path.realpath(f"{folder}/{name}") for name in toolchains.CREDENTIALS)
 
 
 def _restricted(top: str) -> tuple[list[str], list[str]]:
@@ -98,9 +107,10 @@ def _restricted(top: str) -> tuple[list[str], list[str]]:
 
 
 def _masks(paths: list[str], mounts: list[Mount]) -> list[Mount]:
+    """For those paths that exist, and that are inside one of these mounts."""
     found: dict[str, Mount] = {}
     for path in sorted(filter(os.path.exists, paths)):
-        for target in masks.shown_at(path, mounts):
+        for target in masks.shown_at(path, [mount for mount in mounts if mount.source != path]):
             if not beneath(target, found):
                 found[target] = masks.mask(target, folder=os.path.isdir(path))
     return list(found.values())

@@ -5,6 +5,7 @@ so in a sandbox they make the project's own, and the user's stay outside with wh
 """
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -55,7 +56,7 @@ class Found:
     env: dict[str, str] = field(default_factory=dict)
 
 
-def find() -> Found:
+def find(system_path: Iterable[str]) -> Found:
     found = Found()
     for toolchain in TOOLCHAINS:
         folder = Path.home() / (os.environ.get(toolchain.variable) or toolchain.folder)
@@ -63,4 +64,17 @@ def find() -> Found:
         found.mounts += [Mount(os.path.realpath(path), os.path.normpath(path), "ro") for path in present]
         if present and toolchain.told:
             found.env[toolchain.variable] = str(folder)
+    found.mounts += [Mount(os.path.realpath(path), path, "ro") for path in _optional(system_path)]
     return found
+
+
+def _optional(system_path: Iterable[str]) -> list[str]:
+    """The folders of /opt that a command comes from. The rest may be checkouts, or a service's data."""
+    places = os.get_exec_path()
+    for folder in (*system_path, "/etc/alternatives"):
+        if os.path.isdir(folder) and not os.path.islink(folder):
+            links = (entry.path for entry in os.scandir(folder) if entry.is_symlink())
+            places += [os.path.join(folder, os.readlink(link)) for link in links]
+    paths = (os.path.normpath(place) for place in places if "/opt/" in place)
+    tops = {"/".join(path.split("/")[:3]) for path in paths if path.startswith("/opt/")}
+    return sorted(filter(os.path.exists, tops))

@@ -1,0 +1,33 @@
+"""Short-lived processes that run jobs on the store."""
+
+import os
+import sys
+from pathlib import Path
+
+from aibox.core.plan import Mount
+from aibox.guest import inside
+from aibox.guest.store import layout
+from aibox.runtimes.bwrap.base import Base
+from aibox.runtimes.store import Reach
+
+# The authorities that this machine trusts beside the system's. A helper that goes online needs them.
+_CERTIFICATES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")
+
+
+def command(base: Base, reach: Reach) -> list[str]:
+    """A job on the whole store needs no bubblewrap, so that a backup always works."""
+    for folder in (base.store.parent, base.store):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if reach == Reach():
+        guest = [sys.executable, "-I", "-m", "aibox.guest", "job", str(base.store)]
+        return ["env", "-i", "-C", "/", f"PATH=/usr/local/bin:{os.defpath}", "LANG=C.UTF-8", *guest]
+    if reach.slice == layout.AGENTS:
+        base.provide_node()
+    root = Path(base.store, reach.slice or "")
+    root.mkdir(parents=True, exist_ok=True)
+    mounts, env = [Mount(str(root), "/store", "rw")], {}
+    for name in _CERTIFICATES if reach.online else ():
+        if os.path.isfile(file := os.environ.get(name, "")):
+            env[name] = f"/.aibox/{name}"
+            mounts.append(Mount(os.path.realpath(file), env[name], "ro"))
+    return base.alone([inside.GUEST, "job", "/store"], mounts, env | base.path(mounts), online=reach.online)

@@ -1,0 +1,96 @@
+"""What `hide` masks, and what it refuses."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from aibox.app.access.patterns import matcher
+from aibox.core.errors import AiboxError
+
+FILES = [
+    "two\nlines/.env",
+    ".env",
+    ".env.example",
+    "a/.env",
+    "a/b/key.pem",
+    "a/secrets",
+    "secrets/README",
+    "secrets/x/y",
+    "é [1]",
+]
+
+
+def test_patterns_mean_what_they_do_to_git(planner):
+    planner.files(*FILES)
+    planner.git("init")
+    for patterns in (
+        [".env*", "!.env.example"],
+        ["secrets/", "!secrets/README"],
+        ["secrets/*", "!secrets/README"],
+        ["secrets/**", "!secrets/README"],
+        ["/.env", "a/**/*.pem", "é \\[1\\]"],
+        [".env*", "*.pem", "!a/"],
+        ["*", "!*/", "!README"],
+        ["a", "!a/", "**/"],
+        ["a", "!a/", ".env"],
+        ["**", "!/a", "!a/*"],
+        ["a/**/", "/*/*/y  "],
+        ["**/secrets", "!/secrets/", "/secrets/*", "!secrets/README"],
+    ):
+        argv = ["git", "ls-files", "-z", "--others", "--ignored", *(f"--exclude={one}" for one in patterns)]
+        ignored = subprocess.check_output(argv, cwd=planner.project, text=True).split("\0")[:-1]
+        assert [name for name in sorted(FILES) if matcher(patterns)(name, False)] == ignored, patterns
+
+
+def test_a_match_is_masked_once_and_the_folders_above_it_are_pinned(planner):
+    planner.files("a/b/.env", "secrets/.env", "keys/real", "plain/file", ".git/.env")
+    (planner.project / ".env.link").symlink_to("keys/real")
+    (planner.project / ".env.outside").symlink_to(planner.home)
+    (planner.project / ".env.loop").symlink_to(".env.loop")
+    (planner.project / ".env.top").symlink_to(".")
+    hidden = dict.fromkeys(("a/b/.env", "secrets", "keys/real"), "hidden")
+    assert planner.modes('hide = [".*", "secrets/"]') == hidden | dict.fromkeys(
+        (".", "a", "a/b", "keys"), "rw"
+    )
+
+
+@pytest.mark.parametrize("options", [(), ("--copy",)])
+def test_a_tracked_match_is_refused_with_lines_that_mend_it(planner, options):
+    planner.files(".env", ".env.example", "secrets/key", "secrets/docs/[read] me", "gone/.env")
+    planner.git("init")
+    planner.git("add", ".env.example", "secrets/docs", "gone")
+    planner.git("update-index", "--split-index")
+    planner.git("config", "core.fsmonitor", "touch ran")
+    (planner.project / "gone/.env").unlink()
+
+    with pytest.raises(AiboxError, match=r"git tracks \.env\.example, gone/\.env, secrets/docs") as refusal:
+        planner.modes('hide = [".env*", "secrets/"]', *options)
+    lines = re.search("`hide`: (.*)", refusal.value.hint)[1]
+    assert "!.env.example" in json.loads(f"[{lines}]")
+    modes = planner.modes(f'hide = [".env*", "secrets/", {lines}]')
+    assert [path for path, mode in modes.items() if mode == "hidden"] == [".env", "secrets/key"]
+    assert not (planner.project / "ran").exists()
+
+
+def test_a_repository_inside_the_project_counts_too(planner):
+    planner.files("vendor/lib/.env")
+    planner.git("-C", "vendor/lib", "init")
+    planner.git("-C", "vendor/lib", "add", ".")
+    with pytest.raises(AiboxError, match=r"git tracks vendor/lib/\.env"):
+        planner.modes('hide = [".env"]')
+
+
+def test_in_a_subfolder_the_rest_of_the_repository_is_looked_through(planner):
+    planner.files(".env", "local", "web/.env", "web/local")
+    planner.git("init")
+    planner.project /= "web"
+    modes = planner.modes('hide = [".env", "/local"]')
+    assert [path for path, mode in modes.items() if mode == "hidden"] == ["../.env", ".env", "local"]
+
+
+def test_too_many_matches_are_refused(planner):
+    planner.files(*(f"{number}.pem" for number in range(1001)))
+    with pytest.raises(AiboxError, match="1000 is the most"):
+        planner.modes('hide = ["*.pem"]')

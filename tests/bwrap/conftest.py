@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=["bwrap"])
+def runtime(request):
+    return request.param

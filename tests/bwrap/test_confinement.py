@@ -1,0 +1,132 @@
+"""What a bubblewrap sandbox has of the host, and what it says that it cannot do."""
+
+import os
+import socket
+import subprocess
+
+import pytest
+
+from tests.support.machine import AIBOX
+
+
+def tool(path, line):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{line}\n")
+    path.chmod(0o755)
+
+
+@pytest.mark.both_users
+def test_the_system_is_read_only_and_no_capability_is_left(shop):
+    status = dict(line.split(":\t") for line in shop.run("cat", "/proc/self/status").stdout.splitlines())
+    assert {int(status[name], 16) for name in ("CapEff", "CapPrm", "CapBnd", "CapAmb", "SigBlk")} == {0}
+    assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
+
+    places = "/usr /usr/bin /etc /.etc /.aibox/bin /.aibox/lib /.aibox/node /proc/sys/kernel/core_pattern"
+    line = f"for place in {places}; do test -w $place && echo $place; done; cat /etc/shadow | wc -c"
+    assert shop.run("sh", "-c", line).stdout == "0\n"
+
+
+def test_toolchains_work_read_only_without_their_credentials(machine, shop, blog):
+    cargo, node = machine.home / ".cargo", machine.home / ".nvm/versions/node/v24"
+    tool(cargo / "bin/cargo", 'mkdir -p ~/.cargo/registry && echo "$1" >> ~/.cargo/registry/crates')
+    tool(node / "bin/yarn", "echo yarn from $NVM_DIR")
+    tool(blog.path / "bin/deploy", "true")
+    tool(shop.path / "bin/build", "echo built")
+    secrets = [cargo / "credentials.toml", node / "etc/npmrc", machine.home / ".nvm/.npmrc"]
+    for path in secrets:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("planted")
+    folders = (cargo, node, blog.path, shop.path)
+    machine.env["PATH"] = ":".join([*(f"{folder}/bin" for folder in folders), machine.env["PATH"]])
+
+    line = "cargo serde; yarn; build; command -v deploy; cat ~/.cargo/registry/crates"
+    assert shop.run("bash", "-lc", line).stdout == f"yarn from {machine.home}/.nvm\nbuilt\nserde\n"
+    assert blog.shell("cargo rand; cat ~/.cargo/registry/crates").stdout == "rand\n"
+    assert not (cargo / "registry").exists()
+    assert "Read-only" in shop.run("touch", cargo / "bin/cargo", code=1).stderr
+    assert shop.run("cat", *secrets, code=1).stdout == ""
+
+
+def test_runs_share_their_processes_and_tmp_and_nothing_of_the_callers(machine, shop):
+    shop.shell("echo left > /tmp/note; setsid sleep 600 >/dev/null 2>&1 &")
+    assert shop.shell("cat /tmp/note; pgrep -cx sleep").stdout == "left\n2\n"  # the other is the keeper
+    assert shop.status["programs"] == ["sleep"]
+
+    folder = os.open(machine.home, os.O_RDONLY)
+    try:
+        listing = shop.run("sh", "-c", "ls -l /proc/$$/fd", pass_fds=[folder]).stdout
+    finally:
+        os.close(folder)
+    assert str(machine.home) not in listing
+
+    live = shop.start("-e", "KEY", "shell", "echo ready; exec cat", env={"KEY": machine.namespace[::-1]})
+    assert live.stdout.readline() == "ready\n"
+    lines = subprocess.run(["ps", "axww", "-o", "args"], capture_output=True, text=True).stdout
+    assert machine.namespace[::-1] not in lines
+    assert "network is still open" in shop.aibox("--net", "none", "run", "true", code=125).stderr
+    shop.aibox("stop")
+    live.communicate()
+    assert live.returncode == 143
+    assert shop.shell("pgrep -cx sleep").stdout == "1\n"
+
+
+def test_the_network_is_the_hosts_unless_it_is_none_and_aibox_says_so(shop):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        line = f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}"
+        assert "localhost" in shop.run("bash", "-c", line).stderr
+        assert shop.run("bash", "-c", line).stderr == ""
+        assert "refused" in shop.aibox("--net", "none", "run", "bash", "-c", line, code=1).stderr
+    [note] = shop.json("plan")["notes"]
+    assert all(word in note for word in ("network", "sudo", "memory", "CPU"))
+
+
+def test_what_bwrap_cannot_do_is_refused_by_name(machine, shop):
+    machine.configure('memory = "1g"\ncpus = 1\npackages = ["jq"]\nnet = "allowlist"\nkits = ["python"]')
+    said = shop.run("touch", "ran", code=125).stderr
+    assert all(name in said for name in ("memory", "cpus", "packages", "allowlist", "python"))
+    assert "--context" in shop.aibox("--context", "far", "run", "true", code=125).stderr
+    assert os.listdir(shop.path) == []
+
+
+def test_nothing_runs_if_bubblewrap_is_missing_or_cannot_start(machine, shop):
+    folder = machine.root / "bin"
+    folder.mkdir()
+    assert "install bubblewrap" in shop.run("touch", "ran", env={"PATH": str(folder)}, code=125).stderr
+
+    tool(folder / "bwrap", "echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1")
+    broken = {"PATH": f"{folder}:{machine.env['PATH']}"}
+    said = shop.run("touch", "ran", env=broken, code=125).stderr
+    assert "bubblewrap cannot start" in said
+    assert "uid map: Permission denied" in said
+    assert "Fix:" in machine.aibox("doctor", env=broken, code=1).stdout
+    assert os.listdir(shop.path) == []
+
+
+def test_job_control_works_and_the_terminal_takes_no_typing(shop, terminal):
+    shop.run("true")
+    screen = terminal(shop)
+    screen.type("aibox run sh -c 'echo ready; read word; echo got $word'")
+    screen.expect("^ready")
+    screen.press("C-z")
+    screen.expect(r"Stopped[\s\S]*host\$")
+    screen.type("fg")
+    screen.expect(r"fg\n.*read word")
+    screen.type("again")
+    screen.expect(r"^got again\nhost\$")
+
+    # A script that opens a shell in the sandbox gets the terminal back.
+    screen.type(f"clear; sh -c '{AIBOX} run env PS1=in: bash --norc; read word; echo after $word'")
+    screen.expect("^in:")
+    screen.type("sh -c 'echo inner; exec sleep 600'")
+    screen.expect("^inner")
+    screen.press("C-z")
+    screen.expect(r"Stopped[\s\S]*in:")
+    screen.type("bg; disown; echo leaving; exit")
+    screen.expect("^leaving")
+    screen.type("wards")
+    screen.expect(r"after wards\nhost\$")
+    assert shop.status["programs"] == []  # what stayed behind had the terminal open
+
+    (shop.path / "push.py").write_text("import fcntl, termios\nfcntl.ioctl(0, termios.TIOCSTI, b'#')\n")
+    screen.type("clear; aibox shell '$AIBOX_PYTHON push.py'")
+    screen.expect("Operation not permitted")
