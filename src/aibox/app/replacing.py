@@ -1,6 +1,7 @@
 """What a restore and a migration share: get parts of the store to ourselves, save them, and swap them."""
 
 import os
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,7 +12,6 @@ from aibox.app import backup
 from aibox.app.context import Context
 from aibox.core.errors import UsageError
 from aibox.guest.errors import Refused
-from aibox.guest.files import remove_tree
 from aibox.guest.migration.maps import Maps
 from aibox.guest.store import layout, swap
 from aibox.host import tickets
@@ -74,7 +74,7 @@ def cleared(context: Context, parts: list[str], named: list[str], reason: str | 
             # Opened first, so that a folder that cannot be written ends nobody's program.
             shelf = backup.shelf_of(context)
             file = saving.enter_context(backup.new_file(shelf)) if reason else None
-            remove_tree(Path(tickets.folder()))
+            shutil.rmtree(tickets.folder(), ignore_errors=True)  # the warm path takes no lock on the store
             found = in_the_way(context, parts)
             if unnamed := [it for it in programs(found) if it not in named]:
                 context.ui.confirm(f"Meanwhile {', '.join(unnamed)} started. End that too?")

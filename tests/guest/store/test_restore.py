@@ -11,7 +11,7 @@ import pytest
 
 from aibox.guest.archive import header, manifest
 from aibox.guest.errors import Refused
-from aibox.guest.store import layout, restore, staging, swap
+from aibox.guest.store import hosts, layout, restore, staging, swap
 from tests.stores.trees import (
     BLOG,
     FROZEN,
@@ -92,6 +92,13 @@ def test_one_project_is_restored_and_the_others_are_left_alone(monday, today):
     assert note(today, SHOP) == "shop monday"
     assert (today / layout.home(WIKI)).stat().st_ino == wiki
     assert not (today / layout.project(BLOG)).exists()
+
+
+def test_a_restored_project_does_not_take_anothers_urls(monday, today):
+    build(today, project("/elsewhere/blog", {}))
+    assert hosts.label(monday, BLOG, None) == hosts.label(today, "/elsewhere/blog", None) == "blog"
+    restore_into(today, back_up(monday), BLOG)
+    assert hosts.label(today, BLOG, None) != "blog"
 
 
 def test_a_project_that_the_archive_lacks_is_answered_with_those_it_has(monday, today):

@@ -19,7 +19,7 @@ from aibox.guest.migration.maps import Maps
 from aibox.guest.migration.rekey import rekey
 from aibox.guest.migration.report import Report
 from aibox.guest.migration.upgrade import upgrade
-from aibox.guest.store import layout, shape, staging, swap
+from aibox.guest.store import hosts, layout, shape, staging, swap
 from aibox.guest.store.logins import agent_of, logged_in
 from aibox.guest.store.opening import layout_of, locked, require_migrated
 from aibox.guest.store.outline import Outline, outlines, project_at, projects_in
@@ -67,6 +67,7 @@ def stage(
             raise
         if project:
             _require_project(job.root, tree, project, described)
+            hosts.give_way(job.root, tree, project)
         changes, kept = _compare(job.root, tree, project, take_logins=logins)
         if not dry_run:
             note = {"parts": [change.part for change in changes], "logins": logins}
