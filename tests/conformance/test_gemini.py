@@ -1,0 +1,42 @@
+"""The real Gemini CLI, against the scripted model."""
+
+import pytest
+
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.usefixtures("agents")
+
+
+def test_it_works_unattended_and_is_found_billed_and_resumed_at_its_prompt(machine, shop):
+    def shows(text):
+        until(lambda: text in machine.aibox("peek", name).stdout, lambda: machine.aibox("peek", name).stdout)
+
+    def becomes(state):
+        def seen():
+            return [(each["conversation"], each["state"]) for each in machine.json("status", "-w")["agents"]]
+
+        until(lambda: seen() == [(found["id"], state)], seen)
+
+    machine.env |= {"GEMINI_API_KEY": "made-up", "GOOGLE_GEMINI_BASE_URL": machine.model}
+    shop.shell(
+        """mkdir ~/.gemini; echo '{"privacy": {"usageStatisticsEnabled": false}}' >~/.gemini/settings.json"""
+    )
+    assert "done" in shop.run("gemini", "--yolo", "-p", "RUN: echo by gemini > made.txt").stdout
+    assert [(path.name, path.read_text()) for path in shop.path.iterdir()] == [("made.txt", "by gemini\n")]
+
+    (found,) = machine.json("sessions", "search", "BY GEMINI")["sessions"]
+    assert (found["agent"], found["project"], found["messages"]) == ("gemini", str(shop.path), 2)
+    (row,) = machine.json("usage")["rows"]
+    assert (row["agent"], row["input_tokens"], row["output_tokens"]) == ("gemini", 200, 20)
+
+    name = shop.aibox("--detach", "run", "gemini", "--resume", found["id"]).stdout.strip()
+    shows("Type your message")  # with no question about trust or the way to log in
+    shows("echo by gemini")
+    shows("1 GEMINI.md file")  # the note
+    machine.aibox("send", name, "RUN: until test -e go; do sleep 0.1; done")
+    shows("Allow once")
+    becomes("waiting")
+    machine.aibox("send", name, "")
+    becomes("working")
+    (shop.path / "go").touch()
+    becomes("waiting")

@@ -1,0 +1,90 @@
+"""Gemini CLI's record: its arguments, its settings, its login and its live state."""
+
+import json
+import os
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from aibox.guest.agents import gemini_live
+from aibox.guest.agents.gemini import ACCOUNTS, AGENT, CREDENTIALS
+from aibox.guest.agents.record import Surroundings
+from aibox.guest.agents.start import share_login
+from aibox.guest.live.sight import Run, Sight
+
+
+def start(root, name, **env):
+    """What happens in a home before Gemini starts there."""
+    (root / "login").mkdir(exist_ok=True)
+    (root / name).mkdir(exist_ok=True)
+    at = Surroundings(root / name, "/shop", "/shop", root / "profile", root / "login", env)
+    share_login(AGENT, at)
+    AGENT.prepare(at)
+    return at.home / ".gemini"
+
+
+def method(folder):
+    return json.loads((folder / "settings.json").read_text())["security"]["auth"].get("selectedType")
+
+
+@pytest.mark.parametrize(
+    ("given", "run"),
+    [
+        (["-p", "hi"], ["--yolo", "-p", "hi"]),
+        (["-y"], ["-y"]),
+        (["--approval-mode=plan"], ["--approval-mode=plan"]),
+        (["mcp", "list"], ["mcp", "list"]),
+    ],
+)
+def test_yolo_is_added_only_where_gemini_takes_it(given, run):
+    assert AGENT.arguments(given, True) == run
+    assert AGENT.arguments(given, False) == given
+
+
+def test_a_login_a_refresh_and_a_logout_in_one_project_reach_another(tmp_path):
+    shop = start(tmp_path, "shop")
+    assert method(shop) is None
+    for token in ("first", "refreshed"):
+        (shop / "new").write_text(json.dumps({"access_token": token}))
+        (shop / "new").rename(shop / CREDENTIALS)  # as Gemini does, over the link
+        start(tmp_path, "shop")
+        blog = start(tmp_path, "blog", GEMINI_API_KEY="made-up")
+        assert token in (blog / CREDENTIALS).read_text()
+        assert method(blog) == "oauth-personal"
+
+    os.utime(blog / CREDENTIALS, (1, 1))
+    (blog / CREDENTIALS).unlink()
+    (blog / ACCOUNTS).write_text('{"active": null, "old": ["me@example.com"]}')
+    assert method(start(tmp_path, "blog", GEMINI_API_KEY="made-up")) == "gemini-api-key"
+    assert not (shop / CREDENTIALS).exists()
+
+
+@pytest.mark.parametrize("own", ['{"security": {"auth": {"selectedType": "vertex-ai"}}}', "// mine\n{}"])
+def test_the_users_own_settings_win(tmp_path, own):
+    settings = start(tmp_path, "shop", GEMINI_API_KEY="made-up") / "settings.json"
+    settings.write_text(own)
+    start(tmp_path, "shop", GEMINI_API_KEY="made-up")
+    assert settings.read_text() == own or method(settings.parent) == "vertex-ai"
+
+
+def test_it_works_until_it_has_answered_or_asks_for_consent(tmp_path):
+    (chats := tmp_path / ".gemini/tmp/shop/chats").mkdir(parents=True)
+    sights = gemini_live.observe(Run(os.getpid(), [], tmp_path, time.time() - 1))
+
+    def after(name, kind, content, **more):
+        if not (path := chats / f"session-{name}.jsonl").exists():
+            path.write_text(json.dumps({"sessionId": name}) + "\n")
+        message = {"timestamp": datetime.now(UTC).isoformat(), "type": kind, "content": content, **more}
+        with path.open("a") as file:
+            file.write(json.dumps(message) + "\n")
+        return next(sights)
+
+    assert after("one", "user", [{"text": "<session_context>"}]) == Sight(False, "one")
+    assert after("one", "user", [{"text": "hello"}]).working
+    assert not after("one", "gemini", "", toolCalls=[{"name": "replace", "status": "scheduled"}]).working
+    assert after("one", "gemini", "", toolCalls=[{"name": "replace", "status": "success"}]).working
+    assert after("one", "gemini", "", toolCalls=[{"name": "web_fetch", "status": "scheduled"}]).working
+    assert not after("one", "gemini", "Done.").working
+    os.utime(chats / "session-one.jsonl", (1, 1))
+    assert after("two", "user", [{"text": "after /clear"}]) == Sight(True, "two")
