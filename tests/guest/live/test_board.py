@@ -84,7 +84,7 @@ def test_codex_works_from_the_start_of_a_turn_to_its_end(tmp_path, monkeypatch):
             file.write(json.dumps(line, separators=(",", ":")) + end)
         return next(sights)
 
-    sights = codex_live.observe(Run(7, ["resume"], tmp_path, time.time()))
+    sights = codex_live.observe(Run(os.getpid(), ["resume"], tmp_path, time.time()))
     assert after("task_started", when="2020-01-01T10:00:00.000Z") == Sight(False, ONE)  # killed, long ago
     assert after("task_started").working
     assert not after("function_call", name="request_user_input").working

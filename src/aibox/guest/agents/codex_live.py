@@ -46,7 +46,9 @@ def observe(run: Run) -> Iterator[Sight]:
     while True:
         threads = {
             path: threads.get(path) or _Thread(path, name[1], run.started)
-            for path in processes.open_files(run.pid)
+            for process in processes.family(run.pid)
+            if run.pid in (process.pid, process.parent)  # its command may be a script that starts it
+            for path in processes.open_files(process.pid)
             if (name := _ROLLOUT.search(path))
         }
         for thread in threads.values():
