@@ -1,5 +1,5 @@
 """The coding agents. Each has one module here, with its record."""
 
-from aibox.guest.agents import claude, codex
+from aibox.guest.agents import claude, codex, gemini
 
-AGENTS = {agent.name: agent for agent in (claude.AGENT, codex.AGENT)}
+AGENTS = {agent.name: agent for agent in (claude.AGENT, codex.AGENT, gemini.AGENT)}

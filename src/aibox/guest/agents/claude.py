@@ -142,6 +142,7 @@ AGENT = Agent(
         )
     ),
     note=".claude/rules/aibox.md",
+    project_settings=(".claude/settings*.json", ".mcp.json"),
     resume=("--resume",),
     arguments=_arguments,
     prepare=_prepare,

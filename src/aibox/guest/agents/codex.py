@@ -79,6 +79,7 @@ AGENT = Agent(
     history=(".codex/sessions",),
     transient=(".codex/history.jsonl", ".codex/session_index.jsonl", ".codex/log", ".codex/tmp"),
     note=".codex/AGENTS.md",
+    project_settings=(".codex/config.toml",),
     resume=("resume",),
     arguments=_arguments,
     prepare=_prepare,

@@ -39,6 +39,7 @@ class Agent:
     prepare: Callable[[Surroundings], None] = _nothing  # before each start
     share_login: Callable[[Surroundings], None] = _nothing  # before, during and after each run
     observe: Observer = blind  # tells whether it is working, and in which conversation
+    project_settings: tuple[str, ...] = ()  # patterns: files of a project that can make it run a command
     login_variable: str | None = None  # tells it where the shared login folder is
     login_links: tuple[str, ...] = ()  # or else: files of the home that are links into that folder
     transient: tuple[str, ...] = ()  # paths of the home that a workspace must not start with
