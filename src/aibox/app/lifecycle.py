@@ -34,6 +34,8 @@ def stop(context: Context, *, everything: bool) -> list[Sandbox]:
         running = [found.sandbox for found in runtime.find() if found.running]
         chosen = running if everything else [sandbox for sandbox in running if sandbox == context.sandbox]
         runtime.stop(chosen)
+        if everything:
+            runtime.rest()
         stopped += chosen
     return stopped
 
