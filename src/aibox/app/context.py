@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from functools import cached_property
 from pathlib import Path
 
@@ -22,6 +23,7 @@ class Context:
     def __init__(self, options: Options, ui: Ui) -> None:
         self.options = options
         self.ui = ui
+        self.began = time.time_ns()  # nothing was read before this
 
     @cached_property
     def folders(self) -> Folders:

@@ -19,10 +19,14 @@ from aibox.host import certificates, clock, git
 
 def make_plan(context: Context) -> Plan:
     context.require_project()
-    return with_egress(context, equipped(context, with_access(context, plan_for(context, context.sandbox))))
+    plan = plan_for(context, context.sandbox)
+    plan = with_access(context, plan)
+    plan = equipped(context, plan)
+    return with_egress(context, plan)
 
 
 def plan_for(context: Context, sandbox: Sandbox) -> Plan:
+    """What every sandbox has: its home, the logins, the project, and the user's own settings."""
     settings, path = context.settings, sandbox.project.path
     identity, files = git.identity(path), plan_files(context, sandbox)
     return Plan(

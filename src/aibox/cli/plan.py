@@ -11,7 +11,7 @@ from aibox.cli.output import Item, Report, print_table
 from aibox.core import environment
 from aibox.core.plan import Mode, Net
 from aibox.core.text import harmless
-from aibox.guest.agents import AGENTS
+from aibox.guest.agents import VARIABLES
 
 
 class MountItem(Item):
@@ -44,7 +44,6 @@ def plan(cli: typer.Context, json: Json = False) -> None:
     """
     context = context_of(cli)
     planned, host = make_plan(context), dict(os.environ)
-    prefixes = tuple(prefix for agent in AGENTS.values() for prefix in agent.variables)
     report = PlanReport(
         name=planned.sandbox.name,
         path=planned.sandbox.project.path,
@@ -55,7 +54,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
             for mount in planned.mounts
         ],
         variables=sorted(
-            {*environment.for_run(dict(planned.env), prefixes, host, context.options), *planned.fetched}
+            {*environment.for_run(dict(planned.env), VARIABLES, host, context.options), *planned.fetched}
         ),
         net=planned.net,
         memory_bytes=planned.limits.memory_bytes,

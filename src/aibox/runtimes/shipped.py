@@ -21,3 +21,9 @@ def files() -> dict[str, Path]:
             if "__pycache__" not in path.parts and path.is_file():
                 found[f"{place}/{path.relative_to(folder)}"] = path
     return dict(sorted(found.items()))
+
+
+def editable() -> list[str]:
+    """The files that can change without aibox being installed again: in a checkout, all of them."""
+    installed = IMAGES.parent == GUEST.parent
+    return [] if installed else [str(path) for path in (IMAGES / "Dockerfile", *files().values())]

@@ -3,3 +3,4 @@
 from aibox.guest.agents import claude, codex, gemini
 
 AGENTS = {agent.name: agent for agent in (claude.AGENT, codex.AGENT, gemini.AGENT)}
+VARIABLES = tuple(prefix for agent in AGENTS.values() for prefix in agent.variables)

@@ -76,11 +76,7 @@ class DockerRuntime:
     def start(self, plan: Plan) -> Started:
         with self._urls.preparing(plan):
             container, settled = self._lifecycle.bring_up(plan)
-        inputs = (
-            *self._engine.endpoint.inputs,
-            str(shipped.IMAGES / "Dockerfile"),
-            *map(str, shipped.files().values()),
-        )
+        inputs = (*self._engine.endpoint.inputs, *shipped.editable())
         started = Started(self._entrance(container), _ENV, settled, inputs)
         return self.gateway(plan.sandbox).serve(self._urls.add(started, container), container, plan)
 
