@@ -48,6 +48,18 @@ def everywhere(runtime: Runtime) -> list[tuple[Sandbox, Program]]:
     return [(Sandbox(Project(each.path), each.workspace), each.program) for each in found]
 
 
+def listed(context: Context) -> list[tuple[Sandbox, Program]]:
+    """Likewise, on every runtime that is in use."""
+    found = [each for runtime in context.runtimes for each in everywhere(runtime)]
+    return sorted(found, key=lambda each: each[1].started)
+
+
+def runtime_of(context: Context, name: str) -> Runtime:
+    """The one that has this program. It need not be the one that the current folder is set to."""
+    usual, *others = context.runtimes
+    return next((other for other in others if any(each.id == name for _, each in everywhere(other))), usual)
+
+
 def programs(runtime: Runtime, sandbox: Sandbox) -> list[Program]:
     return [program for place, program in everywhere(runtime) if place == sandbox]
 
@@ -78,9 +90,9 @@ def stop(runtime: Runtime, name: str) -> Program:
     return (_ask(runtime, "stop", name) or _last_look(runtime, name)).program
 
 
-def attach(context: Context, name: str, host_env: dict[str, str]) -> int | None:
+def attach(runtime: Runtime, name: str, host_env: dict[str, str]) -> int | None:
     """Give it the user's terminal. Returns the code to exit with, or None if its sandbox has stopped."""
-    if not (entrance := _entrance(context.runtime, name)):
+    if not (entrance := _entrance(runtime, name)):
         return None
     env = environment.of_terminal(host_env)  # not its proxy, whose password an allowlist keeps outside
     try:
@@ -93,7 +105,7 @@ def only_one(context: Context) -> str:
     """What `attach` means with no id: the project's one running program, or else its latest."""
     here = [
         program
-        for sandbox, program in everywhere(context.runtime)
+        for sandbox, program in listed(context)
         if sandbox.project == context.project and context.options.workspace in (None, sandbox.workspace)
     ]
     if not here:

@@ -51,7 +51,7 @@ class PsReport(Report):
 def attach(
     cli: typer.Context,
     name: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="By default, this project's one detached program.")
+        str | None, typer.Argument(metavar="ID", help="By default, this project's one detached program.")
     ] = None,
 ) -> None:
     """Join a detached program. Ctrl-\\ leaves it running, and so does closing the terminal.
@@ -60,16 +60,17 @@ def attach(
     """
     context = context_of(cli)
     name = background.only_one(context) if name is None else name
-    look = background.look(context.runtime, name)
+    runtime = background.runtime_of(context, name)
+    look = background.look(runtime, name)
     if look.program.running:
         if not (os.isatty(0) and os.isatty(1)):
             raise UsageError(
                 f"{name} is running, and `aibox attach` needs a terminal",
                 f"From a script, use `aibox peek {name}` and `aibox send {name} TEXT`.",
             )
-        if (code := background.attach(context, name, dict(os.environ))) is not None:
+        if (code := background.attach(runtime, name, dict(os.environ))) is not None:
             raise typer.Exit(code)
-        look = background.look(context.runtime, name)
+        look = background.look(runtime, name)
     print(harmless(look.screen), end="", flush=True)
     raise typer.Exit(look.program.exit_code or 0)
 
@@ -77,7 +78,7 @@ def attach(
 def peek(cli: typer.Context, name: Id) -> None:
     """Print a detached program's screen as plain text: the present one, or its last."""
     context = context_of(cli)
-    look = background.look(context.runtime, name)
+    look = background.look(background.runtime_of(context, name), name)
     print(harmless(look.screen), end="", flush=True)
     if not look.program.running:
         context.ui.say(f"{name} has ended, with exit code {look.program.exit_code}.")
@@ -86,7 +87,7 @@ def peek(cli: typer.Context, name: Id) -> None:
 def send(
     cli: typer.Context,
     name: Id,
-    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="By default, all of stdin.")] = None,
+    text: Annotated[str | None, typer.Argument(metavar="TEXT", help="By default, all of stdin.")] = None,
 ) -> None:
     """Type TEXT into a detached program, exactly as it is, and then press Enter.
 
@@ -103,7 +104,7 @@ def send(
         if not given:
             raise UsageError("there is no text on stdin", f"To press only Enter: aibox send {name} ''")
         text = given.replace("\r\n", "\n").removesuffix("\n")
-    background.send(context_of(cli).runtime, name, text)
+    background.send(background.runtime_of(context_of(cli), name), name, text)
 
 
 def ps(
@@ -112,7 +113,7 @@ def ps(
     json: Json = False,
 ) -> None:
     """List the detached programs of every project."""
-    found = background.everywhere(context_of(cli).runtime)
+    found = background.listed(context_of(cli))
     items = [ProgramItem.of(sandbox, program) for sandbox, program in found if everything or program.running]
     if json:
         PsReport(programs=items).print()

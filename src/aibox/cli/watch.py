@@ -91,7 +91,7 @@ def _agents(context: Context, machines: Machines | None) -> list[AgentItem]:
     answers = (
         machines.ask(lambda there: use_case.agents(there.runtime)).items()
         if machines
-        else [(None, use_case.agents(context.runtime))]
+        else [(None, use_case.agents(runtime)) for runtime in context.runtimes]
     )
     items = [AgentItem.of(sandbox, live, machine) for machine, found in answers for sandbox, live in found]
     return sorted(items, key=lambda item: (item.state != "waiting", item.since))

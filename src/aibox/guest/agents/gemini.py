@@ -85,6 +85,7 @@ AGENT = Agent(
     ),
     history=(".gemini/tmp",),
     note=".gemini/GEMINI.md",
+    project_settings=(".gemini/settings.json", ".gemini/.env"),
     resume=("--resume",),
     arguments=_arguments,
     prepare=_prepare,
