@@ -29,9 +29,7 @@ def create(cli: typer.Context, json: Json = False, yes: Yes = False) -> None:
 
 def stop(
     cli: typer.Context,
-    name: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="End only this detached program.")
-    ] = None,
+    name: Annotated[str | None, typer.Argument(metavar="ID", help="End only this detached program.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Stop every project's sandbox.")] = False,
 ) -> None:
     """Stop this project's sandbox and its programs. The next run starts it again, with nothing lost."""
@@ -39,9 +37,8 @@ def stop(
     if name is not None:
         if everything:
             raise UsageError("`aibox stop` takes an id or --all, not both", "Nothing was stopped.")
-        context.ui.say(
-            f"{name} has ended, with exit code {background.stop(context.runtime, name).exit_code}."
-        )
+        ended = background.stop(background.runtime_of(context, name), name)
+        context.ui.say(f"{name} has ended, with exit code {ended.exit_code}.")
         return
     names = ", ".join(sandbox.name for sandbox in lifecycle.stop(context, everything=everything))
     context.ui.say(f"Stopped {names}." if names else "Nothing was running.")
