@@ -1,0 +1,79 @@
+"""The real peers, on the same engine and image as aibox. Each can enter a project's container, and stop it."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.support.machine import docker
+
+
+class Peer:
+    def __init__(self, machine, image):
+        self.machine, self.image = machine, image
+        self.tools = machine.root / self.name
+        self.tools.mkdir()
+        self.install()
+
+    def call(self, *argv):
+        done = subprocess.run(
+            argv, env=self.machine.env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def container(self, project):
+        return f"{self.machine.namespace}-{self.name}-{project.path.name}"
+
+    def stop(self, project):
+        docker("stop", self.container(project))
+
+
+class DevContainer(Peer):
+    name = "devcontainer"
+
+    def install(self):
+        self.call("npm", "install", "--prefix", self.tools, "@devcontainers/cli")
+
+    def _cli(self, command, project, *rest):
+        config = self.tools / project.path.name / "devcontainer.json"
+        places = ("--workspace-folder", project.path, "--config", config)
+        self.call(self.tools / "node_modules/.bin/devcontainer", command, *places, *rest)
+
+    def enter(self, project):
+        self._cli("exec", project, "true")
+
+    def start(self, project):
+        self._cli("up", project)
+        self.enter(project)
+
+    def make(self, project):
+        (self.tools / project.path.name).mkdir()
+        config = {"image": self.image, "runArgs": ["--name", self.container(project)]}
+        (self.tools / project.path.name / "devcontainer.json").write_text(json.dumps(config))
+        self.start(project)
+
+
+class Distrobox(Peer):
+    name = "distrobox"
+
+    def install(self):
+        # It mounts its own scripts, and the lab's engine cannot see /usr.
+        for script in Path(shutil.which("distrobox")).parent.glob("distrobox*"):
+            shutil.copy(script, self.tools)
+
+    def enter(self, project):
+        self.call(self.tools / "distrobox", "enter", "--no-tty", self.container(project), "--", "true")
+
+    start = enter
+
+    def make(self, project):
+        self.call(
+            self.tools / "distrobox",
+            "create",
+            "--yes",
+            "--name",
+            self.container(project),
+            "--image",
+            self.image,
+        )
+        self.enter(project)
