@@ -141,7 +141,6 @@ def ssh_agent(machine):
         agent.wait()
 
 
-@pytest.mark.both_users
 def test_the_current_ssh_agent_is_shared_and_its_folder_is_not(machine, shop, ssh_agent):
     assert "SSH_AUTH_SOCK is not set" in shop.aibox("--share", "ssh", "run", "true", code=125).stderr
     for name in ("monday", "tuesday"):

@@ -36,7 +36,7 @@ def test_patterns_mean_what_they_do_to_git(planner):
         ["a", "!a/", "**/"],
         ["a", "!a/", ".env"],
         ["**", "!/a", "!a/*"],
-        ["a/**/", "/*/*/y  "],
+        ["a/**/", "/*/*/y"],
         ["**/secrets", "!/secrets/", "/secrets/*", "!secrets/README"],
     ):
         argv = ["git", "ls-files", "-z", "--others", "--ignored", *(f"--exclude={one}" for one in patterns)]

@@ -15,7 +15,7 @@ from typing import Self
 from aibox.core import programs
 from aibox.guest import inside
 from aibox.runtimes.bwrap import bubblewrap, processes, seccomp
-from aibox.runtimes.bwrap.options import CONFINED, KERNEL
+from aibox.runtimes.bwrap.options import CONFINED, PROC
 from aibox.runtimes.bwrap.processes import Process
 from aibox.runtimes.bwrap.spawn import in_memory
 
@@ -32,8 +32,9 @@ class Keeper:
         """Programs in the sandbox can reach into it, so it gets the system's files and nothing else."""
         with tempfile.TemporaryFile() as info, tempfile.TemporaryFile() as log:
             rules = in_memory(seccomp.program())
+            # No /dev: for that, bubblewrap nests a second user namespace, which would not own the pids.
             options = [*options, *CONFINED, "--unshare-user", "--unshare-pid", "--unshare-net", "--as-pid-1"]
-            options += ["--info-fd", str(info.fileno()), "--seccomp", str(rules), *KERNEL]
+            options += ["--info-fd", str(info.fileno()), "--seccomp", str(rules), *PROC]
             words = in_memory(os.fsencode("\0".join(options) + "\0"))
             try:
                 outer = subprocess.Popen(

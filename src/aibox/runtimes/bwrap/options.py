@@ -9,7 +9,8 @@ from aibox.core.plan import Mount
 # As root, bubblewrap would keep every capability.
 CONFINED = ("--cap-drop", "ALL", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try")
 # Root owns the kernel's settings, and needs no capability to change them.
-KERNEL = ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev")
+PROC = ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys")
+KERNEL = (*PROC, "--dev", "/dev")
 
 
 def mounting(mounts: Sequence[Mount], store: Path, empty_file: Path) -> list[str]:
