@@ -47,7 +47,8 @@ def _entries(hosts: Iterable[str]) -> list[str]:
 
 
 def _covers(wider: str, entry: str) -> bool:
-    return not {wider, entry} & egress.PRESETS.keys() and Rule.parse(wider).covers(Rule.parse(entry))
+    rules = map(Rule.parse, egress.PRESETS.get(wider, [wider]))
+    return entry not in egress.PRESETS and any(rule.covers(Rule.parse(entry)) for rule in rules)
 
 
 def _saved(context: Context, key: str) -> list[str]:

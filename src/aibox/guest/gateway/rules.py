@@ -17,6 +17,7 @@ PRIVATE = tuple(
             *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"),
             *("169.254.0.0/16", "fe80::/10"),  # link-local, where clouds serve their metadata
             "100.64.0.0/10",  # carriers and Tailscale
+            *("198.18.192.0/18", "198.19.0.0/16"),  # aibox's last resort for subnets, and OrbStack's
             *("192.0.0.0/24", "168.63.129.16/32"),  # more services of clouds
             *("224.0.0.0/3", "ff00::/8"),  # multicast and reserved
         ),

@@ -21,6 +21,12 @@ def trusting(files: dict[str, bytes], certificates: Sequence[str]) -> dict[str, 
     return files | added | {"Dockerfile": dockerfile}
 
 
+def trust_files(certificates: Sequence[str]) -> dict[str, bytes]:
+    """The build context of a layer that trusts these authorities."""
+    files = {f"certificates/{number}.crt": text.encode() for number, text in enumerate(certificates)}
+    return files | {"Dockerfile": (shipped.IMAGES / "trust.dockerfile").read_bytes()}
+
+
 def build_variables() -> dict[str, str]:
     """For the `docker` client, so that no password of a proxy stands on a command line."""
     return proxies.passed_on(dict(os.environ), HOST)

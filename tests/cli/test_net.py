@@ -1,0 +1,37 @@
+"""What needs no engine."""
+
+import tomllib
+
+import pytest
+
+
+def test_hosts_are_saved_for_the_project_and_a_mistake_changes_nothing(offline):
+    shop = offline.project("shop")
+    offline.configure('allow_hosts = ["npm", "Old.test"]\ndeny_hosts = ["*.ads.test"]\n')
+    shop.aibox("net", "allow", "New.test", "npm", env={"AIBOX_ALLOW_HOSTS": "once.test"})
+    shop.aibox("net", "deny", "old.test")
+    assert "write a.test" in shop.aibox("net", "allow", "b.test", "https://a.test/x", code=2).stderr
+    assert "*.ads.test is in deny_hosts" in shop.aibox("net", "allow", "x.ads.test", code=1).stderr
+    assert tomllib.loads(offline.config_file.read_text())["projects"] == {
+        str(shop.path): {"allow_hosts": ["npm", "new.test"], "deny_hosts": ["*.ads.test", "old.test"]}
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "env", "code", "words"),
+    [
+        ([], {"ANTHROPIC_BASE_URL": "http://aibox-gateway:3129/abc"}, 125, "is the gateway itself"),
+        ([], {"OPENAI_BASE_URL": "http://127.0.0.1:3129"}, 125, "is the gateway itself"),
+        ([], {"ANTHROPIC_BASE_URL": "https://ann:secret@llm.test"}, 125, "with no password"),
+        (["--detach"], {}, 2, "does not go with --detach"),
+    ],
+)
+def test_a_capture_that_cannot_work_is_refused_before_anything_starts(offline, options, env, code, words):
+    said = offline.project("shop").aibox("--capture", "out", *options, env=env, code=code).stderr
+    assert words in said and "secret" not in said
+
+
+def test_bwrap_refuses_each_option_by_name(offline):
+    env = {"AIBOX_RUNTIME": "bwrap", "AIBOX_INJECT_KEYS": "true"}
+    said = offline.project("shop").aibox("--net", "allowlist", "--capture", "out", env=env, code=125).stderr
+    assert all(name in said for name in ("allowlist", "inject_keys", "--capture"))

@@ -1,0 +1,175 @@
+"""The allowlist, against mocks. guest/gateway/test_rules.py has the other address ranges, as data."""
+
+import json
+import socketserver
+import tomllib
+import urllib.request
+
+import pytest
+
+from tests.net.outside import Names, Site
+from tests.support.machine import docker
+from tests.support.waiting import until
+
+PUBLIC = "198.51.100.1"  # set aside for examples, and not private
+
+
+@pytest.fixture
+def public(machine):
+    """Gives this machine that address."""
+    docker("network", "create", f"--subnet={PUBLIC[:-1]}0/28", f"{machine.namespace}-public")
+    return PUBLIC
+
+
+def statuses(project, *urls):
+    """The gateway's answer to each, as a plain request and as a tunnel."""
+    curl = "curl -s -m 30 -o /dev/null $url -w"
+    line = f"{curl} '%{{http_code}} '; {curl} '%{{http_connect}}\n' --proxytunnel"
+    done = project.shell(
+        f"for url in {' '.join(f'http://{url}/hello' for url in urls)}; do {line}; done; true"
+    )
+    answers = [set(pair.split()) for pair in done.stdout.splitlines()]
+    assert all(len(pair) == 1 for pair in answers), done.stdout
+    return [int(*pair) for pair in answers], done.stderr
+
+
+def test_only_what_is_allowed_is_reached_or_even_looked_up(machine, shop, here, public, start, files):
+    web, other, inner = start(Site(public, files, 80)), start(Site(public, files)), start(Site(here, files))
+    known = ("one.test", "two.test", "a.wild.test", "bad.wild.test", "wild.test", "notone.test")
+    names = start(Names(here, dict.fromkeys(known, public) | {"inner.test": here}))
+    allowed = ["one.test", "*.wild.test", f"inner.test:{inner.port}"]
+    machine.configure(f'# mine\nallow_hosts = {allowed}\ndeny_hosts = ["bad.wild.test"]\n')
+    direct = f"curl -sS -m 20 --noproxy '*' http://{here}:{inner.port}/hello"
+    assert shop.shell(f"{direct} && getent hosts one.test").stdout.startswith("hello")
+    inner.requests.clear()
+    machine.env["AIBOX_NET"] = "allowlist"
+
+    assert statuses(shop, "one.test", "ONE.test.", "a.wild.test") == ([200] * 3, "")
+    web.requests.clear()
+    refused = ["two.test", "wild.test", "notone.test", f"one.test:{other.port}", public, "bad.wild.test"]
+    codes, said = statuses(shop, *refused, f"inner.test:{inner.port}")
+    assert codes == [403] * 7
+    assert f"inner.test:{inner.port} (at the private address {here})" in said
+    assert said.splitlines()[-1].split() == ["aibox", "net", "allow", *refused[:-1], f"{here}:{inner.port}"]
+
+    # Without the variables, and as root, there is no way at all.
+    left = shop.shell(
+        f"sudo env -i {direct}; sudo env -i curl -sS -m 20 http://{public}/hello;"
+        "sudo getent hosts leak.wild.test; ip route; ip -6 address show scope link"
+    )
+    assert len(left.stdout.splitlines()) == 1 and "default" not in left.stdout
+    assert left.stderr.count("Failed to connect") == 2
+    (network,) = json.loads(docker("inspect", "--format={{json .NetworkSettings.Networks}}", shop.container))
+    (facts,) = json.loads(docker("network", "inspect", network))
+    assert facts["Internal"] and facts["Options"]["com.docker.network.bridge.inhibit_ipv4"] == "true"
+    assert not (web.requests or other.requests or inner.requests)
+    assert {
+        name for name in names.asked if name.endswith(("one.test", "two.test", "wild.test", ".arpa"))
+    } == {
+        "one.test",
+        "a.wild.test",
+    }
+
+    log = shop.json("net", "log")["requests"]
+    assert {(item["host"], item["allowed"], item["reason"]) for item in log} >= {
+        ("one.test", True, None),
+        ("two.test", False, "unlisted"),
+        ("bad.wild.test", False, "denied"),
+        ("inner.test", False, "private"),
+    }
+    assert "refused  CONNECT two.test:80" in shop.aibox("net", "log").stdout
+    assert machine.project("blog").json("net", "log")["requests"] == []
+
+    # A program that is running all the while sees each change at once.
+    follower, live = shop.start("net", "log", "--follow", "--json"), shop.start("run", "sh")
+
+    def answer(line):
+        live.stdin.write(f"{line}\n")
+        live.stdin.flush()
+        return live.stdout.readline().strip()
+
+    try:
+        assert answer("curl -s -o /dev/null -w '%{http_code}\n' two.test/hello") == "403"
+        shop.aibox("net", "allow", "two.test", f"{here}:{inner.port}")
+        assert answer("curl -s two.test/hello") == "hello"
+        assert answer(f"curl -s inner.test:{inner.port}/hello") == "hello"
+        assert answer("curl -psN two.test/stream || echo cut") == "first"
+        shop.aibox("net", "deny", "two.test")
+        assert live.stdout.readline() == "cut\n"
+        assert answer("curl -s -o /dev/null -w '%{http_code}\n' two.test/hello") == "403"
+
+        (gateway,) = machine.containers("gateway")
+        docker("kill", gateway)
+        assert answer("curl -s -m 30 one.test/hello || echo shut") == "shut"
+        assert statuses(shop, "one.test", "two.test", "last.test")[0] == [200, 403, 403]
+        assert answer("curl -s one.test/hello") == "hello"
+        followed = []
+        for line in follower.stdout:
+            followed += json.loads(line)["requests"]
+            if followed[-1]["host"] == "last.test":
+                break
+        assert followed == shop.json("net", "log")["requests"][: len(followed)]
+        assert "the gateway stopped while the program ran" in live.communicate()[1]
+    finally:
+        for process in (follower, live):
+            process.kill()
+            process.wait()
+
+    assert machine.config_file.read_text().startswith("# mine\n")
+    assert tomllib.loads(machine.config_file.read_text())["projects"][str(shop.path)] == {
+        "allow_hosts": [*allowed, f"{here}:{inner.port}"],
+        "deny_hosts": ["bad.wild.test", "two.test"],
+    }
+    shop.aibox("stop")
+    assert machine.containers("gateway") == []
+    assert shop.json("net", "log")["requests"][: len(log)] == log
+    shop.aibox("rm", "--purge", "--yes")
+    assert docker("network", "ls", "-q", f"--filter=name=^{machine.namespace}-net") == ""
+    assert shop.json("net", "log")["requests"] == []
+
+
+class Greeter(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.request.sendall(b"SSH-2.0-Greeter\r\n")
+        self.server.heard = self.request.recv(100)
+
+
+def test_the_usual_tools_and_dev_urls_need_no_set_up(machine, shop, here, start, files):
+    site, ssh = start(Site(here, files)), start(socketserver.TCPServer((here, 0), Greeter))
+    url, ssh_port = f"http://{here}:{site.port}", ssh.server_address[1]
+    machine.configure(f'net = "allowlist"\nallow_hosts = ["{here}:{site.port}", "{here}:{ssh_port}"]\n')
+    # A sandbox's own settings must not widen a preset.
+    (shop.path / ".npmrc").write_text("@other:registry=http://planted.test/\n")
+    before = shop.shell("cp .npmrc ~; npm install --no-audit is-number", code=1)
+    assert "403" in before.stderr and "aibox net allow" in before.stderr
+
+    shop.aibox("net", "allow", "npm", "pypi", "apt")
+    lines = [
+        "npm install --no-audit is-number",
+        "pip download -q --no-deps -d /tmp iniconfig",
+        "sudo apt-get install -y --download-only sl",
+        f"git clone -q {url}/repo.git /tmp/repo",
+        f"node -e 'fetch(\"{url}/hello\").then(reply => reply.text()).then(console.log)' | grep hello",
+        f"(ssh -v -p {ssh_port} {here} 2>&1 || true) | grep -q 'software version Greeter'",
+        "curl -s planted.test | grep 'aibox net allow'",
+    ]
+    done = shop.shell(" && ".join(lines))
+    assert (shop.path / "node_modules/is-number/package.json").exists()
+    assert "Experimental" not in done.stderr and "refused planted.test." in done.stderr
+    assert ssh.heard.startswith(b"SSH-2.0-OpenSSH")
+
+    server = shop.start("shell", "python3 -m http.server 8000 & cat")
+    try:
+        host = f"8000.{until(lambda: shop.status['url_base'])}"
+        page = urllib.request.Request(f"http://127.0.0.1:{host.rpartition(':')[2]}/", headers={"Host": host})
+        until(lambda: shop.shell("curl -sf localhost:8000", code=None).stdout)
+        assert b"node_modules" in urllib.request.urlopen(page, timeout=30).read()
+    finally:
+        server.kill()
+        server.communicate()
+
+    until(lambda: not shop.status["programs"])
+    assert (
+        shop.aibox("--net", "open", "shell", f"echo $http_proxy; curl -s {url}/hello").stdout == "\nhello\n"
+    )
+    assert machine.containers("gateway") == []
