@@ -1,23 +1,29 @@
 """Short-lived containers that run jobs on the store's volume."""
 
-from collections.abc import Callable
 from functools import cached_property
 
+from aibox.config.model import Settings
 from aibox.guest import inside
-from aibox.runtimes.docker import company
+from aibox.host import certificates
+from aibox.runtimes.docker import company, images
 from aibox.runtimes.docker.engine import Engine
-from aibox.runtimes.docker.images import Images, Recipe
+from aibox.runtimes.docker.images import Images
 from aibox.runtimes.store import Reach
 
 
 class Helpers:
-    def __init__(self, engine: Engine, builder: Images, base: Callable[[], Recipe]) -> None:
-        self._engine, self._builder, self._base = engine, builder, base
+    def __init__(self, engine: Engine, builder: Images, settings: Settings) -> None:
+        self._engine, self._builder, self._settings = engine, builder, settings
         self.volume = f"{engine.namespace}-home"
 
     @cached_property
     def _image(self) -> str:
-        return self._builder.ensure(self._base())
+        return self._builder.ensure(images.base(self._settings.node_version))
+
+    @cached_property
+    def _online_image(self) -> str:
+        base = images.base(self._settings.node_version)
+        return self._builder.ensure(images.trusting(base, certificates.read(self._settings.ca_certs)))
 
     def volume_exists(self) -> bool:
         return self._engine.get(f"/volumes/{self.volume}") is not None
@@ -25,6 +31,7 @@ class Helpers:
     def command(self, reach: Reach, image: str | None = None) -> list[str]:
         mount = f"type=volume,source={reach.volume or self.volume},target=/store,volume-nocopy"
         mount += ",readonly" if reach.volume else ""
+        image = image or (self._online_image if reach.online else self._image)
         return [
             *self._engine.client,
             *("run", "--rm", "--interactive", "--pull=never", "--user=0", "--workdir=/"),
@@ -33,5 +40,5 @@ class Helpers:
             *(f"--label={name}={value}" for name, value in self._engine.labels("helper").items()),
             f"--add-host={company.HOST_ENTRY}" if reach.online else "--network=none",
             f"--mount={mount},volume-subpath={reach.slice}" if reach.slice else f"--mount={mount}",
-            *(f"--entrypoint={inside.GUEST}", image or self._image, "job", "/store"),
+            *(f"--entrypoint={inside.GUEST}", image, "job", "/store"),
         ]

@@ -41,16 +41,25 @@ class Recipe:
 
 
 @cache
-def base(node_version: int, certificates: tuple[str, ...] = ()) -> Recipe:
+def base(node_version: int) -> Recipe:
     """For helpers too, so that a broken Dockerfile.extra never blocks a backup."""
     files = {name: path.read_bytes() for name, path in shipped.files().items()}
     return Recipe(
         "base",
         "the sandbox image",
         "Check that this machine can reach Docker Hub and Debian's packages, then try again.",
-        company.trusting(files | {"Dockerfile": (shipped.IMAGES / "Dockerfile").read_bytes()}, certificates),
+        files | {"Dockerfile": (shipped.IMAGES / "Dockerfile").read_bytes()},
         pulls=f"node:{node_version}-bookworm",
         arguments={"NODE_VERSION": str(node_version)},
+    )
+
+
+def trusting(parent: Recipe, certificates: Sequence[str]) -> Recipe:
+    if not certificates:
+        return parent
+    hint = "Your sandbox is unchanged. Check the files that `ca_certs` names."
+    return Recipe(
+        "trusting", "your `ca_certs` into the image", hint, company.trust_files(certificates), parent
     )
 
 
@@ -64,16 +73,17 @@ def planned(image: Image) -> Recipe:
 
 
 def _custom(image: Image) -> Recipe:
+    parent = trusting(base(image.node_version), image.certificates)
     steps = [f"RUN {_APT} install {' '.join(image.packages)}"] if image.packages else []
     steps += [image.extra, "USER root"] if image.extra.strip() else []
     if not steps:
-        return base(image.node_version, image.certificates)
+        return parent
     return Recipe(
         "custom",
         "your `packages` and Dockerfile.extra",
         "Mend what the log names: `aibox config` shows where each comes from. Your sandbox is unchanged.",
         {"Dockerfile": "\n".join([*steps, f"RUN {_APT} baseline"]).encode()},
-        parent=base(image.node_version, image.certificates),
+        parent=parent,
     )
 
 

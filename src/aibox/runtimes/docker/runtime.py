@@ -14,7 +14,6 @@ from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
 from aibox.core.text import plural
 from aibox.core.ui import Ui
-from aibox.host import certificates
 from aibox.runtimes import shipped
 from aibox.runtimes.docker import activity, company, endpoint, images, urls
 from aibox.runtimes.docker.container import Container, sandbox_of, spelled
@@ -47,11 +46,7 @@ class DockerRuntime:
         self._engine = Engine(endpoint.resolve(context), folders.namespace)
         self.machine = self._engine.endpoint.machine
         self._images = Images(self._engine, folders, ui)
-        helpers = Helpers(
-            self._engine,
-            self._images,
-            lambda: images.base(settings.node_version, certificates.read(settings.ca_certs)),
-        )
+        helpers = Helpers(self._engine, self._images, settings)
         self.store = Store(
             f"the volume {helpers.volume}",
             folders,
