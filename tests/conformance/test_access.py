@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from aibox.guest.store.layout import hash6
 from tests.support.waiting import until
 
 SECRET = "planted-secret"
@@ -25,17 +26,20 @@ def tree(folder):
 def test_the_users_home_other_projects_and_processes_are_absent(machine, shop, blog):
     plant(machine.home, ".ssh/id_ed25519", ".cargo/credentials.toml", ".npmrc", "code/blog/draft")
     blog.shell(f"echo {SECRET} | tee ~/note /tmp/note")
-    line = f"grep -rsl planted-secre[t] {machine.root} /home /root /tmp /run /proc/[0-9]*/environ; ls {machine.home}"
+    places = f"{machine.root} /home /root /tmp /run /proc/[0-9]*/environ"
+    line = f"grep -rsl planted-secre[t] {places}; ls {machine.home}"
     assert shop.run("sh", "-c", AS_ROOT, line, env={"TOKEN": SECRET}).stdout == "code\n"
     assert "pytest" not in shop.run("ps", "ax").stdout
 
 
+@pytest.mark.both_users
 def test_net_none_leaves_only_a_loopback_of_its_own(shop):
     line = "tail -n +3 /proc/net/dev | cut -d: -f1; cat /proc/net/route | wc -l; readlink /proc/self/ns/net"
     *devices, routes, namespace = shop.aibox("--net", "none", "shell", line).stdout.split()
     assert "lo" in devices
     assert int(routes) <= 1  # the heading
     assert namespace != os.readlink("/proc/self/ns/net")
+    assert shop.aibox("--net", "none", "run", "readlink", "/proc/self/ns/net").stdout == f"{namespace}\n"
 
 
 @pytest.mark.both_users
@@ -117,6 +121,20 @@ def test_the_github_token_is_read_at_each_run_and_is_in_no_file(machine, shop):
     assert "GH_TOKEN" in shop.json("plan", "--share", "gh")["variables"]
     assert subprocess.run(["grep", "-rqs", "gho_", machine.home]).returncode == 1
     shop.run("printenv", "GH_TOKEN", env={"GH_TOKEN": "gho_host"}, code=1)
+
+
+@pytest.mark.usefixtures("agents")
+def test_links_planted_in_a_home_lead_no_write_out_of_it(machine, shop, blog):
+    plant(machine.home, "victim/file")
+    blog.shell("mkdir ~/.claude")
+    before, neighbour = tree(machine.home / "victim"), f"../../{hash6(str(blog.path))}/home/.claude"
+    victim = machine.home / "victim"
+    shop.shell(f"ln -s {victim} ~/.codex; ln -s {victim}/file ~/.claude.json; ln -s {neighbour} ~/.claude")
+    shop.claude("-p", "hello", code=None)
+    shop.aibox("--copy", "claude", "-p", "its transcript joins the project's history", code=None)
+    shop.run("codex", "--version", code=None)
+    assert tree(victim) == before
+    assert blog.shell("ls -A ~/.claude").stdout == ""
 
 
 @pytest.fixture

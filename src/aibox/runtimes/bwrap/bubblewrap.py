@@ -24,6 +24,12 @@ def find() -> str:
     )
 
 
+def nsenter() -> str:
+    if found := shutil.which("nsenter"):
+        return found
+    raise AiboxError("with bwrap, `--net none` needs nsenter", "Nothing was run. Install util-linux.")
+
+
 def version() -> str:
     said = subprocess.run([find(), "--version"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
     return said.stdout.strip() or "bubblewrap"

@@ -7,17 +7,16 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Self
 
 from aibox.core import programs
 from aibox.guest import inside
 from aibox.runtimes.bwrap import bubblewrap, processes, seccomp
 from aibox.runtimes.bwrap.options import CONFINED, PROC
 from aibox.runtimes.bwrap.processes import Process
-from aibox.runtimes.bwrap.spawn import in_memory
+from aibox.runtimes.bwrap.spawn import AS_IS, in_memory
 
 _GRACE = 0.5
 
@@ -26,43 +25,6 @@ _GRACE = 0.5
 class Keeper:
     pid: int
     birth: str
-
-    @classmethod
-    def start(cls, options: list[str]) -> Self:
-        """Programs in the sandbox can reach into it, so it gets the system's files and nothing else."""
-        with tempfile.TemporaryFile() as info, tempfile.TemporaryFile() as log:
-            rules = in_memory(seccomp.program())
-            # No /dev: for that, bubblewrap nests a second user namespace, which would not own the pids.
-            options = [*options, *CONFINED, "--unshare-user", "--unshare-pid", "--unshare-net", "--as-pid-1"]
-            options += ["--info-fd", str(info.fileno()), "--seccomp", str(rules), *PROC]
-            words = in_memory(os.fsencode("\0".join(options) + "\0"))
-            try:
-                outer = subprocess.Popen(
-                    [bubblewrap.find(), "--args", str(words), "--", f"{inside.BIN}/aibox-keep"],
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=log,
-                    pass_fds=(info.fileno(), rules, words),
-                    cwd="/",
-                    env={},
-                    start_new_session=True,
-                )
-            finally:
-                os.close(rules)
-                os.close(words)
-            assert outer.stdout
-            with outer.stdout:
-                up = outer.stdout.read(1)
-            outer.kill()  # it would only wait for the keeper
-            outer.wait()
-            try:
-                if not up:
-                    raise ProcessLookupError
-                process = Process(json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"])
-            except (OSError, ValueError) as error:
-                said = os.pread(log.fileno(), 4096, 0).decode(errors="replace")
-                raise bubblewrap.cannot_start(said) from error
-        return cls(process.pid, process.birth)
 
     @property
     def process(self) -> Process | None:
@@ -101,6 +63,45 @@ class Keeper:
             with suppress(OSError, IndexError):
                 total += int(process.read("smaps_rollup").partition(b"\nPss:")[2].split()[0]) * 1024
         return total
+
+
+def start(options: list[str], *, offline: bool = False) -> Keeper:
+    """An `offline` keeper also holds a network for the sandbox's runs, with a loopback and nothing else."""
+    first = _spawn([], [*options, "--unshare-net"])
+    if not offline:
+        return first
+    # bubblewrap cannot join a network. `nsenter` can, from the user namespace that owns it, and bubblewrap
+    # can only go on from there into one below that. So the keeper that stays is made inside the first.
+    try:
+        return _spawn([bubblewrap.nsenter(), f"--target={first.pid}", "--user", "--net", AS_IS], options)
+    finally:
+        stop([first])
+
+
+def _spawn(wrapper: list[str], options: list[str]) -> Keeper:
+    """Programs in the sandbox can reach into it, so it gets the system's files and nothing else."""
+    with tempfile.TemporaryFile() as info, tempfile.TemporaryFile() as log, ExitStack() as closing:
+        closing.callback(os.close, rules := in_memory(seccomp.program()))
+        # No /dev: for that, bubblewrap nests a second user namespace, which would not own the pids.
+        options = [*options, *CONFINED, *PROC, "--unshare-user", "--unshare-pid", "--as-pid-1"]
+        options += ["--info-fd", str(info.fileno()), "--seccomp", str(rules)]
+        closing.callback(os.close, words := in_memory(os.fsencode("\0".join(options) + "\0")))
+        with subprocess.Popen(
+            [*wrapper, bubblewrap.find(), "--args", str(words), "--", f"{inside.BIN}/aibox-keep"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            pass_fds=(info.fileno(), rules, words),
+            cwd="/",
+            env={},
+            start_new_session=True,
+        ) as outer:
+            up = outer.stdout and outer.stdout.read(1)
+            outer.kill()  # it would only wait for the keeper
+        if not up:
+            raise bubblewrap.cannot_start(os.pread(log.fileno(), 4096, 0).decode(errors="replace"))
+        process = Process(json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"])
+    return Keeper(process.pid, process.birth)
 
 
 def stop(keepers: Sequence[Keeper]) -> None:

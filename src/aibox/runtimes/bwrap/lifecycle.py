@@ -29,14 +29,17 @@ class Lifecycle:
         return list(filter(None, map(Record.load, sorted(self._all.glob("*")))))
 
     def bring_up(self, plan: Plan) -> Record:
-        """Each run mounts the plan afresh, so a change needs no restart. Only live programs can hinder it."""
+        """Each run mounts the plan afresh, so only a change to no network takes a new keeper."""
         folder, old = self._all / plan.sandbox.id, self.find(plan.sandbox)
         overlays = {str(self._base.overlay.folder)}
         if old and old.running:
             self._check_company(old, plan)
+            if plan.net == "none" != old.net:
+                keeper.stop([old.keeper])
+        if old and old.running:
             kept, overlays = old.keeper, overlays | set(old.overlays)
         else:
-            kept = self._start(folder)
+            kept = self._start(folder, offline=plan.net == "none")
         try:
             entrance = self._entrance(plan, kept, folder)
             record = Record(
@@ -85,13 +88,13 @@ class Lifecycle:
                 "Nothing was run. End them, or run `aibox stop`, then try again.",
             )
 
-    def _start(self, folder: Path) -> Keeper:
+    def _start(self, folder: Path, *, offline: bool) -> Keeper:
         self._all.mkdir(mode=0o700, parents=True, exist_ok=True)
         remove_tree(folder / "run")
         (folder / "run").mkdir(parents=True)
         (folder / "run/ready").touch()
         self.clear_overlays()
-        return Keeper.start(self._base.options())
+        return keeper.start(self._base.options(), offline=offline)
 
     def _entrance(self, plan: Plan, kept: Keeper, folder: Path) -> Entrance:
         tmp = folder / "tmp"
@@ -105,9 +108,9 @@ class Lifecycle:
                 (tmp / name).unlink()
             room += [] if f"/tmp/{name}" in targets else ["--tmpfs", f"/tmp/{name}"]
         return (
-            *("bwrap", bubblewrap.find(), str(kept.pid), kept.birth, seccomp.program().hex()),
+            *("bwrap", bubblewrap.find(), bubblewrap.nsenter() if plan.net == "none" else ""),
+            *(str(kept.pid), kept.birth, seccomp.program().hex()),
             *options.CONFINED,
-            *(["--unshare-net"] if plan.net == "none" else []),
             *self._base.options(plan.mounts, before=room),
             *options.setting(self._base.path(plan.mounts)),
             *("--chdir", plan.sandbox.project.path),

@@ -12,7 +12,6 @@ from aibox.core.ui import Ui
 from aibox.guest.store import projects
 from aibox.runtimes.bwrap import bubblewrap, helper, keeper, node
 from aibox.runtimes.bwrap.base import Base
-from aibox.runtimes.bwrap.keeper import Keeper
 from aibox.runtimes.bwrap.lifecycle import Lifecycle
 from aibox.runtimes.bwrap.records import Record
 from aibox.runtimes.entry import Entrance
@@ -118,7 +117,7 @@ class BwrapRuntime:
             return error.message
 
     def diagnose(self) -> Iterator[Check]:
-        keeper.stop([Keeper.start(self._base.options())])
+        keeper.stop([keeper.start(self._base.options())])
         yield Check("bubblewrap", f"{bubblewrap.version()} at {bubblewrap.find()}")
         version = self._base.node_version
         yield Check("Node", str(version) if version >= node.OLDEST else "fetched with the first agent")

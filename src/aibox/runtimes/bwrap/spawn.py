@@ -1,17 +1,26 @@
 """Start one run's `bwrap` in a sandbox's namespaces. On the warm path, so it imports little."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
+import fcntl
 import os
 
 from aibox.core.errors import Gone
 from aibox.runtimes.bwrap.processes import Process
 
+AS_IS = "--preserve-credentials"
+_OWNER = 0xB701  # NS_GET_USERNS
+
 
 class Target:
-    """A bwrap entrance, taken apart. `keeper` is a pid, and `seccomp` a filter in hex."""
+    """A bwrap entrance, taken apart. `keeper` is a pid, and `seccomp` a filter in hex.
 
-    def __init__(self, bwrap: str, keeper: str, birth: str, seccomp: str, *options: str) -> None:
-        self.bwrap, self.keeper, self.birth = bwrap, int(keeper), birth
+    `nsenter` is empty, unless runs are to join the keeper's network.
+    """
+
+    def __init__(
+        self, bwrap: str, nsenter: str, keeper: str, birth: str, seccomp: str, *options: str
+    ) -> None:
+        self.bwrap, self.nsenter, self.keeper, self.birth = bwrap, nsenter, int(keeper), birth
         self.seccomp, self.options = bytes.fromhex(seccomp), options
 
 
@@ -30,30 +39,36 @@ class Run:
         reports, reporting = os.pipe()
         self._reports = open(reports, "rb")  # noqa: SIM115
         handed = {"--json-status-fd": reporting}
+        joined: dict[str, int] = {}  # for nsenter, as `handed` is for bubblewrap
         try:
             handed["--seccomp"] = in_memory(target.seccomp)
-            _open_namespaces(target, handed)
+            _open_namespaces(target, handed, joined)
             options = [*target.options, *(word for pair in handed.items() for word in map(str, pair))]
             options += ["--new-session"] * own_session
             for name, value in env.items():
                 options += ["--setenv", name, value]
             # No command line shows these, and no variable (LD_PRELOAD, say) acts on `bwrap` itself.
             handed["--args"] = in_memory(os.fsencode("\0".join(options) + "\0"))
+            argv = [target.bwrap, "--args", str(handed["--args"]), "--", *argv]
+            if joined:
+                places = (f"{option}=/proc/{os.getpid()}/fd/{file}" for option, file in joined.items())
+                argv = [target.nsenter, *places, AS_IS, *argv]
             self.pid = os.posix_spawn(
-                target.bwrap,
-                ["bwrap", "--args", str(handed["--args"]), "--", *argv],
+                argv[0],
+                argv,
                 {},
                 file_actions=_only(streams, list(handed.values())),
                 setsigdef=(_signal.SIGPIPE, _signal.SIGXFSZ),  # Python ignores these
                 setsid=own_session,
             )
+            os.close(handed.pop("--json-status-fd"))
+            first = self._reports.readline()
         except BaseException:
             self._reports.close()
             raise
         finally:
-            for file in handed.values():
+            for file in (*handed.values(), *joined.values()):
                 os.close(file)
-        first = self._reports.readline()
         self.program, self.mounts = _number(first, b"child-pid"), _number(first, b"mnt-namespace")
 
     def outcome(self, status: int) -> int:
@@ -77,10 +92,13 @@ def in_memory(data: bytes) -> int:
     return file
 
 
-def _open_namespaces(target: Target, handed: dict[str, int]) -> None:
+def _open_namespaces(target: Target, handed: dict[str, int], joined: dict[str, int]) -> None:
     try:
         for kind in ("user", "pid"):
             handed[f"--{kind}ns"] = os.open(f"/proc/{target.keeper}/ns/{kind}", os.O_RDONLY)
+        if target.nsenter:
+            joined["--net"] = os.open(f"/proc/{target.keeper}/ns/net", os.O_RDONLY)
+            joined["--user"] = fcntl.ioctl(joined["--net"], _OWNER)
         # Checked last, so that these cannot be the namespaces of a stranger who got the keeper's pid.
         if Process(target.keeper).birth != target.birth:
             raise ProcessLookupError

@@ -73,7 +73,8 @@ def survey(own: list[Path]) -> System:
     credentials = [path for path in _credentials(home, added) if masks.shown_at(path, added)]
     elsewhere = [path for path in (*kept_out, *restricted) if not beneath(path, [home])]
     hidden = [*personal, *_masks(elsewhere, mounts), *_masks([*kept_out, *credentials], added)]
-    env = tools.env | {"AIBOX_PYTHON": python}
+    # Node carries its own list of authorities, which lacks those that a company adds to the system's.
+    env = tools.env | {"AIBOX_PYTHON": python, "NODE_USE_SYSTEM_CA": "1"}
     return System(links, (*mounts, *added, *hidden), env, (*read, *credentials, *_USUAL_PATH))
 
 
