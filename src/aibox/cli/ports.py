@@ -1,5 +1,6 @@
 """`aibox ports`."""
 
+import signal
 from contextlib import suppress
 from typing import Annotated, ClassVar
 
@@ -8,9 +9,10 @@ import typer
 from aibox.app import ports as use_case
 from aibox.app.forward import Route
 from aibox.app.forward import forward as carry
+from aibox.app.ports import Open
 from aibox.cli.options import Json, context_of
 from aibox.cli.output import Cell, Item, Report, print_table
-from aibox.runtimes.protocol import Found
+from aibox.runtimes.protocol import Found, Machine
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -46,7 +48,7 @@ def ports(cli: typer.Context, json: Json = False) -> None:
         print(f"Nothing is listening in {found.sandbox.name}.{where}")
     else:
         print(f"The sandbox {context.sandbox.name} is not running, so nothing is listening in it.")
-    if found and (note := _note(found)):
+    if found and (note := _note(found, listening, context.runtime.machine)):
         context.ui.say(note)
 
 
@@ -60,6 +62,8 @@ def forward(
     For databases, OAuth callbacks, and clients that cannot resolve *.localhost. Nothing is restarted.
     """
     parsed = [Route.parse(text) for text in routes]
+    for number in (signal.SIGINT, signal.SIGTERM):  # a script's `&` would have it ignore the first
+        signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt):  # the way that it is meant to end
         carry(context_of(cli), parsed)
 
@@ -69,12 +73,12 @@ def link(url: str | None) -> Cell:
     return (url, f"link {url}") if url else ""
 
 
-def _note(found: Found) -> str | None:
+def _note(found: Found, listening: list[Open], machine: Machine | None) -> str | None:
+    way_in = "`aibox ports forward [HOST_PORT:]PORT` brings a port here."
     if use_case.on_host_network(found):
-        return "This sandbox shares the machine's network, so projects share its ports too."
+        if all(one.url for one in listening):
+            return "Sandboxes of this runtime share the machine's network, and so its ports."
+        return f"This sandbox has no network. {way_in}"
     if not found.url_base:
-        return (
-            "It has no URLs: its network is `none`, or the proxy is not running (the next run starts it).\n"
-            "`aibox ports forward PORT` works either way."
-        )
-    return None
+        return f"It has no network, or the proxy is not running (the next run starts it). {way_in}"
+    return f"These URLs answer on {machine.name}. {way_in}" if machine and machine.remote else None
