@@ -68,6 +68,7 @@ def read(folder: Path, reference: str, *, exposed: bool) -> Kit:
         or f"kit-{os.fsencode(folder.name).hex()}",
         reference=reference,
         files=files | {name: _text(files[name]) for name in scripts if b"\0" not in files[name]},
+        description=" ".join(manifest.description.replace("\0", "").split()),
         packages=shared.packages,
         setup=setup,
         env=shared.env,

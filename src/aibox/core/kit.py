@@ -18,6 +18,7 @@ class Kit:
     name: str
     reference: str  # what finds it again from any folder: a name, or a full path
     files: Mapping[str, bytes] = field(repr=False)  # read once, so that what is approved is what is built
+    description: str = ""
     packages: tuple[str, ...] = ()
     setup: str | None = None  # one of `files`
     env: Mapping[str, str] = field(default_factory=dict)

@@ -36,6 +36,8 @@ def equipped(context: Context, plan: Plan) -> Plan:
         inputs += [str(_shelves(context)[0] / reference), *_paths(folder, kit)]
     added = (item for kit in kits.values() for item in kit.env.items())
     env = {name: value for name, value in added if name not in context.settings.env}
+    if kits:  # for the agent's note
+        env["AIBOX_ABOUT_KITS"] = "\n".join(f"- {kit.name}: {kit.description}" for kit in kits.values())
     return replace(
         plan,
         env={**plan.env, **env},
