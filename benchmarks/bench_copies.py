@@ -6,6 +6,7 @@ import random
 
 from benchmarks.harness import Contender, command, compare, fresh_machine
 from tests.support.machine import docker
+from tests.support.waiting import until
 
 FILES = int(os.environ.get("BENCH_FILES", 50_000))
 TARGET = 1.5
@@ -24,24 +25,33 @@ def fill(project):
     command(project, "sh", "-ec", f"git init -q; git add -A; {commit}; git gc -q")()
 
 
+def in_trash(machine):
+    return machine.in_store("ls cache/work/trash 2>/dev/null || :")
+
+
 def run():
     with fresh_machine() as machine:
         big, volume = machine.project("big"), f"{machine.namespace}-plain"
         fill(big)
         names = (f"new-{number}" for number in itertools.count())
         pipe = f"tar c . | docker run --rm -i --log-driver=none -v {volume}:/v node:24-bookworm tar x -C /v"
+
+        def new_sandbox():
+            command(machine.project(next(names)), "aibox", "run", "true")()
+
+        def clear():
+            """Deleting is timed on neither side. aibox does it in the background."""
+            docker("volume", "rm", "--force", volume)
+            until(lambda: not machine.containers("helper") and not in_trash(machine), seconds=600)
+
+        new_sandbox()
         tar, copy, new = compare(
             f"{FILES:,} files",
-            Contender(
-                "`tar \\| docker run -i tar x`",
-                command(big, "sh", "-c", pipe),
-                lambda: docker("volume", "rm", "--force", volume),
-            ),
-            Contender("`aibox --copy run true`", command(big, "aibox", "--copy", "run", "true")),
-            Contender(
-                "a new sandbox", lambda: command(machine.project(next(names)), "aibox", "run", "true")()
-            ),
-            rounds=5,
+            Contender("`tar \\| docker run -i tar x`", command(big, "sh", "-c", pipe), clear),
+            Contender("`aibox --copy run true`", command(big, "aibox", "--copy", "run", "true"), clear),
+            Contender("a new sandbox", new_sandbox, clear),
+            rounds=3,
+            warm_up=False,
         )
         ratio = (copy - new) / tar
         verdict = "" if ratio <= TARGET else ", missed"
