@@ -1,9 +1,11 @@
 """The connection to a Docker engine, whose failures come out as errors that say what to do."""
 
+import os
 import shutil
 import socket
 import subprocess
 import sys
+from binascii import crc32
 from functools import cached_property
 from typing import Any
 
@@ -54,6 +56,10 @@ class Engine:
     @cached_property
     def info(self) -> Json:
         return dict(self.api.info())
+
+    def record_name(self, sandbox_id: str) -> str:
+        """For a host file about a sandbox, which may have a namesake on another engine."""
+        return f"{sandbox_id}.{crc32(os.fsencode(self.endpoint.machine.address)):08x}"
 
     def labels(self, role: str) -> dict[str, str]:
         return {"aibox.namespace": self.namespace, "aibox.role": role}

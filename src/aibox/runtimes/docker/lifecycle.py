@@ -153,4 +153,4 @@ class Lifecycle:
         return found
 
     def _record(self, sandbox: Sandbox) -> Path:
-        return self._folders.cache / "mounted" / sandbox.id
+        return self._folders.cache / "mounted" / self._engine.record_name(sandbox.id)

@@ -6,6 +6,8 @@ from _socket import AF_UNIX, SOCK_STREAM, socket, socketpair
 
 API = "1.45"  # Engine 26, the first with volume subpaths
 
+_carriers: set[int] = set()  # the clients that carry connections
+
 
 def client(context: str) -> list[str]:
     """The `docker` command for the same engine."""
@@ -26,9 +28,20 @@ def dial(path: str, context: str) -> socket:
     streams: list[tuple[object, ...]] = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), stream) for stream in (0, 1)]
     streams.append((os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0))
     argv = [*client(context), "system", "dial-stdio"]
-    os.posix_spawnp("docker", argv, os.environ, file_actions=streams, setpgroup=0)
+    _reap()
+    _carriers.add(os.posix_spawnp("docker", argv, os.environ, file_actions=streams, setpgroup=0))
     theirs.close()
     return ours
+
+
+def _reap() -> None:
+    """`ports forward` makes connections for days, and each would leave a zombie."""
+    for pid in list(_carriers):
+        try:
+            ended = os.waitpid(pid, os.WNOHANG)[0]
+        except ChildProcessError:  # another thread was quicker, or this is a forked child
+            ended = pid
+        _carriers.discard(ended)
 
 
 class Connection:
