@@ -13,13 +13,18 @@ from pathlib import Path
 
 from aibox.core.names import Project
 from aibox.core.text import one_line
+from aibox.guest.agents import AGENTS
 from aibox.guest.files import write_whole
 from aibox.guest.work import git
 from aibox.host import repository
 from aibox.host.tickets import Stamp, stamp
 from aibox.host.watch import Record, runs
 
-FILES = (".envrc", ".vscode/tasks.json", ".claude/settings*.json", ".mcp.json", ".codex/config.toml")
+FILES = (
+    ".envrc",
+    ".vscode/tasks.json",
+    *(file for agent in AGENTS.values() for file in agent.project_settings),
+)
 REMEMBERED_SECONDS = 7 * 86400
 
 # Git settings that name a command, as `key=value`. Ordinary ones, like a branch's upstream, are not here.

@@ -112,4 +112,5 @@ class Bench:
         return {change.path: change.how for change in self.work().files}
 
     def drop(self, name="one", unless_work=False):
-        return self.store.call(snapshot.drop, str(self.real), name, unless_work).kept_for
+        stopped = Wiring(feed=lambda pipe: pipe.write(b"stopped\n"))
+        return self.store.stream(stopped, snapshot.drop, str(self.real), name, unless_work).kept_for

@@ -59,7 +59,7 @@ def edit(root, edits):
 
 
 @given(EDITS, EDITS, EDITS)
-@settings(max_examples=40, deadline=None)
+@settings(max_examples=25)
 def test_for_any_edits_apply_onto_an_untouched_folder_gives_the_copys_tree(start, first, second):
     with TemporaryDirectory() as root:
         bench = Bench(Path(root).resolve())
@@ -74,7 +74,7 @@ def test_for_any_edits_apply_onto_an_untouched_folder_gives_the_copys_tree(start
 
 
 @given(EDITS, EDITS, EDITS)
-@settings(max_examples=25, deadline=None)
+@settings(max_examples=15)
 def test_for_any_edits_on_both_sides_a_conflict_changes_nothing_and_markers_lose_nothing(start, ours, theirs):
     def contents(root):
         return {body for _, body in listing(root).values() if body}

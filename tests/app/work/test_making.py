@@ -145,7 +145,8 @@ def test_a_large_workspace_is_gone_at_once_and_deleted_later(bench, monkeypatch)
     monkeypatch.setattr(trash, "FEW", 2)
     write(bench.real, {"a": "contents!", "b": "contents!"})
     bench.copy()
-    assert bench.store.call(snapshot.drop, str(bench.real), "one", False).in_trash
+    bench.drop()
+    assert any((bench.store.root / "cache/work/trash").iterdir())
     assert bench.store.call(changes.survey, str(bench.real)) == []
     bench.store.call(trash.empty)
     assert not [

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from aibox.app import background
 from aibox.app.context import Context
@@ -18,6 +19,7 @@ from aibox.guest.work import snapshot as jobs
 from aibox.guest.work import trash
 from aibox.guest.work.changes import Work
 from aibox.host import tickets
+from aibox.runtimes.store import Wiring
 
 
 @contextmanager
@@ -26,7 +28,6 @@ def concluded(context: Context) -> Iterator[None]:
     if not context.options.copy:
         yield
         return
-    context.require_project()
     sweep(context)
     sandbox = context.sandbox
     with context.folders.lock(f"{sandbox.id}.copy"), _reaper(context):
@@ -60,10 +61,16 @@ def drop(context: Context, sandbox: Sandbox, *, unless_work: bool) -> Work | Non
     """Stop a workspace and delete it, or return the work that keeps it. The caller holds `changing`."""
     runtime, path, name = context.runtime, sandbox.project.path, str(sandbox.workspace)
     tickets.withdraw(path, name)
-    runtime.stop([sandbox])  # or a program in the background could write after the last look
-    with context.ui.step(f"Looking through {name}" if unless_work else f"Dropping {name}"):
-        exists = runtime.store.exists()
-        dropped = runtime.store.call(jobs.drop, path, name, unless_work) if exists else jobs.Dropped()
+
+    def stop(pipe: IO[bytes]) -> None:
+        """While the job starts up. Else a program in the background could write after the last look."""
+        runtime.stop([sandbox])
+        pipe.write(b"stopped\n")
+
+    dropped = jobs.Dropped()
+    if runtime.store.exists():
+        with context.ui.step(f"Looking through {name}" if unless_work else f"Dropping {name}"):
+            dropped = runtime.store.stream(Wiring(feed=stop), jobs.drop, path, name, unless_work)
     if dropped.kept_for is None:
         runtime.remove(sandbox, salvage=False)
         forget(context, sandbox)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from aibox.app import repository
-from aibox.app.access import hiding, places
+from aibox.app.access import hiding, patterns, places
 from aibox.app.context import Context
 from aibox.core.masks import beneath
 from aibox.core.names import Project
@@ -21,7 +21,7 @@ def snapshot(context: Context, path: str) -> Snapshot:
     own, skip = [str(place) for place in parts.values()], [mount.target for mount in private]
     masked = {mask.target for mask in hiding.scan(context.settings.hide, path, own, skip).masks}
     masked |= set(map(str, found.worktrees_within() if found else ()))
-    matches = hiding.matcher(context.settings.hide)
+    matches = patterns.matcher(context.settings.hide)
     git_dir = parts.get(GIT)
     prefixes = {
         root: "" if str(root) == path else f"{os.path.relpath(root, path)}/" for root in parts.values()
@@ -40,5 +40,5 @@ def protected(context: Context) -> Skip:
     kept = [os.path.normpath(f"{path}/{name}") for name in (*settings.read_only, *settings.private)]
     if (found := repository.admit(context, context.project).repository) and found.common.is_relative_to(path):
         kept.append(str(found.common))  # a `.git` file can give it any name
-    matches = hiding.matcher(settings.hide)
+    matches = patterns.matcher(settings.hide)
     return lambda name, is_folder: beneath(f"{path}/{name}", kept) or matches(name, is_folder)

@@ -70,7 +70,9 @@ def make(
 
 
 def drop(job: Job, path: str, name: str, unless_work: bool) -> Dropped:
-    """Delete a workspace, but for its transcripts."""
+    """Delete a workspace, but for its transcripts. A line of input says that its sandbox has stopped."""
+    if not job.input.readline():
+        raise Refused("the workspace could not be stopped", "Nothing was changed. Try again.")
     with held(job.root, path, name, new=True) as workspace:
         if not workspace.exists:
             return Dropped()
@@ -78,9 +80,7 @@ def drop(job: Job, path: str, name: str, unless_work: bool) -> Dropped:
             return Dropped(kept_for=work)
         homes.hand_over_transcripts(workspace)
         rescue(job.root, path, name)
-        left = trash.discard(job.root, workspace.folder)
-        remove_tree(workspace.state)
-        return Dropped(in_trash=left)
+        return Dropped(in_trash=trash.discard(job.root, workspace.folder, workspace.state))
 
 
 def _is_made(workspace: Workspace) -> bool:

@@ -3,7 +3,7 @@
 import fcntl
 import os
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from aibox.guest.files import remove_tree
@@ -15,14 +15,14 @@ from aibox.guest.work import tree
 FEW = 2000  # entries that are deleted without anyone noticing the wait
 
 
-def discard(root: Path, folder: Path) -> bool:
-    """Make a folder disappear at once. Returns whether it is left for `empty` to delete."""
-    place = _bin(root) / os.urandom(6).hex()
-    folder.rename(place)
+def discard(root: Path, *folders: Path) -> bool:
+    """Make folders disappear at once, in this order. Returns whether they are left for `empty` to delete."""
+    places = [folder.rename(_bin(root) / os.urandom(6).hex()) for folder in folders if folder.exists()]
     with suppress(OSError):
-        if sum(1 for _ in islice(tree.walk(place), FEW)) < FEW:
-            remove_tree(place)
-    return place.exists()
+        if sum(1 for _ in islice(chain(*map(tree.walk, places)), FEW)) < FEW:
+            for place in places:
+                remove_tree(place)
+    return any(place.exists() for place in places)
 
 
 def empty(job: Job) -> None:

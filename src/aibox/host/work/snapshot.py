@@ -109,12 +109,15 @@ class Snapshot:
     def _skipper(self, part: str) -> tree.Skip:
         root, inner, hidden = self.parts[part], self._inner(part), self.hidden
         private = self.private if part == TREE else {}
+        leading_in = {parent for path in inner for parent in tree.parents(path)}
 
         def skip(path: str, is_folder: bool) -> bool:
             # The lock of a git that is running on the host would stay in the copy for good.
             in_git = part == GIT or "/.git/" in f"/{path}"
             if path in inner or path in private or (in_git and path.endswith(".lock")):
                 return True
-            return hidden is not None and (part == GIT or not in_git) and hidden(root, path, is_folder)
+            if hidden is None or path in leading_in or (in_git and part != GIT):
+                return False
+            return hidden(root, path, is_folder)
 
         return skip
