@@ -9,7 +9,6 @@ from aibox.app.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.programs import Process, name_programs
 from aibox.guest import inside
-from aibox.guest.ports import sockets
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Found
 
@@ -52,12 +51,7 @@ def listening(context: Context, found: Found) -> list[Open]:
             "It may be from an older aibox. After `aibox stop`, the next run renews it.",
             log=said[-2000:].decode(errors="replace"),
         ) from error
-    # With no network at all, a sandbox has a loopback of its own, and its ports do not show here.
-    shown = {one.port for one in sockets.listeners()} if on_host_network(found) else commands
-    return [
-        Open(port, url(found, port) if port in shown else None, _program(command))
-        for port, command in sorted(commands.items())
-    ]
+    return [Open(port, url(found, port), _program(command)) for port, command in sorted(commands.items())]
 
 
 def _program(command: str) -> str | None:

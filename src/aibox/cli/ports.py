@@ -9,7 +9,6 @@ import typer
 from aibox.app import ports as use_case
 from aibox.app.forward import Route
 from aibox.app.forward import forward as carry
-from aibox.app.ports import Open
 from aibox.cli.options import Json, context_of
 from aibox.cli.output import Cell, Item, Report, print_table
 from aibox.runtimes.protocol import Found, Machine
@@ -48,7 +47,7 @@ def ports(cli: typer.Context, json: Json = False) -> None:
         print(f"Nothing is listening in {found.sandbox.name}.{where}")
     else:
         print(f"The sandbox {context.sandbox.name} is not running, so nothing is listening in it.")
-    if found and (note := _note(found, listening, context.runtime.machine)):
+    if found and (note := _note(found, context.runtime.machine)):
         context.ui.say(note)
 
 
@@ -73,12 +72,10 @@ def link(url: str | None) -> Cell:
     return (url, f"link {url}") if url else ""
 
 
-def _note(found: Found, listening: list[Open], machine: Machine | None) -> str | None:
+def _note(found: Found, machine: Machine | None) -> str | None:
     way_in = "`aibox ports forward [HOST_PORT:]PORT` brings a port here."
     if use_case.on_host_network(found):
-        if all(one.url for one in listening):
-            return "Sandboxes of this runtime share the machine's network, and so its ports."
-        return f"This sandbox has no network. {way_in}"
+        return "This runtime shares the machine's ports. With `--net none`, no server can be reached."
     if not found.url_base:
         return f"It has no network, or the proxy is not running (the next run starts it). {way_in}"
     return f"These URLs answer on {machine.name}. {way_in}" if machine and machine.remote else None

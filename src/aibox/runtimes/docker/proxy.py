@@ -13,6 +13,7 @@ from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError
 from aibox.guest.ports import DOMAIN
 from aibox.runtimes import shipped
+from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.engine import Engine, EngineError, Json
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.networks import NONE, Networks
@@ -77,7 +78,10 @@ class Proxy:
     def stop(self) -> None:
         """Free its port, unless a sandbox has started meanwhile."""
         with self._folders.lock("proxy"):
-            if (serving := self.find()) and not self._inhabited():
+            # The engine's list lags behind a stop, so each one on it is asked for itself.
+            listed = self._engine.api.containers(filters=self._engine.filters("sandbox"))
+            sandboxes = (Container.find(self._engine, item["Id"]) for item in listed)
+            if (serving := self.find()) and not any(one and one.running for one in sandboxes):
                 self._engine.discard(serving.id)
 
     def retire(self) -> None:
