@@ -58,8 +58,8 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
 def _wait(started: Run, job: "_Job", awaited: set[int], *, hears_terminal: bool) -> int:
     missed = _signal.sigpending()  # these came before there was a program to hear them
     while True:
-        caught = _signal.sigwaitinfo(awaited)
-        if caught.si_signo == _signal.SIGCHLD:
+        caught = _signal.sigtimedwait(awaited, 1)  # another thread may have taken the SIGCHLD
+        if caught is None or caught.si_signo == _signal.SIGCHLD:
             ended, status = os.waitpid(started.pid, os.WNOHANG)
             if ended:
                 return status

@@ -4,6 +4,7 @@ import compileall
 import hashlib
 import os
 import shutil
+import stat
 import sys
 import tempfile
 import time
@@ -23,6 +24,8 @@ _ADDED = {
     # /etc/profile resets PATH in login shells, which agents use for their commands.
     "etc/profile.d/00-aibox-path.sh": "PATH=$AIBOX_PATH",
 }
+# ssh refuses an included file whose owner is neither the user nor root, and inside, root's are nobody's.
+_COPIED = ("ssh/ssh_config.d/*.conf", "crypto-policies/back-ends/openssh.config")
 _RESOLVER = "/etc/resolv.conf"
 
 
@@ -50,6 +53,8 @@ def provide(parent: Path, shell: str) -> Overlay:
     }
     files |= _accounts(shell) | {"empty": b""}
     files |= {place: _hosts_own(place) + f"\n{line}\n".encode() for place, line in _ADDED.items()}
+    copied = (str(path)[1:] for pattern in _COPIED for path in sorted(Path("/etc").glob(pattern)))
+    files |= {place: _hosts_own(place) for place in copied}
     links = _links(files)
     digest = hashlib.sha256(repr((files, links, sys.version)).encode()).hexdigest()[:16]
     if not (parent / digest).exists():
@@ -75,7 +80,8 @@ def _accounts(shell: str) -> dict[str, bytes]:
 
 def _hosts_own(place: str) -> bytes:
     try:
-        return Path("/", place).read_bytes()
+        path = Path("/", place)
+        return path.read_bytes() if path.stat().st_mode & stat.S_IROTH else b""
     except OSError:
         return b""
 
