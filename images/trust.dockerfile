@@ -1,4 +1,5 @@
-# With `ca_certs`, these steps follow the FROM line of each image, before anything is downloaded.
+# With `ca_certs`, this layer goes on the base, below all that the user adds. The base itself downloads
+# only Debian's packages, which are signed and come without TLS.
 COPY certificates /usr/local/share/ca-certificates/aibox
 RUN update-ca-certificates
 # For the programs that carry a list of authorities of their own.

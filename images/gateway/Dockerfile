@@ -12,5 +12,4 @@ COPY lib /.aibox/lib
 RUN python3 -m compileall -q /.aibox/lib
 
 LABEL aibox.role=image
-USER proxy
 ENTRYPOINT ["/usr/bin/python3", "-I", "-S", "/.aibox/lib", "gateway.server"]

@@ -25,7 +25,7 @@ class Gateway(Protocol):
     def amend(self, allow: Sequence[str], deny: Sequence[str], registries: Registries) -> None:
         """Add entries to the rules of a running gateway, and return once they are in force."""
 
-    def watch(self, tokens: Sequence[str], tap: Tap) -> AbstractContextManager[Seen]:
+    def watch(self, tokens: Sequence[str], tap: Tap | None) -> AbstractContextManager[Seen]:
         """Note refusals for as long as the block runs, and tap the routes with these tokens."""
 
     def log(self, *, follow: bool = False) -> Iterator[Crossing]:

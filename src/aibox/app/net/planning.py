@@ -10,7 +10,7 @@ from aibox.core import egress, environment, proxies
 from aibox.core.egress import Egress
 from aibox.core.errors import UsageError
 from aibox.core.plan import Plan
-from aibox.guest.agents import AGENTS
+from aibox.guest.agents import AGENTS, VARIABLES
 from aibox.guest.gateway import NAME
 from aibox.guest.gateway.rules import Rule
 from aibox.host import registries
@@ -23,8 +23,7 @@ def with_egress(context: Context, plan: Plan) -> Plan:
             f"--capture does not go with {'--detach' if options.detach else 'a sandbox that has no network'}",
             "It writes the requests that leave the sandbox while this command waits for the program.",
         )
-    prefixes = tuple(prefix for agent in AGENTS.values() for prefix in agent.variables)
-    wanted = environment.for_run(dict(plan.env), prefixes, host, options)
+    wanted = environment.for_run(dict(plan.env), VARIABLES, host, options)
     relayed = routes.plan(context, wanted)
     # A setting wins over the host's variable, in whichever case each is spelled.
     company = proxies.found_in(

@@ -2,9 +2,10 @@
 
 import shlex
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from aibox.app.context import Context
+from aibox.app.net import capture
 from aibox.core.egress import PRESETS
 from aibox.core.plan import Plan
 from aibox.guest.gateway.messages import Crossing
@@ -26,16 +27,12 @@ def watched(context: Context, plan: Plan) -> Iterator[None]:
         yield
         return
 
-    from aibox.app.net import capture
-
-    with ExitStack() as held:
-        captured = (
-            held.enter_context(capture.into(directory, plan.sandbox.project.path, egress.captured))
-            if directory
-            else None
-        )
-        with gateway.watch(list(egress.captured), captured.take if captured else lambda *_: None) as seen:
-            yield
+    project, agents = plan.sandbox.project.path, egress.captured
+    with (
+        capture.into(directory, project, agents) if directory else nullcontext() as captured,
+        gateway.watch(list(agents), captured and captured.take) as seen,
+    ):
+        yield
     if captured:
         context.ui.say(captured.summary())
     if advice := refusals(seen.refused, context.options.directory):
@@ -53,9 +50,8 @@ def refusals(refused: Iterable[Crossing], directory: str | None = None) -> str:
             if crossing.refused == "unlisted":
                 needs[name] = name
             elif crossing.address:
-                needs[f"{name} (at the private address {crossing.address})"] = _entry(
-                    crossing.address, crossing.port
-                )
+                address = _entry(crossing.address, crossing.port)
+                needs[f"{name} (at the private address {crossing.address})"] = address
     if not needs:
         return ""
     named = list(needs)[:MOST_NAMED]

@@ -1,7 +1,6 @@
 """What images and containers need on a company's network: its certificates, and the way to its proxy."""
 
 import os
-import re
 from collections.abc import Sequence
 
 from aibox.core import proxies
@@ -9,16 +8,6 @@ from aibox.runtimes import shipped
 
 HOST = "host.docker.internal"
 HOST_ENTRY = f"{HOST}:host-gateway"  # Docker Engine on Linux knows that name only if it is told
-
-
-def trusting(files: dict[str, bytes], certificates: Sequence[str]) -> dict[str, bytes]:
-    """The files of a build, changed so that the image trusts these authorities from its first step on."""
-    if not certificates:
-        return files
-    steps = (shipped.IMAGES / "trust.dockerfile").read_bytes()
-    dockerfile = re.sub(rb"(?m)^FROM .*\n", lambda line: line[0] + steps, files["Dockerfile"])
-    added = {f"certificates/{number}.crt": text.encode() for number, text in enumerate(certificates)}
-    return files | added | {"Dockerfile": dockerfile}
 
 
 def trust_files(certificates: Sequence[str]) -> dict[str, bytes]:

@@ -11,7 +11,7 @@ from aibox.guest.gateway import CONTROL, NAME
 from aibox.runtimes import shipped
 from aibox.runtimes.docker import company
 from aibox.runtimes.docker.engine import Engine
-from aibox.runtimes.docker.images import Recipe
+from aibox.runtimes.docker.images import Recipe, trusting
 
 ROLE = "gateway"
 
@@ -43,14 +43,15 @@ def recipe(image: Image) -> Recipe:
         "lib/aibox/guest/errors.py": shipped.GUEST / "errors.py",
         "lib/__main__.py": shipped.IMAGES / "lib/__main__.py",
     }
-    return Recipe(
+    plain = Recipe(
         ROLE,
         "the gateway's image",
         "Nothing was run. Check that this machine can reach Docker Hub and Debian's packages.",
-        company.trusting({name: path.read_bytes() for name, path in sources.items()}, image.certificates),
+        {name: path.read_bytes() for name, path in sources.items()},
         pulls=f"node:{image.node_version}-bookworm",
         arguments={"NODE_VERSION": str(image.node_version)},
     )
+    return trusting(plain, image.certificates)
 
 
 def start(engine: Engine, sandbox: Sandbox, image: str, outside: str, inside: str) -> None:
@@ -58,6 +59,7 @@ def start(engine: Engine, sandbox: Sandbox, image: str, outside: str, inside: st
     labels = {"aibox.project": json.dumps(sandbox.project.path), "aibox.workspace": sandbox.workspace or ""}
     config = {
         "Image": image,
+        "User": "proxy",
         "Labels": engine.labels(ROLE) | labels,
         "NetworkingConfig": {"EndpointsConfig": {outside: {}} | {inside: {"Aliases": [NAME]}}},
         "HostConfig": {

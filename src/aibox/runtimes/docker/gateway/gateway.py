@@ -68,14 +68,14 @@ class DockerGateway:
             self._ask({"amend": {"allow": presets.expand(allow), "deny": presets.expand(deny)}})
 
     @contextmanager
-    def watch(self, tokens: Sequence[str], tap: Tap) -> Iterator[Seen]:
+    def watch(self, tokens: Sequence[str], tap: Tap | None) -> Iterator[Seen]:
         seen = Seen(cut_short=True)
 
         def listen() -> None:
             for message, body in line.messages():
                 if "refused" in message:
                     seen.refused.append(Crossing(**message["refused"]))
-                elif "posted" in message:
+                elif tap and "posted" in message:
                     tap(message["posted"], message["path"], body)
                 else:
                     seen.cut_short = False
