@@ -3,6 +3,7 @@
 from collections import Counter
 
 from aibox.cli.sessions import SessionsReport
+from aibox.guest.store import layout
 from tests.support.machine import docker
 from tests.transcripts import Claude, Codex
 
@@ -81,6 +82,19 @@ def test_the_hosts_own_conversations_need_no_store(machine, tmp_path):
     )
     assert "not a Claude folder" in machine.aibox("usage", "--claude-dir", tmp_path, code=2).stderr
     assert not machine.containers("helper") and not machine.json("status")["sandboxes"]
+
+
+def test_a_folder_whose_name_is_not_utf_8_is_a_project_like_any_other(machine):
+    record = '{"type":"assistant","message":{"content":"odd","usage":{"input_tokens":1}}}'
+    project = layout.project("/caf\udce9")
+    folder = f"{project}/home/.claude/projects/x"
+    machine.in_store(
+        f"echo 3 >.aibox-layout; mkdir -p {folder}; printf '/caf\\351' >{project}/.aibox-path;"
+        f" echo '{record}' >{folder}/a.jsonl"
+    )
+    assert machine.json("sessions", "list")["sessions"][0]["project"] == "/caf\udce9"
+    assert machine.json("usage")["rows"][0]["project"] == "/caf\udce9"
+    assert "/caf" in machine.aibox("sessions", "export", "a").stdout
 
 
 def test_an_old_store_is_read_and_not_migrated(machine):

@@ -99,6 +99,11 @@ def test_the_page_for_all_projects(machine, agents, shop, blog, browser, termina
 
                 press(page, row, "Stop", confirm=True)
                 expect(row.locator(".state")).to_have_text("")
+                opened.with_name("opened-xterm").unlink()
+                page.get_by_role("button", name="New").click()
+                page.get_by_role("button", name="In a terminal").click()
+                assert given_to("xterm")[-4:] == ["-C", str(blog.path), "--workspace", "fix"]
+
                 page.get_by_role("link", name="Usage").click()
                 expect(page.locator(".totals strong").first).to_have_text("100")
                 page.get_by_role("button", name="Close").click()
