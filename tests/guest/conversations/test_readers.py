@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,7 +12,7 @@ from tests.transcripts import Claude, Codex
 def test_each_agent_has_a_reader_that_covers_its_history():
     assert readers().keys() == AGENTS.keys()
     for name, reader in readers().items():
-        assert set(AGENTS[name].history) <= {f"{reader.FOLDER}/{source}" for source in reader.SOURCES}
+        assert set(AGENTS[name].history) <= {os.path.join(reader.FOLDER, source) for source in reader.SOURCES}
 
 
 def test_a_title_is_the_users_then_claudes_then_the_summary_then_the_first_prompt(plain, sandbox_home):
