@@ -30,7 +30,7 @@ def watched(context: Context, plan: Plan) -> Iterator[None]:
     project, agents = plan.sandbox.project.path, egress.captured
     with (
         capture.into(directory, project, agents) if directory else nullcontext() as captured,
-        gateway.watch(list(agents), captured and captured.take) as seen,
+        gateway.watch(list(agents), captured.take if captured else None) as seen,
     ):
         yield
     if captured:
