@@ -29,6 +29,9 @@ class PlanReport(Report):
     mounts: list[MountItem]
     variables: list[str]
     net: Net
+    allow_hosts: list[str]
+    deny_hosts: list[str]
+    inject_keys: bool
     memory_bytes: int | None
     cpus: float | None
     node_version: int
@@ -44,6 +47,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
     """
     context = context_of(cli)
     planned, host = make_plan(context), dict(os.environ)
+    egress, walled = planned.egress, planned.net == "allowlist"
     report = PlanReport(
         name=planned.sandbox.name,
         path=planned.sandbox.project.path,
@@ -57,6 +61,9 @@ def plan(cli: typer.Context, json: Json = False) -> None:
             {*environment.for_run(dict(planned.env), VARIABLES, host, context.options), *planned.fetched}
         ),
         net=planned.net,
+        allow_hosts=[*egress.allow, *egress.base_hosts] if walled else [],
+        deny_hosts=[*egress.deny] if walled else [],
+        inject_keys=egress.inject_keys,
         memory_bytes=planned.limits.memory_bytes,
         cpus=planned.limits.cpus,
         node_version=planned.image.node_version,
@@ -71,6 +78,9 @@ def plan(cli: typer.Context, json: Json = False) -> None:
     facts = {
         "Sandbox": f"{report.name}, on {report.runtime}",
         "Network": report.net,
+        "Allows": " ".join(report.allow_hosts),
+        "Denies": " ".join(report.deny_hosts),
+        "API keys": "stay in the gateway. A subscription login does live in the sandbox." * report.inject_keys,
         "Memory": context.settings.memory,
         "CPUs": report.cpus and f"{report.cpus:g}",
         "Adds": ", ".join([*report.packages, *([str(extra)] if extra else [])]),
