@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -51,11 +51,26 @@ def test_a_terminal_that_stalls_holds_nothing_up_and_then_catches_up(home):
 
 def test_texts_that_are_sent_at_once_arrive_whole_and_lines_go_as_a_paste(home):
     name = start(home, f"stty raw -echo; printf '\\033[?2004hready'; exec cat >{home}/typed")
-    texts = ["one key at a time", "two\nlines" * 20_000]
+    texts = ["no", "two\nlines" * 20_000]
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda text: control.send(name, text, home), texts))
     expected = {texts[0].encode(), f"\x1b[200~{texts[1]}\x1b[201~".encode(), b""}
     until(lambda: set((home / "typed").read_bytes().split(b"\r")) == expected)
+
+
+def test_enter_waits_until_a_slow_program_has_shown_the_text(home):
+    slow = f"until [ -e {home}/go ]; do sleep 0.05; done; head -c 5 {home}/typed"
+    name = start(
+        home,
+        f"stty raw -echo; touch {home}/typed; printf '\\033[?2004hready'; ({slow}) & exec cat >{home}/typed",
+    )
+    with ThreadPoolExecutor() as threads:
+        sent = threads.submit(control.send, name, "hello", home)
+        assert not wait([sent], timeout=0.6).done
+        assert b"\r" not in (home / "typed").read_bytes()
+        until((home / "typed").read_bytes)
+        (home / "go").touch()
+    until(lambda: (home / "typed").read_bytes() == b"hello\r")
 
 
 def test_a_keeper_that_is_killed_leaves_a_screen_and_takes_its_program_along(home):

@@ -17,12 +17,12 @@ from aibox.guest import presence
 from aibox.guest.background import records, wire
 from aibox.guest.background.records import Look, Program
 from aibox.guest.background.terminal import Terminal
+from aibox.guest.background.typist import Typist
 from aibox.guest.background.viewers import Viewers
 from aibox.guest.background.wire import Kind
 from aibox.guest.errors import Refused
 from aibox.guest.files import remove_tree
 from aibox.guest.screen.emulator import Emulator
-from aibox.guest.screen.modes import PASTE
 
 ROWS, COLUMNS = 40, 120  # until someone attaches
 _SAVE_EVERY = 2  # seconds: all that the last screen can lose if the keeper is killed
@@ -68,6 +68,7 @@ class Keeper:
         self._screen = Emulator(ROWS, COLUMNS)
         self._terminal = Terminal(program.argv, env, ROWS, COLUMNS)
         self._viewers = Viewers(self._terminal, self._screen)
+        self._typist = Typist(self._terminal, self._screen)
         self._interrupted = ""
         self._ended = asyncio.Event()
         self._clients: set[asyncio.Task[object] | None] = set()
@@ -111,7 +112,7 @@ class Keeper:
     async def _answer(self, kind: Kind, body: bytes) -> bytes:
         try:
             if kind == Kind.SEND:
-                await self._terminal.type_line(body, takes_pastes=self._screen.modes.on(PASTE))
+                await self._typist.enter(body)
             elif kind == Kind.STOP:
                 await self._stop()
         except Refused as error:
