@@ -159,6 +159,9 @@ def test_the_real_agents_are_driven_and_seen_to_work_and_wait(machine, shop, blo
     for project in (shop, blog):
         (project.path / "go").touch()
     view.expect("2 agents: 2 waiting for you")
+    machine.aibox("send", codex, "RUN: rm -rf ./nothing")
+    shows(machine, codex, "Would you like to run")
+    until(lambda: states()["codex"] == "waiting")
     conversations = {item["conversation"] for item in machine.json("status", "--watch")["agents"]}
     assert conversations == {item["id"] for item in machine.json("sessions", "list")["sessions"]}
 

@@ -82,7 +82,8 @@ def test_it_works_until_it_has_answered_or_asks_for_consent(tmp_path):
 
     assert after("one", "user", [{"text": "<session_context>"}]) == Sight(False, "one")
     assert after("one", "user", [{"text": "hello"}]).working
-    assert not after("one", "gemini", "", toolCalls=[{"name": "replace", "status": "scheduled"}]).working
+    assert after("one", "gemini", "", toolCalls=[{"name": "replace", "status": "scheduled"}]).working
+    assert [next(sights).working for _ in range(2)] == [True, False]
     assert after("one", "gemini", "", toolCalls=[{"name": "replace", "status": "success"}]).working
     assert after("one", "gemini", "", toolCalls=[{"name": "web_fetch", "status": "scheduled"}]).working
     assert not after("one", "gemini", "Done.").working

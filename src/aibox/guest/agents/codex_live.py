@@ -15,6 +15,7 @@ _RECORD = re.compile(
 )
 _WORKS_AFTER = {b"task_started": True, b"task_complete": False, b"turn_aborted": False}
 _QUESTION = re.compile(rb'"name":"request_user_input"')
+_COMMAND = re.compile(rb'(?:"name":"|tools\.)(?:exec_command|apply_patch)\b')  # it may ask before these
 _ROOT = re.compile(rb'"session_id":"([0-9a-f-]{36})"')
 
 
@@ -26,7 +27,8 @@ class _Thread:
         # A turn that an earlier Codex was killed in has a start and no end.
         self._since = datetime.fromtimestamp(started, UTC).strftime("%Y-%m-%dT%H:%M:%S").encode()
         self.conversation, self.latest = name, b""
-        self.working = self.asking = False
+        self.working = False
+        self.call = b""  # the record of a tool's call that has no answer yet
         with suppress(OSError), open(path, "rb") as file:
             if root := _ROOT.search(file.readline(4096)):
                 self.conversation = root[1].decode()
@@ -36,13 +38,14 @@ class _Thread:
             if (record := _RECORD.match(line)) and record[1] >= self._since:
                 self.latest, kind = record.groups()
                 self.working = _WORKS_AFTER.get(kind, self.working)
-                if kind in (b"function_call", b"function_call_output", *_WORKS_AFTER):
-                    self.asking = kind == b"function_call" and bool(_QUESTION.search(line))
+                if kind in _WORKS_AFTER or kind.endswith((b"_call", b"_call_output")):
+                    self.call = line if kind.endswith(b"_call") else b""
 
 
 def observe(run: Run) -> Iterator[Sight]:
     sight = Sight(run.has("exec", "review"), conversation_id(run.value_of("resume")))
     threads: dict[str, _Thread] = {}
+    stall = processes.Stall(run.pid)
     while True:
         threads = {
             path: threads.get(path) or _Thread(path, name[1], run.started)
@@ -53,8 +56,10 @@ def observe(run: Run) -> Iterator[Sight]:
         }
         for thread in threads.values():
             thread.catch_up()
+        asking = stall.look(called=any(_COMMAND.search(thread.call) for thread in threads.values()))
         if threads:
             current = max(threads.values(), key=lambda thread: thread.latest)
-            busy = any(thread.working for thread in threads.values()) and not current.asking
+            asking = asking or bool(_QUESTION.search(current.call))
+            busy = any(thread.working for thread in threads.values()) and not asking
             sight = Sight(busy or run.has("exec", "review"), current.conversation)
         yield sight

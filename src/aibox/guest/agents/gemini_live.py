@@ -22,7 +22,7 @@ def observe(run: Run) -> Iterator[Sight]:
     conversation = conversation_id(run.value_of("--session-id", "--resume", "-r"))
     tails: dict[Path, Tail] = {}
     others: set[str] = set()
-    working, pending, idle_pids = False, set[str](), set[int]()
+    working, pending, stall = False, set[str](), processes.Stall(run.pid)
     while True:
         twins = [live for live in board.read(run.home) if live.agent == "gemini" and live.pid != run.pid]
         others |= {live.conversation for live in twins} - {conversation}
@@ -33,9 +33,7 @@ def observe(run: Run) -> Iterator[Sight]:
                 for message in _messages(tails.setdefault(path, Tail(path)), run.started):
                     working, pending = _after(message, working)
                 break
-        pids = {process.pid for process in processes.family(run.pid)}
-        idle_pids = idle_pids if pending else pids
-        asking = bool(pending) and pending <= set(_ASKING) and pids <= idle_pids
+        asking = stall.look(called=bool(pending) and pending <= set(_ASKING))
         yield Sight(headless or (working and not asking), conversation)
 
 

@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from aibox.guest import inside
+
 
 class Process(NamedTuple):
     pid: int
@@ -42,6 +44,29 @@ def open_files(pid: int) -> list[str]:
             with suppress(OSError):
                 paths.append(os.readlink(link))
     return paths
+
+
+class Stall:
+    """Tells that an agent waits for consent: it has called for a command, and nothing new runs below it."""
+
+    _LOOKS = 3  # in a row, since a command takes a moment to start
+
+    def __init__(self, pid: int) -> None:
+        self._pid, self._quiet = pid, 0
+        self._before: set[int] = set()
+
+    def look(self, *, called: bool) -> bool:
+        pids = {member.pid for member in family(self._pid)}
+        if not called:
+            self._before = pids
+        self._quiet = self._quiet + 1 if called and all(map(_is_an_agents, pids - self._before)) else 0
+        return self._quiet >= self._LOOKS
+
+
+def _is_an_agents(pid: int) -> bool:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/exe").startswith(f"{inside.AGENTS}/")
+    return False
 
 
 class Meter:
