@@ -1,5 +1,6 @@
 """The `aibox` command: try the warm path, else the full command line."""
 
+import gc
 import os
 import sys
 
@@ -27,6 +28,8 @@ def main() -> int:
             daemon.split()
         if invocation.launches and (code := warm.launch(invocation)) is not None:
             os._exit(code)  # nothing is buffered, and Python's own shutdown takes milliseconds
+        # Imports make many objects and no garbage, so collecting as often as usual is wasted work.
+        gc.set_threshold(200_000)
         from aibox.cli.main import run
 
         return run(invocation)
@@ -34,6 +37,8 @@ def main() -> int:
         from aibox.cli.failures import report
 
         return report(error, launching=bool(invocation and invocation.launches))
+    finally:
+        gc.freeze()  # nor is it worth collecting at exit
 
 
 def _keep_open(stream: int) -> None:
