@@ -74,7 +74,8 @@ def _show(context: Context, staged: Staged, request: use_case.Request) -> None:
     if staged.layout < layout.VERSION:
         say("It has an older layout, and is migrated as it is restored.")
     if staged.changes:
-        print_table(["", "WHAT", "NOW", "FROM THE BACKUP"], map(_row, staged.changes))
+        projects_first = sorted(staged.changes, key=lambda it: (not it.path, it.path or it.part))
+        print_table(["", "WHAT", "NOW", "FROM THE BACKUP"], map(_row, projects_first))
     if staged.store_layout and staged.store_layout < layout.VERSION:
         say("The store itself has an older layout, and would be migrated first.")
     if not request.project:
