@@ -30,7 +30,7 @@ def _base_url_settings() -> list[str]:
     own = Path.home() / ".codex"
     chosen = "model_provider" in state.read_or_set_aside(own / "config.toml", tomllib.loads)
     if os.environ.get("OPENAI_API_KEY") and not (chosen or (own / "auth.json").exists()):
-        provider = f'name="OpenAI",base_url={json.dumps(url)},env_key="OPENAI_API_KEY"'
+        provider = f'name="aibox",base_url={json.dumps(url)},env_key="OPENAI_API_KEY"'
         settings += ["model_provider=aibox", f"model_providers.aibox={{{provider}}}"]
     return [word for setting in settings for word in ("-c", setting)]
 
