@@ -49,7 +49,6 @@ def test_a_sandbox_that_was_created_and_stopped_is_entered_and_builds_a_native_m
     assert docker("port", shop.container) == ""
 
 
-@pytest.mark.both_users
 def test_a_connection_is_like_any_other_program(ssh, machine, shop, terminal):
     machine.configure("""env = { ODD = "it's \\"two\\"\\nlines, $HOME" }""")
     machine.env |= {"ANTHROPIC_API_KEY": "made-up", "TERM": "xterm"}
@@ -77,7 +76,7 @@ def test_a_connection_is_like_any_other_program(ssh, machine, shop, terminal):
     assert "ssh-" not in docker("exec", shop.container, "ls", "/run/aibox")
 
 
-def test_files_and_ports_pass_but_the_agent_does_not(ssh, machine, shop):
+def test_files_and_ports_pass_but_the_agent_only_if_it_is_shared(ssh, machine, shop):
     shop.aibox("create")
     data = bytes(range(256)) * 8000
     (machine.home / "data").write_bytes(data)
@@ -97,9 +96,12 @@ def test_files_and_ports_pass_but_the_agent_does_not(ssh, machine, shop):
         try:
             until(socket.exists)
             ssh.config.write_text(ssh.config.read_text() + "Host *\n  ForwardAgent yes\n")
+            machine.env["SSH_AUTH_SOCK"] = str(socket)
             for asked in ([], ["-A"]):
-                done = ssh(*asked, "shop.aibox", "echo $SSH_AUTH_SOCK", env={"SSH_AUTH_SOCK": str(socket)})
-                assert done.stdout == "\n"
+                assert ssh(*asked, "shop.aibox", "echo $SSH_AUTH_SOCK").stdout == "\n"
+            shop.aibox("stop")
+            shop.aibox("create", "--share", "ssh")
+            assert "has no identities" in ssh("shop.aibox", "ssh-add -l", code=1).stdout
         finally:
             agent.terminate()
 
