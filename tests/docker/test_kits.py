@@ -121,7 +121,10 @@ def test_a_kit_allows_hosts(machine, model, shop):
     shop.aibox("--net", "allowlist", "--kit", kit, "run", "curl", "-fsS", f"{model}/last")
 
 
-def test_a_kit_installs_agents(machine, agents, shop):
-    machine.in_store("rm -r shared/agents/codex")
+def test_a_kit_has_its_agents_installed_before_any_program_runs(machine, shop):
     write_kit(machine.home / ".config/aibox/kits/mine", 'agents = ["codex"]')
-    assert "codex" in shop.aibox("--kit", "mine", "shell", "codex --version").stdout
+    # A failure shows the attempt, at a tenth of the time that the download takes.
+    no_registry = {"npm_config_registry": "file:///nowhere"}
+    assert (
+        "cannot install Codex" in shop.aibox("--kit", "mine", "run", "true", env=no_registry, code=125).stderr
+    )
