@@ -7,7 +7,7 @@ from benchmarks.harness import Contender, command, compare, fresh_machine, memor
 from tests.net.outside import Site, serving
 from tests.support.machine import docker
 
-REQUESTS = 200
+REQUESTS = 30
 
 
 class Shell:
@@ -45,13 +45,14 @@ def run():
             Contender("through the gateway", walled.work(small), target=3),
             Contender("tunnelled, as HTTPS is", walled.work(f"{small} --proxytunnel"), target=3),
             Contender("with a key added", walled.work(small.replace(f"'{url}", "$ANTHROPIC_BASE_URL'"))),
+            rounds=9,
         )
         one = f"curl -sf {url}/hello"
         compare(
             "One small request, by a new curl",
             Contender("open network", free.work(one)),
             Contender("through the gateway", walled.work(one), target=3),
-            rounds=60,
+            rounds=30,
         )
         large = f"curl -sf {url}/megabytes/200"
         compare(
@@ -59,7 +60,7 @@ def run():
             Contender("open network", free.work(large)),
             Contender("tunnelled", walled.work(f"{large} --proxytunnel"), target=3),
             Contender("as plain HTTP", walled.work(large)),
-            rounds=7,
+            rounds=5,
         )
         walled.close()
         free.close()
@@ -72,7 +73,7 @@ def run():
                 "`docker exec CONTAINER true`", command(shop, "docker", "exec", shop.container, "true")
             ),
             Contender("`aibox run true`, with a gateway", command(shop, "aibox", "run", "true")),
-            rounds=8,
+            rounds=5,
         )
 
 

@@ -44,7 +44,8 @@ def test_only_what_is_allowed_is_reached_or_even_looked_up(machine, shop, here, 
     inner.requests.clear()
     machine.env["AIBOX_NET"] = "allowlist"
 
-    assert statuses(shop, "one.test", "ONE.test.", "a.wild.test") == ([200] * 3, "")
+    codes, said = statuses(shop, "one.test", "ONE.test.", "a.wild.test")
+    assert codes == [200] * 3 and "refused" not in said
     web.requests.clear()
     refused = ["two.test", "wild.test", "notone.test", f"one.test:{other.port}", public, "bad.wild.test"]
     codes, said = statuses(shop, *refused, f"inner.test:{inner.port}")

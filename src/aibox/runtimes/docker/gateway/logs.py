@@ -17,7 +17,7 @@ KEPT_BYTES = 20 * 10**6
 class Log:
     def __init__(self, engine: Engine, state: Path, sandbox_id: str) -> None:
         self._engine, self._sandbox_id = engine, sandbox_id
-        self._folder = state / "crossings" / sandbox_id
+        self._folder = state / "crossings" / engine.record_name(sandbox_id)
 
     def keep(self, container: GatewayContainer) -> None:
         """Save the log of a container that is about to go. Doing so twice does no harm."""
