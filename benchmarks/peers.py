@@ -1,4 +1,4 @@
-"""The real peers, on the same engine and image as aibox. Each can enter a project's container, and stop it."""
+"""The real peers, on the same engine and image as aibox."""
 
 import json
 import shutil

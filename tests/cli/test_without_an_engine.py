@@ -65,7 +65,12 @@ def test_config_is_set_read_and_edited(offline):
     assert f'[projects."{shop.path}"]' in shop.aibox("config").stdout
     assert "Did you mean memory?" in shop.aibox("config", "set", "memroy", "1g", code=2).stderr
 
+    shop.aibox("config", "set", "packages", "htop", "tree")
+    assert shop.aibox("config", "get", "packages").stdout == '["htop", "tree"]\n'
+
     before = offline.config_file.read_text()
+    offline.configure(f'pakages = ["a"]\n{before}')
+    shop.aibox("config", "unset", "pakages")
     failed = shop.aibox("config", "edit", env={"EDITOR": "echo 'cpus = 0' >"}, code=1).stderr
     assert "line 1: cpus" in failed and "Your edit is kept" in failed
     assert offline.config_file.read_text() == before
@@ -83,6 +88,8 @@ def test_a_mistyped_command_gets_the_nearest(offline):
 def test_the_shell_completes_commands(offline):
     asking = {"_AIBOX_COMPLETE": "complete_bash", "COMP_WORDS": "aibox sta", "COMP_CWORD": "1"}
     assert offline.aibox(env=asking).stdout.split() == ["status"]
+    asking |= {"COMP_WORDS": "aibox run --yo", "COMP_CWORD": "2"}
+    assert offline.aibox(env=asking).stdout.split() == ["--yolo"]
     assert "_AIBOX_COMPLETE" in offline.aibox("--show-completion", "zsh").stdout
 
 

@@ -48,7 +48,7 @@ def test_a_file_is_read_however_it_was_saved(folders, encoding):
     ("text", "words"),
     [
         ('cpus = 1\n# memroy = 1\nmemroy = "1g"', "line 3: there is no setting memroy. Did you mean memory?"),
-        ('cpus = 1\n[projects."/a"]\n\ncpus = "many"', "line 4: cpus should be a valid number"),
+        ('cpus = 1\n[projects."/a"]\n\ncpus = "many"', "line 4: cpus should be a number"),
         ("cpus = 1\nmemory = 8g", "line 2"),
         ("memory = 8", "with its unit"),
         ("cpus = true", "should be a number"),

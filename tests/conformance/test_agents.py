@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 
 import pytest
 
 from aibox.guest.agents import claude
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("agents")
 
@@ -31,6 +33,17 @@ def test_claude_opens_at_its_prompt_in_a_second_project(shop, blog, terminal):
     screen.press("Enter")
     screen.expect("echo: ")
     assert "claude" in blog.status["programs"]
+
+    screen.press("C-z")
+    if blog.machine.runtime == "bwrap":  # there it is the shell's own job. On Docker it comes straight back
+        screen.expect("Stopped")
+        screen.type("fg")
+
+    def takes_keys():
+        screen.tmux("send-keys", "-l", "z")
+        return re.search("^❯.z", screen.text, re.MULTILINE)
+
+    until(takes_keys, lambda: screen.text)
 
 
 @pytest.mark.both_users
@@ -88,7 +101,7 @@ def test_the_profile_and_the_note_reach_claude_and_damaged_state_is_set_aside(ma
     assert machine.in_store("grep -rl sk-secret shared/profile shared/*-login 2>/dev/null || true") == ""
 
     shop.shell(
-        """mkdir -p ~/.codex; printf '{"projects": {"' > ~/.claude.json; printf 'a = "' > ~/.codex/config.toml"""
+        """mkdir ~/.codex; printf '{"projects": {"' > ~/.claude.json; printf 'a = "' > ~/.codex/config.toml"""
     )
     done = shop.claude("--yolo", "-p", "RUN: echo $FROM_PROFILE")
     assert done.stdout.strip() == "done: yes"

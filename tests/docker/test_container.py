@@ -28,7 +28,7 @@ def keep_busy(project):
 
 @pytest.mark.both_users
 def test_a_sandbox_has_its_tools_and_no_more_power_than_it_needs(machine, shop, terminal):
-    tools = "hostname; sudo id -u; whoami; which git rg fzf jq cc >/dev/null && df -B1G --output=size /dev/shm | tail -1"
+    tools = "hostname; sudo id -u; whoami; hash git rg fzf jq cc && df -B1G --output=size /dev/shm | tail -1"
     assert shop.shell(tools).stdout.split() == ["shop", "0", "aibox", "2"]
     german = shop.shell("date -d 2024-03-01 +%B", env={"LANG": "de_DE.UTF-8"})
     assert (german.stdout, german.stderr) == ("März\n", "")

@@ -41,6 +41,7 @@ class Machine:
         self.home = self.root / "home"
         self.home.mkdir(parents=True, exist_ok=True)
         self.config_file = self.home / ".config/aibox/config.toml"
+        self.config_file.parent.mkdir(parents=True, exist_ok=True)
         self.env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
             "HOME": str(self.home),
             "LANG": "C.UTF-8",
@@ -64,7 +65,6 @@ class Machine:
         return Project(self, self.home / "code" / name)
 
     def configure(self, text):
-        self.config_file.parent.mkdir(parents=True, exist_ok=True)
         self.config_file.write_text(text)
 
     def aibox(self, *args, cwd=None, env=None, code=0, **options):

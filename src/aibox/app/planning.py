@@ -19,6 +19,8 @@ from aibox.host import certificates, clock, git
 
 def make_plan(context: Context) -> Plan:
     context.require_project()
+    if os.environ.get("AIBOX_CONFIG") and not context.folders.config_file.parent.is_dir():
+        context.ui.warn(f"AIBOX_CONFIG names {context.folders.config_file}, which does not exist.")
     plan = plan_for(context, context.sandbox)
     plan = with_access(context, plan)
     plan = equipped(context, plan)

@@ -67,6 +67,8 @@ OPTIONS = {
     "--kit NAME|DIR": "Add a kit: python, browser, postgres, or your own. It is remembered. Repeatable.",
     "--net MODE": "open (the default), allowlist or none.",
     "--capture DIR": "Write the body of each model request to a file in DIR.",
+    "--share gh|ssh": "Hand in your GitHub token, or your SSH agent. Repeatable.",
+    "--runtime NAME": "docker or bwrap. The default is the one that this machine first used.",
     "--context NAME": "Use this Docker context.",
     "--version": "Show the version.",
     "--help": "Show this help.",

@@ -63,12 +63,14 @@ def get(cli: typer.Context, key: Key) -> None:
 def put(
     cli: typer.Context,
     key: Key,
-    value: Annotated[str, typer.Argument(help="Plain text, a list with commas, or TOML.")],
+    values: Annotated[
+        list[str], typer.Argument(metavar="VALUE", help="Plain text, TOML, or the items of a list.")
+    ],
     project: ForProject = False,
 ) -> None:
     """Save a setting in the config file."""
     context = context_of(cli)
-    typed = value if "." in key else load.typed(key, value)
+    typed = values if len(values) > 1 else values[0] if "." in key else load.typed(key, values[0])
     change.put(context.folders, _known(key), typed, _scope(context, project))
     context.ui.say(f"Set {key} in {short(str(context.folders.config_file))}.")
 
@@ -77,7 +79,8 @@ def put(
 def unset(cli: typer.Context, key: Key, project: ForProject = False) -> None:
     """Take a setting out of the config file."""
     context = context_of(cli)
-    change.put(context.folders, _known(key), None, _scope(context, project))
+    if not change.put(context.folders, key, None, _scope(context, project)):
+        context.ui.say(f"{_known(key)} was not set there.")
 
 
 @app.command()

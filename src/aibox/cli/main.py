@@ -66,7 +66,9 @@ def complete(argv: list[str]) -> int:
     """Answer the shell's completion, or set it up."""
     if argv[1:]:  # a shell that is named, for when it cannot be detected
         os.environ["_TYPER_COMPLETE_TEST_DISABLE_SHELL_DETECTION"] = "1"
-    application(COMMANDS)(argv, "aibox")
+    from aibox.cli.completion import offer_options
+
+    offer_options(application(COMMANDS))(argv, "aibox")
     return 0
 
 

@@ -6,17 +6,22 @@ import tomlkit
 
 from aibox.config import load
 from aibox.config.folders import Folders
-from aibox.core.errors import UsageError
+from aibox.core.errors import AiboxError, UsageError
 from aibox.guest.files import write_whole
 
 
-def put(folders: Folders, key: str, value: Any, project: str | None) -> None:
-    """Set a key, such as `memory` or `env.DEBUG`, at the top or for one project. None removes it."""
+def put(folders: Folders, key: str, value: Any, project: str | None) -> bool:
+    """Set a key, such as `memory` or `env.DEBUG`, at the top or for one project.
+
+    None removes it, even if it is no valid key. Returns False if there was nothing to remove.
+    """
     *tables, name = key.split(".")
     if value is not None:
         nested = {name: value}
         for table in reversed(tables):
             nested = {table: nested}
+        if project and key == "proxy_port":
+            raise UsageError("all projects share one proxy_port", "Leave out --project.")
         load.checked(nested, "cannot set that", "`aibox config` lists the settings.", UsageError)
 
     with folders.lock("config"):
@@ -33,14 +38,21 @@ def put(folders: Folders, key: str, value: Any, project: str | None) -> None:
         for table in tables:
             if table not in place:
                 if value is None:
-                    return
+                    return False
                 place[table] = tomlkit.table(is_super_table=table == "projects")
             place = place[table]
-        if value is None:
-            place.pop(name, None)
-        else:
+        if value is not None:
             place[name] = value
-        save(folders, tomlkit.dumps(document))
+        elif name in place:
+            del place[name]
+        else:
+            return False
+        try:
+            save(folders, tomlkit.dumps(document))
+        except AiboxError:
+            load.parse(text, folders.config_file)  # if the fault was there before, this has its real line
+            raise
+    return True
 
 
 def save(folders: Folders, text: str) -> None:

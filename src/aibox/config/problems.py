@@ -21,6 +21,10 @@ def explain(error: ValidationError) -> tuple[list[str], str]:
         "tuple_type": "should be a list, in square brackets",
         "dict_type": 'should be a table, such as { NAME = "value" }',
         "missing": "is missing",
+        **dict.fromkeys(("int_parsing", "int_type", "int_from_float"), "should be a whole number"),
+        **dict.fromkeys(("float_parsing", "float_type"), "should be a number"),
+        **dict.fromkeys(("bool_parsing", "bool_type"), "should be true or false"),
+        "string_type": "should be one piece of text, in quotes",
     }.get(problem["type"], problem["msg"].removeprefix("Value error, ").removeprefix("Input "))
     return keys, f"{name} {wording} (got {repr(given)[:60]})"
 

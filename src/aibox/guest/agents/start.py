@@ -1,15 +1,13 @@
 """Start an agent inside its sandbox, and stay by it to pass on a login as soon as there is one."""
 
 import os
-import signal
-import subprocess
 import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
 
 from aibox.guest import inside
-from aibox.guest.agents import AGENTS, note
+from aibox.guest.agents import AGENTS, child, note
 from aibox.guest.agents.record import Agent, Surroundings
 from aibox.guest.errors import Refused
 from aibox.guest.files import write_whole
@@ -45,7 +43,8 @@ def main(args: list[str]) -> int:
     sharer.start()
     try:
         with Notice(agent.name, agent.observe, at.home) as notice:
-            code = _run([agent.program, *agent.arguments(args, yolo)], {**os.environ, **agent.env}, notice)
+            argv = [agent.program, *agent.arguments(args, yolo)]
+            code = child.run(argv, {**os.environ, **agent.env}, lambda pid: notice.follow(pid, argv[1:]))
     finally:
         ended.set()
         sharer.join()
@@ -82,20 +81,3 @@ def _keep_sharing(agent: Agent, at: Surroundings, ended: threading.Event) -> Non
         last = ended.wait(2)
         with suppress(OSError):
             share_login(agent, at)
-
-
-def _run(argv: list[str], env: dict[str, str], notice: Notice) -> int:
-    # Signals come to the whole process group, so the agent gets its own. This process only outlasts it.
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
-    try:
-        child = subprocess.Popen(argv, env=env, close_fds=False)
-    except OSError as error:
-        raise Refused(f"cannot start {argv[0]}: {error}", "`aibox update` installs it again.") from error
-    signal.signal(signal.SIGTERM, lambda *_: os.kill(child.pid, signal.SIGTERM))
-    notice.follow(child.pid, argv[1:])
-    while os.WIFSTOPPED(status := os.waitpid(child.pid, os.WUNTRACED)[1]):
-        if os.getsid(0) == os.getpid():  # no shell in here could ever bring it back
-            os.killpg(0, signal.SIGCONT)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    return child.returncode if child.returncode >= 0 else 128 - child.returncode

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import subprocess
 import tarfile
 import tempfile
@@ -189,5 +190,5 @@ class Images:
             ) as process:
                 for line in process.stdout or ():
                     log.append(line.rstrip())
-                    step.note(line.strip())
+                    step.note(re.sub(r"^#\d+ (\d+\.\d+ )?", "", line.strip()))  # BuildKit's own counters
         return "\n".join(log) or "(no output)" if process.returncode else None
