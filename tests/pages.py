@@ -75,7 +75,7 @@ def chromium():
 
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        path = shutil.which("chromium") or shutil.which("google-chrome")
+        path = shutil.which("chromium") or shutil.which("google-chrome") or shutil.which("chromium-browser")
         yield playwright.chromium.launch(executable_path=path, args=["--no-proxy-server"])
 
 
