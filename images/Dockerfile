@@ -4,12 +4,11 @@ FROM node:${NODE_VERSION}-bookworm
 
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      build-essential ca-certificates curl fd-find file fzf git iproute2 jq kitty-terminfo less locales-all \
-      nano ncurses-term openssh-client openssh-server procps python-is-python3 python3 python3-dev python3-pip \
-      python3-venv ripgrep rsync sudo tmux tzdata unzip vim-tiny xz-utils zip zsh zstd \
+      build-essential ca-certificates curl fd-find file fzf git iproute2 jq kitty-terminfo less \
+      libnss-wrapper locales-all nano ncurses-term openssh-client openssh-server procps python-is-python3 \
+      python3 python3-dev python3-pip python3-venv ripgrep rsync sudo tmux tzdata unzip vim-tiny xz-utils zip zsh zstd \
  && rm -f /etc/ssh/ssh_host_* \
  && ln -s /usr/bin/fdfind /usr/local/bin/fd
-RUN apt-get install -y --no-install-recommends libnss-wrapper
 
 COPY etc /etc
 COPY bin /.aibox/bin

@@ -80,7 +80,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
         "Network": report.net,
         "Allows": " ".join(report.allow_hosts),
         "Denies": " ".join(report.deny_hosts),
-        "API keys": "stay in the gateway. A subscription login lives in the sandbox." * report.inject_keys,
+        "API keys": "stay outside. A subscription login does live in the sandbox." * report.inject_keys,
         "Memory": context.settings.memory,
         "CPUs": report.cpus and f"{report.cpus:g}",
         "Adds": ", ".join([*report.packages, *([str(extra)] if extra else [])]),
