@@ -46,7 +46,7 @@ def test_dangerous_folders_are_refused_as_written_and_as_resolved(offline):
     (offline.home / "innocent").symlink_to(offline.home)
     for folder in ("/", ".", "..", ".ssh", "keys", "innocent"):
         assert "cannot be a project" in offline.aibox("-C", folder, "run", "true", code=125).stderr
-    assert "not a folder" in offline.aibox("-C", "nowhere", "run", "true", code=2).stderr
+    assert "does not exist" in offline.aibox("-C", "nowhere", "run", "true", code=2).stderr
 
 
 def test_plan_shows_mounts_and_no_values(offline):

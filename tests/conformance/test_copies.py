@@ -134,3 +134,12 @@ def test_files_that_the_host_runs_are_named_at_the_end_of_a_run_and_in_status(sh
     said = shop.shell("touch .git/hooks/pre-push; git config core.pager evil; exit 3", code=3).stderr
     assert ".git/hooks/pre-push" in said and "core.pager" in said
     assert ".git/hooks/pre-push" in shop.aibox("status").stdout
+
+
+def test_a_workspace_that_has_what_is_now_hidden_is_refused(shop):
+    write(shop.path, {".env": "secret\n"})
+    shop.aibox("--workspace", "old", "create")
+    shop.machine.configure('hide = [".env"]')
+    assert "AIBOX_HIDE='[]'" in shop.aibox("--workspace", "old", "run", "cat", ".env", code=125).stderr
+    shop.aibox("--workspace", "old", "run", "rm", ".env", env={"AIBOX_HIDE": "[]"})
+    shop.aibox("--workspace", "old", "run", "cat", ".env", code=1)

@@ -37,6 +37,8 @@ def test_a_sandbox_has_its_tools_and_no_more_power_than_it_needs(machine, shop, 
         == "/home/aibox/.local\n/.aibox/bin/claude\n"
     )
 
+    assert "Location: /home/aibox/.local/" in shop.shell("pip install -q cowsay && pip show cowsay").stdout
+
     process = shop.start(
         "-e", "MINE=hush-1", "shell", "echo ready; read", env={"ANTHROPIC_API_KEY": "hush-2"}
     )

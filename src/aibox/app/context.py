@@ -89,7 +89,8 @@ class Context:
     def require_project(self) -> None:
         """Check that this folder may be given to a sandbox."""
         if not os.path.isdir(self.project.path):
-            raise UsageError(f"{self.folder} is not a folder", "Give -C the folder of a project.")
+            problem = "is not a folder" if os.path.exists(self.project.path) else "does not exist"
+            raise UsageError(f"{self.folder} {problem}", "Give -C the folder of a project.")
         if objection := self.guard.objection(os.path.normpath(self.folder), self.project.path):
             raise AiboxError(
                 f"{self.folder} cannot be a project: {objection}",

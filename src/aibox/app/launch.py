@@ -86,7 +86,7 @@ def explain_stop(context: Context) -> None:
 def _check_usage(options: Options, program: str) -> None:
     if options.yolo and program not in AGENTS:
         raise UsageError(
-            f"--yolo is for the agents ({', '.join(AGENTS)}), and {program} has no bypass mode",
+            f"--yolo is for the agents ({', '.join(AGENTS)}): no other program has a bypass mode",
             "Leave it out, or put it after `--` if it is the program's own.",
         )
     environment.given(options, dict(os.environ))

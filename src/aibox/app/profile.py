@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from aibox.app.context import Context
 from aibox.core.errors import AiboxError, UsageError
 from aibox.guest.agents import claude_profile
+from aibox.guest.agents.claude import PROFILE_FILES
 from aibox.guest.store import profile
 from aibox.host import editor
 
@@ -31,9 +32,12 @@ def save(context: Context, changed: dict[str, bytes]) -> None:
 
 def edit(context: Context, name: str) -> bool:
     path = PurePosixPath(name)
-    if path.is_absolute() or ".." in path.parts or not path.name:
+    known = (*PROFILE_FILES, "settings.json", "mcp.json")
+    top = "".join(path.parts[:1])
+    if top not in known or ".." in path.parts or ("." in top) != (len(path.parts) == 1):
         raise UsageError(
-            f"{name} is not a file in the profile", "Name one such as CLAUDE.md or settings.json."
+            f"Claude reads no file {name} from the profile",
+            "Name CLAUDE.md, settings.json, mcp.json, or a file such as commands/review.md.",
         )
 
     def check_and_save(draft: Path) -> None:
@@ -58,6 +62,8 @@ def prepare_import(context: Context, *, from_project: bool) -> Import:
         moved = os.environ.get("CLAUDE_CONFIG_DIR")
         folder = Path(moved or Path.home() / ".claude").absolute()
         state = (folder if moved else Path.home()) / ".claude.json"
+        if not (folder.is_dir() or state.exists()):
+            raise AiboxError(f"there is no {folder} to import", "`aibox profile edit` starts from nothing.")
         source = str(folder)
         offered, left_out = claude_profile.collect(Path("/"), folder, state, trusted=True)
     current = files(context)

@@ -96,7 +96,12 @@ def _wishes(entries: dict[str, Entry], machine: Machine, sandbox: Sandbox) -> It
 
 def _entry(machine: Machine, sandbox: Sandbox, options: list[str], entrance: Entrance = ()) -> Entry:
     place = sandbox.project.path, sandbox.workspace
-    return Entry(machine.address, machine.context, *place, options, tickets.steering(), list(entrance))
+    return Entry(machine.address, machine.context, *place, options, _steering(), list(entrance))
+
+
+def _steering() -> dict[str, str]:
+    """AIBOX_ENV may hold a key, which must not reach a file that outlasts it."""
+    return {name: value for name, value in tickets.steering().items() if name != "AIBOX_ENV"}
 
 
 def _shaping(options: Options) -> list[str]:

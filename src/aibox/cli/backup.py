@@ -13,6 +13,7 @@ from aibox.app.replacing import read_maps
 from aibox.cli.migrate import DryRun, Map, describe_leftovers, note_missing_folders
 from aibox.cli.options import Yes, context_of
 from aibox.cli.output import Cell, print_table, short
+from aibox.core.errors import UsageError
 from aibox.core.text import one_line, plural, size
 from aibox.guest.store import layout
 from aibox.guest.store.logins import agent_of
@@ -48,8 +49,8 @@ def backup(
 def restore(
     cli: typer.Context,
     archive: Annotated[str, typer.Argument(metavar="FILE", help="A backup, of any version of aibox.")],
-    project: Annotated[
-        str | None, typer.Option("--project", metavar="PATH", help="Restore this project alone.")
+    projects: Annotated[
+        list[str] | None, typer.Option("--project", metavar="PATH", help="Restore this project alone.")
     ] = None,
     maps: Map = None,
     logins: Annotated[bool, typer.Option("--logins", help="Take the backup's logins over today's.")] = False,
@@ -61,7 +62,9 @@ def restore(
     It checks the whole archive, shows what would replace what, asks, and makes a safety backup first.
     """
     context = context_of(cli)
-    path = None if project is None else os.path.realpath(os.path.expanduser(project))
+    if projects and projects[1:]:
+        raise UsageError("--project takes one project", "Restore them one after the other.")
+    path = os.path.realpath(os.path.expanduser(projects[0])) if projects else None
     request = use_case.Request(archive, path, read_maps(maps or []), logins, dry_run)
     use_case.restore(context, request, lambda staged: _show(context, staged, request))
     context.ui.say("The backup is sound. Nothing was changed." if dry_run else "Restored.")

@@ -19,6 +19,8 @@ def doctor(cli: typer.Context) -> None:
         )
         out.print(harmless(f"{check.name}: {check.detail}"), soft_wrap=True)
         if check.fix:
-            out.print(harmless(f"     Fix: {check.fix}"), soft_wrap=True)
+            out.print(
+                harmless(f"     Fix: {check.fix.removeprefix('Nothing was changed. ')}"), soft_wrap=True
+            )
     if failed:
         raise typer.Exit(FAILED)

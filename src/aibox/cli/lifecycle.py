@@ -57,4 +57,4 @@ def rm(
     """
     context = context_of(cli)
     names = ", ".join(sandbox.name for sandbox in lifecycle.remove(context, purge=purge))
-    context.ui.say(f"Removed {names}." if names else f"{context.project.path} has no sandbox to remove.")
+    context.ui.say(f"Removed {names}." if names else f"There is no sandbox {context.sandbox.name} to remove.")

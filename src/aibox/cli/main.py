@@ -60,6 +60,8 @@ def run(invocation: Invocation) -> int:
         return carry_out()
     except Refused as error:  # guest code that ran on the host
         raise AiboxError(error.message, error.hint) from error
+    finally:
+        sys.stdout.flush()  # while a closed pipe can still be handled
 
 
 def complete(argv: list[str]) -> int:

@@ -58,7 +58,10 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> "Table":
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    console().print(table(headers, rows))
+    out = console()
+    with out.capture() as drawn:
+        out.print(table(headers, rows))
+    print("\n".join(line.rstrip(" ") for line in drawn.get().split("\n")), end="")
 
 
 def short(path: str) -> str:

@@ -31,6 +31,10 @@ def show(
 ) -> None:
     """List the profile's files, or print one."""
     files = use_case.files(context_of(cli))
+    if inside := {
+        name: data for name, data in files.items() if name.startswith(f"{file}/".replace("//", "/"))
+    }:
+        files, file = inside, None
     if file is not None:
         if file not in files:
             raise AiboxError(

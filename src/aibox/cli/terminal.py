@@ -51,7 +51,10 @@ class Terminal:
         if self.agreed:
             return
         if not (sys.stdin.isatty() and sys.stderr.isatty()):
-            raise Declined(f"this needs your answer: {question}", "Nothing was changed. Add --yes to agree.")
+            *lines, last = question.split("\n")
+            for line in lines:
+                self.say(line)
+            raise Declined(f"this needs your answer: {last}", "Nothing was changed. Add --yes to agree.")
         self._hide()
         print(f"{harmless(question)} [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):

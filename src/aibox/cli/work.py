@@ -19,7 +19,9 @@ from aibox.guest.work.commits import STASH
 from aibox.host import watched
 
 app = typer.Typer(rich_markup_mode=None)
-Name = Annotated[str, typer.Argument(help="A workspace or a kept copy, as `aibox work list` shows it.")]
+Name = Annotated[
+    str, typer.Argument(metavar="NAME", help="A workspace or a kept copy, as `aibox work list` shows it.")
+]
 _COLOURS = {"+": "32", "-": "31", "@": "36", "d": "1"}
 
 
@@ -97,7 +99,7 @@ def diff(
     with managing.taking(context, name) as taking, TemporaryFile() as patch:
         taking.diff(patch, exact=not sys.stdout.isatty())
         if not patch.seek(0, os.SEEK_END):
-            context.ui.say(f"No file's contents changed in {name}.")
+            context.ui.say(f"No file's contents changed in {name}. `aibox work list` shows its commits.")
         patch.seek(0)
         if sys.stdout.isatty():
             sys.stdout.writelines(map(_for_terminal, patch))
@@ -155,7 +157,7 @@ def _apply_files(context: Context, name: str, markers: bool) -> None:
     if conflicts and not markers:
         raise AiboxError(
             f"{name} has {count} with this folder:{conflicts}",
-            "Nothing was changed. Add --markers to resolve them here, or take the work with --branch BRANCH.",
+            "Nothing was changed. Add --markers to resolve them here, or with git use --branch BRANCH.",
         )
     done = f"Applied {name}: {plural(len(applied.files), 'file')} changed."
     ui.say("\n".join([done, *words.file_lines(applied.files)]))
@@ -166,7 +168,7 @@ def _apply_files(context: Context, name: str, markers: bool) -> None:
     if conflicts:
         raise AiboxError(
             f"{count} left for you:{conflicts}",
-            f"Text has markers. Any other version that {name} has is beside yours, as FILE~{name}.",
+            f"Where lines clash, the file has markers. Otherwise {name}'s version, if any, is FILE~{name}.",
         )
     _say_what_is_left(context, name)
 
@@ -178,6 +180,10 @@ def _say_what_is_left(context: Context, name: str) -> None:
         context.ui.say(
             "\n".join([f"Still only in {name}: {words.summary(left)}", *words.file_lines(left.files)])
         )
+        for ref in [one.ref for one in left.commits][:3]:
+            taking = words.command(context, sandbox, "work", "apply", name, "--branch", "NEW", "--from", ref)
+            context.ui.say(f"To take {one_line(ref)}: {one_line(taking)}")
+        context.ui.say(f"To look at it: {words.command(context, sandbox, '--workspace', name, 'shell')}")
     context.ui.say(f"To drop it: {words.command(context, sandbox, 'work', 'drop', name)}")
 
 

@@ -61,7 +61,10 @@ def parse(text: str, path: Path) -> tuple[Values, dict[str, Values]]:
         top = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         where = str(error).replace("end of document", f"line {len(text.splitlines())}")
-        raise AiboxError(f"{path} is not valid TOML: {where}", f"Text needs quotes. {_MEND}") from error
+        cause = (
+            "It has a no-break space, which looks like a space." if "\xa0" in text else "Text needs quotes."
+        )
+        raise AiboxError(f"{path} is not valid TOML: {where}", f"{cause} {_MEND}") from error
     projects = top.pop("projects", {})
     if not isinstance(projects, dict):
         raise AiboxError(f"{path}: projects should hold tables", f'Write [projects."~/code/shop"]. {_MEND}')

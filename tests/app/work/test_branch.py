@@ -59,11 +59,11 @@ def test_work_that_is_not_checked_out_can_be_picked(bench):
         bench.branch()
     sh(copy, "git switch -qc side; echo 2 > a; git commit -qam side; git switch -q main")
     bench.branch("only")
-    sh(copy, "echo 3 > a; git stash -q")
+    sh(copy, "echo 3 > a; echo 4 > untracked; git stash -qu")
     with pytest.raises(Refused, match=r"side, stash@\{0\}"):
         bench.branch()
-    bench.branch("stashed", "stash@{0}")
-    assert sh(bench.real, "git show only:a stashed:a").split() == ["2", "3"]
+    assert bench.branch("stashed", "stash@{0}").commits == 1
+    assert sh(bench.real, "git show only:a stashed:a stashed:untracked").split() == ["2", "3", "4"]
     assert not bench.work().at_stake
 
 
@@ -107,3 +107,40 @@ def test_a_subfolder_or_a_linked_worktree_gives_a_branch_of_the_whole_repository
     bench.branch()
     new = "new" if project == "linked" else "api/new"
     assert sh(bench.root / "shop", "git diff --name-status main agent") == f"A\t{new}"
+
+
+def test_a_branch_neither_deletes_a_private_folder_nor_adds_an_inner_worktree(bench):
+    bench.commit({"a": "1", "gen/kept": "1", ".gitignore": "libs\n"})
+    bench.copy("first")
+    (bench.store.root / "projects/own").mkdir(parents=True)
+    copy = bench.copy(private={"gen": "projects/own", "libs": "projects/own"})
+    sh(copy, "echo 2 > b; git worktree add -q trees/f -b f")
+    bench.branch()
+    assert sh(bench.real, "git diff --name-status main agent").split() == ["A", "b"]
+
+
+def test_work_that_was_applied_and_then_undone_still_comes_as_a_branch(bench):
+    bench.commit({"a": "1"})
+    sh(bench.copy(), "echo precious > b")
+    bench.apply()
+    sh(bench.real, "git clean -fdq")
+    bench.branch()
+    assert sh(bench.real, "git show agent:b").strip() == "precious"
+
+
+def test_the_work_of_a_worktree_made_inside_is_its_branch_and_what_it_has_not_committed(bench):
+    bench.commit({"a": "1", "src/b": "1"})
+    copy = bench.copy()
+    sh(
+        copy,
+        "git worktree add -q .claude/worktrees/f -b f; cd .claude/worktrees/f; echo 2 > a; git commit -qam 2",
+    )
+    # In a sandbox the copy is at the project's path, and git records that.
+    pointer = copy / ".claude/worktrees/f/.git"
+    pointer.write_text(pointer.read_text().replace(str(copy), str(bench.real)))
+    assert bench.changed() == {}
+    assert bench.branch().commits == 1
+    assert sh(bench.real, "git show agent:a").strip() == "2"
+
+    write(copy, {".claude/worktrees/f/src/b": "not committed"})
+    assert bench.changed() == {".claude/worktrees/f/src/b": "A"}

@@ -86,6 +86,13 @@ def refuse_tracked(
     return indexes
 
 
+def tracked_in(folders: list[str], project: str, own: list[str]) -> list[str]:
+    """Those of the folders that hold files which git tracks."""
+    found = _repositories([project] if folders else [], own)
+    paths = [f"{one.top}/{name}" for one in found for name in tracked.files(one)]
+    return [folder for folder in folders if any(path.startswith(f"{folder}/") for path in paths)]
+
+
 def _entries(folder: str) -> "list[os.DirEntry[str]]":
     try:
         with os.scandir(folder) as entries:

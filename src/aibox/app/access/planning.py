@@ -25,6 +25,8 @@ def with_access(context: Context, plan: Plan) -> Plan:
         hiding.refuse_tracked(settings.hide, project, own)
     else:
         private = places.private(settings.private, project)
+        for path in hiding.tracked_in([mount.target for mount in private], project, own):
+            context.ui.warn(f"private: git tracks files in {path}, and inside they look deleted.")
         hidden = hiding.scan(settings.hide, project, own, skip=[mount.target for mount in private])
         read_only, missing = places.read_only(settings.read_only, project, own)
         for path in missing:

@@ -14,7 +14,7 @@ from aibox.guest.gateway import NAME, RELAY_PORT
 from aibox.guest.gateway.messages import Key, Route
 from aibox.guest.gateway.rules import Rule
 
-APIS = {name: agent.api for name, agent in AGENTS.items() if agent.api}
+APIS = {name: agent.api for name, agent in AGENTS.items()}
 PLACEHOLDER = "aibox-placeholder-for-a-key-that-the-gateway-holds"
 _SHORTEST = 8  # a shorter key could be a part of any other value by chance
 

@@ -6,8 +6,11 @@ from pathlib import Path
 from aibox.app import repository
 from aibox.app.access import hiding, patterns, places
 from aibox.app.context import Context
+from aibox.app.work import words
+from aibox.core.errors import AiboxError
 from aibox.core.masks import beneath
 from aibox.core.names import Project
+from aibox.core.text import one_line
 from aibox.guest.work.tree import Skip
 from aibox.guest.work.workspace import GIT
 from aibox.host.work.snapshot import Snapshot, parts_of
@@ -32,6 +35,17 @@ def snapshot(context: Context, path: str) -> Snapshot:
 
     stored = {os.path.relpath(mount.target, path): mount.source for mount in private}
     return Snapshot(parts, hidden if masked or context.settings.hide else None, stored)
+
+
+def refuse_hidden(context: Context, name: str, files: list[str]) -> None:
+    """A workspace that was made before a pattern was added still has its matches."""
+    matches = patterns.matcher(context.settings.hide)
+    if exposed := [path for path in files if matches(path, False)][:5]:
+        removal = words.command(context, context.sandbox, "--workspace", name, "run", "rm", *exposed)
+        raise AiboxError(
+            f"{name} was made before `hide` matched {one_line(', '.join(exposed))}, and still has that",
+            f"Nothing was run. To delete it there: AIBOX_HIDE='[]' {one_line(removal)}",
+        )
 
 
 def protected(context: Context) -> Skip:

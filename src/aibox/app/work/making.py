@@ -27,6 +27,10 @@ def provide(context: Context, plan: Plan) -> Plan:
     if made is None:
         snapshot = limits.snapshot(context, path)
         made = send_snapshot(store, context.ui, sandbox, snapshot, global_ignore_rules())
+    elif context.settings.hide:
+        limits.refuse_hidden(context, name, store.call(jobs.files, path, name))
+    if context.options.copy and context.options.detach:
+        context.ui.say(f"It runs in the copy {name}. To reach that, add --workspace {name}")
 
     files = files_of(sandbox, made.parts)
     own = f"{layout.sandbox(path, name)}/"

@@ -98,4 +98,4 @@ def _question(work: Work, programs: str) -> str:
     unsaved = replace(work, files=[change for change in work.files if not change.taken])
     losses = [f"end {programs}"] if programs else []
     losses += [f"lose its work ({words.summary(unsaved)})"] if work.at_stake else []
-    return f"Drop {work.name}, and {' and '.join(losses)}?"
+    return "\n".join([*words.file_lines(unsaved.files), f"Drop {work.name}, and {' and '.join(losses)}?"])

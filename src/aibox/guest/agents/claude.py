@@ -12,7 +12,10 @@ from aibox.guest.agents.api import Api, KeyVariable, Part
 from aibox.guest.agents.record import Agent, Surroundings
 from aibox.guest.agents.state import Json
 
-PROFILE_FILES = ("CLAUDE.md", "skills", "commands", "agents", "rules", "output-styles")
+PROFILE_FILES = (
+    *("CLAUDE.md", "skills", "commands", "agents", "rules", "output-styles", "keybindings.json"),
+    *("hooks", "statusline.sh", "statusline-command.sh"),  # what settings.json usually names
+)
 # These parts of a login live in .claude.json, not in the credentials file.
 ACCOUNT_KEYS = ("oauthAccount", "primaryApiKey", "customApiKeyResponses")
 BYPASS = "--dangerously-skip-permissions"

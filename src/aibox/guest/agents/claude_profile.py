@@ -89,7 +89,9 @@ def _without_logins(value: Any, where: str, left_out: list[str], secrets_here: b
     for key, item in value.items():
         # "${NAME}" is filled in from the environment, and holds nothing itself.
         if key in _LOGIN_SETTINGS or (secrets_here and _SECRET.search(key) and "${" not in str(item)):
-            left_out.append(f"{where}.{key}: it looks like a login")
+            left_out.append(f"{where}.{key}: it looks like a login. A variable can come by -e {key}")
         else:
+            if key == "args" and any(_SECRET.search(word) for word in re.findall(r"--[\w-]+", str(item))):
+                left_out.append(f"nothing of {where}.args, but check it: it may hold a secret")
             kept[key] = _without_logins(item, f"{where}.{key}", left_out, key in ("env", "headers", "oauth"))
     return kept

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,7 +37,12 @@ def _base_url_settings() -> list[str]:
 
 
 def _prepare(at: Surroundings) -> None:
-    state.read_or_set_aside((at.login or at.home / ".codex") / "auth.json")
+    login = state.read_or_set_aside((at.login or at.home / ".codex") / "auth.json")
+    if not (login or at.env.get("OPENAI_API_KEY")) and "AIBOX_URL_BASE" in at.env and os.isatty(2):
+        hint = (
+            "use a device code, or for the browser's way run `aibox ports forward 1455` in another terminal"
+        )
+        print(f"aibox: to sign in to Codex, {hint}.", file=sys.stderr)
     path = at.home / ".codex" / "config.toml"
     if at.project in state.table(state.read_or_set_aside(path, tomllib.loads), "projects"):
         return

@@ -32,6 +32,7 @@ class Agent:
     package: str  # on npm
     variables: tuple[str, ...]  # prefixes of the host's variables that reach every run
     hosts: tuple[str, ...]  # always on the allowlist
+    api: Api  # for `inject_keys` and `--capture`
     history: tuple[str, ...]  # folders of the home that hold its conversations
     note: str  # the file of the home that it reads instructions from
     resume: tuple[str, ...]  # the arguments before a conversation's id
@@ -43,7 +44,6 @@ class Agent:
     login_variable: str | None = None  # tells it where the shared login folder is
     login_links: tuple[str, ...] = ()  # or else: files of the home that are links into that folder
     transient: tuple[str, ...] = ()  # paths of the home that a workspace must not start with
-    api: Api | None = None  # for `inject_keys` and `--capture`
     env: Mapping[str, str] = field(default_factory=dict)
 
     @property

@@ -1,6 +1,7 @@
 """Read and write an agent's own files, from inside its sandbox."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -27,7 +28,7 @@ def read_or_set_aside(path: Path, parse: Callable[[str], Any] = json.loads) -> J
     """A file that a crash damaged would keep the agent from starting, so it is moved out of the way."""
     if (value := read(path, parse)) is not None:
         return value
-    aside = path.with_name(f"{path.name}.damaged-{time.time_ns()}")
+    aside = path.with_name(f"{path.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
     path.rename(aside)
     print(f"aibox: {path} was damaged, and is set aside as {aside.name}", file=sys.stderr)
     return {}

@@ -23,7 +23,7 @@ def outlines(root: Path, version: int | None, only: str | None = None) -> dict[s
     leave_out = omitted(version)
 
     def skip(path: str) -> bool:
-        return leave_out(path) or (only is not None and swap.part_of(path) not in (only, layout.PROJECTS))
+        return leave_out(path) or (only is not None and swap.part_of(path) not in (only, *swap.GROUPS))
 
     found = {part: Outline() for part in swap.parts(root) if only in (None, part) and not skip(part)}
     for entry in walk(root, skip):

@@ -61,7 +61,8 @@ def _npm_install(name: str, prefix: Path, env: dict[str, str]) -> str:
             )
             if done.returncode:
                 remove_tree(prefix)
-                log = "\n".join((done.stdout + done.stderr).splitlines()[:12])
+                said = (done.stdout + done.stderr).splitlines()
+                log = "\n".join(line for line in said[:12] if cache not in line)  # that folder is about to go
                 raise Refused(
                     f"cannot install {agent.title}:\n{log}",
                     "Nothing was changed. Check the network and npm's registry setting, then try again.",

@@ -2,7 +2,6 @@
 
 import errno
 import json
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -175,9 +174,8 @@ def _compare(
     old, new = outlines(root, layout_of(root), only), outlines(tree, layout.VERSION, only)
     if project and take_logins:
         for part in filter(agent_of, swap.parts(tree)):
-            new[part] = Outline()
-            if os.path.lexists(root / part):
-                old[part] = Outline()
+            old |= outlines(root, layout_of(root), part)
+            new |= outlines(tree, layout.VERSION, part)
     paths = projects_in(root) | projects_in(tree)
     changes, kept = [], []
     for part in sorted({*old, *new} - {layout.MARKER}):

@@ -24,9 +24,16 @@ def recognise(tree: Path, described: Manifest | None) -> int:
         raise faults.damaged(f"its {layout.MARKER} holds no layout number")
     if version > layout.VERSION:
         raise faults.too_new(f"layout {version}")
+    if version == FLAT and not described and (tree / "projects").is_dir() and _is_claudes_own(tree):
+        raise faults.foreign("it is one Claude folder. Unpack it, and give that to `aibox migrate FOLDER`")
     if version == FLAT and not (described or any(os.path.lexists(tree / it) for it in _SIGNS_OF_A_HOME)):
         raise faults.foreign(f"it has neither {layout.MARKER} nor Claude's files at its top")
     return version
+
+
+def _is_claudes_own(tree: Path) -> bool:
+    names = os.listdir(tree)
+    return ".claude" not in names and (".claude.json" in names or ".credentials.json" in names)
 
 
 def check(tree: Path) -> None:

@@ -53,6 +53,7 @@ class Base:
     taken_files: dict[str, str] = field(default_factory=dict)  # fingerprints of what went with them
     excludes: str = ""  # the user's global gitignore
     private: list[str] = field(default_factory=list)  # folders that the real project never shares
+    applied: bool = False  # whether an `apply` has moved it on from the snapshot
     made_ns: int = 0  # by the clock of the file system
 
     @classmethod

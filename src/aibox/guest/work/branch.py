@@ -35,7 +35,7 @@ def pack(job: Job, path: str, name: str, source: str | None, author: list[str], 
         edits = changed(workspace, base, found)
         git = checkout.stand_in(objects=True)
         head = _resolve(git, "HEAD")
-        if source is None and not edits and not (head and commits.count(git, head, old)):
+        if source is None and not (edits or base.applied) and not (head and commits.count(git, head, old)):
             source = _only_other(checkout, old, name)
 
         files: dict[str, str] = {}
@@ -48,6 +48,8 @@ def pack(job: Job, path: str, name: str, source: str | None, author: list[str], 
                 tip = _commit(git, snapshot, head, f"Add the uncommitted work of {name}", author)
         else:
             start = tip = commits.tips(checkout).get(source) or _resolve(git, source)
+            if start and source.startswith(commits.STASH):
+                tip = _flatten_stash(git, start, f"Add the stashed work of {name}", author)
         if tip is None:
             raise Refused(f"{name} has no branch or commit {source}", "`aibox work list` shows what it has.")
         wanted = commits.revisions(git, tip, [] if whole else old)
@@ -69,6 +71,12 @@ def _resolve(git: Git, name: str) -> str | None:
     return answer.decode().strip() or None
 
 
+def _flatten_stash(git: Git, stash: str, message: str, author: list[str]) -> str:
+    """A stash is a merge, whose untracked files are in its third parent alone."""
+    git.run("read-tree", stash, *filter(None, [_resolve(git, f"{stash}^3")]))
+    return _commit(git, git.line("write-tree"), _resolve(git, f"{stash}^"), message, author)
+
+
 def _only_other(checkout: Checkout, old: list[str], name: str) -> str:
     """Where the work is, given that none is checked out."""
     refs = [one.ref for one in commits.new_commits(checkout, old)]
@@ -83,8 +91,11 @@ def _stage(git: Git, checkout: Checkout, base: Base, found: Scan, edits: list[st
     """Do as `git add --all` would. Returns the tree, and the edits that are not in it."""
     project = git.folder / checkout.from_top("")
     project.mkdir(parents=True, exist_ok=True)
+    # An inner checkout's files are its own, and a private folder would look deleted.
+    apart = {*base.private, *(top for top in found.tops if top)}
     for path in found.entries:
-        _mirror(checkout.workspace, path, project / path, tree.kind_of(found.entries[path]))
+        if apart.isdisjoint((path, *tree.parents(path))):
+            _mirror(checkout.workspace, path, project / path, tree.kind_of(found.entries[path]))
     checkout.add_rules(git, [""], base.excludes)
 
     # A filter (LFS, encryption) is a program, so it is not run. Its files must not go in unfiltered.
@@ -95,7 +106,8 @@ def _stage(git: Git, checkout: Checkout, base: Base, found: Scan, edits: list[st
         for path, value in zip(answers[::3], answers[2::3], strict=True)
         if value not in ("unspecified", "unset")
     }
-    specs = [f":(literal){checkout.from_top('') or '.'}", *(f":(literal,exclude){one}" for one in filtered)]
+    spared = filtered | set(map(checkout.from_top, apart))
+    specs = [f":(literal){checkout.from_top('') or '.'}", *(f":(literal,exclude){one}" for one in spared)]
     git.run("add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul", feed=joined(specs))
 
     staged = set(split(git.run("ls-files", "-z"))) - filtered

@@ -106,6 +106,7 @@ def advance(job: Job, path: str, name: str, deleted: list[str]) -> None:
     """Make what the host applied the new base, so that the next apply brings only what is newer."""
     with held(job.root, path, name) as workspace:
         base = Base.load(workspace.state)
+        base.applied = True
         for gone in deleted:
             base.entries.pop(gone, None)
         with base.growing() as pack:

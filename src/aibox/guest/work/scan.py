@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from aibox.guest.work import disposable, tree
+from aibox.guest.work import disposable, tree, worktrees
 from aibox.guest.work.base import Base, essence
 from aibox.guest.work.checkouts import Checkout
 from aibox.guest.work.git import GitFailed, is_git_name
@@ -16,13 +16,13 @@ from aibox.guest.work.workspace import Workspace
 class Scan:
     entries: dict[str, os.stat_result] = field(default_factory=dict)
     checkouts: list[Checkout] = field(default_factory=list)
+    tops: list[str] = field(default_factory=list)  # the folders that have a `.git`, working or not
 
 
 def scan(workspace: Workspace, base: Base) -> Scan:
     """Every entry but git's own and the disposable ones. What the base knows always counts."""
     found = Scan(checkouts=list(filter(None, [Checkout.of_project(workspace)])))
     listed: list[str] = []
-    tops: list[str] = []
     own_git = {
         checkout.common.removeprefix("tree/") for checkout in found.checkouts if "/" in checkout.common
     }
@@ -30,7 +30,7 @@ def scan(workspace: Workspace, base: Base) -> Scan:
     def skip(path: str, is_folder: bool) -> bool:
         parent, _, name = path.rpartition("/")
         if is_git_name(name) or path in own_git:
-            tops.append(parent)
+            found.tops += [parent] * is_git_name(name)
             return True
         if path in base.private:
             return True
@@ -40,13 +40,14 @@ def scan(workspace: Workspace, base: Base) -> Scan:
         return False
 
     found.entries = dict(_stat_all(workspace, "", skip))
-    found.checkouts += _checkouts(workspace, tops)
+    found.checkouts += _checkouts(workspace, found.tops)
     by_checkout: dict[Checkout | None, list[str]] = {}
     for folder in listed:
         around = [checkout for checkout in found.checkouts if folder.startswith(checkout.place)]
         by_checkout.setdefault(max(around, key=lambda c: len(c.place), default=None), []).append(folder)
     for checkout, folders in by_checkout.items():
         _add_listed(workspace, base, checkout, folders, found)
+    worktrees.leave_out_committed(found.entries, found.checkouts, base)
     return found
 
 

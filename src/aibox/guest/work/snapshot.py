@@ -37,6 +37,13 @@ def look(job: Job, path: str, name: str) -> Made | None:
         return Made(workspace.parts, []) if _is_made(workspace) else None
 
 
+def files(job: Job, path: str, name: str) -> list[str]:
+    """The files of the snapshot that are still there."""
+    with held(job.root, path, name) as workspace:
+        known = Base.load(workspace.state).entries.items()
+        return [one for one, was in known if was.kind == tree.FILE and os.path.lexists(workspace.tree / one)]
+
+
 def make(
     job: Job,
     path: str,

@@ -16,9 +16,16 @@ def programs(engine: Engine, container: str) -> tuple[str, ...]:
         return ()
     own = _own_sessions(rows)
     rows.sort(key=lambda row: (-int(row[3]), int(row[0])))
+    places = {pid: (parent, session) for pid, parent, session, *_ in rows}
+
+    def family(pid: str) -> int:
+        """Its topmost ancestor in its session, so that servers which one shell left behind each count."""
+        parent, session = places[pid]
+        return family(parent) if places.get(parent, ("", ""))[1] == session else int(pid)
+
     return name_programs(
-        Process(int(session), command)
-        for _, _, session, _, state, command in rows
+        Process(family(pid), command)
+        for pid, _, session, _, state, command in rows
         if session not in own and not state.startswith("Z")
     )
 

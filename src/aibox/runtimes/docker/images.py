@@ -74,18 +74,16 @@ def planned(image: Image) -> Recipe:
 
 
 def _custom(image: Image) -> Recipe:
-    parent = trusting(base(image.node_version), image.certificates)
-    steps = [f"RUN {_APT} install {' '.join(image.packages)}"] if image.packages else []
-    steps += [image.extra, "USER root"] if image.extra.strip() else []
-    if not steps:
-        return parent
-    return Recipe(
-        "custom",
-        "your `packages` and Dockerfile.extra",
-        "Mend what the log names: `aibox config` shows where each comes from. Your sandbox is unchanged.",
-        {"Dockerfile": "\n".join([*steps, f"RUN {_APT} baseline"]).encode()},
-        parent=parent,
-    )
+    recipe = trusting(base(image.node_version), image.certificates)
+    hint = "Your sandbox is unchanged. Mend what the log names: `aibox config` shows the file."
+    for purpose, steps in (
+        ("your `packages`", image.packages and f"RUN {_APT} install {' '.join(image.packages)}"),
+        ("your Dockerfile.extra", image.extra.strip() and f"{image.extra}\nUSER root"),
+    ):
+        if steps:
+            dockerfile = f"{steps}\nRUN {_APT} baseline".encode()
+            recipe = Recipe("custom", purpose, hint, {"Dockerfile": dockerfile}, parent=recipe)
+    return recipe
 
 
 def with_packages(parent: Recipe, packages: Sequence[str]) -> Recipe:
