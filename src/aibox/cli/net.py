@@ -20,7 +20,7 @@ from aibox.guest.gateway.messages import Crossing, Reason
 app = typer.Typer(
     rich_markup_mode=None,
     no_args_is_help=True,
-    help="See and change what a sandbox reaches under `--net allowlist`.",
+    help="See and change what a sandbox reaches under `--net allowlist`. `aibox plan` shows the lists.",
 )
 
 Hosts = Annotated[

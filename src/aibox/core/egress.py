@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from aibox.core import proxies
+from aibox.core.text import did_you_mean
 from aibox.guest.gateway import NAME, PROXY_PORT
 from aibox.guest.gateway.messages import Route
 from aibox.guest.gateway.rules import Rule
@@ -17,6 +18,7 @@ PRESETS = {
     "apt": (),
     "github": ("github.com", "*.github.com", "*.githubusercontent.com", "github.com:22"),
 }
+_MEANT = {"pip": "pypi", "uv": "pypi", "python": "pypi", "yarn": "npm", "gh": "github", "debian": "apt"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,11 @@ class Egress:
 
 def entry(text: str) -> str:
     """An entry of `allow_hosts` or `deny_hosts` in its one spelling. Raises ValueError."""
-    return preset if (preset := text.strip().lower()) in PRESETS else str(Rule.parse(text))
+    if (word := text.strip().lower()) in PRESETS:
+        return word
+    if word.isalpha() and (nearest := did_you_mean(_MEANT.get(word, word), PRESETS)):
+        raise ValueError(f"should be a preset. {nearest}For a host of that name, write {word}:443")
+    return str(Rule.parse(text))
 
 
 def through_gateway() -> dict[str, str]:

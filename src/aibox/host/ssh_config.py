@@ -30,6 +30,9 @@ Host *{domain}
   UpdateHostKeys no
   ForwardAgent no
   ForwardX11 no
+  RemoteCommand none
+  # A lingering master would count as a live program, and keep the first connection's variables.
+  ControlPath none
   # The engine's own connection carries this one, and the default exchange takes as long as all the rest.
   KexAlgorithms curve25519-sha256
 """
@@ -64,7 +67,7 @@ def include(config: Path, folder: Path) -> bool:
 def exclude(config: Path, folder: Path) -> bool:
     """Returns whether it was there."""
     lines, line = _lines(config), include_line(folder)
-    if (rest := [other for other in lines if other.strip() != line]) == lines:
+    if (rest := [other for other in lines if _bare(other) != _bare(line)]) == lines:
         return False
     _save(config, rest, f"Take this line out yourself: {os.fsdecode(line)}")
     return True
@@ -72,7 +75,7 @@ def exclude(config: Path, folder: Path) -> bool:
 
 def is_included(config: Path, folder: Path) -> bool:
     try:
-        return include_line(folder) in map(bytes.strip, _lines(config))
+        return _bare(include_line(folder)) in map(_bare, _lines(config))
     except OSError:
         return False
 
@@ -80,6 +83,11 @@ def is_included(config: Path, folder: Path) -> bool:
 def include_line(folder: Path) -> bytes:
     pattern = re.sub(r"[][*?\\]", r"\\\g<0>", str(folder / "config"))  # ssh reads it as a glob
     return os.fsencode(f"Include {_quoted(pattern)}")
+
+
+def _bare(line: bytes) -> bytes:
+    """A formatter may have taken the quotes."""
+    return line.strip().replace(b'"', b"")
 
 
 def _quoted(text: str) -> str:

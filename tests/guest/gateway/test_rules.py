@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aibox.core import egress
 from aibox.guest.gateway import squid_config
 from aibox.guest.gateway.messages import Policy
 from aibox.guest.gateway.rules import Rule, off_limits
@@ -21,7 +22,7 @@ def barred(address, *allowed, port=443):
         (" Example.COM. ", "example.com"),
         ("*.example.com:08443", "*.example.com:8443"),
         ("bücher.example", "xn--bcher-kva.example"),
-        ("10.1.2.3/24", "10.1.2.0/24"),
+        ("10.1.2.0/24", "10.1.2.0/24"),
         ("10.1.2.3/32:5432", "10.1.2.3:5432"),
         ("[FD00::1]:8443", "[fd00::1]:8443"),
         ("fd00::/8", "fd00::/8"),
@@ -125,3 +126,18 @@ def test_a_proxy_that_squid_cannot_use_is_refused_without_its_password(url):
     with pytest.raises(ValueError, match="proxy variable") as refusal:
         squid_config.text(Policy(proxies={"https_proxy": url}))
     assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("slip", "advice"),
+    [
+        ("pip", "Did you mean pypi"),
+        ("gihub", "Did you mean github"),
+        ("10.1.2.3/8", "10.0.0.0/8"),
+        ("ssh://git@git.example.org/x.git", "write git.example.org:22"),
+        ("https://*.example.org", r"write \*.example.org"),
+    ],
+)
+def test_a_likely_slip_is_refused_with_what_was_meant(slip, advice):
+    with pytest.raises(ValueError, match=advice):
+        egress.entry(slip)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from ipaddress import IPv4Network, IPv6Network, ip_interface, ip_network
 from urllib.parse import urlsplit
 
 Network = IPv4Network | IPv6Network
@@ -36,7 +36,10 @@ class Rule:
     def parse(cls, text: str) -> "Rule":
         """Raises ValueError, with words that can follow the name of a setting."""
         if "://" in text:
-            raise ValueError(f"should be a host, not a URL: write {cls.of_url(text)}")
+            url = urlsplit(text)
+            number = url.port or {"ssh": 22, "git": 9418}.get(url.scheme, WEB_PORTS[0])
+            meant = cls(_host(url.hostname or ""), None if number in WEB_PORTS else number)
+            raise ValueError(f"should be a host, not a URL: write {meant}")
         parts = re.fullmatch(r"\[(.+)\](?::(\d{1,9}))?|([^:]+):(\d{1,9})", text := text.strip())
         host, port = (parts[1] or parts[3], parts[2] or parts[4]) if parts else (text, None)
         if port and not 0 < int(port) < 65536:
@@ -95,6 +98,8 @@ def _host(text: str) -> str | Network:
         network = ip_network(text.partition("%")[0] if ":" in text else text, strict=False)
     except ValueError:
         return _name(text)
+    if "/" in text and ip_interface(text).ip != network.network_address:  # a slip would open a whole range
+        raise ValueError(f"should be one address, or a range from its start: {network}")
     if network.prefixlen == 0:
         raise ValueError('should not be every address: for that, use net = "open"')
     if isinstance(network, IPv6Network) and (mapped := network.network_address.ipv4_mapped):
