@@ -39,6 +39,8 @@ def test_a_shipped_kit_is_valid(folder):
         ('setup = "../setup"', "names no script"),
         ('setup = ""', "names no script"),
         ('env = { PATH = "/opt/bin:$PATH" }', "cannot set PATH"),
+        ('env = { HOME = "/x" }', "cannot set HOME"),
+        ('[services]\ncommand = "redis-server"', "give the service a name"),
         ('env = { "A B" = "1" }', "should be a variable's name"),
         ("packages = [jq]", "is not valid TOML"),
     ],

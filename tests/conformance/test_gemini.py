@@ -4,7 +4,11 @@ import pytest
 
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.usefixtures("agents")
+
+@pytest.fixture(autouse=True)
+def gemini(machine, model):
+    machine.use_model(model)
+    machine.give_agents(["gemini"])
 
 
 def test_it_works_unattended_and_is_found_billed_and_resumed_at_its_prompt(machine, shop):

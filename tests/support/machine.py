@@ -13,11 +13,11 @@ import zlib
 from pathlib import Path
 
 from aibox.core import names
-from aibox.guest.agents import AGENTS
 from aibox.guest.files import remove_tree
 
 AIBOX = str(Path(sys.executable).with_name("aibox"))
 RUNTIMES = ["docker", "bwrap"]
+USUAL_AGENTS = ("claude", "codex")
 # All that the tests take from their own environment, so no real login can reach one.
 _INHERITED = ("PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "npm_config_registry")
 
@@ -112,10 +112,12 @@ class Machine:
         labels = (f"--filter=label=aibox.namespace={self.namespace}", f"--filter=label=aibox.role={role}")
         return sorted(docker("ps", "--all", "--format={{.Names}}", *labels).split())
 
-    def give_agents(self):
+    def give_agents(self, names=USUAL_AGENTS):
         """Put the real agents in the store, as hard links to one real installation."""
-        source = _installed_agents(self.runtime)
-        line = 'mkdir -p "$2/shared" && cp -al "$1/shared/agents" "$2/shared/" && echo 3 >"$2/.aibox-layout"'
+        source = installed_agents(self.runtime, names)
+        # Made with its owner, or the first launch would go through every file to hand it over.
+        line = f'install -d -o {os.getuid()} "$2/shared/agents" && echo 3 >"$2/.aibox-layout"'
+        line += "".join(f' && cp -al "$1/shared/agents/{name}" "$2/shared/agents/"' for name in names)
         if self.runtime == "docker":
             docker("volume", "create", f"{self.namespace}-home")
             volumes = Path(
@@ -211,18 +213,17 @@ def _agents_machine(runtime):
     return Machine(Path(tempfile.gettempdir()).resolve() / f"aibox-{name}", runtime, namespace=name)
 
 
-def _installed_agents(runtime):
+def installed_agents(runtime, names=USUAL_AGENTS):
     """Installed by aibox itself, on first use, and once for all tests."""
     machine = _agents_machine(runtime)
     with open(machine.root / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         engine = docker("info", "--format={{.ID}}") if runtime == "docker" else ""
-        done = machine.root / f"installed-{'-'.join(AGENTS)}-{engine}"
-        if not done.exists():
-            for name in AGENTS:
+        for name in names:
+            if not (done := machine.root / f"installed-{name}-{engine}").exists():
                 assert any(char.isdigit() for char in machine.project("first").run(name, "--version").stdout)
-            machine.clean_up(keep_store=True)
-            done.touch()
+                machine.clean_up(keep_store=True)
+                done.touch()
     return machine
 
 

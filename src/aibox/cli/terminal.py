@@ -49,6 +49,7 @@ class Terminal:
 
     def confirm(self, question: str) -> None:
         if self.agreed:
+            self.say(f"{question} Yes, by --yes.")
             return
         if not (sys.stdin.isatty() and sys.stderr.isatty()):
             *lines, last = question.split("\n")

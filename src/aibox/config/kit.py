@@ -105,6 +105,11 @@ def _checked(table: dict[str, Any], files: dict[str, bytes]) -> tuple[Manifest, 
     for name in manifest.services:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
             raise _Mistake(["services", name], f"{name!r} cannot name a service: use letters, digits and -")
+        if name in ("command", "ready"):
+            raise _Mistake(["services", name], "give the service a name, as in [services.redis]")
+    for name in shared.env:
+        if name in ("HOME", "USER") or name.startswith("AIBOX_"):
+            raise _Mistake(["env", name], f"a kit cannot set {name}, which is the sandbox's own")
     if "PATH" in shared.env:
         raise _Mistake(["env", "PATH"], "a kit cannot set PATH: link its programs into /usr/local/bin")
     return manifest, shared

@@ -103,3 +103,10 @@ def test_a_part_that_may_be_in_use_is_not_swapped(tmp_path):
     with pytest.raises(Refused, match="changed while"):
         jobs.apply(job(root, swap.READY), [], [[SHOP, BLOG]], idle=[layout.project(BLOG)])
     assert (root / layout.home(SHOP)).exists()
+
+
+def test_a_source_does_not_undo_an_earlier_map(tmp_path):
+    talk = {"projects/-workspace-shop/6.jsonl": said("in a copy", "/workspace/shop")}
+    source, root = build(tmp_path / "source", talk), tmp_path / "store"
+    assert migrate(root, source, maps=[["/workspace/shop", SHOP]]).conversations == {SHOP: 1}
+    assert migrate(root, source).changed == []

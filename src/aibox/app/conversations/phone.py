@@ -1,7 +1,9 @@
 """Put a conversation on the phone, and stop one."""
 
 import copy
+import os
 import re
+import shlex
 import uuid
 from collections.abc import Callable
 
@@ -52,6 +54,11 @@ def stop(context: Context, conversation: Conversation) -> None:
 
 
 def _moved(context: Context, project: str, workspace: str | None) -> Context:
+    if not os.path.isdir(project):
+        raise AiboxError(
+            f"the project's folder, {project}, is gone",
+            f"If it has moved, run: aibox migrate --map {shlex.quote(project)}=NEW",
+        )
     options = copy.copy(context.options)
     options.directory, options.workspace = project, workspace
     options.runtime = context.runtime.name  # the one whose store has it, whatever that project is set to

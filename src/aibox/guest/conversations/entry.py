@@ -44,7 +44,7 @@ _SAVE = f"UPDATE files SET {', '.join(f'{name} = ?' for name in _COLUMNS)} WHERE
 
 def fold(words: str) -> str:
     """The form in which texts are compared: one case, and one spelling of each accent."""
-    return unicodedata.normalize("NFC", words.casefold())
+    return unicodedata.normalize("NFC", words.casefold().replace("i\u0307", "i"))  # as İ folds
 
 
 class Entry:

@@ -29,11 +29,17 @@ def _paragraphs(conversation: Conversation, messages: Iterable[Message]) -> Iter
         if heading != speaker:
             yield f"## {(speaker := heading)}"
         words = message.text.replace("\r\n", "\n").strip("\n")
-        yield _fenced(words, message.role) if message.role in ("tool", "output") else words
+        yield _fenced(words, message.role) if message.role in ("tool", "output") else _closed(words)
 
 
 def _plain(words: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", words.replace("\n", " "))
+
+
+def _closed(words: str) -> str:
+    """A reply that was cut off in a block of code would turn all that follows into code."""
+    fences = re.findall("^ {0,3}(`{3,})", words, re.MULTILINE)
+    return f"{words}\n{fences[-1]}" if len(fences) % 2 else words
 
 
 def _fenced(words: str, label: str) -> str:

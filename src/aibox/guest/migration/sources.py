@@ -4,6 +4,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import IO
@@ -11,7 +12,9 @@ from typing import IO
 from aibox.guest.archive import faults
 from aibox.guest.archive.packing import inline, pack
 from aibox.guest.archive.unpacking import unpack
+from aibox.guest.errors import Refused
 from aibox.guest.job import Job
+from aibox.guest.migration import transcripts
 from aibox.guest.migration.claude_folder import CREDENTIALS, STATE, SharedFolder
 from aibox.guest.migration.draft import Draft, entries
 from aibox.guest.migration.maps import Maps
@@ -54,12 +57,37 @@ def merge(draft: Draft, names: list[str], stream: IO[bytes], maps: Maps) -> None
         unpack(_chunks(stream), folder)
     # The newest goes first, so that its files get the proper names, and its login is the one taken.
     for name, folder in sorted(received.items(), key=lambda pair: -_last_used(pair[1])):
-        SharedFolder(draft, folder, [folder / STATE, folder / _BESIDE], maps).take_apart()
+        states = [folder / STATE, folder / _BESIDE]
+        SharedFolder(draft, folder, states, _with_earlier_moves(draft, folder, maps)).take_apart()
         label = re.sub(r"[^\w.-]", "-", os.path.basename(name))[:60]
         rest = f"{UNSORTED}/{label}-{layout.hash6(name)}"
         for entry in entries(folder):
             if put(draft, entry, f"{rest}/{entry.name}"):
                 draft.report.left.append(f"{rest}/{entry.name}")
+
+
+def _with_earlier_moves(draft: Draft, source: Path, maps: Maps) -> Maps:
+    """Sources are read at every run, so a conversation that an earlier `--map` moved must not come back."""
+    homes = (draft.peek(f"{layout.home(project)}/.claude") for project in draft.projects())
+    held = {place for home in homes for place in _conversations(home)}
+    now = dict(held)
+    moves = {
+        path: now[name]
+        for name, path in _conversations(source)
+        if name in now and maps.apply(path) == path and (name, path) not in held
+    }
+    for move in moves.items():
+        with suppress(Refused):  # it collides with a map that was given
+            maps = Maps.of([list(pair) for pair in (*maps.pairs, move)])
+    return maps
+
+
+def _conversations(config: Path) -> Iterator[tuple[str, str]]:
+    """The file name of each, and the path that it was held in."""
+    for folder in entries(config / "projects"):
+        for entry, path in transcripts.paths_in(folder, ()).items():
+            if transcripts.is_conversation(entry):
+                yield entry.name, path
 
 
 def _is_config(folder: Path) -> bool:

@@ -151,13 +151,14 @@ def _unreachable(endpoint: Endpoint) -> AiboxError:
             "Run `sudo usermod -aG docker $USER`, then log out and in again.",
         )
     except OSError:
+        named = f" (context {endpoint.context})" if endpoint.context not in ("", "default") else ""
         how = (
             "Docker Desktop, OrbStack or Colima"
             if sys.platform == "darwin"
             else "it (sudo systemctl start docker)"
         )
         return AiboxError(
-            f"the Docker engine is not running at {endpoint.socket}", f"Start {how}, then try again."
+            f"the Docker engine is not running at {endpoint.socket}{named}", f"Start {how}, then try again."
         )
     return AiboxError(
         f"the Docker engine at {endpoint.socket} stopped answering", "Restart it, then try again."

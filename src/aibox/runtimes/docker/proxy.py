@@ -121,16 +121,22 @@ class Proxy:
     def _make(self) -> Serving:
         if not self._builder.id_of(IMAGE):
             self._builder.pull(IMAGE)
-        self._engine.discard(self._name)
-        address = str(self._networks.ensure_front())
-        for port in self._ports:
-            if not (self._engine.endpoint.socket and _answers(port)) and (made := self._start(address, port)):
-                return Serving(made, port, self._setup, frozenset([self._networks.front]))
+        # One that works stays, unless it has the port that is wanted or that port is free.
+        working = self.find()
+        if not working or working.port in self._ports or not all(map(self._is_taken, self._ports)):
+            self._engine.discard(self._name)
+            address = str(self._networks.ensure_front())
+            for port in self._ports:
+                if not self._is_taken(port) and (made := self._start(address, port)):
+                    return Serving(made, port, self._setup, frozenset([self._networks.front]))
         first, *second = self._ports
         raise AiboxError(
             f"ports {first} and {second[0]} are both taken" if second else f"port {first} is taken",
             "Pick a free one with `aibox config set proxy_port PORT`.",
         )
+
+    def _is_taken(self, port: int) -> bool:
+        return bool(self._engine.endpoint.socket) and _answers(port)
 
     def _start(self, address: str, port: int) -> str | None:
         """Returns the container's id, or None if the port cannot be had."""

@@ -32,9 +32,10 @@ _BOILERPLATE = re.compile(
 _TITLES = {"summary": ("summary", 1), "ai-title": ("aiTitle", 2), "custom-title": ("customTitle", 3)}
 # Claude Code writes these in the user's name.
 _NOT_TYPED = re.compile(
-    r"\s*(?:<(?:command-|local-command-|system-reminder>|task-notification>|bash-std|ide_)"
+    r"\s*(?:<(?:command-|local-command-|system-reminder>|task-notification>|bash-(?:std|input)|ide_)"
     r"|Caveat:|\[Request interrupted by user)"
 )
+_COMMAND = re.compile(r"<command-name>([^<]*)</command-name>.{0,200}?<command-args>(.+)</command-args>", re.S)
 
 
 def owner(path: str) -> Belongs | None:
@@ -89,6 +90,8 @@ def _prompt(content: object, time: float | None, aside: bool) -> Iterator[Event]
             yield Said("output", prose(block.get("content")), time, aside=aside)
         elif (words := text(block.get("text"))) and not _NOT_TYPED.match(words):
             typed.append(words)
+        elif command := _COMMAND.search(words):
+            yield Said("tool", f"{command[1]} {command[2]}", time, aside=aside)  # found, but never a title
     if typed:
         yield Said("user", "\n".join(typed), time, aside=aside)
 

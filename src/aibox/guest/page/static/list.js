@@ -15,7 +15,7 @@ let revision = "";
 let limit = ROWS_AT_ONCE;
 let search = null; // {text, matches or failure}, from Enter until the next key
 
-const fold = (text) => text.toUpperCase().toLowerCase().replaceAll("ς", "σ").normalize();
+const fold = (text) => text.toUpperCase().toLowerCase().replaceAll("ς", "σ").replaceAll("i\u0307", "i").normalize();
 const urgency = (row) => ({ waiting: 2, working: 1 })[row.state] ?? 0;
 
 export async function refresh() {
