@@ -4,6 +4,7 @@ A test runs on Docker, unless it is in conformance/ or has `@pytest.mark.paramet
 """
 
 import os
+import signal
 import sys
 import urllib.request
 from pathlib import Path
@@ -13,6 +14,11 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.machine import Machine, docker, scratch_folder
 from tests.support.screen import Screen
+
+# A run in the background inherits these as ignored, and so would every program that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for number in (signal.SIGQUIT, signal.SIGHUP):
+    signal.signal(number, signal.SIG_DFL)
 
 settings.register_profile("aibox", deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("aibox")

@@ -76,8 +76,11 @@ def _show(context: Context, staged: Staged, request: use_case.Request) -> None:
         say(one_line(f"A backup by aibox {made.version}, from {made.created}."))
     if staged.layout < layout.VERSION:
         say("It has an older layout, and is migrated as it is restored.")
-    if staged.changes:
-        projects_first = sorted(staged.changes, key=lambda it: (not it.path, it.path or it.part))
+    telling = [
+        it for it in staged.changes if it.path or any(side and side.files for side in (it.old, it.new))
+    ]
+    if telling:
+        projects_first = sorted(telling, key=lambda it: (not it.path, it.path or it.part))
         print_table(["", "WHAT", "NOW", "FROM THE BACKUP"], map(_row, projects_first))
     if staged.store_layout and staged.store_layout < layout.VERSION:
         say("The store itself has an older layout, and would be migrated first.")

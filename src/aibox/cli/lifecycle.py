@@ -57,8 +57,5 @@ def rm(
     """
     context = context_of(cli)
     names = ", ".join(sandbox.name for sandbox in lifecycle.remove(context, purge=purge))
-    context.ui.say(
-        f"Removed {names}{', with all that it had in the store' * purge}."
-        if names
-        else f"There is no sandbox {context.sandbox.name} to remove."
-    )
+    also = ", with all that the store had of it" if purge else ""
+    context.ui.say(f"Removed {names}{also}." if names else f"There is no sandbox {context.sandbox.name}.")

@@ -16,6 +16,7 @@ from aibox.core.text import one_line, plural
 from aibox.guest.migration.jobs import Planned
 from aibox.guest.migration.maps import within
 from aibox.guest.migration.report import Report
+from aibox.guest.migration.upgrade import DOTFILES
 from aibox.guest.store import layout
 
 Map = Annotated[
@@ -77,9 +78,11 @@ def on_first_use(context: Context) -> None:
 def describe_leftovers(report: Report) -> Iterator[str]:
     for name, other in report.both_kept:
         yield one_line(f"These differ, and both are kept: {name} and {os.path.basename(other)}")
-    if report.left:
-        yield "Kept in the store and its backups, where no sandbox sees it:"
-        yield from (f"  {one_line(name)}" for name in report.left)
+    if copied := [name for name in report.left if name in DOTFILES]:
+        yield f"Each project has its own copy of: {', '.join(copied)}"
+    if unused := [name for name in report.left if name not in DOTFILES]:
+        yield "Kept in the store, where no sandbox sees it. `tar` takes it out of a backup:"
+        yield from (f"  {one_line(name)}" for name in unused)
 
 
 def note_missing_folders(context: Context, projects: list[str], pairs: list[list[str]]) -> None:

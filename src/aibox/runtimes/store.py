@@ -6,7 +6,7 @@ import subprocess
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any, Concatenate, ParamSpec, TypeVar, cast, get_type_hints
@@ -29,6 +29,7 @@ class Reach:
 
     slice: str | None = None  # only this part, which is then the job's root
     online: bool = False
+    seen: tuple[str, ...] = ()  # host paths, read-only at /seen/0 and on
     volume: str | None = None  # in place of the store, and read-only: one of `Older.volumes`
 
 
@@ -109,10 +110,13 @@ def run_job(
             fed = threads.submit(_feed, stdin, json.dumps(request), wiring)
             heard = threads.submit(_listen, stderr, wiring.step)
             result_type = TypeAdapter(get_type_hints(job)["return"])
-            with stdout:
-                (wiring.drain or _discard)(stdout)
-                _discard(stdout)
-            process.wait()
+            if wiring.drain:
+                wiring.drain(stdout)
+            # Removing a helper takes as long as most jobs. It goes on beside us, and ends before we exit.
+            ending = threading.Thread(target=_see_out, args=(process, stdout, stderr, heard))
+            ending.start()
+            if wiring.drain or "result" not in heard.result()[0]:
+                ending.join()
         except BaseException:
             process.kill()
             process.wait()
@@ -142,17 +146,28 @@ def _feed(stdin: IO[bytes], request: str, wiring: Wiring) -> None:
 def _listen(stderr: IO[bytes], step: Step | None) -> tuple[dict[str, Any], str]:
     outcome: dict[str, Any] = {}
     log: deque[str] = deque(maxlen=30)
-    with stderr:
-        for raw in stderr:
-            line = raw.decode(errors="replace").rstrip()
-            if not line.startswith(MARK):
-                log.extend([line] if line else [])
-                continue
-            with suppress(ValueError):  # cut off by a kill
-                outcome = json.loads(line.removeprefix(MARK))
-            if step and "progress" in outcome:
-                step.progress(*outcome["progress"])
+    for raw in stderr:
+        line = raw.decode(errors="replace").rstrip()
+        if not line.startswith(MARK):
+            log.extend([line] if line else [])
+            continue
+        with suppress(ValueError):  # cut off by a kill
+            outcome = json.loads(line.removeprefix(MARK))
+        if "result" in outcome:
+            break
+        if step and "progress" in outcome:
+            step.progress(*outcome["progress"])
     return outcome, "\n".join(log)
+
+
+def _see_out(
+    process: "subprocess.Popen[bytes]", stdout: IO[bytes], stderr: IO[bytes], heard: Future[Any]
+) -> None:
+    with stdout, stderr:
+        _discard(stdout)
+        wait([heard])
+        _discard(stderr)
+    process.wait()
 
 
 def _discard(stream: IO[bytes]) -> None:

@@ -11,6 +11,8 @@ from aibox.guest.job import Job
 from aibox.guest.store import hosts, layout
 from aibox.guest.store.opening import opened
 
+SEEN = "/seen"
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -71,6 +73,15 @@ def prepare(job: Job, path: str, workspace: str | None, slices: list[str], uid: 
         record = job.root / layout.state(path, workspace) / "apt"
         packages = record.read_text().split() if record.exists() else []
         return Prepared(packages, hosts.label(job.root, path, workspace))
+
+
+def prepare_if_seen(
+    job: Job, changed: list[int], path: str, workspace: str | None, slices: list[str], uid: int, gid: int
+) -> Prepared | None:
+    """Only if what is mounted under SEEN has these times of last change, which no copy would have."""
+    if [os.stat(f"{SEEN}/{at}").st_ctime_ns for at in range(len(changed))] != changed:
+        return None
+    return prepare(job, path, workspace, slices, uid, gid)
 
 
 def remember_packages(job: Job, path: str, workspace: str | None, packages: list[str]) -> None:

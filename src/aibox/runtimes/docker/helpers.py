@@ -4,6 +4,7 @@ from functools import cached_property
 
 from aibox.config.model import Settings
 from aibox.guest import inside
+from aibox.guest.store import projects
 from aibox.host import certificates
 from aibox.runtimes.docker import company, images
 from aibox.runtimes.docker.engine import Engine
@@ -40,5 +41,11 @@ class Helpers:
             *(f"--label={name}={value}" for name, value in self._engine.labels("helper").items()),
             f"--add-host={company.HOST_ENTRY}" if reach.online else "--network=none",
             f"--mount={mount},volume-subpath={reach.slice}" if reach.slice else f"--mount={mount}",
+            *(_bind(path, f"{projects.SEEN}/{at}") for at, path in enumerate(reach.seen)),
             *(f"--entrypoint={inside.GUEST}", image, "job", "/store"),
         ]
+
+
+def _bind(source: str, target: str) -> str:
+    quoted = source.replace('"', '""')  # the option is a line of CSV
+    return f'--mount=type=bind,"source={quoted}",target={target},readonly'

@@ -98,14 +98,12 @@ class Lifecycle:
         """All that can fail comes before the old container goes."""
         sandbox, recipe = plan.sandbox, images.planned(plan.image)
         _ = self._engine.version
-        if not (old and old.ours and old.mounts == plan.mounts):
-            base = self._builder.ensure(images.base(plan.image.node_version))
-            Sight(self._engine, base, self._folders.state / "links").require(plan)
+        base, user = self._builder.ensure(images.base(plan.image.node_version)), container.user(self._engine)
+        prepared = Sight(self._engine, base, self._folders.state / "links").prepare(plan, self._store, *user)
         planned = image = self._builder.ensure(recipe)
-        request = (sandbox.project.path, sandbox.workspace, plan.slices, *container.user(self._engine))
-        prepared = self._store.call(projects.prepare, *request)
         if old and self._retire(old, keep_files=True):
-            prepared = self._store.call(projects.prepare, *request)
+            place = sandbox.project.path, sandbox.workspace
+            prepared = self._store.call(projects.prepare, *place, plan.slices, *user)
 
         labels = {"aibox.image": planned, "aibox.owner": drift.owner(), "aibox.host": prepared.host_label}
         if packages := prepared.packages:

@@ -37,7 +37,8 @@ def salvage(container: Container, engine: Engine, helpers: Helpers, store: Store
         labels = engine.labels("salvage") | dict.fromkeys(("aibox.path", "aibox.slug"), "")
         copy = engine.api.commit(container.id, conf={"Labels": labels})["Id"]
         try:
-            saved = run_job(helpers.command(Reach(sandbox.home), copy), Wiring(), guest.salvage, changed)
+            to_its_end = Wiring(drain=lambda _: None)  # or its image could not be removed
+            saved = run_job(helpers.command(Reach(sandbox.home), copy), to_its_end, guest.salvage, changed)
         except AiboxError as error:
             tag = f"{sandbox.id}-{time.strftime('%Y%m%d-%H%M%S')}"
             engine.api.tag(copy, f"{engine.namespace}-saved", tag)

@@ -7,15 +7,16 @@ machine may well have a folder of the same name.
 import os
 import stat
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from aibox.core.errors import AiboxError
 from aibox.core.plan import Mount, Plan
+from aibox.guest.store.projects import SEEN, Prepared, prepare, prepare_if_seen
 from aibox.runtimes.docker.container import mount_spec
 from aibox.runtimes.docker.engine import Engine, EngineError
-
-_SEEN = "/seen"
+from aibox.runtimes.store import Reach, Store, Wiring
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,20 @@ class Sight:
     image: str
     links: Path  # as for the sandbox's own container
 
+    def prepare(self, plan: Plan, store: Store, uid: int, gid: int) -> Prepared:
+        """Prepare the store for a plan whose folders the engine sees. Usually one helper does both."""
+        request = (plan.sandbox.project.path, plan.sandbox.workspace, plan.slices, uid, gid)
+        paths = tuple(mount.source for mount in _of_host(plan))
+        if not self.engine.endpoint.machine.remote:
+            changed = [os.stat(path).st_ctime_ns for path in paths]
+            with suppress(AiboxError):  # the long way finds out why
+                if done := store.stream(Wiring(reach=Reach(seen=paths)), prepare_if_seen, changed, *request):
+                    return done
+        self.require(plan)
+        return store.call(prepare, *request)
+
     def require(self, plan: Plan) -> None:
-        mounts = [
-            mount
-            for mount in plan.mounts
-            if not mount.stored and mount.mode != "hidden" and os.path.exists(mount.source)
-        ]
-        if not mounts:
+        if not (mounts := _of_host(plan)):
             return
         seen = self._look(plan, mounts, [""] * len(mounts))
         # No copy has its original's time of last change. But a machine that was cloned from this one may.
@@ -55,8 +63,8 @@ class Sight:
     def _look(self, plan: Plan, mounts: list[Mount], inner: list[str]) -> list[list[str]]:
         """The times of a path below each mount, as a container sees them. Missing ones are left out."""
         api, name = self.engine.api, f"{self.engine.namespace}-sight-{plan.sandbox.id}"
-        binds = [Mount(mount.source, f"{_SEEN}/{at}", "ro") for at, mount in enumerate(mounts)]
-        paths = [f"{_SEEN}/{at}{path}" for at, path in enumerate(inner)]
+        binds = [Mount(mount.source, f"{SEEN}/{at}", "ro") for at, mount in enumerate(mounts)]
+        paths = [f"{SEEN}/{at}{path}" for at, path in enumerate(inner)]
         config = {
             "Image": self.image,
             "Entrypoint": ["stat", "--format=%.9Z %Y", *paths],
@@ -94,6 +102,11 @@ class Sight:
         if not machine.remote:
             way += " If the engine runs in a VM on this machine, add the folder to its file sharing."
         return AiboxError(f"the engine at {machine.address} {problem}", f"Nothing was run. {way}", log=log)
+
+
+def _of_host(plan: Plan) -> list[Mount]:
+    bound = (mount for mount in plan.mounts if not mount.stored and mount.mode != "hidden")
+    return [mount for mount in bound if os.path.exists(mount.source)]
 
 
 def _times(path: str) -> list[str]:
