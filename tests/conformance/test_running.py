@@ -79,16 +79,16 @@ def test_a_terminal_works_as_outside(shop, terminal):
     assert (shop.path / "log").read_text().endswith("aside\n")
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP, signal.SIGTERM, signal.SIGINT])
-def test_ending_aibox_ends_the_program(shop, number):
-    process = shop.start("run", "sh", "-c", "echo ready; sleep 600; true")
-    assert process.stdout.readline() == "ready\n"
-    if number == signal.SIGKILL:
-        assert shop.status["programs"] == ["sleep"]
-    process.send_signal(number)
-    process.communicate(timeout=60)
-    assert process.returncode in (-number, 128 + number)
-    until(lambda: not shop.status["programs"], "the program to end")
+def test_ending_aibox_ends_the_program(shop):
+    shop.run("true")
+    for number in (signal.SIGKILL, signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
+        process = shop.start("run", "sh", "-c", "echo ready; sleep 600; true")
+        assert process.stdout.readline() == "ready\n"
+        assert "sleep 600" in shop.run("ps", "-eo", "args").stdout.splitlines()
+        process.send_signal(number)
+        process.communicate(timeout=60)
+        assert process.returncode in (-number, 128 + number)
+        until(lambda: "sleep 600" not in shop.run("ps", "-eo", "args").stdout, "the program to end")
 
 
 def test_any_folder_name_works(machine):

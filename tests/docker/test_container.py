@@ -69,7 +69,9 @@ def test_limits_and_the_network_change_in_place(machine, shop):
 
     machine.configure("")
     shop.aibox("stop")
-    assert shop.shell(f"python3 -c \"b'x' * 700_000_000\" && {interfaces}").stdout == "1\n"
+    reopened = shop.shell(f"python3 -c \"b'x' * 700_000_000\" && {interfaces}")
+    assert reopened.stdout == "1\n"
+    assert "was none, and is now open" in reopened.stderr
     assert inspect(shop)["Id"] == first
 
 

@@ -29,7 +29,11 @@ def launch(context: Context, invocation: Invocation) -> int:
     options, program = context.options, invocation.argv("sh")[0]
     _check_usage(options, program)
     plan = make_plan(context)
-    with copies.concluded(context), ready(context, program, plan) as ticket, watching.watched(context, plan):
+    with (
+        copies.concluded(context),
+        ready(context, program, plan) as ticket,
+        watching.watched(context, plan, program),
+    ):
         env = environment.for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
         argv = invocation.argv(ticket.env["SHELL"])
         try:
@@ -65,7 +69,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
 
             ticket = _ticket(context, plan, started, agents.provide(context, started.entrance, program))
             kits.finish(context, plan, ticket)
-            ssh.note_launch(context, sandbox, started.entrance)
+            ssh.note_launch(context, sandbox, started)
             if started.settled and not context.options.copy:  # the next --copy is another sandbox
                 _save(context, plan, started, ticket)
         ticket.env |= fetched  # only now, so that they are in no file

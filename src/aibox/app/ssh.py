@@ -14,7 +14,7 @@ from aibox.guest.store import hosts
 from aibox.host import ssh_config, tickets
 from aibox.host.ssh_book import DEFAULT, DOMAIN, Book, Entry
 from aibox.runtimes.entry import Entrance
-from aibox.runtimes.protocol import Machine
+from aibox.runtimes.protocol import Machine, Started
 
 
 def user_config() -> Path:
@@ -42,13 +42,14 @@ def tear_down(context: Context) -> bool:
         return ssh_config.exclude(user_config(), context.folders.ssh)
 
 
-def note_launch(context: Context, sandbox: Sandbox, entrance: Entrance) -> None:
+def note_launch(context: Context, sandbox: Sandbox, started: Started) -> None:
     """A connection enters a sandbox as it was last launched, and so never undoes a `--net none`."""
     if machine := context.runtime.machine:
         book = Book(context.folders.ssh)
         with context.folders.lock("ssh"):
             name = _name(book.entries(), machine, sandbox)
-            book.put(name, _entry(machine, sandbox, _shaping(context.options), entrance))
+            options = _shaping(context.options) + ([f"--net={started.kept_net}"] if started.kept_net else [])
+            book.put(name, _entry(machine, sandbox, options, started.entrance))
 
 
 def host_names(folders: Folders, machine: Machine | None, sandboxes: Iterable[Sandbox]) -> dict[Sandbox, str]:

@@ -30,7 +30,7 @@ def measure(container: Container, plan: Plan, image: str | None, networks: Netwo
     stranger = container.labels.get("aibox.owner") != owner()
     objections += ["it was made for another user"] if stranger else []
 
-    net = next((net for net in NETS if container.networks == (networks.name(plan.sandbox, net),)), "open")
+    net = networks.kind_of(container)
     if NETS.index(net) > NETS.index(plan.net):
         objections.append(f"its network is still {net}")
 

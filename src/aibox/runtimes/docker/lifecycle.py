@@ -5,7 +5,7 @@ from pathlib import Path
 from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
-from aibox.core.plan import Plan
+from aibox.core.plan import NETS, Plan
 from aibox.core.ui import Ui
 from aibox.guest.store import projects
 from aibox.runtimes.docker import activity, container, drift, images
@@ -53,7 +53,7 @@ class Lifecycle:
             unused = alone.acquire(wait=False)
             programs = activity.programs(self._engine, found.id) if found.running else ()
             if found.running and (programs or not unused):
-                self._join(change, programs or ("a program that is just starting",))
+                self._join(found, change, programs or ("a program that is just starting",))
                 return self._start(found, plan), False
             return self._start(self._change(found, plan, change), plan), True
         finally:
@@ -72,7 +72,7 @@ class Lifecycle:
         self._networks.remove(sandbox)
         self._record(sandbox).unlink(missing_ok=True)
 
-    def _join(self, change: Drift, programs: tuple[str, ...]) -> None:
+    def _join(self, found: Container, change: Drift, programs: tuple[str, ...]) -> None:
         """Go on in a container that live programs keep from changing, unless it grants too much."""
         live = ", ".join(programs)
         if change.objections:
@@ -81,11 +81,15 @@ class Lifecycle:
                 "Nothing was run. End them, or run `aibox stop`, then try again.",
             )
         if change.recreate or change.rewire:
+            old = f"set-up (network: {self._networks.kind_of(found)})" if change.rewire else "set-up"
             self._ui.say(
-                f"The sandbox keeps its old set-up while these run in it: {live}. `aibox stop` ends them."
+                f"The sandbox keeps its old {old} while these run in it: {live}. `aibox stop` ends them."
             )
 
     def _change(self, found: Container, plan: Plan, change: Drift) -> Container:
+        if NETS.index(was := self._networks.kind_of(found)) < NETS.index(plan.net):
+            keep = f"aibox config set --project net {was}"
+            self._ui.say(f"The sandbox's network was {was}, and is now {plan.net}. To keep it closed: {keep}")
         if change.recreate:
             return self._create(plan, found)
         if change.restart:

@@ -9,7 +9,7 @@ from docker.types import IPAMConfig, IPAMPool
 
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
-from aibox.core.plan import Net
+from aibox.core.plan import NETS, Net
 from aibox.guest.ports import ALIAS_DOMAIN
 from aibox.host import routes
 from aibox.runtimes.docker.container import Container
@@ -31,6 +31,11 @@ class Networks:
 
     def name(self, sandbox: Sandbox, net: Net) -> str:
         return NONE if net == "none" else f"{self._engine.namespace}-net-{sandbox.id}-{net}"
+
+    def kind_of(self, container: Container) -> Net:
+        """The widest, if it is on any network but its own."""
+        own = (net for net in NETS if container.networks == (self.name(container.sandbox, net),))
+        return next(own, "open")
 
     def ensure(self, sandbox: Sandbox, net: Net) -> str:
         name = self.name(sandbox, net)
