@@ -17,7 +17,11 @@ class Peer:
 
     def call(self, *argv):
         done = subprocess.run(
-            argv, env=self.machine.env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+            argv,
+            env=self.machine.env | {"USER": "bench", "SHELL": "/bin/sh"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
         )
         assert done.returncode == 0, done.stdout + done.stderr
 

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -85,8 +86,12 @@ class DockerRuntime:
         return self._gateways.of(sandbox)
 
     def why_stopped(self, sandbox: Sandbox) -> str:
-        container = self._lifecycle.find(sandbox)
-        if not container or container.running:
+        deadline = time.monotonic() + 1  # the engine refuses an exec a moment before it owns up to the end
+        while (container := self._lifecycle.find(sandbox)) and container.running:
+            if time.monotonic() > deadline:
+                return ""
+            time.sleep(0.05)
+        if not container:
             return ""
         log = self._engine.api.logs(container.id, tail=20, since=container.since.timestamp())
         return log.decode(errors="replace")
