@@ -14,43 +14,43 @@ def run():
         (machine.home / ".claude").mkdir()
         (machine.home / ".claude/CLAUDE.md").write_text("Answer briefly.\n")
         machine.aibox("profile", "import", "--yes")
-        shop, blog = machine.project("shop"), machine.project("blog")
+        shop = machine.project("shop")
         shop.run("git", "init", "--quiet")
         image = docker("inspect", "--format={{.Image}}", shop.container)
-        peers = [
-            kind(machine, docker("inspect", "--format={{index .RepoTags 0}}", image))
-            for kind in (DevContainer, Distrobox)
-        ]
-        for peer, project in itertools.product(peers, (shop, blog)):
-            peer.make(project)
-
+        tag = docker("inspect", "--format={{index .RepoTags 0}}", image)
+        peers = devcontainer, distrobox = DevContainer(machine, tag), Distrobox(machine, tag)
+        enter = command(shop, "aibox", "run", "true")
         baseline = Contender(
             "`docker exec CONTAINER true`", command(shop, "docker", "exec", shop.container, "true")
         )
+
+        # Once, since it installs packages for most of a minute.
+        first = Contender(distrobox.name, partial(distrobox.make, shop))
+        compare("Make a new one, once", baseline, first, rounds=1, warm_up=False)
+        devcontainer.make(shop)
+
         compare(
             "Enter a running sandbox",
             baseline,
-            Contender("`aibox run true`", command(shop, "aibox", "run", "true"), target=1.3),
+            Contender("`aibox run true`", enter, target=1.3),
             *(Contender(peer.name, partial(peer.enter, shop)) for peer in peers),
             Contender("`aibox --help`", command(shop, "aibox", "--help"), target=4),
-            rounds=30,
+            rounds=20,
         )
         memory("An idle sandbox", shop.status["memory_bytes"], 20)
-
         compare(
             "Start a stopped one",
             baseline,
-            Contender("`aibox run true`", command(blog, "aibox", "run", "true"), target=8),
-            Contender("`aibox stop`", command(blog, "aibox", "stop")),
-            *(Contender(peer.name, partial(peer.start, blog), partial(peer.stop, blog)) for peer in peers),
-            rounds=7,
+            Contender("`aibox stop`", command(shop, "aibox", "stop")),
+            Contender("`aibox run true`", enter, target=8),
+            *(Contender(peer.name, partial(peer.start, shop), partial(peer.stop, shop)) for peer in peers),
+            rounds=5,
         )
-
         fresh = (machine.project(f"new-{number}") for number in itertools.count())
         compare(
             "Make a new one",
             baseline,
             Contender("`aibox run true`", lambda: command(next(fresh), "aibox", "run", "true")(), target=14),
-            *(Contender(peer.name, lambda peer=peer: peer.make(next(fresh))) for peer in peers),
+            Contender(devcontainer.name, lambda: devcontainer.make(next(fresh))),
             rounds=5,
         )

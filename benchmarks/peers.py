@@ -1,11 +1,14 @@
 """The real peers, on the same engine and image as aibox."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
 from tests.support.machine import docker
+
+PLAIN_USER = 1234
 
 
 class Peer:
@@ -16,13 +19,8 @@ class Peer:
         self.install()
 
     def call(self, *argv):
-        done = subprocess.run(
-            argv,
-            env=self.machine.env | {"USER": "bench", "SHELL": "/bin/sh"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
+        where = {"cwd": self.tools, "env": self.machine.env, "stdin": subprocess.DEVNULL}
+        done = subprocess.run(argv, capture_output=True, text=True, **where)
         assert done.returncode == 0, done.stdout + done.stderr
 
     def container(self, project):
@@ -64,20 +62,20 @@ class Distrobox(Peer):
         # It mounts its own scripts, and the lab's engine cannot see /usr.
         for script in Path(shutil.which("distrobox")).parent.glob("distrobox*"):
             shutil.copy(script, self.tools)
+        self._user = ["env", "-u", "DOCKER_CONFIG", f"HOME={self.tools}", "USER=bench", "SHELL=/bin/sh"]
+        if os.geteuid() == 0:  # it is for ordinary users alone, so it gets the lab's
+            self.machine.root.chmod(0o755)
+            os.chown(self.tools, PLAIN_USER, PLAIN_USER)
+            self._user += ["setpriv", f"--reuid={PLAIN_USER}", f"--regid={PLAIN_USER}", "--clear-groups"]
+
+    def _cli(self, command, *rest):
+        self.call(*self._user, self.tools / f"distrobox-{command}", *rest)
 
     def enter(self, project):
-        self.call(self.tools / "distrobox", "enter", "--no-tty", self.container(project), "--", "true")
+        self._cli("enter", "--no-tty", self.container(project), "--", "true")
 
     start = enter
 
     def make(self, project):
-        self.call(
-            self.tools / "distrobox",
-            "create",
-            "--yes",
-            "--name",
-            self.container(project),
-            "--image",
-            self.image,
-        )
+        self._cli("create", "--yes", "--name", self.container(project), "--image", self.image)
         self.enter(project)
