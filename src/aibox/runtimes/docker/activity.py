@@ -5,6 +5,8 @@ from contextlib import suppress
 from aibox.core.programs import Process, name_programs
 from aibox.runtimes.docker.engine import Engine, EngineError
 
+_IDLE_TASKS = 4  # the init, the entrypoint, its subshell, and the relay
+
 
 def programs(engine: Engine, container: str) -> tuple[str, ...]:
     """Asks the engine, so a sandbox cannot lie about it, and a stuck one still answers."""
@@ -42,10 +44,13 @@ def _own_sessions(rows: list[list[str]]) -> set[str]:
         own |= more
 
 
-def memory_bytes(engine: Engine, container: str) -> int | None:
-    """As `docker stats` counts it: without the file cache that the kernel can take back."""
+def look(engine: Engine, container: str) -> tuple[tuple[str, ...], int | None]:
+    """Its programs, and its memory as `docker stats` counts it: less the idle file cache."""
+    memory = tasks = None
     with suppress(EngineError, KeyError):
-        memory = engine.api.stats(container, stream=False, one_shot=True)["memory_stats"]
-        cache = memory["stats"].get("inactive_file", 0), memory["stats"].get("total_inactive_file", 0)
-        return int(memory["usage"] - max(cache))
-    return None
+        stats = engine.api.stats(container, stream=False, one_shot=True)
+        tasks, used = stats["pids_stats"].get("current"), stats["memory_stats"]
+        cache = used["stats"].get("inactive_file", 0), used["stats"].get("total_inactive_file", 0)
+        memory = int(used["usage"] - max(cache))
+    # For a list of processes the engine runs `ps`, which is most of what `status` would cost.
+    return () if tasks == _IDLE_TASKS else programs(engine, container), memory

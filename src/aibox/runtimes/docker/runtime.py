@@ -168,10 +168,11 @@ class DockerRuntime:
         container = Container.find(self._engine, str(found.container)) if found.running else None
         if not container:
             return found
+        programs, memory = activity.look(self._engine, container.id)
         return replace(
             found,
             since=container.since,
-            programs=activity.programs(self._engine, container.id),
+            programs=programs,
             ports=self._urls.open_ports(found.url_base),
-            memory_bytes=activity.memory_bytes(self._engine, container.id),
+            memory_bytes=memory,
         )
