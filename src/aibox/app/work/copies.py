@@ -71,7 +71,8 @@ def drop(context: Context, sandbox: Sandbox, *, unless_work: bool) -> Work | Non
     if runtime.store.exists():
         with context.ui.step(f"Looking through {name}" if unless_work else f"Dropping {name}"):
             dropped = runtime.store.stream(Wiring(feed=stop), jobs.drop, path, name, unless_work)
-    if dropped.kept_for is None:
+    # A large copy gets a reaper anyway. That finds it still marked, and so removes its sandbox too.
+    if dropped.kept_for is None and not (dropped.in_trash and context.options.copy):
         runtime.remove(sandbox, salvage=False)
         forget(context, sandbox)
         _marker(context, sandbox).unlink(missing_ok=True)
