@@ -60,7 +60,7 @@ def run():
             Contender("open network", free.work(large)),
             Contender("tunnelled", walled.work(f"{large} --proxytunnel"), target=3),
             Contender("as plain HTTP", walled.work(large)),
-            rounds=5,
+            rounds=9,
         )
         walled.close()
         free.close()
