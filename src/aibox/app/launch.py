@@ -32,7 +32,7 @@ def launch(context: Context, invocation: Invocation) -> int:
     with (
         copies.concluded(context),
         ready(context, program, plan) as ticket,
-        watching.watched(context, plan, program),
+        watching.watched(context, plan),
     ):
         env = environment.for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
         argv = invocation.argv(ticket.env["SHELL"])

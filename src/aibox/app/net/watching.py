@@ -8,7 +8,6 @@ from aibox.app.context import Context
 from aibox.app.net import capture
 from aibox.core.egress import PRESETS
 from aibox.core.plan import Plan
-from aibox.guest.agents import AGENTS
 from aibox.guest.gateway.messages import Crossing
 from aibox.guest.gateway.rules import Rule
 
@@ -16,10 +15,10 @@ MOST_NAMED = 10
 
 
 @contextmanager
-def watched(context: Context, plan: Plan, program: str) -> Iterator[None]:
+def watched(context: Context, plan: Plan) -> Iterator[None]:
     """Surround a program in a sandbox that is ready."""
     egress, directory = plan.egress, context.options.capture
-    if program in AGENTS and egress.inject_keys and not any(route.keys for route in egress.routes):
+    if egress.inject_keys and not any(route.keys for route in egress.routes):
         context.ui.warn(
             "inject_keys is on, but no API key is set. A subscription login does live in the sandbox."
         )
