@@ -11,3 +11,4 @@ RUN = "/run/aibox"  # empty at each start
 
 ENTER = f"{BIN}/aibox-enter"
 GUEST = f"{BIN}/aibox-guest"
+APT = f"{BIN}/aibox-apt"

@@ -38,7 +38,7 @@ def worth_a_look(path: str) -> bool:
 
 def salvage(job: Job, changed: list[str]) -> Salvaged:
     """The job's root is the sandbox's home."""
-    added = subprocess.run([f"{inside.BIN}/aibox-apt", "added"], capture_output=True, text=True, check=True)
+    added = subprocess.run([inside.APT, "added"], capture_output=True, text=True, check=True)
     digests, listed = _packaged()
     files = [path for path in changed if not _from_a_package(path, digests, listed)]
     if not files:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from aibox.core.errors import AiboxError
 from aibox.runtimes.docker import endpoint
-from aibox.runtimes.docker.engine import no_client
+from aibox.runtimes.docker.failures import no_client
 
 PATIENCE = 6  # seconds
 

@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 from aibox.core.programs import Process, name_programs
-from aibox.runtimes.docker.engine import Engine, EngineError
+from aibox.runtimes.docker.engine import Engine
+from aibox.runtimes.docker.failures import EngineError
 
 _IDLE_TASKS = 4  # the init, the entrypoint, its subshell, and the relay
 
@@ -11,11 +12,12 @@ _IDLE_TASKS = 4  # the init, the entrypoint, its subshell, and the relay
 def programs(engine: Engine, container: str) -> tuple[str, ...]:
     """Asks the engine, so a sandbox cannot lie about it, and a stuck one still answers."""
     try:
-        rows = engine.api.top(container, ps_args="-eo pid,ppid,sess,etimes,stat,args")["Processes"] or []
+        table = engine.get(f"/containers/{container}/top", ps_args="-eo pid,ppid,sess,etimes,stat,args")
     except EngineError as error:
-        if error.status not in (404, 409):
+        if error.status != 409:  # it has just stopped
             raise
         return ()
+    rows = (table or {}).get("Processes") or []
     own = _own_sessions(rows)
     rows.sort(key=lambda row: (-int(row[3]), int(row[0])))
     places = {pid: (parent, session) for pid, parent, session, *_ in rows}
@@ -48,7 +50,7 @@ def look(engine: Engine, container: str) -> tuple[tuple[str, ...], int | None]:
     """Its programs, and its memory as `docker stats` counts it: less the idle file cache."""
     memory = tasks = None
     with suppress(EngineError, KeyError):
-        stats = engine.api.stats(container, stream=False, one_shot=True)
+        stats = engine.get(f"/containers/{container}/stats?stream=false&one-shot=true") or {}
         tasks, used = stats["pids_stats"].get("current"), stats["memory_stats"]
         cache = used["stats"].get("inactive_file", 0), used["stats"].get("total_inactive_file", 0)
         memory = int(used["usage"] - max(cache))

@@ -115,7 +115,7 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
             **(_resources(plan.limits) if plan.limits != Limits() else {}),
         },
     }
-    engine.api.create_container_from_config(config, sandbox.container(engine.namespace))  # type: ignore[no-untyped-call]
+    engine.create(sandbox.container(engine.namespace), config)
 
 
 def limit(engine: Engine, container: Container, limits: Limits) -> None:

@@ -1,11 +1,9 @@
 """Build images. Each is tagged by a hash of its inputs, so one that exists is up to date."""
 
 import hashlib
-import io
 import os
 import re
 import subprocess
-import tarfile
 import tempfile
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -20,9 +18,8 @@ from aibox.core.ui import Ui
 from aibox.guest import inside
 from aibox.runtimes import shipped
 from aibox.runtimes.docker import company, kits
-from aibox.runtimes.docker.engine import Engine, EngineError
-
-_APT = f"{inside.BIN}/aibox-apt"
+from aibox.runtimes.docker.engine import Engine, packed
+from aibox.runtimes.docker.failures import EngineError
 
 
 @dataclass(frozen=True)
@@ -77,18 +74,18 @@ def _custom(image: Image) -> Recipe:
     recipe = trusting(base(image.node_version), image.certificates)
     hint = "Your sandbox is unchanged. Mend what the log names: `aibox config` shows the file."
     for purpose, steps in (
-        ("your `packages`", image.packages and f"RUN {_APT} install {' '.join(image.packages)}"),
+        ("your `packages`", image.packages and f"RUN {inside.APT} install {' '.join(image.packages)}"),
         ("your Dockerfile.extra", image.extra.strip() and f"{image.extra}\nUSER root"),
     ):
         if steps:
-            dockerfile = f"{steps}\nRUN {_APT} baseline".encode()
+            dockerfile = f"{steps}\nRUN {inside.APT} baseline".encode()
             recipe = Recipe("custom", purpose, hint, {"Dockerfile": dockerfile}, parent=recipe)
     return recipe
 
 
 def with_packages(parent: Recipe, packages: Sequence[str]) -> Recipe:
     """What `sudo apt install` added, as a layer, so that a new container has it from the start."""
-    dockerfile = f"RUN {_APT} restore {' '.join(sorted(packages))}"
+    dockerfile = f"RUN {inside.APT} restore {' '.join(sorted(packages))}"
     return Recipe(
         "restored", "the apt packages that this sandbox had", "", {"Dockerfile": dockerfile.encode()}, parent
     )
@@ -171,11 +168,7 @@ class Images:
         """Run the `docker` client with a build context on stdin. Returns the end of its log if it fails."""
         log: deque[str] = deque(maxlen=40)
         with tempfile.TemporaryFile() as context, self._ui.step(label) as step:
-            with tarfile.open(fileobj=context, mode="w") as archive:
-                for name, data in (files or {}).items():
-                    member = tarfile.TarInfo(name)
-                    member.size, member.mode = len(data), 0o755 if data.startswith(b"#!") else 0o644
-                    archive.addfile(member, io.BytesIO(data))
+            context.write(packed(files or {}))
             context.seek(0)
             with subprocess.Popen(
                 [*self._engine.client, *argv],

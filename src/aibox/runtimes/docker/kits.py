@@ -8,7 +8,6 @@ from aibox.core.kit import MANIFEST, Kit
 from aibox.guest import inside, services
 
 KITS = "/.aibox/kits"
-_APT = f"{inside.BIN}/aibox-apt"
 
 
 def build_context(kit: Kit) -> dict[str, bytes]:
@@ -20,7 +19,7 @@ def build_context(kit: Kit) -> dict[str, bytes]:
         f"services/{name}.json": json.dumps(asdict(service) | {"folder": folder}).encode()
         for name, service in kit.services.items()
     }
-    steps = [f"RUN {_APT} install {' '.join(kit.packages)}"] if kit.packages else []
+    steps = [f"RUN {inside.APT} install {' '.join(kit.packages)}"] if kit.packages else []
     steps += [f"COPY kit {folder}"] if own else [f"RUN mkdir -p {folder}"] if wanted else []
     if kit.setup:
         shell = "" if kit.files[kit.setup].startswith(b"#!") else "sh -e "
@@ -28,6 +27,6 @@ def build_context(kit: Kit) -> dict[str, bytes]:
         steps.append(f"RUN cd {folder} && DEBIAN_FRONTEND=noninteractive {shell}{script}")
     if not steps:
         return {}
-    steps.append(f"RUN {_APT} baseline && install -d -m 1777 {services.LOGS}")
+    steps.append(f"RUN {inside.APT} baseline && install -d -m 1777 {services.LOGS}")
     steps += [f"COPY services {services.WANTED}"] if wanted else []
     return own | wanted | {"Dockerfile": "\n".join(steps).encode()}

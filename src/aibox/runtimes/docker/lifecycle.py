@@ -11,7 +11,8 @@ from aibox.guest.store import projects
 from aibox.runtimes.docker import activity, container, drift, images
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.drift import Drift
-from aibox.runtimes.docker.engine import Engine, EngineError
+from aibox.runtimes.docker.engine import Engine
+from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.helpers import Helpers
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.networks import Networks

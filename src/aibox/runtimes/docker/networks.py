@@ -5,15 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network
 
-from docker.types import IPAMConfig, IPAMPool
-
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
 from aibox.core.plan import NETS, Net
 from aibox.guest.ports import ALIAS_DOMAIN
 from aibox.host import routes
 from aibox.runtimes.docker.container import Container
-from aibox.runtimes.docker.engine import Engine, EngineError, Json
+from aibox.runtimes.docker.engine import Engine, Json
+from aibox.runtimes.docker.failures import EngineError
 
 # Docker's own pools end after 30 networks, so subnets are chosen here.
 POOLS = ("10.207.0.0/16", "172.30.0.0/16", "192.168.208.0/20", "198.18.192.0/18")
@@ -65,9 +64,8 @@ class Networks:
 
     def listed(self, sandbox: Sandbox | None = None) -> list[str]:
         """The networks of one sandbox, or of all."""
-        filters = self._engine.filters("network")
-        filters["label"] += [f"aibox.sandbox={sandbox.id}"] if sandbox else []
-        return [network["Name"] for network in self._engine.api.networks(filters=filters)]
+        labels = self._engine.labels("network") | ({"aibox.sandbox": sandbox.id} if sandbox else {})
+        return [network["Name"] for network in self._engine.networks(labels)]
 
     def delete(self, name: str) -> None:
         """Remove a network, once the proxy and whatever else is still on it are off it."""
@@ -85,7 +83,9 @@ class Networks:
                     raise
 
     def _create(self, name: str, labels: dict[str, str], *, internal: bool) -> IPv4Network:
-        taken = [subnet for network in self._engine.api.networks() for subnet in _subnets(network)]
+        from docker.types import IPAMConfig, IPAMPool
+
+        taken = [subnet for network in self._engine.networks() for subnet in _subnets(network)]
         for subnet in free_subnets(taken, routes.routed()):
             try:
                 self._engine.api.create_network(

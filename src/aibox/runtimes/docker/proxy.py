@@ -1,8 +1,6 @@
 """The one Caddy container that gives every sandbox its URLs."""
 
-import io
 import socket
-import tarfile
 import time
 from binascii import crc32
 from contextlib import suppress
@@ -14,7 +12,8 @@ from aibox.core.errors import AiboxError
 from aibox.guest.ports import DOMAIN
 from aibox.runtimes import shipped
 from aibox.runtimes.docker.container import Container
-from aibox.runtimes.docker.engine import Engine, EngineError, Json
+from aibox.runtimes.docker.engine import Engine, Json, packed
+from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.networks import NONE, Networks
 
@@ -79,7 +78,7 @@ class Proxy:
         """Free its port, unless a sandbox has started meanwhile."""
         with self._folders.lock("proxy"):
             # The engine's list lags behind a stop, so each one on it is asked for itself.
-            listed = self._engine.api.containers(filters=self._engine.filters("sandbox"))
+            listed = self._engine.containers("sandbox")
             sandboxes = (Container.find(self._engine, item["Id"]) for item in listed)
             if (serving := self.find()) and not any(one and one.running for one in sandboxes):
                 self._engine.discard(serving.id)
@@ -106,7 +105,7 @@ class Proxy:
         return wired and serving.port in self._ports and serving.setup == self._setup
 
     def _inhabited(self) -> set[str]:
-        running = self._engine.api.containers(filters=self._engine.filters("sandbox"))
+        running = self._engine.containers("sandbox")
         return {name for item in running for name in item["NetworkSettings"]["Networks"]} - {NONE}
 
     def _replace(self) -> Serving:
@@ -140,11 +139,11 @@ class Proxy:
 
     def _start(self, address: str, port: int) -> str | None:
         """Returns the container's id, or None if the port cannot be had."""
-        api = self._engine.api
-        made = str(api.create_container_from_config(self._config(address, port), self._name)["Id"])  # type: ignore[no-untyped-call]
+        made = self._engine.create(self._name, self._config(address, port))
         try:
-            api.put_archive(made, "/etc/caddy", _archive())
-            api.start(made)
+            # Uploaded rather than mounted, since the engine may not see this machine's files.
+            self._engine.api.put_archive(made, "/etc/caddy", packed({CADDYFILE.name: CADDYFILE.read_bytes()}))
+            self._engine.api.start(made)
             self._await(made)
         except AiboxError as error:
             self._engine.discard(made)
@@ -185,16 +184,6 @@ class Proxy:
                 "LogConfig": {"Type": "json-file", "Config": {"max-size": "1m"}},
             },
         }
-
-
-def _archive() -> bytes:
-    """Uploaded rather than mounted, since the engine may not see this machine's files."""
-    data, packed = CADDYFILE.read_bytes(), io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as archive:
-        member = tarfile.TarInfo(CADDYFILE.name)
-        member.size = len(data)
-        archive.addfile(member, io.BytesIO(data))
-    return packed.getvalue()
 
 
 def _answers(port: int) -> bool:

@@ -18,7 +18,8 @@ from aibox.core.ui import Ui
 from aibox.runtimes import shipped
 from aibox.runtimes.docker import activity, company, endpoint, images, urls
 from aibox.runtimes.docker.container import Container, sandbox_of, spelled
-from aibox.runtimes.docker.engine import Engine, no_client
+from aibox.runtimes.docker.engine import Engine
+from aibox.runtimes.docker.failures import no_client
 from aibox.runtimes.docker.gateway.gateway import DockerGateway
 from aibox.runtimes.docker.gateway.gateways import Gateways
 from aibox.runtimes.docker.helpers import Helpers
@@ -97,7 +98,7 @@ class DockerRuntime:
         return log.decode(errors="replace")
 
     def find(self, *, detailed: bool = False) -> list[Found]:
-        listed = self._engine.api.containers(all=True, filters=self._engine.filters("sandbox"))
+        listed = self._engine.containers("sandbox", stopped_too=True)
         serving = self._proxy.find()
         found = [
             Found(

@@ -15,7 +15,8 @@ from aibox.core.errors import AiboxError
 from aibox.core.plan import Mount, Plan
 from aibox.guest.store.projects import SEEN, Prepared, prepare, prepare_if_seen
 from aibox.runtimes.docker.container import mount_spec
-from aibox.runtimes.docker.engine import Engine, EngineError
+from aibox.runtimes.docker.engine import Engine
+from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.store import Reach, Store, Wiring
 
 
@@ -79,8 +80,7 @@ class Sight:
         }
         self.engine.discard(name)  # of a run that was killed
         try:
-            api.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
-            api.start(name)
+            api.start(self.engine.create(name, config))
             if api.wait(name)["StatusCode"] and not any(inner):
                 raise self._blind(plan, f"cannot read {mounts[0].source}")
             return [line.split() for line in api.logs(name, stderr=False).decode().splitlines()]

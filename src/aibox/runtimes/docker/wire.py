@@ -1,10 +1,11 @@
-"""Just enough HTTP for the engine's exec API. The SDK takes longer to import than a whole warm run."""
+"""Just enough HTTP to run a program and to look at the engine. The SDK's import costs a whole warm run."""
 
 import os
 from _json import encode_basestring_ascii, make_scanner
 from _socket import AF_UNIX, SOCK_STREAM, socket, socketpair
 
 API = "1.45"  # Engine 26, the first with volume subpaths
+PATIENCE = 600  # seconds, for a request that is no program
 
 _carriers: set[int] = set()  # the clients that carry connections
 
@@ -50,7 +51,7 @@ class Connection:
         self.unread = b""
 
     def ask(self, method: str, route: str, body: object = None) -> tuple[int, dict[str, object]]:
-        """Make a request, and return the status and the JSON object of its reply."""
+        """Make a request, and return the status and the JSON object of its reply. A list comes as `items`."""
         status, headers = self._send(method, route, body, "")
         return status, self._body(headers)
 
@@ -80,8 +81,10 @@ class Connection:
             if not chunk:
                 break
         text = data.decode(errors="replace")
-        reply: dict[str, object] = _scan(text, 0)[0] if text.startswith("{") else {"message": text}
-        return reply
+        if not text.startswith(("{", "[")):
+            return {"message": text}
+        reply = _scan(text, 0)[0]
+        return reply if isinstance(reply, dict) else {"items": reply}
 
     def _line(self) -> bytes:
         while b"\r\n" not in self.unread:

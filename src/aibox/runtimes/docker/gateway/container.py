@@ -75,8 +75,7 @@ def start(engine: Engine, sandbox: Sandbox, image: str, outside: str, inside: st
             "LogConfig": {"Type": "json-file", "Config": {"max-size": "10m", "max-file": "2"}},
         },
     }
-    made = engine.api.create_container_from_config(config, _name(engine, sandbox.id))  # type: ignore[no-untyped-call]
-    engine.api.start(made["Id"])
+    engine.api.start(engine.create(_name(engine, sandbox.id), config))
 
 
 def _name(engine: Engine, sandbox_id: str) -> str:

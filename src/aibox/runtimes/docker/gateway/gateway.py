@@ -13,7 +13,8 @@ from aibox.core.plan import Plan
 from aibox.guest.gateway.messages import Crossing, Policy
 from aibox.runtimes.docker import activity, company
 from aibox.runtimes.docker.container import Container
-from aibox.runtimes.docker.engine import Engine, EngineError, Json
+from aibox.runtimes.docker.engine import Engine, Json
+from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.gateway import container, control
 from aibox.runtimes.docker.gateway.container import GatewayContainer
 from aibox.runtimes.docker.gateway.logs import Log

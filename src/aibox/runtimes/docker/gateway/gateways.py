@@ -22,7 +22,7 @@ class Gateways:
 
     def sweep(self) -> None:
         """Retire those whose sandboxes have stopped, and with them their keys."""
-        for item in self._engine.api.containers(all=True, filters=self._engine.filters(container.ROLE)):
+        for item in self._engine.containers(container.ROLE, stopped_too=True):
             sandbox = sandbox_of(item["Labels"])
             box = Container.find(self._engine, sandbox.container(self._engine.namespace))
             if not (box and box.running):

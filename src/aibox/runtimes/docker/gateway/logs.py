@@ -8,7 +8,8 @@ from pathlib import Path
 
 from aibox.guest.files import remove_tree, write_whole
 from aibox.guest.gateway.messages import Crossing
-from aibox.runtimes.docker.engine import Engine, EngineError
+from aibox.runtimes.docker.engine import Engine
+from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.gateway.container import GatewayContainer
 
 KEPT_BYTES = 20 * 10**6

@@ -37,7 +37,7 @@ class Presets:
     def _registries(self) -> dict[str, list[str]]:
         with suppress(OSError, ValueError):
             return dict(json.loads(self._known.read_bytes()))
-        labels = [f"--label={name}={value}" for name, value in self._engine.labels("helper").items()]
+        labels = self._engine.label_options("helper")
         run = ["run", "--rm", "--pull=never", "--network=none", "--user=0", "--workdir=/", *labels]
         argv = [*self._engine.client, *run, f"--entrypoint={inside.GUEST}", self._image, "registries"]
         done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True)
