@@ -77,15 +77,14 @@ def complete(argv: list[str]) -> int:
 def application(names: Iterable[str]) -> "typer.Typer":
     import typer
 
+    from aibox.cli import command_help
+
     app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback()(lambda: None)  # so that even one command is a subcommand
     for name in names:
         module, _, attribute = COMMANDS[name].target.partition(".")
         target = getattr(import_module(f"aibox.cli.{module}"), attribute)
-        if isinstance(target, typer.Typer):
-            app.add_typer(target, name=name, short_help=COMMANDS[name].summary)
-        else:
-            app.command(name, short_help=COMMANDS[name].summary)(target)
+        command_help.mount(app, name, COMMANDS[name].summary, target)
     return app
 
 
