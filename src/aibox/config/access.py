@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, StrictBool
 
 
-def _full(path: str) -> str:
+def full_path(path: str) -> str:
     if not path.startswith(("/", "~")) or "\0" in path:
         raise ValueError("should be a full path, which starts with / or ~")
     return path
@@ -51,7 +51,7 @@ def _pattern(text: str) -> str:
 class Extra(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    path: Annotated[str, AfterValidator(_full)]
+    path: Annotated[str, AfterValidator(full_path)]
     write: StrictBool = False
 
 

@@ -71,3 +71,10 @@ class Folders:
     def using(self, sandbox: Sandbox, *, alone: bool = False) -> Lock:
         """Shared by every run for as long as it lasts. Whoever gets it `alone` knows that there is none."""
         return self.lock(f"{sandbox.id}.using", shared=not alone)
+
+    def in_use(self, sandbox: Sandbox) -> bool:
+        """Whether some run holds `using` at this moment."""
+        alone = self.using(sandbox, alone=True)
+        free = alone.acquire(wait=False)
+        alone.release()
+        return not free

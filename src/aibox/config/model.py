@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from aibox.config.access import ExtraMount, HidePattern, PrivatePath, ProjectPath, Share
+from aibox.config.access import ExtraMount, HidePattern, PrivatePath, ProjectPath, Share, full_path
 from aibox.core import egress
 from aibox.core.plan import Net
 from aibox.core.text import did_you_mean
@@ -41,12 +41,6 @@ def _agent(name: str) -> str:
     if name not in AGENTS:
         raise ValueError(f"should be one of {', '.join(AGENTS)}. {did_you_mean(name, AGENTS)}".strip(". "))
     return name
-
-
-def _full_path(path: str) -> str:
-    if not path.startswith(("/", "~")):
-        raise ValueError("should be a full path")
-    return path
 
 
 def _as_text(value: object) -> object:
@@ -109,7 +103,7 @@ class Settings(Table):
     )
     deny_hosts: Hosts = Field((), description="What the allowlist refuses, whatever else allows it.")
     inject_keys: bool = Field(False, description="Keep API keys out of sandboxes: a gateway adds them.")
-    ca_certs: tuple[Annotated[Text, AfterValidator(_full_path)], ...] = Field(
+    ca_certs: tuple[Annotated[Text, AfterValidator(full_path)], ...] = Field(
         (), description="Files with the certificates of more authorities to trust."
     )
     proxy_port: Annotated[int, Number] | None = Field(

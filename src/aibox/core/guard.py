@@ -5,37 +5,21 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from aibox.guest import inside
+from aibox.guest.agents import AGENTS
 
 # Relative to the user's home.
 SECRETS = (
-    *(
-        ".ssh",
-        ".gnupg",
-        ".aws",
-        ".azure",
-        ".kube",
-        ".docker",
-        ".password-store",
-        ".pki",
-        ".oci",
-        ".terraform.d",
-    ),
-    *(".claude", ".claude.json", ".codex", ".gemini", ".netrc", ".git-credentials", ".npmrc", ".pypirc"),
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".pki", ".oci"),
+    *(".terraform.d", ".netrc", ".git-credentials", ".npmrc", ".pypirc"),
+    *(path for agent in AGENTS.values() for path in agent.secrets),
     *(".config/gcloud", ".config/gh", ".config/op", ".config/google-chrome", ".config/chromium", ".mozilla"),
     *(".local/share/keyrings", "Library/Keychains", "Library/Cookies", ".colima", ".lima", ".orbstack"),
 )
 _KERNEL = ("/proc", "/sys", "/dev", "/.aibox", inside.RUN)
 # Mounted at its own path, one of these would cover the sandbox's system.
 _SYSTEM = (
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib64",
-    "/etc",
-    "/private/etc",
-    "/usr/bin",
-    "/usr/lib",
-    "/usr/local/bin",
+    *("/bin", "/sbin", "/lib", "/lib64", "/etc", "/private/etc"),
+    *("/usr/bin", "/usr/lib", "/usr/local/bin"),
 )
 
 

@@ -20,18 +20,10 @@ def identity(project: str) -> Identity:
         os.environ.get("GIT_CONFIG_GLOBAL") or str(Path.home() / ".gitconfig"),
         str(config / "git/config"),
     ]
-    argv = [
-        "git",
-        "config",
-        "--null",
-        "--show-scope",
-        "--show-origin",
-        "--get-regexp",
-        r"^user\.(name|email)$",
-    ]
+    asked = ["--null", "--show-scope", "--show-origin", "--get-regexp", r"^user\.(name|email)$"]
     try:
         # A sandbox can make the repository's config a pipe, which would never end.
-        output = subprocess.run(argv, cwd=project, capture_output=True, timeout=5).stdout
+        output = subprocess.run(["git", "config", *asked], cwd=project, capture_output=True, timeout=5).stdout
     except (OSError, subprocess.TimeoutExpired):
         output = b""
     fields = output.decode(errors="replace").split("\0")

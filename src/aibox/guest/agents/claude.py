@@ -136,6 +136,7 @@ AGENT = Agent(
         parts=_parts,
         env={"ENABLE_TOOL_SEARCH": "true"},
     ),
+    secrets=(".claude", ".claude.json"),
     history=(".claude/projects",),
     transient=tuple(
         f".claude/{name}"

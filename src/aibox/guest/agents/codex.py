@@ -82,6 +82,7 @@ AGENT = Agent(
         parts=_parts,
         detours={"chatgpt-account-id": "https://chatgpt.com/backend-api/codex"},
     ),
+    secrets=(".codex",),
     history=(".codex/sessions",),
     transient=(".codex/history.jsonl", ".codex/session_index.jsonl", ".codex/log", ".codex/tmp"),
     note=".codex/AGENTS.md",

@@ -83,6 +83,7 @@ AGENT = Agent(
         requests=(":streamGenerateContent", ":generateContent"),
         parts=_parts,
     ),
+    secrets=(".gemini",),
     history=(".gemini/tmp",),
     note=".gemini/GEMINI.md",
     project_settings=(".gemini/settings.json", ".gemini/.env"),

@@ -33,6 +33,7 @@ class Agent:
     variables: tuple[str, ...]  # prefixes of the host's variables that reach every run
     hosts: tuple[str, ...]  # always on the allowlist
     api: Api  # for `inject_keys` and `--capture`
+    secrets: tuple[str, ...]  # its own paths in the home on the host, which no sandbox may be given
     history: tuple[str, ...]  # folders of the home that hold its conversations
     note: str  # the file of the home that it reads instructions from
     resume: tuple[str, ...]  # the arguments before a conversation's id

@@ -8,6 +8,7 @@ from aibox.guest import inside
 from aibox.host import terminal
 from aibox.runtimes.bwrap import processes
 from aibox.runtimes.bwrap.spawn import Run, Target
+from aibox.runtimes.watchdog import Watchdog
 
 _FORWARDED = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
 _FROM_TERMINAL = 0x80  # SI_KERNEL
@@ -42,8 +43,9 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
     try:
         started = Run(target, argv, env, (0, 1, 2), own_session=tty is None)
         job = _Job(started)
-        with _Watchdog(job):
+        with Watchdog(job.hang_up) as watchdog:
             status = _wait(started, job, awaited, hears_terminal=tty is not None)
+            watchdog.stand_down()
         if tty is not None:
             job.leave(tty)
         if mode and os.isatty(0) and terminal.is_ours():
@@ -103,32 +105,3 @@ class _Job:
                 _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
         except OSError:
             return  # it was closed, or is not our controlling terminal
-
-
-class _Watchdog:
-    """A process that hangs up on the job if this one is killed."""
-
-    def __init__(self, job: _Job) -> None:
-        watched, self._held = os.pipe()
-        self._pid = os.fork()
-        if self._pid:
-            os.close(watched)
-            return
-        try:
-            os.setsid()
-            # Whoever reads our output, or waits for our locks, must not wait for this process.
-            os.dup2(watched, 0)
-            os.closerange(1, 256)
-            os.read(0, 1)
-            job.hang_up()
-        finally:
-            os._exit(0)
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, failure: object, *_: object) -> None:
-        if failure is None:
-            os.kill(self._pid, _signal.SIGKILL)
-        os.close(self._held)
-        os.waitpid(self._pid, 0)

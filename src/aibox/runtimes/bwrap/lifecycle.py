@@ -3,12 +3,12 @@
 from pathlib import Path, PurePosixPath
 
 from aibox.config.folders import Folders
-from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
-from aibox.core.plan import NETS, Plan, grants_more
+from aibox.core.plan import Plan
 from aibox.guest import inside
 from aibox.guest.files import remove_tree
 from aibox.host import covered
+from aibox.runtimes import joining
 from aibox.runtimes.bwrap import bubblewrap, keeper, options, overlay, seccomp
 from aibox.runtimes.bwrap.base import Base
 from aibox.runtimes.bwrap.keeper import Keeper
@@ -33,7 +33,7 @@ class Lifecycle:
         folder, old = self._all / plan.sandbox.id, self.find(plan.sandbox)
         overlays = {str(self._base.overlay.folder)}
         if old and old.running:
-            self._check_company(old, plan)
+            self._check_live_programs(old, plan)
             if plan.net == "none" != old.net:
                 keeper.stop([old.keeper])
         if old and old.running:
@@ -68,25 +68,13 @@ class Lifecycle:
         used = {name for record in self.find_all() if record.running for name in record.overlays}
         overlay.clear(self._base.overlays, used | {str(self._base.overlay.folder)})
 
-    def _check_company(self, old: Record, plan: Plan) -> None:
-        """Programs of one sandbox can reach into each other, so none may join one that has more."""
-        objections = [f"it still has {target}" for target in grants_more(old.mounts, plan.mounts)]
-        if NETS.index(old.net) > NETS.index(plan.net):
-            objections.append(f"its network is still {old.net}")
+    def _check_live_programs(self, old: Record, plan: Plan) -> None:
         now = covered.identities(plan.mounts)
         replaced = [path for path, was in old.covered.items() if now.get(path, was) != was]
-        objections += [f"{path} was replaced on the host" for path in replaced]
-        if not objections:
-            return
-        alone = self._folders.using(plan.sandbox, alone=True)
-        # A run that has only just begun holds the lock before it shows as a process.
-        starting = () if alone.acquire(wait=False) else ("a program that is just starting",)
-        alone.release()
-        if live := ", ".join(old.keeper.programs() or starting):
-            raise AiboxError(
-                f"the sandbox must restart ({'; '.join(objections)}), but these run in it: {live}",
-                "Nothing was run. End them, or run `aibox stop`, then try again.",
-            )
+        if objections := joining.objections(old.mounts, old.net, replaced, plan):
+            starting = joining.STARTING if self._folders.in_use(plan.sandbox) else ()
+            if live := old.keeper.programs() or starting:
+                raise joining.refusal(objections, live)
 
     def _start(self, folder: Path, *, offline: bool) -> Keeper:
         self._all.mkdir(mode=0o700, parents=True, exist_ok=True)

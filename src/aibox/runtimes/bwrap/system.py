@@ -16,15 +16,8 @@ from aibox.runtimes.bwrap import toolchains
 # /etc itself is aibox's, with links into this one. It is at the top, so that links like ../usr still work.
 HOST_ETC = "/.etc"
 _SYSTEM = (
-    "/usr",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/libx32",
-    "/nix/store",
-    "/sys/devices/system",
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"),
+    *("/nix/store", "/sys/devices/system"),
 )
 _CHECKOUTS = ("/usr/src", "/usr/local/src")
 _USUAL_PATH = ("/usr/local/bin", "/usr/bin", "/bin")

@@ -5,10 +5,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.core.plan import NETS, Plan, grants_more
+from aibox.core.plan import Plan
 from aibox.guest.files import write_whole
 from aibox.host import covered
 from aibox.host.tickets import identity
+from aibox.runtimes import joining
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.networks import Networks
 
@@ -26,16 +27,10 @@ class Drift:
 
 def measure(container: Container, plan: Plan, image: str | None, networks: Networks, record: Path) -> Drift:
     """`image` is the planned image's id, if it is built. `record` is the file that `note_start` wrote."""
-    objections = [f"it still has {target}" for target in grants_more(container.mounts, plan.mounts)]
-    stranger = container.labels.get("aibox.owner") != owner()
-    objections += ["it was made for another user"] if stranger else []
-
-    net = networks.kind_of(container)
-    if NETS.index(net) > NETS.index(plan.net):
-        objections.append(f"its network is still {net}")
-
     replaced = _replaced(container, record) if container.running else []
-    objections += [f"{path} was replaced on the host" for path in replaced or []]
+    objections = joining.objections(container.mounts, networks.kind_of(container), replaced or [], plan)
+    if stranger := container.labels.get("aibox.owner") != owner():
+        objections.append("it was made for another user")
     return Drift(
         recreate=stranger or container.mounts != plan.mounts or container.labels["aibox.image"] != image,
         restart=replaced != [],

@@ -41,8 +41,7 @@ class Engine:
             raise failures.no_client()
         return self.endpoint.client
 
-    @cached_property
-    def version(self) -> str:
+    def checked_version(self) -> str:
         """Raises if the engine is too old."""
         version = str((self.get("/version") or {})["Version"])
         if (major := version.partition(".")[0]).isdigit() and int(major) < failures.OLDEST:

@@ -7,6 +7,7 @@ from aibox.core.errors import AiboxError
 from aibox.guest import inside
 from aibox.host import terminal
 from aibox.runtimes.docker.execute import Exec, Target
+from aibox.runtimes.watchdog import Watchdog
 
 _FORWARDED = ("INT", "QUIT", "TERM", "USR1", "USR2")
 
@@ -34,7 +35,7 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
         env["AIBOX_STDERR"] = f"{inside.RUN}/{name}.stderr"
     program = Exec(target, argv, env, terminal.size() if tty else None, wake=True)
 
-    with _Watchdog(target, name) as watchdog:
+    with Watchdog(lambda: _send(target, name, "HUP")) as watchdog:
         program.start()
         for signal in _FORWARDED:
             _signal.signal(
@@ -78,38 +79,6 @@ def _send(target: Target, name: str, signal: str) -> None:
             sender.carry(None, nowhere.fileno(), nowhere.fileno())
     except (AiboxError, OSError):
         return  # the sandbox has stopped, and the program with it
-
-
-class _Watchdog:
-    """The engine lets a program outlive its client. This process hangs up on it, even after `kill -9`."""
-
-    def __init__(self, target: Target, name: str) -> None:
-        watched, self._held = os.pipe()
-        if os.fork():
-            os.close(watched)
-            return
-        try:
-            os.setsid()
-            # Whoever reads our output, or waits for our locks, must not wait for this process.
-            os.dup2(watched, 0)
-            os.closerange(1, 256)
-            if not os.read(0, 1):
-                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-                _send(target, name, "HUP")
-        finally:
-            os._exit(0)
-
-    def stand_down(self) -> None:
-        try:
-            os.write(self._held, b".")
-        except BrokenPipeError:
-            return
-
-    def __enter__(self) -> "_Watchdog":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        os.close(self._held)
 
 
 def _encodable(argv: list[str]) -> list[str]:

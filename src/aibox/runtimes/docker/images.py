@@ -151,7 +151,7 @@ class Images:
         return None
 
     def _build(self, recipe: Recipe, parent: str | None, *, fresh: bool) -> str:
-        _ = self._engine.version
+        self._engine.checked_version()
         if recipe.pulls:
             self.pull(recipe.pulls)
         files = dict(recipe.files)

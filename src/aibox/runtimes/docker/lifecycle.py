@@ -8,6 +8,7 @@ from aibox.core.names import Sandbox
 from aibox.core.plan import NETS, Plan
 from aibox.core.ui import Ui
 from aibox.guest.store import projects
+from aibox.runtimes import joining
 from aibox.runtimes.docker import activity, container, drift, images
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.drift import Drift
@@ -50,11 +51,10 @@ class Lifecycle:
             return self._start(found, plan), True
         alone = self._folders.using(plan.sandbox, alone=True)
         try:
-            # A run that has only just begun holds the lock before it shows as a process.
             unused = alone.acquire(wait=False)
             programs = activity.programs(self._engine, found.id) if found.running else ()
             if found.running and (programs or not unused):
-                self._join(found, change, programs or ("a program that is just starting",))
+                self._join(found, change, programs or joining.STARTING)
                 return self._start(found, plan), False
             return self._start(self._change(found, plan, change), plan), True
         finally:
@@ -75,13 +75,10 @@ class Lifecycle:
 
     def _join(self, found: Container, change: Drift, programs: tuple[str, ...]) -> None:
         """Go on in a container that live programs keep from changing, unless it grants too much."""
-        live = ", ".join(programs)
         if change.objections:
-            raise AiboxError(
-                f"the sandbox must restart ({'; '.join(change.objections)}), but these run in it: {live}",
-                "Nothing was run. End them, or run `aibox stop`, then try again.",
-            )
+            raise joining.refusal(change.objections, programs)
         if change.recreate or change.rewire:
+            live = ", ".join(programs)
             old = f"set-up (network: {self._networks.kind_of(found)})" if change.rewire else "set-up"
             self._ui.say(
                 f"The sandbox keeps its old {old} while these run in it: {live}. `aibox stop` ends them."
@@ -102,7 +99,7 @@ class Lifecycle:
     def _create(self, plan: Plan, old: Container | None) -> Container:
         """All that can fail comes before the old container goes."""
         sandbox, recipe = plan.sandbox, images.planned(plan.image)
-        _ = self._engine.version
+        self._engine.checked_version()
         base, user = self._builder.ensure(images.base(plan.image.node_version)), container.user(self._engine)
         prepared = Sight(self._engine, base, self._folders.state / "links").prepare(plan, self._store, *user)
         planned = image = self._builder.ensure(recipe)
@@ -137,9 +134,8 @@ class Lifecycle:
             self._engine.api.unpause(found.id)
         container.limit(self._engine, found, plan.limits)
         if not found.running:
-            self._networks.ensure(
-                plan.sandbox, plan.net
-            )  # `docker network prune` takes those of stopped ones
+            # `docker network prune` takes the networks of stopped containers.
+            self._networks.ensure(plan.sandbox, plan.net)
             drift.note_start(self._record(plan.sandbox), drift.mounted(found))
             try:
                 self._engine.api.start(found.id)

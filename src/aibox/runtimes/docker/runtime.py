@@ -147,7 +147,7 @@ class DockerRuntime:
 
     def describe(self) -> str:
         try:
-            return f"Docker Engine {self._engine.version}, running at {self._engine.endpoint.host}"
+            return f"Docker Engine {self._engine.checked_version()}, running at {self._engine.endpoint.host}"
         except AiboxError as error:
             return error.message
 
@@ -155,7 +155,7 @@ class DockerRuntime:
         if not (client := shutil.which("docker")):
             raise no_client()
         yield Check("Docker client", client)
-        yield Check("Docker engine", f"{self._engine.version} at {self._engine.endpoint.host}")
+        yield Check("Docker engine", f"{self._engine.checked_version()} at {self._engine.endpoint.host}")
         buildx = subprocess.run([*self._engine.client, "buildx", "version"], capture_output=True, text=True)
         if buildx.returncode:
             yield Check("BuildKit", "the buildx plugin is missing", "Install the package docker-buildx.")

@@ -99,10 +99,7 @@ class DockerGateway:
         return GatewayContainer.find(self._engine, self._sandbox.id)
 
     def _in_use(self, box: Container) -> bool:
-        alone = self._folders.using(self._sandbox, alone=True)
-        unused = alone.acquire(wait=False)
-        alone.release()
-        return not unused or bool(activity.programs(self._engine, box.id))
+        return self._folders.in_use(self._sandbox) or bool(activity.programs(self._engine, box.id))
 
     def _ensure(self, plan: Plan, inside: str) -> None:
         image = self._builder.ensure(container.recipe(plan.image))
