@@ -28,7 +28,9 @@ def test_an_old_engine_is_refused(offline):
             body = json.dumps(
                 {"message": "client version 1.45 is too new. Maximum supported API version is 1.43"}
             )
-            self.wfile.write(f"HTTP/1.0 400 Bad Request\r\n\r\n{body}".encode())
+            self.wfile.write(
+                f"HTTP/1.1 400 Bad Request\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+            )
 
     with socketserver.UnixStreamServer(
         offline.env["DOCKER_HOST"].removeprefix("unix://"), OldEngine
@@ -81,6 +83,8 @@ def test_config_is_set_read_and_edited(offline):
 def test_a_mistyped_command_gets_the_nearest(offline):
     assert "Did you mean status?" in offline.aibox("stauts", code=2).stderr
     assert "aibox run codex" in offline.aibox("codex", code=2).stderr
+    assert "aibox claude 'fix the bug'" in offline.aibox("--yolo", "fix the bug", code=2).stderr
+    assert "--yolo does not go with `aibox status`" in offline.aibox("--yolo", "status", code=2).stderr
     assert "--purge" in offline.aibox("help", "rm").stdout
     assert all(f"\n  {name} " in offline.aibox("--help").stdout for name in ("run", "status", "help"))
 
@@ -97,4 +101,6 @@ def test_the_shell_completes_commands(offline):
 def test_every_command_has_help(name, capsys):
     with pytest.raises(SystemExit, match="0"):
         application([name])([name, "--help"], "aibox")
-    assert capsys.readouterr().out.startswith(f"Usage: aibox {name}")
+    text = capsys.readouterr().out
+    assert text.startswith(f"Usage: aibox {name}")
+    assert "<str>" not in text and "{" not in text

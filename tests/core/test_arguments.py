@@ -46,7 +46,7 @@ def test_other_commands_take_the_options_that_select_a_sandbox_anywhere():
     assert not parse(["run", "--help"]).launches
 
 
-@pytest.mark.parametrize("line", ["run", "run --", "run --nope ls", "-C", "--net --yolo", "--yolo status"])
+@pytest.mark.parametrize("line", ["run", "run --", "run --nope ls", "-C", "--net --yolo"])
 def test_wrong_usage_is_refused(line):
     with pytest.raises(UsageError):
         parse(shlex.split(line))

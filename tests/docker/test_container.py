@@ -67,9 +67,11 @@ def test_limits_and_the_network_change_in_place(machine, shop):
     assert (host["Memory"], host["CpuQuota"] / host["CpuPeriod"]) == (512 * 2**20, 1.5)
     reopened = shop.run("python3", "-c", "b'x' * 700_000_000", code=137)
     assert "was none, and is now open" in reopened.stderr
+    assert "run out of memory" in reopened.stderr
 
     machine.configure("")
     shop.aibox("stop")
+    assert "memory" not in shop.shell("kill -9 $$", code=137).stderr
     assert shop.shell(f"python3 -c \"b'x' * 700_000_000\" && {interfaces}").stdout == "1\n"
     assert inspect(shop)["Id"] == first
 

@@ -13,7 +13,7 @@ from aibox.app.planning import make_plan
 from aibox.app.work import copies, making
 from aibox.core import environment
 from aibox.core.arguments import Invocation, Options
-from aibox.core.errors import AiboxError, Gone, UsageError
+from aibox.core.errors import KILLED, AiboxError, Gone, UsageError
 from aibox.core.plan import Plan
 from aibox.guest.agents import AGENTS, VARIABLES
 from aibox.host import secrets, tickets, watched
@@ -21,8 +21,6 @@ from aibox.host.tickets import Ticket
 from aibox.host.watch import Watch
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Started
-
-KILLED = 137
 
 
 def launch(context: Context, invocation: Invocation) -> int:

@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import suppress
+from typing import TextIO
 
 from aibox.core.errors import FAILED, LAUNCH_FAILED, USAGE, AiboxError, UsageError
 from aibox.core.text import harmless
@@ -16,8 +17,7 @@ def report(error: BaseException, *, launching: bool) -> int:
         return 141
     if not isinstance(error, AiboxError):
         error = AiboxError(str(error), "Check that path's permissions, and that its disk has room.")
-    coloured = sys.stderr and sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    prefix = "\x1b[1;31merror:\x1b[0m" if coloured else "error:"
+    prefix = in_red("error:", sys.stderr)
     log = "".join(f"  | {line}\n" for line in error.log.strip().splitlines())
     with suppress(OSError):
         print(
@@ -25,3 +25,9 @@ def report(error: BaseException, *, launching: bool) -> int:
             file=sys.stderr,
         )
     return USAGE if isinstance(error, UsageError) else LAUNCH_FAILED if launching else FAILED
+
+
+def in_red(text: str, stream: TextIO | None) -> str:
+    """Without Rich, whose import would take longer than most commands that fail."""
+    coloured = stream and stream.isatty() and not os.environ.get("NO_COLOR")
+    return f"\x1b[1;31m{text}\x1b[0m" if coloured else text

@@ -17,17 +17,24 @@ from aibox.guest.errors import Refused
 if TYPE_CHECKING:
     import typer
 
+    from aibox.app.context import Context
+
 
 def run(invocation: Invocation) -> int:
-    command, args, options = invocation.command, invocation.args, invocation.options
-    if command == "help":
-        command, args, options.help = (args[0], args[1:], True) if args else (None, [], True)
-    if command is not None and command not in COMMANDS:
-        raise _unknown(command)
+    options = invocation.options
+    if invocation.command == "help":
+        invocation.command, options.help = invocation.args.pop(0) if invocation.args else None, True
+    if invocation.command is not None and invocation.command not in COMMANDS:
+        raise _unknown(invocation.command)
+    if invocation.misplaced:
+        raise UsageError(
+            f"{invocation.misplaced} does not go with `aibox {invocation.command or 'help'}`",
+            "It is for `claude`, `run`, `shell`, `create` and `plan`.",
+        )
     if options.version:
         print(f"aibox {__version__}")
         return 0
-    if options.help and command in (None, "help"):
+    if options.help and invocation.command in (None, "help"):
         print(overview(), end="")
         return 0
 
@@ -36,32 +43,38 @@ def run(invocation: Invocation) -> int:
 
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    context = Context(options, Terminal())
-
-    def carry_out() -> int:
-        if invocation.launches:
-            from aibox.app.launch import launch
-
-            return launch(context, invocation)
-        words = [word for word in args if not word.startswith("-")][:1] if options.help else args
-        application([str(command)])([str(command), *words, *["--help"] * options.help], "aibox", obj=context)
-        return 0
-
     try:
-        try:
-            return carry_out()
-        except StoreError as error:
-            if error.kind != "old-layout":
-                raise
-        from aibox.cli.migrate import on_first_use
-
-        # Out here the command holds no lock any more. It met the store before it changed anything.
-        on_first_use(context)
-        return carry_out()
+        return _on_a_current_store(Context(options, Terminal()), invocation)
     except Refused as error:  # guest code that ran on the host
         raise AiboxError(error.message, error.hint) from error
     finally:
         sys.stdout.flush()  # while a closed pipe can still be handled
+
+
+def _on_a_current_store(context: "Context", invocation: Invocation) -> int:
+    """A command meets the store before it changes anything, so after a migration it can start again."""
+    try:
+        return _carry_out(context, invocation)
+    except StoreError as error:
+        if error.kind != "old-layout":
+            raise
+    from aibox.cli.migrate import on_first_use
+
+    on_first_use(context)  # out here, the command holds no lock any more
+    return _carry_out(context, invocation)
+
+
+def _carry_out(context: "Context", invocation: Invocation) -> int:
+    if invocation.launches:
+        from aibox.app.launch import launch
+
+        return launch(context, invocation)
+    command, args = str(invocation.command), invocation.args
+    if invocation.options.help:
+        subcommand = [word for word in args if not word.startswith("-")][:1]
+        args = [*subcommand, "--help"]
+    application([command])([command, *args], "aibox", obj=context)
+    return 0
 
 
 def complete(argv: list[str]) -> int:
@@ -89,11 +102,12 @@ def application(names: Iterable[str]) -> "typer.Typer":
 
 
 def _unknown(word: str) -> UsageError:
+    import shlex
+
     from aibox.guest.agents import AGENTS
 
-    hint = did_you_mean(word, COMMANDS)
-    if word in AGENTS or not hint:
-        hint = (
-            "For a prompt, use `aibox claude PROMPT`. " if " " in word else f"To run it: `aibox run {word}`. "
-        )
+    if " " in word:
+        hint = f"For a prompt, use: aibox claude {shlex.quote(word)}\n"
+    elif word in AGENTS or not (hint := did_you_mean(word, COMMANDS)):
+        hint = f"To run it: `aibox run {word}`. "
     return UsageError(f"there is no command {word!r}", f"{hint}`aibox --help` lists the commands.")

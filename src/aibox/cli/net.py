@@ -1,7 +1,6 @@
 """`aibox net`."""
 
 import json
-import os
 import sys
 from datetime import datetime
 from typing import Annotated, ClassVar
@@ -10,12 +9,13 @@ import typer
 
 from aibox.app.context import Context
 from aibox.app.net import hosts
+from aibox.cli.failures import in_red
 from aibox.cli.options import Json, context_of
 from aibox.cli.output import Item, Report, short
 from aibox.core.egress import PRESETS
 from aibox.core.errors import Unsupported
 from aibox.core.text import one_line, size
-from aibox.guest.gateway.messages import Crossing, Reason
+from aibox.guest.gateway.messages import Crossing, Reason, in_words
 
 app = typer.Typer(
     rich_markup_mode=None,
@@ -75,8 +75,10 @@ def log(
     item = None
     for item in items:
         print(_json_line(item) if json else _line(item), flush=follow)
-    if item is None:
-        context.ui.say("Nothing is logged for this sandbox. Requests are, under `--net allowlist`.")
+    if item is None and any(found.sandbox == context.sandbox for found in context.runtime.find()):
+        context.ui.say("Nothing is logged for this sandbox. Only `--net allowlist` keeps a log.")
+    elif item is None:
+        context.ui.say(f"There is no sandbox {context.sandbox.name}. `aibox status` lists them.")
 
 
 @app.command()
@@ -97,7 +99,8 @@ def _confirm(context: Context, verb: str, entries: list[str]) -> None:
     context.ui.say(f"{verb} {', '.join(entries)} for {short(context.project.path)}.")
     if context.settings.net != "allowlist":
         context.ui.say(
-            "That counts under `--net allowlist`, or after `aibox config set --project net allowlist`."
+            "The lists count only in runs with `--net allowlist`. "
+            "To make that this project's default: aibox config set --project net allowlist"
         )
 
 
@@ -115,18 +118,13 @@ def _json_line(item: RequestItem) -> str:
 
 
 def _line(item: RequestItem) -> str:
+    moved = f"{size(item.sent_bytes)} out, {size(item.received_bytes)} in"
     detail = {
-        None: f"failed: {item.error}"
-        if item.error
-        else f"{size(item.sent_bytes)} out, {size(item.received_bytes)} in",
+        None: f"failed: {in_words(item.error)}" if item.error else moved,
         "unlisted": "not on the allowlist",
         "denied": "denied",
         "private": f"leads to a private address{f', {item.address}' if item.address else ''}",
     }[item.reason]
-    verdict = "allowed" if item.allowed else "\x1b[31mrefused\x1b[0m" if _coloured() else "refused"
+    verdict = "allowed" if item.allowed else in_red("refused", sys.stdout)
     request = one_line(f"{item.method:7} {item.host}:{item.port}")
     return f"{item.time.astimezone():%Y-%m-%d %H:%M:%S}  {verdict}  {request:44}  {detail}"
-
-
-def _coloured() -> bool:
-    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")

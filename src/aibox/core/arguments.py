@@ -38,6 +38,8 @@ class Options:
 class Invocation:
     """`args` are the command's, or for a launch the program's (with `run`, its name first)."""
 
+    misplaced: str | None = None  # an option that does not go with the command, if there is such a command
+
     def __init__(self, command: str | None, args: list[str], options: Options) -> None:
         self.command = command
         self.args = args
@@ -64,9 +66,9 @@ def parse(argv: list[str]) -> Invocation:
     command = rest.pop(0) if rest and not rest[0].startswith("-") else None
     if command not in (None, *LAUNCHES):
         allowed = _OWN if command in _SHAPING else (*_SELECTING, "--help", "--version")
-        if wrong := [name for name in early if name not in allowed]:
-            raise UsageError(f"{wrong[0]} does not go with `aibox {command}`", "See `aibox --help`.")
-        return Invocation(command, _sift(rest, options, allowed, keep_dashes=True), options)
+        invocation = Invocation(command, _sift(rest, options, allowed, keep_dashes=True), options)
+        invocation.misplaced = next((name for name in early if name not in allowed), None)
+        return invocation
 
     _take(rest, options, _OWN)
     program = []

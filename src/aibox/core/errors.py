@@ -3,6 +3,7 @@
 USAGE = 2
 FAILED = 1
 LAUNCH_FAILED = 125  # leaves the small codes to the program
+KILLED = 137
 
 
 class AiboxError(Exception):

@@ -46,3 +46,17 @@ class Crossing:
     received_bytes: int
     address: str | None = None  # the private one that the name led to
     error: str | None = None  # why one that was allowed did not get through, in Squid's code
+
+
+def in_words(code: str) -> str:
+    """One of Squid's codes for a request that was allowed, and failed."""
+    return {
+        "ERR_DNS_FAIL": "no such host",
+        "ERR_CONNECT_FAIL": "nothing answers there",
+        "ERR_CANNOT_FORWARD": "the company's proxy does not pass it on",
+        "ERR_SECURE_CONNECT_FAIL": "its certificate is not trusted",
+        "ERR_READ_TIMEOUT": "it did not answer in time",
+        "ERR_READ_ERROR": "it hung up",
+        "ERR_ZERO_SIZE_OBJECT": "it hung up",
+        "ERR_AIBOX_REFUSED": "the allowlist refuses it",
+    }.get(code, code)

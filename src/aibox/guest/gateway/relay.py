@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 from aibox.guest.gateway import PROXY_PORT, RELAY_PORT
-from aibox.guest.gateway.messages import Route
+from aibox.guest.gateway.messages import Route, in_words
 
 LARGEST = 100 * 10**6
 _PER_HOP = {
@@ -118,7 +118,9 @@ class _Handler(BaseHTTPRequestHandler):
             status = 403 if "Tunnel connection failed: 403" in str(error) else 502
             raise _Refusal(status, f"cannot reach {host}: {error}. See `aibox net log`") from None
         if failure := reply.getheader("x-squid-error"):  # its page may quote the request, key and all
-            raise _Refusal(reply.status, f"cannot reach {host}: {failure}. See `aibox net log`")
+            raise _Refusal(
+                reply.status, f"cannot reach {host}: {in_words(failure.split()[0])}. See `aibox net log`"
+            )
         return reply
 
     def _pass_on(self, reply: HTTPResponse) -> None:

@@ -3,13 +3,17 @@
 import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
 import os
 
-from aibox.core.errors import AiboxError
+from aibox.core.errors import KILLED, AiboxError
 from aibox.guest import inside
 from aibox.host import terminal
 from aibox.runtimes.docker.execute import Exec, Target
 from aibox.runtimes.watchdog import Watchdog
 
 _FORWARDED = ("INT", "QUIT", "TERM", "USR1", "USR2")
+_OUT_OF_MEMORY = (
+    b"warning: the program was killed, and this sandbox has run out of memory. "
+    b"Raise the `memory` setting, or if it is not set, give Docker more.\n"
+)
 
 
 def run(
@@ -53,6 +57,8 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
             return 141
         code = program.wait()
         watchdog.stand_down()
+    if code == KILLED and target.ran_out_of_memory():
+        os.write(2, _OUT_OF_MEMORY)
     return code
 
 

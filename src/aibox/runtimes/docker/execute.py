@@ -5,7 +5,7 @@ import time
 from _socket import SHUT_WR
 from select import select
 
-from aibox.core.errors import AiboxError, Gone
+from aibox.core.errors import KILLED, AiboxError, Gone
 from aibox.runtimes.docker.wire import Connection
 
 _BLOCK = 1 << 18
@@ -22,6 +22,13 @@ class Target:
 
     def connect(self) -> Connection:
         return Connection(self.socket, self.context)
+
+    def ran_out_of_memory(self) -> bool:
+        """Whether the kernel has killed a process in it for that, since it started."""
+        try:
+            return bool(_state(self.connect(), self.container).get("OOMKilled"))
+        except OSError:
+            return False
 
 
 class Exec:
@@ -51,8 +58,7 @@ class Exec:
         try:
             self._control = target.connect()
             for companion in target.companions:
-                state = self._control.ask("GET", f"/containers/{companion}/json")[1].get("State")
-                if not (isinstance(state, dict) and state["Status"] == "running"):
+                if _state(self._control, companion).get("Status") != "running":
                     raise Gone("a container that the sandbox relies on has stopped", "Run the command again.")
             container = f"/containers/{target.container}"
             status, reply = self._control.ask("POST", f"{container}/exec", request)
@@ -111,7 +117,7 @@ class Exec:
             while True:
                 status, reply = self._control.ask("GET", f"{self._route}/json")
                 if status != 200:
-                    return 137  # the container was removed under it
+                    return KILLED  # the container was removed under it
                 if not reply["Running"] and isinstance(code := reply["ExitCode"], int):
                     if code and self._woke:
                         self._require_it_came_up()
@@ -128,8 +134,7 @@ class Exec:
 
     def _require_it_came_up(self) -> None:
         """An entrypoint fails only before it lets programs in. Stopped or killed, it has other codes."""
-        state = self._control.ask("GET", f"/containers/{self._target.container}/json")[1].get("State")
-        if isinstance(state, dict) and 0 < state["ExitCode"] < 128:
+        if _state(self._control, self._target.container).get("ExitCode") in range(1, 128):
             raise Gone("the sandbox stopped as it started", "Run the command again.")
 
     def _deliver(self, data: bytes, stdout: int, stderr: int) -> bytes:
@@ -142,6 +147,11 @@ class Exec:
             _write(stdout if data[start] == 1 else stderr, data[start + 8 : end])
             start = end
         return data[start:]
+
+
+def _state(connection: Connection, container: str) -> dict[str, object]:
+    state = connection.ask("GET", f"/containers/{container}/json")[1].get("State")
+    return state if isinstance(state, dict) else {}
 
 
 def _read(stream: int) -> bytes:
