@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -119,23 +118,11 @@ class Machine:
         line = f'install -d -o {os.getuid()} "$2/shared/agents" && echo 3 >"$2/.aibox-layout"'
         line += "".join(f' && cp -al "$1/shared/agents/{name}" "$2/shared/agents/"' for name in names)
         if self.runtime == "docker":
-            docker("volume", "create", f"{self.namespace}-home")
-            volumes = Path(
-                docker("volume", "inspect", "--format={{.Mountpoint}}", f"{self.namespace}-home")
-            ).parents[1]
+            docker("volume", "create", own := f"{self.namespace}-home")
+            volumes = Path(docker("volume", "inspect", "--format={{.Mountpoint}}", own)).parents[1]
             stores = (f"/v/{machine.namespace}-home/_data" for machine in (source, self))
-            docker(
-                "run",
-                "--rm",
-                "--network=none",
-                f"--volume={volumes}:/v",
-                "node:24-bookworm",
-                "sh",
-                "-c",
-                line,
-                "-",
-                *stores,
-            )
+            image = ("--rm", "--network=none", f"--volume={volumes}:/v", "node:24-bookworm")
+            docker("run", *image, "sh", "-c", line, "-", *stores)
         else:
             subprocess.run(["sh", "-c", line, "-", source.store_folder, self.store_folder], check=True)
         return self
@@ -209,8 +196,9 @@ def scratch_folder():
 
 def _agents_machine(runtime):
     engine = zlib.crc32(os.environ.get("DOCKER_HOST", "").encode())
-    name = f"tagents-{runtime}-{os.getuid()}-{engine:x}"
-    return Machine(Path(tempfile.gettempdir()).resolve() / f"aibox-{name}", runtime, namespace=name)
+    name = f"tagents-{runtime}-{engine:x}"  # users of one engine share its volume, and so one download
+    folder = Path(tempfile.gettempdir()).resolve() / f"aibox-{name}-{os.getuid()}"
+    return Machine(folder, runtime, namespace=name)
 
 
 def installed_agents(runtime, names=USUAL_AGENTS):
@@ -227,8 +215,6 @@ def installed_agents(runtime, names=USUAL_AGENTS):
     return machine
 
 
-def forget_agents():
+def forget_agents(runtime):
     """So that the next test run installs the newest."""
-    for runtime in RUNTIMES:
-        if runtime != "docker" or shutil.which("docker"):
-            _agents_machine(runtime).clean_up()
+    _agents_machine(runtime).clean_up()
