@@ -11,6 +11,8 @@ def test_ports_lists_a_sandboxs_own_servers_and_forwards_to_one(machine, shop):
     url = f"http://{port}.{base}" if base else f"http://localhost:{port}"
     with socket.create_server(("127.0.0.1", 0)):  # the host's own, which is not to be listed
         assert shop.json("ports")["ports"] == [{"port": port, "url": url, "program": "server.py"}]
+    (shop.path / "web").mkdir()
+    assert f"aibox -C {shop.path} ports" in machine.aibox("ports", cwd=shop.path / "web").stderr
     if not base:
         assert f"localhost:{port} already" in shop.aibox("ports", "forward", port, code=1).stderr
 

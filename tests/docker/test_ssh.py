@@ -120,6 +120,12 @@ def test_each_name_leads_to_its_own_sandbox_for_as_long_as_that_exists(ssh, mach
     assert done.stdout == "task\n"
     assert "WARNING" not in done.stderr
 
+    # Nor does a connection open a network that a live program kept closed through a plain launch.
+    with shop.start("--workspace", "task", "--net", "none", "shell", "echo ready; read") as live:
+        assert live.stdout.readline() == "ready\n"
+        assert "network: none" in shop.aibox("--workspace", "task", "run", "true").stderr
+    assert ssh("shop-task.aibox", "ls /sys/class/net | grep eth || :").stdout == ""
+
     shop.aibox("work", "drop", "task", "--yes")
     assert "there is no sandbox shop-task.aibox" in ssh("shop-task.aibox", "true", code=255).stderr
     assert "Did you mean shop.aibox?" in ssh("shpo.aibox", "true", code=255).stderr

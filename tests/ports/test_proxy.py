@@ -59,6 +59,7 @@ def test_a_taken_port_80_gives_8080_and_no_port_at_all_gives_a_warning(machine, 
         done = url_base(shop)
         assert done.stdout == "" and done.stderr.count("warning:") == 1
         assert f"port {port} is taken" in done.stderr and "proxy_port" in done.stderr
+        assert answers_as("shop", "3000.shop.aibox.localhost:8080"), "the one that worked is left alone"
     assert url_base(shop).stdout == f"shop.aibox.localhost:{port}"
     assert answers_as("shop", f"3000.shop.aibox.localhost:{port}")
 

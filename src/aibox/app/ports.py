@@ -7,6 +7,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from aibox.app.context import Context
 from aibox.core.errors import AiboxError
+from aibox.core.masks import beneath
+from aibox.core.names import Sandbox
 from aibox.core.programs import Process, name_programs
 from aibox.guest import inside
 from aibox.runtimes import entry
@@ -25,6 +27,12 @@ class Open:
 def running(context: Context) -> Found | None:
     everything = context.runtime.find()
     return next((found for found in everything if found.sandbox == context.sandbox and found.running), None)
+
+
+def running_nearby(context: Context) -> list[Sandbox]:
+    """Those that the user may have meant: the project's copies, and the projects that hold this folder."""
+    everything = (found.sandbox for found in context.runtime.find() if found.running)
+    return [sandbox for sandbox in everything if beneath(context.project.path, [sandbox.project.path])]
 
 
 def on_host_network(found: Found) -> bool:

@@ -81,6 +81,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
         "Allows": " ".join(report.allow_hosts),
         "Denies": " ".join(report.deny_hosts),
         "API keys": "stay outside. A subscription login does live in the sandbox." * report.inject_keys,
+        "Not copied": " ".join(context.settings.hide) if report.workspace else "",
         "Memory": context.settings.memory,
         "CPUs": report.cpus and f"{report.cpus:g}",
         "Adds": ", ".join([*report.packages, *([str(extra)] if extra else [])]),

@@ -1,5 +1,6 @@
 """`aibox ports`."""
 
+import shlex
 import signal
 from contextlib import suppress
 from typing import Annotated, ClassVar
@@ -11,6 +12,7 @@ from aibox.app.forward import Route
 from aibox.app.forward import forward as carry
 from aibox.cli.options import Json, context_of
 from aibox.cli.output import Cell, Item, Report, print_table
+from aibox.core.names import Project, Sandbox
 from aibox.runtimes.protocol import Found, Machine
 
 app = typer.Typer(rich_markup_mode=None)
@@ -47,6 +49,9 @@ def ports(cli: typer.Context, json: Json = False) -> None:
         print(f"Nothing is listening in {found.sandbox.name}.{where}")
     else:
         print(f"The sandbox {context.sandbox.name} is not running, so nothing is listening in it.")
+    for other in [] if listening else use_case.running_nearby(context):
+        if other != context.sandbox:
+            context.ui.say(f"{other.name} is running. For its ports: {_command_for(other, context.project)}")
     if found and (note := _note(found, context.runtime.machine)):
         context.ui.say(note)
 
@@ -72,10 +77,16 @@ def link(url: str | None) -> Cell:
     return (url, f"link {url}") if url else ""
 
 
+def _command_for(sandbox: Sandbox, here: Project) -> str:
+    folder = ["-C", sandbox.project.path] if sandbox.project != here else []
+    workspace = ["--workspace", sandbox.workspace] if sandbox.workspace else []
+    return shlex.join(["aibox", *folder, *workspace, "ports"])
+
+
 def _note(found: Found, machine: Machine | None) -> str | None:
     way_in = "`aibox ports forward [HOST_PORT:]PORT` brings a port here."
     if use_case.on_host_network(found):
-        return "This runtime shares the machine's ports. With `--net none`, no server can be reached."
+        return "These are the machine's own ports, unless the sandbox runs with `--net none`."
     if not found.url_base:
-        return f"It has no network, or the proxy is not running (the next run starts it). {way_in}"
+        return f"There are no URLs under `--net none`, or while the proxy is not running. {way_in}"
     return f"These URLs answer on {machine.name}. {way_in}" if machine and machine.remote else None
