@@ -9,7 +9,7 @@ import os
 from aibox.core import environment
 from aibox.core.arguments import Invocation
 from aibox.core.errors import Gone
-from aibox.host import secrets, tickets
+from aibox.host import folder_names, secrets, tickets
 from aibox.host.locks import Lock
 from aibox.host.watch import Watch
 from aibox.runtimes import entry
@@ -19,7 +19,7 @@ def launch(invocation: Invocation) -> int | None:
     """Run the program and return its exit code, or return None if this takes a full launch."""
     options = invocation.options
     try:
-        project = os.path.realpath(os.path.expanduser(options.directory or "."))
+        project = folder_names.resolved(options.directory or ".")
     except OSError:
         return None
     issued = tickets.identity(tickets.file_for(project, options.workspace))

@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from aibox.runtimes.docker import activity, endpoint
+from aibox.runtimes.docker.engine import Engine
 from tests.support.machine import docker
 from tests.support.waiting import until
 
@@ -83,6 +85,9 @@ def test_a_live_program_is_never_pulled_from_under(machine, shop):
     joined = shop.shell("echo $IMAGE")
     assert joined.stdout == "\n"
     assert "old set-up" in joined.stderr and "sleep" in joined.stderr
+    engine = Engine(endpoint.resolve(None), machine.namespace)
+    inside = [row[5] for row in activity.processes_from_inside(engine, first)]
+    assert inside[0].startswith("/sbin/docker-init") and inside[-1] == "sleep 600"
 
     assert "sleep" in shop.aibox("--net", "none", "run", "true", code=125).stderr
     machine.configure("logins = []")
@@ -145,6 +150,15 @@ def test_a_sandbox_that_cannot_start_shows_its_log(shop):
     shop.aibox("rm", "--yes")
     shop.aibox("create")
     assert shop.status["state"] == "running"
+
+
+def test_nothing_runs_once_the_engine_has_dropped_a_mask(machine, shop):
+    (shop.path / "a key").write_text("secret")
+    machine.configure('hide = ["a key"]')
+    assert shop.run("cat", "a key").stdout == ""
+    docker("exec", "--privileged", "--user=0", shop.container, "umount", shop.path / "a key")
+    machine.configure('hide = ["a key"]')
+    assert "dropped the mount" in shop.run("cat", "a key", code=125).stderr
 
 
 def test_an_install_with_no_network_says_so(shop):

@@ -13,7 +13,7 @@ def test_update_renews_the_image_and_the_agents_and_spares_live_programs(machine
     blog.aibox("rm", "--yes")
     extra.unlink()
 
-    busy = shop.start("shell", "echo kept > ~/note; echo ready; read")
+    busy = shop.start("shell", "echo kept > ~/note; sudo touch /usr/local/bin/mine; echo ready; read")
     assert busy.stdout.readline() == "ready\n"
     old = docker("inspect", "--format={{.Image}}", shop.container)
     machine.in_store(
@@ -25,5 +25,5 @@ def test_update_renews_the_image_and_the_agents_and_spares_live_programs(machine
     assert "Claude Code" in shop.run("claude", "--version").stdout
     busy.communicate("\n")
     assert busy.returncode == 0
-    assert shop.shell("cat ~/note").stdout == "kept\n"
+    assert shop.shell("cat ~/note; tar tf ~/aibox-saved/*").stdout == "kept\nusr/local/bin/mine\n"
     assert docker("inspect", "--format={{.Image}}", shop.container) != old

@@ -15,6 +15,7 @@ from aibox.core.errors import AiboxError, UsageError
 from aibox.core.guard import SECRETS, Guard
 from aibox.core.names import Project, Sandbox, valid_label
 from aibox.core.ui import Ui
+from aibox.host import folder_names
 from aibox.runtimes.choose import choose, others
 from aibox.runtimes.protocol import Runtime
 
@@ -45,7 +46,7 @@ class Context:
 
     @cached_property
     def project(self) -> Project:
-        return Project(os.path.realpath(self.folder))
+        return Project(folder_names.resolved(self.folder))
 
     @cached_property
     def sandbox(self) -> Sandbox:
@@ -99,7 +100,7 @@ class Context:
 
 
 def _spellings(paths: list[Path]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(form for path in paths for form in (str(path), os.path.realpath(path))))
+    return tuple(dict.fromkeys(form for path in paths for form in folder_names.spellings(path)))
 
 
 def _account_home() -> list[Path]:

@@ -7,6 +7,7 @@ works with any network, and with an engine on another machine.
 import errno
 import os
 import re
+import resource
 import selectors
 import socket
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from aibox.app.context import Context
 from aibox.core.errors import AiboxError, Gone, UsageError
 from aibox.guest import inside
 from aibox.guest.ports.tunnel import CLOSED
+from aibox.host import loopback
 from aibox.runtimes import entry
 
 
@@ -52,6 +54,7 @@ def forward(context: Context, routes: Sequence[Route]) -> NoReturn:
             f"this sandbox shares the machine's network, so its port is at localhost:{same[0]} already",
             "Nothing needs forwarding. To have it on another port too, write HOST_PORT:PORT.",
         )
+    _allow_many_files()
     with ExitStack() as opened, selectors.DefaultSelector() as selector:
         for route in routes:
             for listener in _listen(route, opened):
@@ -69,21 +72,34 @@ def forward(context: Context, routes: Sequence[Route]) -> NoReturn:
 
 def _listen(route: Route, opened: ExitStack) -> list[socket.socket]:
     """On both loopback addresses, since `localhost` may mean either."""
+    if loopback.is_served(route.host_port):
+        raise _unusable(route, "is taken")
     listeners = []
     for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
         try:
             server = socket.create_server((address, route.host_port), family=family, backlog=128)
             listeners.append(opened.enter_context(server))
         except OSError as error:
-            if listeners and error.errno != errno.EADDRINUSE:
-                break  # this machine has no IPv6
-            reason = "is taken" if error.errno == errno.EADDRINUSE else "is not yours to open"
-            other = route.port + 10000 if route.port + 10000 != route.host_port else route.port + 20000
-            raise AiboxError(
-                f"port {route.host_port} on this machine {reason}",
-                f"Pick another, as in: aibox ports forward {min(other, 65000)}:{route.port}",
-            ) from error
+            if error.errno == errno.EADDRINUSE:
+                raise _unusable(route, "is taken") from error
+            if not listeners:  # else this machine has no IPv6
+                raise _unusable(route, "is not yours to open") from error
     return listeners
+
+
+def _unusable(route: Route, reason: str) -> AiboxError:
+    other = route.port + 10000 if route.port + 10000 != route.host_port else route.port + 20000
+    return AiboxError(
+        f"port {route.host_port} on this machine {reason}",
+        f"Pick another, as in: aibox ports forward {min(other, 65000)}:{route.port}",
+    )
+
+
+def _allow_many_files() -> None:
+    """Each connection takes four, and macOS starts a program with 256."""
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # the most is less
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, 1024), most))
 
 
 def _carry(context: Context, client: socket.socket, port: int) -> None:

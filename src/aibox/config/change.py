@@ -8,6 +8,7 @@ from aibox.config import load
 from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError, UsageError
 from aibox.guest.files import write_whole
+from aibox.host.folder_names import resolved
 
 
 def put(folders: Folders, key: str, value: Any, project: str | None) -> bool:
@@ -32,7 +33,7 @@ def put(folders: Folders, key: str, value: Any, project: str | None) -> bool:
             load.parse(text, folders.config_file)  # says what is wrong with it
             raise
         if project:
-            spellings = (name for name in document.get("projects", {}) if load.resolved(name) == project)
+            spellings = (name for name in document.get("projects", {}) if resolved(name) == project)
             tables = ["projects", next(spellings, project), *tables]
         place: Any = document
         for table in tables:

@@ -15,6 +15,7 @@ from aibox.config.model import Settings
 from aibox.config.problems import explain, line_of
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError, UsageError
+from aibox.host.folder_names import resolved
 
 LARGEST = 2**20
 _LEGACY_KEYS = ("node_version", "proxy_port", "backup_dir")
@@ -109,10 +110,6 @@ def read_text(path: Path) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise AiboxError(f"{path}, line {line}: this is not UTF-8", "Save the file as UTF-8.") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def resolved(path: str) -> str:
-    return os.path.realpath(os.path.expanduser(path))
 
 
 def typed(key: str, text: str) -> Any:

@@ -13,7 +13,10 @@ SECRETS = (
     *(".terraform.d", ".netrc", ".git-credentials", ".npmrc", ".pypirc"),
     *(path for agent in AGENTS.values() for path in agent.secrets),
     *(".config/gcloud", ".config/gh", ".config/op", ".config/google-chrome", ".config/chromium", ".mozilla"),
-    *(".local/share/keyrings", "Library/Keychains", "Library/Cookies", ".colima", ".lima", ".orbstack"),
+    *(".local/share/keyrings", "Library/Keychains", "Library/Cookies", "Library/Group Containers"),
+    *("Library/Application Support/Google/Chrome", "Library/Application Support/Firefox"),
+    # The engines of a Mac. These hold their sockets or their volumes.
+    *("Library/Containers/com.docker.docker", ".colima", ".config/colima", ".lima", ".orbstack", "OrbStack"),
 )
 _KERNEL = ("/proc", "/sys", "/dev", "/.aibox", inside.RUN)
 # Mounted at its own path, one of these would cover the sandbox's system.

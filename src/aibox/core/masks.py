@@ -34,12 +34,12 @@ def shown_at(path: str, mounts: Iterable[Mount]) -> list[str]:
     ]
 
 
-def covered(mounts: Iterable[Mount]) -> list[str]:
-    """The host paths that have a mount over them. That lapses when the host puts another in their place."""
+def covers(mounts: Iterable[Mount]) -> dict[str, str]:
+    """The host paths that have a mount over them, by its target. It lapses when the host replaces one."""
     targets = {mount.target: mount for mount in mounts}
-    paths = []
+    paths = {}
     for target in map(PurePosixPath, targets):
         outer = next((targets[str(folder)] for folder in target.parents if str(folder) in targets), None)
         if outer and not outer.stored:
-            paths.append(str(outer.source / target.relative_to(outer.target)))
+            paths[str(target)] = str(outer.source / target.relative_to(outer.target))
     return paths

@@ -13,7 +13,7 @@ _HERE, _BIRTH = -100, 0x800  # AT_FDCWD, STATX_BTIME
 def identities(mounts: Iterable[Mount]) -> dict[str, str]:
     """Which file or folder is under each mount that covers one. A path with nothing there is left out."""
     found = {}
-    for path in masks.covered(mounts):
+    for path in masks.covers(mounts).values():
         try:
             info = os.stat(path)
         except OSError:

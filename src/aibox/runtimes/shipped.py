@@ -18,7 +18,7 @@ def files() -> dict[str, Path]:
         "lib/aibox/guest": GUEST,
     }.items():
         for path in folder.rglob("*"):
-            if "__pycache__" not in path.parts and path.is_file():
+            if not {"__pycache__", ".DS_Store"}.intersection(path.parts) and path.is_file():
                 found[f"{place}/{path.relative_to(folder)}"] = path
     return dict(sorted(found.items()))
 

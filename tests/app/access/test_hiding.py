@@ -22,6 +22,12 @@ FILES = [
 ]
 
 
+def test_where_the_disk_ignores_case_and_accents_are_spelled_two_ways_so_do_patterns():
+    matches = matcher(["cl\u00e9s.txt", "*.pem", "/Secrets/"], ignore_case=True)
+    assert all(matches(path, False) for path in ("cle\u0301s.txt", "a/KEY.PEM", "secrets/x"))
+    assert not matches("cles.txt", False)
+
+
 def test_patterns_mean_what_they_do_to_git(planner):
     planner.files(*FILES)
     planner.git("init")

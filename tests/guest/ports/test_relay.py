@@ -96,3 +96,8 @@ def test_an_upload_to_a_closed_port_still_gets_the_page(client):
 
 def test_a_host_header_cannot_put_markup_on_the_page():
     assert "<script" not in page.render(80, '"><script>.aibox.localhost', [3000])
+
+
+def test_only_the_sandboxs_own_network_may_use_the_relay():
+    assert relay.are_neighbours("10.207.0.18", "10.207.0.31")
+    assert not relay.are_neighbours("10.207.0.15", "10.207.0.18")

@@ -1,16 +1,22 @@
 """The patterns of `hide`, which mean what they would in a .gitignore at the project's top."""
 
 import re
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
+
+from aibox.host.folder_names import folded
 
 Matcher = Callable[[str, bool], bool]
 
 
-def matcher(patterns: Sequence[str]) -> Matcher:
+def matcher(patterns: Sequence[str], *, ignore_case: bool = sys.platform == "darwin") -> Matcher:
     """Whether a path from the project's top, a folder or not, is hidden. All in a hidden folder is too."""
     if not patterns:
         return lambda path, is_folder: False
+    if ignore_case:  # as git does on a Mac
+        exact = matcher([*map(folded, patterns)], ignore_case=False)
+        return lambda path, is_folder: exact(folded(path), is_folder)
     from pathspec import GitIgnoreSpec
 
     # pathspec lets a pattern for a folder speak for what is in it, so that `!*/` uncovers files. Git asks

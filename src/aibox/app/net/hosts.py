@@ -10,6 +10,7 @@ from aibox.core.errors import AiboxError, UsageError
 from aibox.core.text import did_you_mean
 from aibox.guest.gateway.rules import Rule
 from aibox.host import registries
+from aibox.host.folder_names import resolved
 
 
 def allow(context: Context, hosts: Sequence[str]) -> list[str]:
@@ -55,7 +56,7 @@ def _saved(context: Context, key: str) -> list[str]:
     """The project's list as the file has it, without what a variable says for one shell."""
     file = context.folders.config_file
     top, projects = load.parse(load.read_text(file), file)
-    own = [table for name, table in projects.items() if load.resolved(name) == context.project.path]
+    own = [table for name, table in projects.items() if resolved(name) == context.project.path]
     return [*map(egress.entry, next((table[key] for table in reversed([top, *own]) if key in table), []))]
 
 

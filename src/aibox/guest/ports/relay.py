@@ -15,11 +15,12 @@ from _socket import (
     SO_REUSEADDR,
     SOL_SOCKET,
     TCP_NODELAY,
+    inet_aton,
     socket,
 )
 from _thread import allocate_lock, start_new_thread
 
-from aibox.guest.ports import RELAY_PORT, page, sockets
+from aibox.guest.ports import RELAY_PORT, SUBNET_PREFIX, page, sockets
 from aibox.guest.ports.requests import BLOCK, Request
 
 
@@ -33,9 +34,19 @@ def main(args: list[str]) -> int:
     listener.listen(1024)
     while True:
         try:
-            start_new_thread(serve, (socket(fileno=listener._accept()[0]),))  # type: ignore[attr-defined]
+            file, (peer, _) = listener._accept()  # type: ignore[attr-defined]
+            client = socket(fileno=file)
+            if are_neighbours(peer, client.getsockname()[0]):
+                start_new_thread(serve, (client,))
+            else:
+                client.close()
         except (OSError, RuntimeError):  # out of files or threads, for now
             time.sleep(0.1)
+
+
+def are_neighbours(one: str, other: str) -> bool:
+    """Whether two addresses are on one sandbox's network. OrbStack lets those of others through."""
+    return (int.from_bytes(inet_aton(one)) ^ int.from_bytes(inet_aton(other))) >> (32 - SUBNET_PREFIX) == 0
 
 
 def serve(client: socket) -> None:

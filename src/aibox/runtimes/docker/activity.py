@@ -1,23 +1,20 @@
 """What is going on in a running container."""
 
+import re
 from contextlib import suppress
 
+from aibox.core.errors import Gone
 from aibox.core.programs import Process, name_programs
+from aibox.runtimes import entry
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
 
+_COLUMNS = "pid,ppid,sess,etimes,stat,args"
 _IDLE_TASKS = 4  # the init, the entrypoint, its subshell, and the relay
 
 
 def programs(engine: Engine, container: str) -> tuple[str, ...]:
-    """Asks the engine, so a sandbox cannot lie about it, and a stuck one still answers."""
-    try:
-        table = engine.get(f"/containers/{container}/top", ps_args="-eo pid,ppid,sess,etimes,stat,args")
-    except EngineError as error:
-        if error.status != 409:  # it has just stopped
-            raise
-        return ()
-    rows = (table or {}).get("Processes") or []
+    rows = _processes(engine, container)
     own = _own_sessions(rows)
     rows.sort(key=lambda row: (-int(row[3]), int(row[0])))
     places = {pid: (parent, session) for pid, parent, session, *_ in rows}
@@ -32,6 +29,26 @@ def programs(engine: Engine, container: str) -> tuple[str, ...]:
         for pid, _, session, _, state, command in rows
         if session not in own and not state.startswith("Z")
     )
+
+
+def _processes(engine: Engine, container: str) -> list[list[str]]:
+    """Asks the engine, so a sandbox cannot lie about it, and a stuck one still answers."""
+    try:
+        table = engine.get(f"/containers/{container}/top", ps_args=f"-eo {_COLUMNS}")
+    except EngineError as error:
+        # It has just stopped, or else the engine's machine has a small `ps`, such as BusyBox's.
+        return [] if error.status == 409 else processes_from_inside(engine, container)
+    return (table or {}).get("Processes") or []
+
+
+def processes_from_inside(engine: Engine, container: str) -> list[list[str]]:
+    as_root = ("docker", engine.endpoint.socket, engine.endpoint.context, container, "0", "/")
+    ps = f"/bin/ps --no-headers -ww -eo {_COLUMNS}"
+    with suppress(Gone):
+        lines = entry.call(as_root, ps.split())[1].decode(errors="replace").split("\n")
+        rows = (re.fullmatch(r" *(\d+) +(\d+) +(\d+) +(\d+) +(\S+) +(.+)", line) for line in lines)
+        return [list(row.groups()) for row in rows if row and row[6] != ps]
+    return []
 
 
 def _own_sessions(rows: list[list[str]]) -> set[str]:

@@ -3,6 +3,7 @@
 import os
 import time
 from _socket import SHUT_WR
+from _socket import socket as Socket
 from select import select
 
 from aibox.core.errors import KILLED, AiboxError, Gone
@@ -95,7 +96,7 @@ class Exec:
                 if stdin in readable and not (outgoing := _read(stdin)):
                     stdin = None
                     if not self._tty:  # with a terminal, the engine would take that for the end of it all
-                        socket.shutdown(SHUT_WR)
+                        _end_input(socket)
                 if writable:
                     try:
                         outgoing = outgoing[socket.send(outgoing) :]
@@ -152,6 +153,13 @@ class Exec:
 def _state(connection: Connection, container: str) -> dict[str, object]:
     state = connection.ask("GET", f"/containers/{container}/json")[1].get("State")
     return state if isinstance(state, dict) else {}
+
+
+def _end_input(stream: Socket) -> None:
+    try:
+        stream.shutdown(SHUT_WR)
+    except OSError:
+        return  # macOS refuses once the program has ended, and its output is still to be read
 
 
 def _read(stream: int) -> bytes:

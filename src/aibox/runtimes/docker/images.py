@@ -140,7 +140,8 @@ class Images:
         for image in sorted(doomed, key=lambda image: -image["Created"]):
             if image["Id"] not in kept:
                 with suppress(EngineError):  # another image rests on it
-                    self._engine.api.remove_image(image["Id"])
+                    for name in image["RepoTags"] or [image["Id"]]:
+                        self._engine.api.remove_image(name)
                     count += 1
         return count
 
@@ -160,6 +161,9 @@ class Images:
         if recipe.parent:
             files["Dockerfile"] = f"FROM {recipe.parent.tag}\n".encode() + files["Dockerfile"]
             argv.append(f"--label=aibox.parent={parent}")
+        if old := self.id_of(recipe.tag):
+            # containerd's image store drops an image that loses its last tag, even under a container.
+            self._engine.api.tag(old, "aibox-replaced", old.rpartition(":")[2][:12])
         if failure := self._run([*argv, "-"], files, f"Building {recipe.purpose}"):
             raise AiboxError(f"cannot build {recipe.purpose}", recipe.hint, log=failure)
         return str(self.id_of(recipe.tag))

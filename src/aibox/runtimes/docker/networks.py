@@ -8,7 +8,7 @@ from ipaddress import IPv4Address, IPv4Network
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
 from aibox.core.plan import NETS, Net
-from aibox.guest.ports import ALIAS_DOMAIN
+from aibox.guest.ports import ALIAS_DOMAIN, SUBNET_PREFIX
 from aibox.host import routes
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.engine import Engine, Json
@@ -107,7 +107,7 @@ def free_subnets(taken: Sequence[IPv4Network], routed: Sequence[IPv4Network]) ->
     for avoided in ([*taken, *routed], taken):
         for pool in map(IPv4Network, POOLS):
             near = [other for other in avoided if other.overlaps(pool)]
-            for subnet in pool.subnets(new_prefix=28):
+            for subnet in pool.subnets(new_prefix=SUBNET_PREFIX):
                 if not any(map(subnet.overlaps, near)):
                     yield subnet
 

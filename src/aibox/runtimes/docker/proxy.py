@@ -1,6 +1,5 @@
 """The one Caddy container that gives every sandbox its URLs."""
 
-import socket
 import time
 from binascii import crc32
 from contextlib import suppress
@@ -10,6 +9,7 @@ from functools import cached_property
 from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError
 from aibox.guest.ports import DOMAIN
+from aibox.host import loopback
 from aibox.runtimes import shipped
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.engine import Engine, Json, packed
@@ -135,7 +135,8 @@ class Proxy:
         )
 
     def _is_taken(self, port: int) -> bool:
-        return bool(self._engine.endpoint.socket) and _answers(port)
+        """The engine misses a server that is on ::1 alone, or outside its virtual machine."""
+        return bool(self._engine.endpoint.socket) and loopback.is_served(port)
 
     def _start(self, address: str, port: int) -> str | None:
         """Returns the container's id, or None if the port cannot be had."""
@@ -184,11 +185,3 @@ class Proxy:
                 "LogConfig": {"Type": "json-file", "Config": {"max-size": "1m"}},
             },
         }
-
-
-def _answers(port: int) -> bool:
-    """The engine misses a server that is on ::1 alone, where browsers look first, or is outside its VM."""
-    for address in ("127.0.0.1", "::1"):
-        with suppress(OSError), socket.create_connection((address, port), timeout=1):
-            return True
-    return False

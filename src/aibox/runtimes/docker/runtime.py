@@ -16,7 +16,7 @@ from aibox.core.plan import Plan
 from aibox.core.text import plural
 from aibox.core.ui import Ui
 from aibox.runtimes import shipped
-from aibox.runtimes.docker import activity, company, endpoint, images, urls
+from aibox.runtimes.docker import activity, company, endpoint, images, nested, urls
 from aibox.runtimes.docker.container import Container, sandbox_of, spelled
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import no_client
@@ -74,6 +74,7 @@ class DockerRuntime:
     def start(self, plan: Plan) -> Started:
         with self._urls.preparing(plan):
             container, settled = self._lifecycle.bring_up(plan)
+        nested.require(self._entrance(container), {*plan.mounts} & {*container.mounts})
         inputs = (*self._engine.endpoint.inputs, *shipped.editable())
         net = Networks(self._engine).kind_of(container)
         started = Started(self._entrance(container), _ENV, settled, inputs, None if net == plan.net else net)
@@ -158,7 +159,8 @@ class DockerRuntime:
         yield Check("Docker engine", f"{self._engine.checked_version()} at {self._engine.endpoint.host}")
         buildx = subprocess.run([*self._engine.client, "buildx", "version"], capture_output=True, text=True)
         if buildx.returncode:
-            yield Check("BuildKit", "the buildx plugin is missing", "Install the package docker-buildx.")
+            fix = "Install the package docker-buildx. With Homebrew, link it into ~/.docker/cli-plugins too."
+            yield Check("BuildKit", "the buildx plugin is missing", fix)
         yield self._urls.check()
 
     def _entrance(self, container: Container) -> Entrance:

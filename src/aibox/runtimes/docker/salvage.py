@@ -2,6 +2,7 @@
 
 import os.path
 import re
+import shlex
 import time
 
 from aibox.core.errors import AiboxError
@@ -11,6 +12,7 @@ from aibox.guest import salvage as guest
 from aibox.guest.store import projects
 from aibox.runtimes.docker.container import Container, spelled
 from aibox.runtimes.docker.engine import Engine
+from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.helpers import Helpers
 from aibox.runtimes.store import Reach, Store, Wiring, run_job
 
@@ -34,8 +36,7 @@ def salvage(container: Container, engine: Engine, helpers: Helpers, store: Store
     sandbox = container.sandbox
     with ui.step("Saving what was added to the sandbox's system"):
         # The work is done in a copy, which gets the home and none of the old container's other grants.
-        labels = engine.labels("salvage") | dict.fromkeys(("aibox.path", "aibox.slug"), "")
-        copy = engine.api.commit(container.id, conf={"Labels": labels})["Id"]
+        copy = _copy(container, engine)
         try:
             to_its_end = Wiring(drain=lambda _: None)  # or its image could not be removed
             saved = run_job(helpers.command(Reach(sandbox.home), copy), to_its_end, guest.salvage, changed)
@@ -56,3 +57,15 @@ def salvage(container: Container, engine: Engine, helpers: Helpers, store: Store
             f"Saved {plural(saved.files, 'file')} from its system folders to the sandbox's ~/{saved.archive}"
         )
     return True
+
+
+def _copy(container: Container, engine: Engine) -> str:
+    labels = engine.labels("salvage") | dict.fromkeys(("aibox.path", "aibox.slug"), "")
+    try:
+        return str(engine.api.commit(container.id, conf={"Labels": labels})["Id"])
+    except EngineError as error:
+        remove = shlex.join([*engine.client, "rm", container.sandbox.container(engine.namespace)])
+        raise AiboxError(
+            f"cannot save what was added to the sandbox's system: {error.reason}",
+            f"Nothing was lost. To give that up, and keep the home and the project: {remove}",
+        ) from error

@@ -14,6 +14,7 @@ from pathlib import Path
 from aibox.core.errors import AiboxError
 from aibox.core.plan import Mount, Plan
 from aibox.guest.store.projects import SEEN, Prepared, prepare, prepare_if_seen
+from aibox.runtimes.docker import sources
 from aibox.runtimes.docker.container import mount_spec
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
@@ -106,7 +107,7 @@ class Sight:
 
 def _of_host(plan: Plan) -> list[Mount]:
     bound = (mount for mount in plan.mounts if not mount.stored and mount.mode != "hidden")
-    return [mount for mount in bound if os.path.exists(mount.source)]
+    return [mount for mount in bound if os.path.exists(mount.source) and not sources.is_forwarded(mount)]
 
 
 def _times(path: str) -> list[str]:

@@ -11,9 +11,13 @@ from aibox.guest import inside
 _FORWARDED_AGENT = "/run/host-services/ssh-auth.sock"
 
 
+def is_forwarded(mount: Mount) -> bool:
+    return mount.target == inside.SSH_AGENT and sys.platform == "darwin"
+
+
 def substitute(mount: Mount, folder: Path) -> Mount:
     """`folder` is a host folder of aibox's own, for the empty file and folder that masks are made of."""
-    if mount.target == inside.SSH_AGENT and sys.platform == "darwin":
+    if is_forwarded(mount):
         return Mount(_FORWARDED_AGENT, mount.target, "rw")  # it is root's, so aibox-start opens it up
     if mount.mode != "hidden":
         return mount

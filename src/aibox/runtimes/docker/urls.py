@@ -2,6 +2,7 @@
 
 import os.path
 import sys
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -54,6 +55,11 @@ class Urls:
             or "/desktop/" in self._engine.endpoint.socket
             or os.path.isdir("/mnt/wsl/docker-desktop")
         )
+        if "/.orbstack/" in self._engine.endpoint.machine.address and plan.net != "none":
+            return [
+                "OrbStack keeps no networks apart: a sandbox may reach other projects' servers and dev URLs. "
+                "`--net none` does not."
+            ]
         if not (in_a_vm and self._engine.endpoint.socket and plan.net == "open"):
             return []
         return [
@@ -74,7 +80,7 @@ class Urls:
             port = self._proxy.serve().port
             if not self._engine.endpoint.socket:
                 return Check("Proxy", f"on port {port} of the engine's machine")
-            if not ((reply := self._ask(f"{DOMAIN}:{port}")) and reply.status == 404):
+            if not self._answers(port):
                 fix = "Let the engine publish ports, or pick another with `aibox config set proxy_port PORT`."
                 return Check("Proxy", f"it runs, but does not answer at 127.0.0.1:{port}", fix)
             return Check("Proxy", f"answers at 127.0.0.1:{port}")
@@ -89,6 +95,14 @@ class Urls:
             self._proxy.serve(*set(found.networks) - {NONE})
         elif self._proxy.find():  # else the store may yet refuse the launch, and no proxy is wanted
             self._proxy.serve(Networks(self._engine).ensure(plan.sandbox, plan.net))
+
+    def _answers(self, port: int) -> bool:
+        deadline = time.monotonic() + 5  # Colima takes seconds to bring a port out of its virtual machine
+        while not ((reply := self._ask(f"{DOMAIN}:{port}")) and reply.status == 404):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.1)
+        return True
 
     def _ask(self, host: str) -> HTTPResponse | None:
         if not self._engine.endpoint.socket:
