@@ -27,18 +27,26 @@ def main() -> int:
 
             daemon.split()
         if invocation.launches and (code := warm.launch(invocation)) is not None:
+            _explain_strays(invocation, code)
             os._exit(code)  # nothing is buffered, and Python's own shutdown takes milliseconds
         # Imports make many objects and no garbage, so collecting as often as usual is wasted work.
         gc.set_threshold(200_000)
         from aibox.cli.main import run
 
-        return run(invocation)
+        code = run(invocation)
+        _explain_strays(invocation, code)
+        return code
     except (AiboxError, OSError, KeyboardInterrupt) as error:
         from aibox.cli.failures import report
 
         return report(error, launching=bool(invocation and invocation.launches))
     finally:
         gc.freeze()  # nor is it worth collecting at exit
+
+
+def _explain_strays(invocation: arguments.Invocation, code: int) -> None:
+    for name in invocation.strays if code == 1 else ():
+        print(f"note: {name} is aibox's own only before Claude's arguments.", file=sys.stderr, flush=True)
 
 
 def _keep_open(stream: int) -> None:

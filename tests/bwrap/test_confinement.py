@@ -84,8 +84,17 @@ def test_what_bwrap_cannot_do_is_refused_by_name(machine, shop):
     machine.configure('memory = "1g"\ncpus = 1\npackages = ["jq"]\nnet = "allowlist"\nkits = ["python"]')
     said = shop.run("touch", "ran", code=125).stderr
     assert all(name in said for name in ("memory", "cpus", "packages", "allowlist", "python"))
+    assert "cannot limit `memory`" in shop.aibox("config", "set", "memory", "2g").stderr
     assert "--context" in shop.aibox("--context", "far", "run", "true", code=125).stderr
     assert os.listdir(shop.path) == []
+
+
+def test_the_authorities_that_a_variable_names_come_along_and_a_key_beside_them_does_not(machine, shop):
+    certificate = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
+    (bundle := machine.home / "company.pem").write_text(f"a private key\n{certificate}")
+    show = "cat ${NODE_EXTRA_CA_CERTS:-/dev/null}"
+    assert shop.shell(show).stdout == ""
+    assert shop.shell(show, env={"NODE_EXTRA_CA_CERTS": str(bundle)}).stdout == certificate
 
 
 def test_nothing_runs_if_bubblewrap_is_missing_or_cannot_start(machine, shop):

@@ -70,6 +70,9 @@ def test_config_is_set_read_and_edited(offline):
     shop.aibox("config", "set", "packages", "htop", "tree")
     assert shop.aibox("config", "get", "packages").stdout == '["htop", "tree"]\n'
 
+    assert 'It was ["htop", "tree"]' in shop.aibox("config", "set", "packages", "jq").stderr
+    assert "needs a terminal" in shop.aibox("config", "edit", code=1).stderr
+
     before = offline.config_file.read_text()
     offline.configure(f'pakages = ["a"]\n{before}')
     shop.aibox("config", "unset", "pakages")
@@ -85,6 +88,7 @@ def test_a_mistyped_command_gets_the_nearest(offline):
     assert "aibox run codex" in offline.aibox("codex", code=2).stderr
     assert "aibox claude 'fix the bug'" in offline.aibox("--yolo", "fix the bug", code=2).stderr
     assert "--yolo does not go with `aibox status`" in offline.aibox("--yolo", "status", code=2).stderr
+    assert "type /login" in offline.aibox("login", code=2).stderr
     assert "--purge" in offline.aibox("help", "rm").stdout
     assert all(f"\n  {name} " in offline.aibox("--help").stdout for name in ("run", "status", "help"))
 

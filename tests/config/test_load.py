@@ -68,6 +68,36 @@ def test_a_bad_file_is_explained(folders, text, words):
     assert words in caught.value.message
 
 
+@pytest.mark.parametrize(
+    ("line", "slip"),
+    [
+        ("memory = 8g", "Text needs quotes"),
+        ("hide = [.env, keys]", "Text needs quotes"),
+        ("net: none", "Write it as key ="),
+        ("inject_keys=True", "Write true or false"),
+        ("net = \u201cnone\u201d", "straight quotes"),
+        ('net =\xa0"none"', "no-break space"),
+        ("```toml", "Leave out the ```"),
+        ("cpus = 2", "set twice"),
+        ('hide = ["a" "b"]', "Mend it"),
+    ],
+)
+def test_a_line_that_is_not_toml_is_shown_with_its_slip(folders, line, slip):
+    folders.config_file.write_text(f"cpus = 1\n{line}\n")
+    with pytest.raises(AiboxError) as caught:
+        read(folders)
+    assert caught.value.log == line
+    assert slip in caught.value.hint.partition(". ")[0] + "."
+
+
+def test_home_may_be_written_as_in_a_shell(folders):
+    folders.legacy.mkdir()
+    (folders.legacy / "config").write_text("backup_dir=${HOME}/b")
+    folders.config_file.write_text('claude_dirs = ["$HOME", "$HOMELY"]')
+    settings = read(folders).settings
+    assert (settings.backup_dir, settings.claude_dirs) == ("~/b", ("~", "$HOMELY"))
+
+
 def test_a_change_keeps_comments_and_finds_the_projects_table(folders, tmp_path):
     folders.config_file.write_text('# mine\ncpus = 1 # slow\n\n[projects."~/shop"]\ncpus = 2\n')
     shop = str(tmp_path.resolve() / "shop")

@@ -52,6 +52,11 @@ def test_wrong_usage_is_refused(line):
         parse(shlex.split(line))
 
 
+def test_an_option_that_came_too_late_is_known_as_aiboxs():
+    assert parse(["-p", "hi", "--net=none", "-e", "--model", "x"]).strays == ["--net"]
+    assert parse(["run", "docker", "--context", "x"]).strays == []
+
+
 @given(st.lists(st.sampled_from(["--", "--yolo", "--copy", "-e", "-C", "--help", "x", ""]) | st.text()))
 def test_all_after_a_double_dash_reaches_the_program_unchanged(words):
     assert parse(["run", "echo", "--", *words]).argv("sh") == ["echo", *words]

@@ -37,7 +37,7 @@ def computer(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path))
     monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setattr(endpoint, "DEFAULT_HOST", f"unix://{tmp_path}/docker.sock")
-    monkeypatch.setattr(choose, "_DAEMON_FOLDERS", ())
+    monkeypatch.setattr(endpoint, "_DAEMON_FOLDERS", ())
     return Computer(tmp_path)
 
 

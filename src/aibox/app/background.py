@@ -126,7 +126,8 @@ def only_one(context: Context) -> str:
 def _entrance(runtime: Runtime, name: str) -> Entrance | None:
     if not (wanted := records.sandbox_of(name)):
         raise UsageError(
-            f"{name!r} is not a program's id", "`aibox --detach` prints one, and `aibox ps` lists them."
+            f"{name!r} is not a program's id",
+            "`aibox ps` lists the ids. For another project's sandbox, give its folder: aibox -C DIR ...",
         )
     sandbox = next((found.sandbox for found in runtime.find() if found.sandbox.id == wanted), None)
     return runtime.entrance(sandbox) if sandbox else None

@@ -11,6 +11,7 @@ from aibox.app.launch import ready
 from aibox.app.lifecycle import discard
 from aibox.app.net.planning import with_egress
 from aibox.app.planning import plan_for
+from aibox.config import doubts
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Plan
@@ -25,7 +26,9 @@ def examine(context: Context) -> Iterator[Check]:
     """Each step rests on those before it, so an error ends the list."""
     step = "Config"
     try:
-        _, file = context.config, context.folders.config_file
+        file = context.folders.config_file
+        for doubt in doubts.about_file(context.config):
+            context.ui.warn(doubt)
         yield Check(step, str(file) if file.exists() else "no file, so the defaults apply")
         step = "Runtime"
         yield from context.runtime.diagnose()
@@ -83,6 +86,7 @@ def _check_network(ticket: Ticket, plan: Plan) -> Iterator[Check]:
         return  # npm comes with the first agent
     if code:
         first = said.decode(errors="replace").partition("\n")[0]
-        yield Check("Network", f"npm cannot reach its registry: {first}", "Check the network, VPN and proxy.")
+        fix = "Check the network, VPN and proxy, and whether your company's certificate is trusted."
+        yield Check("Network", f"npm cannot reach its registry: {first}", fix)
     else:
         yield Check("Network", "npm reaches its registry")

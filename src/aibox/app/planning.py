@@ -8,7 +8,9 @@ from aibox.app.context import Context
 from aibox.app.kits.choosing import equipped
 from aibox.app.net.planning import with_egress
 from aibox.app.work.mounts import plan_files
+from aibox.config import doubts
 from aibox.config.model import parse_bytes
+from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Limits, Mount, Plan
 from aibox.guest import inside
@@ -19,12 +21,20 @@ from aibox.host import certificates, clock, git
 
 def make_plan(context: Context) -> Plan:
     context.require_project()
-    if os.environ.get("AIBOX_CONFIG") and not context.folders.config_file.parent.is_dir():
-        context.ui.warn(f"AIBOX_CONFIG names {context.folders.config_file}, which does not exist.")
+    _warn_of_doubts(context)
     plan = plan_for(context, context.sandbox)
     plan = with_access(context, plan)
     plan = equipped(context, plan)
     return with_egress(context, plan)
+
+
+def refusal(context: Context) -> str | None:
+    """What of the settings the runtime cannot do. Any other fault is for a launch to report."""
+    try:
+        context.runtime.review(with_egress(context, equipped(context, plan_for(context, context.sandbox))))
+    except AiboxError as error:
+        return error.message if isinstance(error, Unsupported) else None
+    return None
 
 
 def plan_for(context: Context, sandbox: Sandbox) -> Plan:
@@ -51,6 +61,13 @@ def plan_for(context: Context, sandbox: Sandbox) -> Plan:
             *certificates.paths(settings.ca_certs),
         ),
     )
+
+
+def _warn_of_doubts(context: Context) -> None:
+    if os.environ.get("AIBOX_CONFIG") and not context.folders.config_file.parent.is_dir():
+        context.ui.warn(f"AIBOX_CONFIG names {context.folders.config_file}, which does not exist.")
+    for doubt in doubts.about_project(context.config, context.project.path):
+        context.ui.warn(doubt)
 
 
 def _store_mounts(sandbox: Sandbox, logins: tuple[str, ...]) -> list[Mount]:

@@ -56,6 +56,16 @@ SECTIONS = {
     },
 }
 COMMANDS = {name: command for section in SECTIONS.values() for name, command in section.items()}
+# What people type who know other tools.
+MEANT = {
+    "login": "To log in, run `aibox` and type /login.",
+    "resume": "To go on with a conversation, use `aibox --continue` or `aibox sessions resume ID`.",
+    "start": "`aibox create` starts the sandbox, and so does any run.",
+    "exec": "`aibox run PROGRAM` runs a program in the sandbox.",
+    "list": "`aibox status` lists the sandboxes.",
+    "logs": "`aibox peek ID` shows a detached program's screen.",
+    "kill": "`aibox stop` ends a sandbox's programs.",
+}
 
 OPTIONS = {
     "-C DIR": "Use the project in DIR, not the one in the current folder.",
@@ -64,9 +74,9 @@ OPTIONS = {
     "--yolo": "Start the agent in its bypass mode: it asks for no permission.",
     "--copy": "Work on a snapshot of the project, which is kept only if it holds work.",
     "--workspace NAME": "Work in a named, kept copy. It is made on first use.",
-    "--kit NAME|DIR": "Add a kit: python, browser, postgres, or your own. It is remembered. Repeatable.",
-    "--net MODE": "open (the default), allowlist or none.",
-    "--capture DIR": "Write the body of each model request to a file in DIR.",
+    "--kit NAME|DIR": "Add and remember a kit: python, browser, postgres, or your own (Docker).",
+    "--net MODE": "open (the default), allowlist (Docker), or none.",
+    "--capture DIR": "Write the body of each model request to a file in DIR (Docker).",
     "--share gh|ssh": "Hand in your GitHub token, or your SSH agent. Repeatable.",
     "--runtime NAME": "docker or bwrap. The default is the one that this machine first used.",
     "--context NAME": "Use this Docker context.",

@@ -1,17 +1,20 @@
 """`aibox config`."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 import tomli_w
 import typer
 
+from aibox.app import planning
 from aibox.app.context import Context
 from aibox.cli.options import context_of
 from aibox.cli.output import print_table, short
-from aibox.config import change, load
+from aibox.config import change, doubts, load
 from aibox.config.model import Settings
+from aibox.config.typed_files import read_text
 from aibox.core.errors import UsageError
 from aibox.core.text import did_you_mean, harmless
 from aibox.host import editor
@@ -47,6 +50,15 @@ def show(cli: typer.Context) -> None:
     print(harmless(f"\nConfig file: {context.folders.config_file}"))
     if context.config.extra_file:
         print(harmless(f"Dockerfile.extra: {context.config.extra_file}"))
+    for doubt in doubts.about_file(context.config):
+        context.ui.warn(doubt)
+
+
+@app.command()
+def keys() -> None:
+    """List the settings, and what each means."""
+    rows = [[key, str(field.description)] for key, field in Settings.model_fields.items()]
+    print_table(["KEY", "MEANING"], rows)
 
 
 @app.command()
@@ -68,19 +80,31 @@ def put(
     ],
     project: ForProject = False,
 ) -> None:
-    """Save a setting in the config file."""
+    """Save a setting in the config file.
+
+    \b
+    aibox config set memory 8g
+    aibox config set env.DEBUG 1
+    aibox config set --project hide '.env*' secrets/    the whole list, in place of the old
+    """
     context = context_of(cli)
     typed = values if len(values) > 1 else values[0] if "." in key else load.typed(key, values[0])
-    change.put(context.folders, _known(key), typed, _scope(context, project))
-    context.ui.say(f"Set {key} in {short(str(context.folders.config_file))}.")
+    if key == "env" and isinstance(typed, str) and "=" in typed:
+        name, _, value = typed.partition("=")
+        raise UsageError("env is a table", f"Write: aibox config set env.{name} {shlex.quote(value)}")
+    old = change.put(context.folders, _known(key), typed, _scope(context, project))
+    was = f" It was {_written(old)}." if isinstance(old, list) and old != typed else ""
+    context.ui.say(f"Set {key} in {short(str(context.folders.config_file))}.{was}")
+    if refusal := planning.refusal(context):
+        context.ui.warn(f"{refusal}, so nothing will run here until that is unset.")
 
 
 @app.command()
 def unset(cli: typer.Context, key: Key, project: ForProject = False) -> None:
     """Take a setting out of the config file."""
     context = context_of(cli)
-    if not change.put(context.folders, key, None, _scope(context, project)):
-        context.ui.say(f"{_known(key)} was not set there.")
+    removed = change.put(context.folders, key, None, _scope(context, project)) is not None
+    context.ui.say(f"Removed {key}." if removed else f"{_known(key)} was not set there.")
 
 
 @app.command()
@@ -89,7 +113,7 @@ def edit(cli: typer.Context) -> None:
     folders = context_of(cli).folders
 
     def save(draft: Path) -> None:
-        change.save(folders, load.read_text(draft))
+        change.save(folders, read_text(draft))
 
     current = folders.config_file.read_bytes() if folders.config_file.exists() else _template().encode()
     editor.edit("config.toml", current, save)
@@ -97,7 +121,7 @@ def edit(cli: typer.Context) -> None:
 
 def _known(key: str) -> str:
     if (name := key.partition(".")[0]) not in Settings.model_fields:
-        hint = f"{did_you_mean(name, Settings.model_fields)}`aibox config` lists them."
+        hint = f"{did_you_mean(name, Settings.model_fields)}`aibox config keys` lists them."
         raise UsageError(f"there is no setting {name}", hint)
     return key
 

@@ -14,6 +14,7 @@ Run coding agents in each project's own persistent sandbox.
   aibox run codex        Codex
 """
 _ENDING = """\
+These options stand before the program's own arguments. Only --yolo and --copy may follow them.
 `aibox help COMMAND` says more, and `aibox claude -- --help` shows Claude's own help.
 `aibox --install-completion` sets up completion for your shell.
 """

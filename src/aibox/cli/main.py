@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from aibox import __version__
-from aibox.cli.commands import COMMANDS
+from aibox.cli.commands import COMMANDS, MEANT
 from aibox.cli.help import overview
 from aibox.core.arguments import Invocation
 from aibox.core.errors import AiboxError, StoreError, UsageError
@@ -108,6 +108,8 @@ def _unknown(word: str) -> UsageError:
 
     if " " in word:
         hint = f"For a prompt, use: aibox claude {shlex.quote(word)}\n"
+    elif word in MEANT:
+        hint = f"{MEANT[word]} "
     elif word in AGENTS or not (hint := did_you_mean(word, COMMANDS)):
         hint = f"To run it: `aibox run {word}`. "
     return UsageError(f"there is no command {word!r}", f"{hint}`aibox --help` lists the commands.")

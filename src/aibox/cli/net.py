@@ -97,7 +97,9 @@ def deny(cli: typer.Context, names: Hosts) -> None:
 
 def _confirm(context: Context, verb: str, entries: list[str]) -> None:
     context.ui.say(f"{verb} {', '.join(entries)} for {short(context.project.path)}.")
-    if context.settings.net != "allowlist":
+    if not context.runtime.gateway(context.sandbox):
+        context.ui.warn(f"the {context.runtime.name} runtime has no allowlist: that counts only on Docker.")
+    elif context.settings.net != "allowlist":
         context.ui.say(
             "The lists count only in runs with `--net allowlist`. "
             "To make that this project's default: aibox config set --project net allowlist"

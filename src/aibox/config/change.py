@@ -6,15 +6,16 @@ import tomlkit
 
 from aibox.config import load
 from aibox.config.folders import Folders
+from aibox.config.typed_files import read_text
 from aibox.core.errors import AiboxError, UsageError
 from aibox.guest.files import write_whole
 from aibox.host.folder_names import resolved
 
 
-def put(folders: Folders, key: str, value: Any, project: str | None) -> bool:
+def put(folders: Folders, key: str, value: Any, project: str | None) -> Any:
     """Set a key, such as `memory` or `env.DEBUG`, at the top or for one project.
 
-    None removes it, even if it is no valid key. Returns False if there was nothing to remove.
+    None removes it, even if it is no valid key. Returns what it was there, or None.
     """
     *tables, name = key.split(".")
     if value is not None:
@@ -23,10 +24,10 @@ def put(folders: Folders, key: str, value: Any, project: str | None) -> bool:
             nested = {table: nested}
         if project and key == "proxy_port":
             raise UsageError("all projects share one proxy_port", "Leave out --project.")
-        load.checked(nested, "cannot set that", "`aibox config` lists the settings.", UsageError)
+        load.checked(nested, "cannot set that", "`aibox config keys` explains the settings.", UsageError)
 
     with folders.lock("config"):
-        text = load.read_text(folders.config_file)
+        text = read_text(folders.config_file)
         try:
             document = tomlkit.parse(text)
         except ValueError:
@@ -39,21 +40,22 @@ def put(folders: Folders, key: str, value: Any, project: str | None) -> bool:
         for table in tables:
             if table not in place:
                 if value is None:
-                    return False
+                    return None
                 place[table] = tomlkit.table(is_super_table=table == "projects")
             place = place[table]
+        old = place.unwrap().get(name)
         if value is not None:
             place[name] = value
-        elif name in place:
-            del place[name]
+        elif old is None:
+            return None
         else:
-            return False
+            del place[name]
         try:
             save(folders, tomlkit.dumps(document))
         except AiboxError:
             load.parse(text, folders.config_file)  # if the fault was there before, this has its real line
             raise
-    return True
+    return old
 
 
 def save(folders: Folders, text: str) -> None:

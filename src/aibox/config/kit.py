@@ -4,13 +4,13 @@ import codecs
 import os
 import re
 import stat
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError
 
+from aibox.config import typed_files
 from aibox.config.model import Settings, Table
 from aibox.config.problems import explain, line_of
 from aibox.core.errors import AiboxError
@@ -52,11 +52,9 @@ class _Mistake(Exception):
 def read(folder: Path, reference: str, *, exposed: bool) -> Kit:
     """An `exposed` kit may hold no link, or a sandbox could have any file of the user's built in."""
     files, path = _files(folder, exposed), folder / MANIFEST
-    text = _text(files.get(MANIFEST, b"")).decode(errors="replace")
+    text = _text(files.get(MANIFEST, b"")).decode(errors="replace").replace("\r", "\n")
     try:
-        manifest, shared = _checked(tomllib.loads(text), files)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise AiboxError(f"{path} is not valid TOML: {error}", f"Text needs quotes. {_HINT}") from error
+        manifest, shared = _checked(typed_files.toml(text, path, _HINT), files)
     except _Mistake as mistake:
         where = f"{path}, line {line_of(text, None, mistake.keys)}"
         raise AiboxError(f"{where}: {mistake.problem}", _HINT) from mistake
@@ -117,7 +115,7 @@ def _checked(table: dict[str, Any], files: dict[str, bytes]) -> tuple[Manifest, 
 
 def _text(data: bytes) -> bytes:
     """As Linux needs it, whichever editor saved it."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if typed_files.is_utf_16(data):
         data = data.decode("utf-16", "replace").encode()
     return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
 

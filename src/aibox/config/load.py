@@ -1,23 +1,23 @@
 """Read the settings. Later layers win: old config, config, project table, variables, options."""
 
-import codecs
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_origin
 
 from pydantic import ValidationError
 
+from aibox.config import nesting
 from aibox.config.folders import Folders
 from aibox.config.model import Settings
 from aibox.config.problems import explain, line_of
+from aibox.config.typed_files import read_text, toml
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError, UsageError
 from aibox.host.folder_names import resolved
 
-LARGEST = 2**20
 _LEGACY_KEYS = ("node_version", "proxy_port", "backup_dir")
 _MEND = "Mend it with `aibox config edit`."
 
@@ -31,41 +31,40 @@ class Config:
     extra: str  # the text of Dockerfile.extra
     extra_file: Path | None
     inputs: tuple[str, ...]
+    tables: Mapping[str, Values]  # those of all projects, by their names as written
 
 
-def load(folders: Folders, project: str | None, options: Options) -> Config:
+def load(folders: Folders, project: str, options: Options) -> Config:
     legacy = folders.legacy / "config"
     top, projects = parse(read_text(folders.config_file), folders.config_file)
-    layers = [
-        (str(legacy), _legacy(legacy)),
-        (str(folders.config_file), top),
-        *((f'[projects."{name}"]', table) for name, table in projects.items() if resolved(name) == project),
-        *_variables(),
-        *_options(options),
-    ]
+    tables = {name: resolved(name) for name in projects}
     values: Values = {}
-    origins = {}
-    for origin, layer in layers:
-        for key, value in layer.items():
-            adds = isinstance(value, dict) or (origin.startswith("--") and isinstance(value, list))
-            values[key] = _added(values[key], value) if adds and key in values else value
-            origins[key] = origin
+    origins: dict[str, str] = {}
+
+    def lay(layers: Iterable[tuple[str, Values]]) -> None:
+        for origin, layer in layers:
+            for key, value in layer.items():
+                adds = isinstance(value, dict) or (origin.startswith("--") and isinstance(value, list))
+                values[key] = _added(values[key], value) if adds and key in values else value
+                origins[key] = origin
+
+    lay([(str(legacy), _legacy(legacy)), (str(folders.config_file), top)])
+    lay((f'[projects."{name}"]', projects[name]) for name, folder in tables.items() if folder == project)
+    for name, folder in sorted(tables.items(), key=lambda table: -len(table[1])):
+        for key, entries in nesting.handed_down(projects[name], folder, project).items():
+            values[key] = [*entries, *values.get(key, [])]  # the project's own come last, and so win
+            origins.setdefault(key, f'[projects."{name}"]')
+    lay([*_variables(), *_options(options)])
+
     extra = next((path for path in folders.extra_dockerfiles if path.exists()), None)
     inputs = (legacy, folders.config_file, *folders.extra_dockerfiles)
     settings = Settings.model_validate(values)
-    return Config(settings, origins, read_text(extra) if extra else "", extra, tuple(map(str, inputs)))
+    return Config(settings, origins, read_text(extra) if extra else "", extra, (*map(str, inputs),), projects)
 
 
 def parse(text: str, path: Path) -> tuple[Values, dict[str, Values]]:
     """Check a whole config file, and return its top-level values and its project tables."""
-    try:
-        top = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        where = str(error).replace("end of document", f"line {len(text.splitlines())}")
-        cause = (
-            "It has a no-break space, which looks like a space." if "\xa0" in text else "Text needs quotes."
-        )
-        raise AiboxError(f"{path} is not valid TOML: {where}", f"{cause} {_MEND}") from error
+    top = toml(text, path, _MEND)
     projects = top.pop("projects", {})
     if not isinstance(projects, dict):
         raise AiboxError(f"{path}: projects should hold tables", f'Write [projects."~/code/shop"]. {_MEND}')
@@ -87,29 +86,6 @@ def parse(text: str, path: Path) -> tuple[Values, dict[str, Values]]:
             keys, problem = explain(error)
             raise AiboxError(f"{path}, line {line_of(text, name, keys)}: {problem}", _MEND) from error
     return top, projects
-
-
-def read_text(path: Path) -> str:
-    """A file that the user typed, however their editor saved it. A missing one is empty."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read(LARGEST + 1)
-    except (FileNotFoundError, NotADirectoryError):
-        return ""
-    except OSError as error:
-        raise AiboxError(
-            f"cannot read {path}: {error.strerror}", "Check that it is a file of yours."
-        ) from error
-    if len(data) > LARGEST:
-        raise AiboxError(f"{path} is larger than 1 MB", "That is no settings file. Move it away.")
-    try:
-        text = data.decode(
-            "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise AiboxError(f"{path}, line {line}: this is not UTF-8", "Save the file as UTF-8.") from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def typed(key: str, text: str) -> Any:

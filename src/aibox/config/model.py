@@ -43,6 +43,11 @@ def _agent(name: str) -> str:
     return name
 
 
+def _from_home(path: str) -> str:
+    """The bash tool's config was read by a shell."""
+    return re.sub(r"^\$(HOME|\{HOME\})(?=/|$)", "~", path)
+
+
 def _as_text(value: object) -> object:
     """People write PORT = 3000 and CI = true."""
     return str(value).lower() if isinstance(value, int | float) else value
@@ -55,6 +60,7 @@ def _not_a_switch(value: object) -> object:
 
 
 Text = Annotated[str, BeforeValidator(_as_text), Field(pattern=r"^[^\x00]*$")]
+Folder = Annotated[Text, Field(min_length=1), AfterValidator(_from_home)]
 Hosts = tuple[Annotated[str, AfterValidator(egress.entry)], ...]
 Number = BeforeValidator(_not_a_switch)
 
@@ -109,7 +115,7 @@ class Settings(Table):
     proxy_port: Annotated[int, Number] | None = Field(
         None, ge=1, le=65535, description="The port of dev URLs. Unset: 80, or 8080 if that is taken."
     )
-    backup_dir: str = Field("~/aibox-backups", min_length=1, description="Where backups go.")
-    claude_dirs: tuple[Annotated[Text, Field(min_length=1)], ...] = Field(
+    backup_dir: Folder = Field("~/aibox-backups", description="Where backups go.")
+    claude_dirs: tuple[Folder, ...] = Field(
         (), description="More Claude folders for `sessions` and `usage` to read."
     )

@@ -49,6 +49,12 @@ class Invocation:
     def launches(self) -> bool:
         return self.command in (None, *LAUNCHES) and not (self.options.help or self.options.version)
 
+    @property
+    def strays(self) -> list[str]:
+        """aibox's options that came too late, and went to Claude."""
+        names = (word.partition("=")[0] for word in self.args if self.command in (None, "claude"))
+        return [name for name in names if name in (*_VALUES, *_LISTS, "--detach") and name.startswith("--")]
+
     def argv(self, shell: str) -> list[str]:
         """What runs in the sandbox."""
         if self.command == "run":

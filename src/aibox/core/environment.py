@@ -6,6 +6,8 @@ from aibox.core.errors import UsageError
 
 # In a plan's variables: the names of those that `-e` may not change, since they stand in for keys.
 PINNED = "AIBOX_PINNED"
+# Each names a file of certificate authorities.
+TRUSTING = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
 # These differ from one terminal to the next, so they are read at each run.
 _TERMINAL = (
     *("TERM", "COLORTERM", "COLORFGBG", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "VTE_VERSION"),

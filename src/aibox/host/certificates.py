@@ -1,9 +1,11 @@
-"""Read the authorities that `ca_certs` names."""
+"""Read the authorities that the user trusts beside the usual ones."""
 
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
+from aibox.core.environment import TRUSTING
 from aibox.core.errors import AiboxError
 
 LARGEST = 5 * 10**6
@@ -39,3 +41,15 @@ def _certificates(path: str) -> list[str]:
     except (ValueError, ssl.SSLError) as error:
         raise AiboxError(f"ca_certs: {path} is not a certificate, or holds a damaged one", _HINT) from error
     return [ssl.DER_cert_to_PEM_cert(certificate) for certificate in found]
+
+
+def named_by_variables() -> dict[str, str]:
+    """The files of more authorities that this machine's programs trust, by the variable that says so."""
+    return {name: path for name in TRUSTING if os.path.isfile(path := os.environ.get(name, ""))}
+
+
+def pem_of(path: str) -> bytes:
+    """A file's certificates as they stand, and nothing else of it."""
+    with suppress(OSError), open(path, "rb") as file:
+        return "\n".join([*_PEM.findall(file.read(LARGEST).decode("ascii", "ignore")), ""]).encode()
+    return b""

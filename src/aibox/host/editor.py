@@ -14,6 +14,11 @@ from aibox.core.errors import AiboxError
 def edit(name: str, data: bytes, save: Callable[[Path], None]) -> bool:
     """Hand the edited file to `save`, and return whether it changed. If that fails, the edit is kept."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    if not os.isatty(0) and os.path.basename(editor.split(" ")[0]) in ("vi", "vim", "nvim", "nano"):
+        raise AiboxError(
+            f"the editor `{editor}` needs a terminal",
+            "Nothing was changed. From a script, use `aibox config set` or `aibox profile import`.",
+        )
     draft = Path(tempfile.mkdtemp(prefix="aibox-edit-"), name)
     draft.write_bytes(data)
     code = subprocess.run(f"{editor} {shlex.quote(str(draft))}", shell=True).returncode

@@ -9,9 +9,10 @@ import sys
 from binascii import crc32
 
 from aibox.core.arguments import Options
+from aibox.core.environment import TRUSTING
 
 # The variables that can change a plan, or where it is carried out.
-_STEERING = ("AIBOX_", "DOCKER_", "XDG_", "GIT_CONFIG", "HOME", "PATH", "TZ", "SSH_AUTH_SOCK")
+_STEERING = ("AIBOX_", "DOCKER_", "XDG_", "GIT_CONFIG", "HOME", "PATH", "TZ", "SSH_AUTH_SOCK", *TRUSTING)
 
 Stamp = tuple[int, ...] | None
 

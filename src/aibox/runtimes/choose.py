@@ -1,7 +1,6 @@
 """Pick the runtime. Each has a store of its own, so `auto` never changes its mind."""
 
 import os
-import shutil
 import sys
 from contextlib import suppress
 
@@ -12,16 +11,6 @@ from aibox.core.ui import Ui
 from aibox.guest.files import write_whole
 from aibox.runtimes.docker import endpoint
 from aibox.runtimes.protocol import Runtime
-
-# Signs of an engine that is installed but stopped. A `docker` client alone is none.
-_DAEMONS = ("dockerd", "dockerd-rootless.sh", "docker-desktop", "colima", "rancher-desktop")
-_DAEMON_FOLDERS = (
-    "/usr/bin",
-    "/usr/sbin",
-    "/usr/local/bin",
-    "/snap/docker/current/bin",
-    "/opt/docker-desktop/bin",
-)
 
 
 def choose(folders: Folders, settings: Settings, context: str | None, ui: Ui) -> Runtime:
@@ -60,13 +49,9 @@ def others(chosen: Runtime, folders: Folders, settings: Settings, ui: Ui) -> lis
 
 def has_engine() -> bool:
     try:
-        at = endpoint.resolve(None)
+        return endpoint.resolve(None).is_installed()
     except AiboxError:
         return True  # the user has named one, and should hear what is wrong with it
-    if at.host != endpoint.DEFAULT_HOST or os.path.exists(at.socket):
-        return True
-    path = os.pathsep.join([*os.get_exec_path(), *_DAEMON_FOLDERS])
-    return any(shutil.which(name, path=path) for name in _DAEMONS)
 
 
 def _has_bwrap_store(folders: Folders) -> bool:

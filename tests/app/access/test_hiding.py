@@ -100,3 +100,31 @@ def test_too_many_matches_are_refused(planner):
     planner.files(*(f"{number}.pem" for number in range(1001)))
     with pytest.raises(AiboxError, match="1000 is the most"):
         planner.modes('hide = ["*.pem"]')
+
+
+def test_a_subfolder_keeps_what_its_repository_hides_and_names_what_it_does_not_get(planner):
+    planner.files(".env", "config/keys", "web/config/keys", "web/certs/a.pem", "web/index.html")
+    planner.git("init")
+    table = f'[projects."{planner.project}"]\nhide = [".env", "/config/keys", "web/certs/"]\nnet = "none"'
+    planner.project /= "web"
+    modes = planner.modes(table)
+    assert [path for path in modes if modes[path] == "hidden"] == ["../.env", "../config/keys", "certs"]
+    [warning] = planner.warnings
+    assert warning.startswith(f"net of {planner.project.parent} does not apply")
+
+
+@pytest.mark.parametrize(
+    ("config", "doubt"),
+    [
+        ('[projects."~/code/shpo"]\nnet = "none"', "does not apply here"),
+        ('[projects."~/code/*"]\nnet = "none"', "does not apply here"),
+        ('[projects."~/old/shop"]\nnet = "none"', "does not apply here"),
+        ('hide = ["HOME/code/shop/.env"]', "counts from the top"),
+        ('hide = [".env, keys/"]', "is one pattern"),
+        ('[env]\nnet = "none"', "is set as a variable"),
+        ('[projects."~/code/blog"]\nnet = "none"', None),
+    ],
+)
+def test_a_restriction_that_misses_its_mark_gets_a_warning(planner, config, doubt):
+    planner.modes(config.replace("HOME", str(planner.home)))
+    assert [doubt in warning for warning in planner.warnings] == ([True] if doubt else [])

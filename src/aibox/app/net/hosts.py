@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from aibox.app.context import Context
 from aibox.config import change, load
+from aibox.config.typed_files import read_text
 from aibox.core import egress
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.text import did_you_mean
@@ -55,7 +56,7 @@ def _covers(wider: str, entry: str) -> bool:
 def _saved(context: Context, key: str) -> list[str]:
     """The project's list as the file has it, without what a variable says for one shell."""
     file = context.folders.config_file
-    top, projects = load.parse(load.read_text(file), file)
+    top, projects = load.parse(read_text(file), file)
     own = [table for name, table in projects.items() if resolved(name) == context.project.path]
     return [*map(egress.entry, next((table[key] for table in reversed([top, *own]) if key in table), []))]
 

@@ -11,6 +11,7 @@ from aibox.config.folders import Folders
 from aibox.core.masks import beneath
 from aibox.core.plan import Mount
 from aibox.core.ui import Ui
+from aibox.host import certificates
 from aibox.runtimes import shipped
 from aibox.runtimes.bwrap import bubblewrap, node, options, overlay, system
 
@@ -22,6 +23,7 @@ class Base:
         self.overlays = folders.cache / "overlays"
         # The folder above it is always mounted, so that a running sandbox has it as soon as it is fetched.
         self._node = folders.data / "node" / node.PINNED
+        self._trusted = certificates.named_by_variables()
 
     @cached_property
     def system(self) -> system.System:
@@ -34,7 +36,8 @@ class Base:
 
     @cached_property
     def overlay(self) -> overlay.Overlay:
-        return overlay.provide(self.overlays, self.shell)
+        trusted = {f"etc/aibox/{name}.pem": certificates.pem_of(path) for name, path in self._trusted.items()}
+        return overlay.provide(self.overlays, self.shell, trusted)
 
     @cached_property
     def node_version(self) -> int:
@@ -47,7 +50,7 @@ class Base:
     @property
     def inputs(self) -> tuple[str, ...]:
         code = [*shipped.files().values(), *Path(__file__).parent.glob("*.py")]
-        return (*self.system.inputs, *map(str, code))
+        return (*self.system.inputs, *self._trusted.values(), *map(str, code))
 
     def provide_node(self) -> None:
         if not self._node.exists() and self.node_version < node.OLDEST:
@@ -76,7 +79,7 @@ class Base:
             *("--ro-bind", str(self._node.parent), node.INSIDE),
             *before,
             *options.mounting([*kept, *mounts], self.store, self.overlay.empty_file),
-            *options.setting(self.system.env),
+            *options.setting(self.system.env | {name: f"/etc/aibox/{name}.pem" for name in self._trusted}),
         ]
 
     def alone(self, argv: list[str], mounts: list[Mount], env: dict[str, str], *, online: bool) -> list[str]:

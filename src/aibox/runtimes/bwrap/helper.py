@@ -10,9 +10,6 @@ from aibox.guest.store import layout
 from aibox.runtimes.bwrap.base import Base
 from aibox.runtimes.store import Reach
 
-# The authorities that this machine trusts beside the system's. A helper that goes online needs them.
-_CERTIFICATES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")
-
 
 def command(base: Base, reach: Reach) -> list[str]:
     """A job on the whole store needs no bubblewrap, so that a backup always works."""
@@ -25,9 +22,5 @@ def command(base: Base, reach: Reach) -> list[str]:
         base.provide_node()
     root = Path(base.store, reach.slice or "")
     root.mkdir(parents=True, exist_ok=True)
-    mounts, env = [Mount(str(root), "/store", "rw")], {}
-    for name in _CERTIFICATES if reach.online else ():
-        if os.path.isfile(file := os.environ.get(name, "")):
-            env[name] = f"/.aibox/{name}"
-            mounts.append(Mount(os.path.realpath(file), env[name], "ro"))
-    return base.alone([inside.GUEST, "job", "/store"], mounts, env | base.path(mounts), online=reach.online)
+    mounts = [Mount(str(root), "/store", "rw")]
+    return base.alone([inside.GUEST, "job", "/store"], mounts, base.path(mounts), online=reach.online)

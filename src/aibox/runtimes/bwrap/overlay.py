@@ -46,12 +46,12 @@ class Overlay:
         return options if resolver.startswith("/etc/") else [*options, "--ro-bind-try", resolver, resolver]
 
 
-def provide(parent: Path, shell: str) -> Overlay:
+def provide(parent: Path, shell: str, more: dict[str, bytes]) -> Overlay:
     """Each is named by what it is made from and never changes, so that a live program keeps its files."""
     files = {
         place: path.read_bytes() for place, path in shipped.files().items() if not place.startswith(_LEFT_OUT)
     }
-    files |= _accounts(shell) | {"empty": b""}
+    files |= _accounts(shell) | {"empty": b""} | more
     files |= {place: _hosts_own(place) + f"\n{line}\n".encode() for place, line in _ADDED.items()}
     copied = (str(path)[1:] for pattern in _COPIED for path in sorted(Path("/etc").glob(pattern)))
     files |= {place: _hosts_own(place) for place in copied}

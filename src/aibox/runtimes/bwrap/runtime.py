@@ -19,7 +19,7 @@ from aibox.runtimes.protocol import Check, Found, Started
 from aibox.runtimes.store import Store
 
 _SYSTEM = (
-    "The system and its tools are the user's own, read-only, and there is no `sudo`. `/tmp` is not kept."
+    "The system and its tools are the user's own, read-only, and there is no `sudo`. `/tmp` is not backed up."
 )
 _SERVERS = " The user opens a server that you start on PORT at `http://localhost:PORT`."
 
@@ -60,8 +60,8 @@ class BwrapRuntime:
         if refused := [what for what, given in asked.items() if given]:
             raise Unsupported(
                 f"the bwrap runtime cannot {', or '.join(refused)}",
-                "Nothing was run. Leave that out (`aibox config` shows where it is set), "
-                "or use `--runtime docker`.",
+                "Nothing was run. That needs Docker. Leave out the option, or if `aibox config` shows it as "
+                "a setting, run `aibox config unset KEY`.",
             )
         network = "shares this machine's network (dev servers are on localhost), " * (plan.net == "open")
         return [f"With bwrap, a sandbox {network}has no sudo, and has no limit on memory or CPU."]

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,12 @@ from aibox.runtimes.docker import wire
 from aibox.runtimes.protocol import Machine
 
 DEFAULT_HOST = "unix:///var/run/docker.sock"
+# Signs of an engine that is installed but stopped. A `docker` client alone is none.
+_DAEMONS = ("dockerd", "dockerd-rootless.sh", "docker-desktop", "colima", "rancher-desktop")
+_DAEMON_FOLDERS = (
+    *("/usr/bin", "/usr/sbin", "/usr/local/bin"),
+    *("/snap/docker/current/bin", "/opt/docker-desktop/bin"),
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,13 @@ class Endpoint:
     @property
     def client(self) -> list[str]:
         return wire.client(self.context)
+
+    def is_installed(self) -> bool:
+        """Whether there is an engine, running or not. Only on Linux can that be told from its absence."""
+        if self.host != DEFAULT_HOST or os.path.exists(self.socket) or sys.platform != "linux":
+            return True
+        path = os.pathsep.join([*os.get_exec_path(), *_DAEMON_FOLDERS])
+        return any(shutil.which(name, path=path) for name in _DAEMONS)
 
 
 def resolve(context: str | None) -> Endpoint:

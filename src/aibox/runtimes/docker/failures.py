@@ -9,6 +9,7 @@ from aibox.runtimes.docker import wire
 from aibox.runtimes.docker.endpoint import Endpoint
 
 OLDEST = 26
+_INSTALL = "Install Docker Desktop, OrbStack, Colima or Docker Engine: https://docs.docker.com/get-docker/"
 
 
 class EngineError(AiboxError):
@@ -25,10 +26,7 @@ def refused(status: int, reason: str) -> AiboxError:
 
 
 def no_client() -> AiboxError:
-    return AiboxError(
-        "the `docker` command is not installed, or not on PATH",
-        "Install Docker Desktop, OrbStack, Colima or Docker Engine: https://docs.docker.com/get-docker/",
-    )
+    return AiboxError("the `docker` command is not installed, or not on PATH", _INSTALL)
 
 
 def too_old(what: str) -> AiboxError:
@@ -41,6 +39,8 @@ def too_old(what: str) -> AiboxError:
 def unreachable(endpoint: Endpoint) -> AiboxError:
     if not shutil.which("docker"):
         return no_client()
+    if not endpoint.is_installed():
+        return AiboxError("this machine has the `docker` command, but no engine", _INSTALL)
     if not endpoint.socket:
         said = subprocess.run([*endpoint.client, "version"], stdin=subprocess.DEVNULL, capture_output=True)
         return AiboxError(
