@@ -16,7 +16,7 @@ def main() -> int:
     for stream in (0, 1, 2):
         _keep_open(stream)
     if "_AIBOX_COMPLETE" in os.environ or argv[:1] in _COMPLETION:
-        from aibox.cli.main import complete
+        from aibox.cli.completion import complete
 
         return complete(argv)
     invocation = None

@@ -98,6 +98,10 @@ def test_the_shell_completes_commands(offline):
     assert offline.aibox(env=asking).stdout.split() == ["status"]
     asking |= {"COMP_WORDS": "aibox run --yo", "COMP_CWORD": "2"}
     assert offline.aibox(env=asking).stdout.split() == ["--yolo"]
+    asking |= {"COMP_WORDS": "aibox --kit p", "COMP_CWORD": "2"}
+    assert sorted(offline.aibox(env=asking).stdout.split()) == ["postgres", "python"]
+    asking |= {"COMP_WORDS": "aibox --workspace ", "COMP_CWORD": "2"}
+    assert offline.aibox(env=asking).stdout.split() == []
     assert "_AIBOX_COMPLETE" in offline.aibox("--show-completion", "zsh").stdout
 
 

@@ -1,5 +1,7 @@
 """Kits on a real engine: the shipped ones, and the user's own."""
 
+import shutil
+
 import pytest
 
 from tests.support.machine import docker
@@ -13,6 +15,10 @@ const { chromium } = require('playwright-core');
   await page.setContent('<button onclick="this.textContent = 6 * 7">Go</button>');
   await page.click('button');
   console.log(await page.textContent('button'));
+  console.log(await page.evaluate(() => {
+    const pen = Object.assign(document.createElement('canvas').getContext('2d'), { font: '20px system-ui' });
+    return pen.measureText('i').width < pen.measureText('m').width ? 'proportional' : 'monospace';
+  }));
   await page.screenshot({ path: 'page.png' });
   await browser.close();
 })();
@@ -35,15 +41,20 @@ def write_kit(folder, manifest, script=None):
     return folder
 
 
-def test_the_python_kit_has_uv(shop):
+def test_the_python_kit_has_uv_and_is_named_where_it_was_forgotten(machine, shop):
     line = "uv init -q --python 3.11 && uv add -q six && uv run python -c 'import six; print(six.PY3)'"
     assert shop.aibox("--kit", "python", "shell", line).stdout == "True\n"
+
+    # As after a restore on another machine: the store is there, and the host remembers nothing.
+    docker("rm", "--force", shop.container)
+    shutil.rmtree(machine.home / ".local/state/aibox" / machine.namespace / "kits")
+    assert "aibox create --kit=python" in shop.aibox("create").stderr
 
 
 def test_playwright_drives_the_browser_kit(shop):
     (shop.path / "test.js").write_text(PLAYWRIGHT)
     line = "npm install --silent playwright-core && node test.js"
-    assert shop.aibox("--kit", "browser", "shell", line).stdout == "42\n"
+    assert shop.aibox("--kit", "browser", "shell", line).stdout == "42\nproportional\n"
     assert (shop.path / "page.png").read_bytes().startswith(b"\x89PNG")
 
 

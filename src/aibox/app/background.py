@@ -102,7 +102,7 @@ def attach(runtime: Runtime, name: str, host_env: dict[str, str]) -> int | None:
 
 
 def only_one(context: Context) -> str:
-    """What `attach` means with no id: the project's one running program, or else its latest."""
+    """What `attach` and `peek` mean with no id: the project's one running program, or else its latest."""
     here = [
         program
         for sandbox, program in listed(context)
@@ -117,7 +117,7 @@ def only_one(context: Context) -> str:
     if len(running) > 1:
         raise UsageError(
             f"{len(running)} detached programs are running in this project",
-            "Name one: aibox attach ID",
+            "Name one by its id.",
             log="\n".join(f"{program.id}  {' '.join(program.argv)!r:.80}" for program in running),
         )
     return (running or here)[-1].id

@@ -61,7 +61,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
             tickets.withdraw(sandbox.project.path, sandbox.workspace)
             plan = making.provide(context, plan)
             places.make_mount_points(plan)
-            with runtime.store.shared():
+            with context.ui.step("Starting the sandbox", routine=True), runtime.store.shared():
                 started = runtime.start(plan)
             held.enter_context(folders.using(sandbox))
 

@@ -19,6 +19,7 @@ class Listed:
     found: Found
     runtime: str
     disk_bytes: int
+    removed: bool  # only its home is left
     folder_exists: bool
     machine: str | None
     ssh_host: str | None
@@ -72,6 +73,7 @@ def sandboxes(runtime: Runtime) -> list[Listed]:
             found,
             runtime.name,
             disks.get(found.sandbox, 0),
+            found.sandbox not in live,
             os.path.isdir(found.sandbox.project.path),
             runtime.machine.name if runtime.machine else None,
             hosts.get(found.sandbox),

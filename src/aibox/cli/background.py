@@ -10,6 +10,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import typer
 
 from aibox.app import background
+from aibox.cli import candidates
 from aibox.cli.options import Json, context_of
 from aibox.cli.output import Cell, Item, Report, print_table, short
 from aibox.core.errors import UsageError
@@ -18,7 +19,18 @@ from aibox.core.text import duration, harmless
 from aibox.guest.background import wire
 from aibox.guest.background.records import Program
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="What `aibox --detach` printed.")]
+Id = Annotated[
+    str,
+    typer.Argument(metavar="ID", help="What `aibox --detach` printed.", autocompletion=candidates.programs),
+]
+IdOrOnly = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="ID",
+        help="By default, this project's one detached program.",
+        autocompletion=candidates.programs,
+    ),
+]
 
 
 class ProgramItem(Item):
@@ -48,12 +60,7 @@ class PsReport(Report):
     programs: list[ProgramItem]
 
 
-def attach(
-    cli: typer.Context,
-    name: Annotated[
-        str | None, typer.Argument(metavar="ID", help="By default, this project's one detached program.")
-    ] = None,
-) -> None:
+def attach(cli: typer.Context, name: IdOrOnly = None) -> None:
     """Join a detached program. Ctrl-\\ leaves it running, and so does closing the terminal.
 
     If the program ends, or has ended, this shows its last screen and exits with its code.
@@ -75,9 +82,10 @@ def attach(
     raise typer.Exit(look.program.exit_code or 0)
 
 
-def peek(cli: typer.Context, name: Id) -> None:
+def peek(cli: typer.Context, name: IdOrOnly = None) -> None:
     """Print a detached program's screen as plain text: the present one, or its last."""
     context = context_of(cli)
+    name = background.only_one(context) if name is None else name
     look = background.look(background.runtime_of(context, name), name)
     print(harmless(look.screen), end="", flush=True)
     if not look.program.running:

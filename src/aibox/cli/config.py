@@ -93,8 +93,9 @@ def put(
         name, _, value = typed.partition("=")
         raise UsageError("env is a table", f"Write: aibox config set env.{name} {shlex.quote(value)}")
     old = change.put(context.folders, _known(key), typed, _scope(context, project))
+    whose = f" for {short(context.project.path)}" if project else ""
     was = f" It was {_written(old)}." if isinstance(old, list) and old != typed else ""
-    context.ui.say(f"Set {key} in {short(str(context.folders.config_file))}.{was}")
+    context.ui.say(f"Set {key}{whose} in {short(str(context.folders.config_file))}.{was}")
     if refusal := planning.refusal(context):
         context.ui.warn(f"{refusal}, so nothing will run here until that is unset.")
 

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar
 import typer
 
 from aibox.app import background, lifecycle, status
+from aibox.cli import candidates
 from aibox.cli.options import Json, Yes, context_of
 from aibox.cli.output import Report
 from aibox.cli.status import SandboxItem
@@ -29,7 +30,12 @@ def create(cli: typer.Context, json: Json = False, yes: Yes = False) -> None:
 
 def stop(
     cli: typer.Context,
-    name: Annotated[str | None, typer.Argument(metavar="ID", help="End only this detached program.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="ID", help="End only this detached program.", autocompletion=candidates.programs
+        ),
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Stop every project's sandbox.")] = False,
 ) -> None:
     """Stop this project's sandbox and its programs. The next run starts it again, with nothing lost."""

@@ -1,6 +1,5 @@
 """From a parsed command line to the one command that it names."""
 
-import os
 import sys
 from collections.abc import Iterable
 from importlib import import_module
@@ -74,16 +73,6 @@ def _carry_out(context: "Context", invocation: Invocation) -> int:
         subcommand = [word for word in args if not word.startswith("-")][:1]
         args = [*subcommand, "--help"]
     application([command])([command, *args], "aibox", obj=context)
-    return 0
-
-
-def complete(argv: list[str]) -> int:
-    """Answer the shell's completion, or set it up."""
-    if argv[1:]:  # a shell that is named, for when it cannot be detected
-        os.environ["_TYPER_COMPLETE_TEST_DISABLE_SHELL_DETECTION"] = "1"
-    from aibox.cli.completion import offer_options
-
-    offer_options(application(COMMANDS))(argv, "aibox")
     return 0
 
 

@@ -68,7 +68,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
         cpus=planned.limits.cpus,
         node_version=planned.image.node_version,
         packages=list(planned.image.packages),
-        kits=[kit.reference for kit in planned.image.kits],
+        kits=planned.kit_references,
         notes=context.runtime.review(planned),
     )
     if json:

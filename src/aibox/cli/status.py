@@ -87,15 +87,24 @@ def status(
         result = use_case.status(context.runtimes)
     for warning in (warnings := machines.warnings if machines else []):
         context.ui.warn(warning)
-    items = [SandboxItem.of(listed) for listed in result.sandboxes]
     if json:
+        items = [SandboxItem.of(listed) for listed in result.sandboxes]
         StatusReport(sandboxes=items, disk_totals=dict(result.disk_totals), warnings=warnings).print()
-        return
+    else:
+        _print(result, ["MACHINE"] * all_contexts + ["SSH"] * ssh.is_set_up(context))
+
+
+def _print(result: use_case.Status, more: list[str]) -> None:
+    """`more` are the heads of the columns that are not always there."""
+    items = [SandboxItem.of(listed) for listed in result.sandboxes]
+    if len({item.runtime for item in items}) > 1:
+        more = ["RUNTIME", *more]
     if items:
-        mixed = len({item.runtime for item in items}) > 1
-        more = ["RUNTIME"] * mixed + ["MACHINE"] * all_contexts + ["SSH"] * ssh.is_set_up(context)
-        heads = ["NAME", "STATE", "PROGRAMS", "MEMORY", "DISK", "FOLDER", *more]
-        print_table(heads, ([*_row(item), *_places(item, more)] for item in items))
+        rows = zip(items, result.sandboxes, strict=True)
+        print_table(
+            ["NAME", "STATE", "PROGRAMS", "MEMORY", "DISK", "FOLDER", *more],
+            ([*_row(item, listed.removed), *_places(item, more)] for item, listed in rows),
+        )
     else:
         print("No sandbox yet. Run `aibox` in a project's folder.")
     if urls := [row for item in items for row in _urls(item)]:
@@ -104,18 +113,15 @@ def status(
     for item in items:
         if item.host_runs_changed:
             print(harmless(f"\nIn {short(item.path)}, {watched.describe(item.host_runs_changed)}"))
-    if result.disk_totals:
-        totals = ", ".join(
-            f"{kind.replace('_', ' ')} {size(used)}" for kind, used in result.disk_totals.items()
-        )
-        print(f"\nDocker's disk: {totals}")
+    if totals := [f"{kind.replace('_', ' ')} {size(used)}" for kind, used in result.disk_totals.items()]:
+        print(f"\nDocker's disk: {', '.join(totals)}")
 
 
-def _row(item: SandboxItem) -> list[Cell]:
+def _row(item: SandboxItem, removed: bool) -> list[Cell]:
     uptime = f" {duration((datetime.now(UTC) - item.started).total_seconds())}" if item.started else ""
     return [
         item.name,
-        (item.state + uptime, "green" if item.state == "running" else "dim"),
+        ("home only" if removed else item.state + uptime, "green" if item.state == "running" else "dim"),
         ", ".join(item.programs),
         size(item.memory_bytes) if item.memory_bytes else "",
         size(item.disk_bytes),

@@ -2,9 +2,10 @@
 
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from aibox.core.errors import Declined
@@ -21,6 +22,7 @@ PATIENCE = 0.7  # seconds before a step is worth showing
 class Task:
     label: str
     detail: str = ""
+    began: float = field(default_factory=time.monotonic)
 
     def note(self, line: str) -> None:
         self.detail = one_line(line) or self.detail
@@ -62,8 +64,10 @@ class Terminal:
             raise Declined("you said no", "Nothing was changed.")
 
     @contextmanager
-    def step(self, label: str) -> Iterator[Task]:
+    def step(self, label: str, *, routine: bool = False) -> Iterator[Task]:
         task = Task(one_line(label))
+        if routine:
+            self._announced.add(task.label)
         timer = threading.Timer(PATIENCE, self._show, [task])
         timer.daemon = True
         self._tasks.append(task)
@@ -89,23 +93,13 @@ class Terminal:
             from rich.console import Console
             from rich.live import Live
             from rich.spinner import Spinner
-            from rich.table import Table
-            from rich.text import Text
 
             spinner = Spinner("dots", style="magenta")
-
-            def draw() -> "RenderableType":
-                line = Table.grid(padding=(0, 1))
-                line.add_column(min_width=1)
-                for shown in self._tasks[-1:]:
-                    text = Text.assemble(
-                        shown.label, "  ", (shown.detail, "dim"), no_wrap=True, overflow="ellipsis"
-                    )
-                    line.add_row(spinner, text)
-                return line
-
             self._live = Live(
-                console=Console(stderr=True), get_renderable=draw, transient=True, redirect_stdout=False
+                console=Console(stderr=True),
+                get_renderable=lambda: _line(spinner, self._tasks),
+                transient=True,
+                redirect_stdout=False,
             )
             self._live.start()
 
@@ -114,3 +108,18 @@ class Terminal:
             if self._live:
                 self._live.stop()
                 self._live = None
+
+
+def _line(spinner: "RenderableType", tasks: list[Task]) -> "RenderableType":
+    from rich.table import Table
+    from rich.text import Text
+
+    line = Table.grid(padding=(0, 1))
+    line.add_column(min_width=1)
+    for task in tasks[-1:]:
+        seconds = int(time.monotonic() - task.began)
+        label = f"{task.label} ({seconds} s)" if seconds >= 3 else task.label
+        line.add_row(
+            spinner, Text.assemble(label, "  ", (task.detail, "dim"), no_wrap=True, overflow="ellipsis")
+        )
+    return line

@@ -59,8 +59,14 @@ class Plan:
     inputs: tuple[str, ...] = ()  # host paths: the plan holds for as long as none of them changes
 
     @property
-    def slices(self) -> list[str]:
-        return [mount.source for mount in self.mounts if mount.stored]
+    def kit_references(self) -> list[str]:
+        return [kit.reference for kit in self.image.kits]
+
+    @property
+    def for_store(self) -> tuple[str, str | None, list[str], list[str]]:
+        """What the store is prepared from: the project's path, the workspace, the slices and the kits."""
+        slices = [mount.source for mount in self.mounts if mount.stored]
+        return self.sandbox.project.path, self.sandbox.workspace, slices, self.kit_references
 
 
 def grants_more(old: Iterable[Mount], new: Iterable[Mount]) -> list[str]:

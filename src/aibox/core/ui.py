@@ -19,8 +19,8 @@ class Ui(Protocol):
 
     def warn(self, text: str) -> None: ...
 
-    def step(self, label: str) -> AbstractContextManager[Step]:
-        """Show that slow work is going on. Work that ends quickly shows nothing."""
+    def step(self, label: str, *, routine: bool = False) -> AbstractContextManager[Step]:
+        """Show that slow work is going on. Quick work shows nothing, nor does `routine` work in a log."""
 
     def confirm(self, question: str) -> None:
         """Return if the user agrees or gave `--yes`, else raise Declined."""

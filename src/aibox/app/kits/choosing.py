@@ -56,6 +56,12 @@ def named(context: Context) -> list[str]:
     return [_reference(word, ".") for word in context.options.kits if word != NONE]
 
 
+def known(context: Context) -> dict[str, Path]:
+    """The kits that a name finds."""
+    found = (path for shelf in reversed(_shelves(context)) for path in shelf.glob(f"*/{MANIFEST}"))
+    return {path.parent.name: path.parent for path in found}
+
+
 def _reference(word: str, base: str) -> str:
     is_path = "/" in word or word.startswith((".", "~"))
     return os.path.abspath(os.path.join(base, os.path.expanduser(word))) if is_path else word
@@ -78,17 +84,15 @@ def _locate(context: Context, reference: str) -> Path:
                 f"A kit's files all go into the image. Give it a folder of its own, such as ./kit.{way_out}",
             )
         return Path(reference)
-    known = {
-        path.parent.name: path.parent
-        for shelf in reversed(_shelves(context))
-        for path in shelf.glob(f"*/{MANIFEST}")
-    }
-    if reference not in known:
-        hint = did_you_mean(reference, known)
+    on_shelves = known(context)
+    if reference not in on_shelves:
+        hint = did_you_mean(reference, on_shelves)
         if os.path.isfile(f"{reference}/{MANIFEST}"):
             hint = f"For the folder, write ./{reference}. "
-        raise kind(f"there is no kit {reference!r}", f"{hint}There are {', '.join(sorted(known))}.{way_out}")
-    return known[reference]
+        raise kind(
+            f"there is no kit {reference!r}", f"{hint}There are {', '.join(sorted(on_shelves))}.{way_out}"
+        )
+    return on_shelves[reference]
 
 
 def _is_exposed(context: Context, plan: Plan, folder: Path) -> bool:

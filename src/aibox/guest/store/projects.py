@@ -4,6 +4,7 @@ import os
 import stat
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from aibox.guest.errors import Refused
 from aibox.guest.files import folder_beneath, remove_tree, write_whole
@@ -29,6 +30,7 @@ class Prepared:
 
     packages: list[str]  # from apt
     host_label: str
+    kits: list[str]  # those that it had until now
 
 
 def claim(root: Path, path: str) -> None:
@@ -62,26 +64,28 @@ def sandboxes(root: Path) -> list[tuple[str, str | None]]:
     return found
 
 
-def prepare(job: Job, path: str, workspace: str | None, slices: list[str], uid: int, gid: int) -> Prepared:
-    """Make the slices that a sandbox mounts."""
+def prepare(
+    job: Job, path: str, workspace: str | None, slices: list[str], kits: list[str], uid: int, gid: int
+) -> Prepared:
+    """Make the slices that a sandbox mounts, and note its kits, so that a backup can tell of them."""
     with opened(job.root):
         claim(job.root, path)
         for name in slices:
             if name != layout.MARKER:
                 with folder_beneath(job.root, name, make=True) as folder:
                     _hand_over(folder, uid, gid)
-        record = job.root / layout.state(path, workspace) / "apt"
-        packages = record.read_text().split() if record.exists() else []
-        return Prepared(packages, hosts.label(job.root, path, workspace))
+        state = job.root / layout.state(path, workspace)
+        packages, had = _lines(state / "apt"), _lines(state / "kits")
+        if had != kits:
+            write_whole(state / "kits", os.fsencode("\n".join(kits)))
+        return Prepared(packages, hosts.label(job.root, path, workspace), had)
 
 
-def prepare_if_seen(
-    job: Job, changed: list[int], path: str, workspace: str | None, slices: list[str], uid: int, gid: int
-) -> Prepared | None:
+def prepare_if_seen(job: Job, changed: list[int], *request: Any) -> Prepared | None:
     """Only if what is mounted under SEEN has these times of last change, which no copy would have."""
     if [os.stat(f"{SEEN}/{at}").st_ctime_ns for at in range(len(changed))] != changed:
         return None
-    return prepare(job, path, workspace, slices, uid, gid)
+    return prepare(job, *request)
 
 
 def remember_packages(job: Job, path: str, workspace: str | None, packages: list[str]) -> None:
@@ -112,6 +116,10 @@ def purge(job: Job, path: str, workspace: str | None) -> None:
         if workspace is None:  # the index has its words too, and is made again at the next search
             remove_tree(job.root / layout.CACHE / "conversations")
         remove_tree(trash)
+
+
+def _lines(record: Path) -> list[str]:
+    return os.fsdecode(record.read_bytes()).splitlines() if record.exists() else []
 
 
 def _hand_over(folder: int, uid: int, gid: int) -> None:

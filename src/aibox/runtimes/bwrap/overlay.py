@@ -21,6 +21,7 @@ _LEFT_OUT = ("etc/sudoers.d/", "etc/ssh/", "etc/pip.conf")
 _ADDED = {
     "etc/zsh/zshenv": ". /etc/zsh/aibox.zshenv",
     "etc/zsh/zshrc": ". /etc/zsh/aibox.zshrc",
+    "etc/bash.bashrc": r'PS1="aibox${AIBOX_WORKSPACE:+:$AIBOX_WORKSPACE} \W \\$ "',
     # /etc/profile resets PATH in login shells, which agents use for their commands.
     "etc/profile.d/00-aibox-path.sh": "PATH=$AIBOX_PATH",
 }

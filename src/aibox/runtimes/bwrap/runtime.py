@@ -67,10 +67,8 @@ class BwrapRuntime:
         return [f"With bwrap, a sandbox {network}has no sudo, and has no limit on memory or CPU."]
 
     def start(self, plan: Plan) -> Started:
-        sandbox = plan.sandbox
         bubblewrap.find()
-        request = (sandbox.project.path, sandbox.workspace, plan.slices, os.getuid(), os.getgid())
-        self.store.call(projects.prepare, *request)
+        self.store.call(projects.prepare, *plan.for_store, os.getuid(), os.getgid())
         record = self._lifecycle.bring_up(plan)
         if not (told := self._folders.state / "bwrap-explained").exists():
             self._ui.say(*self.review(plan))

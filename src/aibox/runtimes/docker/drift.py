@@ -16,7 +16,8 @@ from aibox.runtimes.docker.networks import Networks
 
 @dataclass(frozen=True)
 class Drift:
-    recreate: bool  # its image or its mounts
+    image: bool
+    recreate: bool  # for that, or for its mounts
     restart: bool  # something else has taken the place of a mounted path
     rewire: bool
     objections: tuple[str, ...]  # why no new program may join the live ones in it as it is
@@ -31,8 +32,10 @@ def measure(container: Container, plan: Plan, image: str | None, networks: Netwo
     objections = joining.objections(container.mounts, networks.kind_of(container), replaced or [], plan)
     if stranger := container.labels.get("aibox.owner") != owner():
         objections.append("it was made for another user")
+    outdated = container.labels["aibox.image"] != image
     return Drift(
-        recreate=stranger or container.mounts != plan.mounts or container.labels["aibox.image"] != image,
+        image=outdated,
+        recreate=outdated or stranger or container.mounts != plan.mounts,
         restart=replaced != [],
         rewire=container.networks != (networks.name(plan.sandbox, plan.net),),
         objections=tuple(objections),

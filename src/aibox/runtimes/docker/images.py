@@ -44,7 +44,7 @@ def base(node_version: int) -> Recipe:
     files = {name: path.read_bytes() for name, path in shipped.files().items()}
     return Recipe(
         "base",
-        "the sandbox image",
+        "the image that all sandboxes share",
         "Check that this machine can reach Docker Hub and Debian's packages, then try again.",
         files | {"Dockerfile": (shipped.IMAGES / "Dockerfile").read_bytes()},
         pulls=f"node:{node_version}-bookworm",

@@ -1,11 +1,13 @@
 """Bring a sandbox's container in line with its plan, and take it down again."""
 
+import shlex
 from pathlib import Path
 
 from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
 from aibox.core.plan import NETS, Plan
+from aibox.core.text import one_line
 from aibox.core.ui import Ui
 from aibox.guest.store import projects
 from aibox.runtimes import joining
@@ -80,8 +82,10 @@ class Lifecycle:
         if change.recreate or change.rewire:
             live = ", ".join(programs)
             old = f"set-up (network: {self._networks.kind_of(found)})" if change.rewire else "set-up"
+            waiting = " New kits and packages wait until then." if change.image else ""
             self._ui.say(
-                f"The sandbox keeps its old {old} while these run in it: {live}. `aibox stop` ends them."
+                f"The sandbox keeps its old {old} while these run in it: {live}. "
+                f"`aibox stop` ends them.{waiting}"
             )
 
     def _change(self, found: Container, plan: Plan, change: Drift) -> Container:
@@ -102,11 +106,12 @@ class Lifecycle:
         self._engine.checked_version()
         base, user = self._builder.ensure(images.base(plan.image.node_version)), container.user(self._engine)
         prepared = Sight(self._engine, base, self._folders.state / "links").prepare(plan, self._store, *user)
+        if not old and (lost := [kit for kit in prepared.kits if kit not in plan.kit_references]):
+            command = shlex.join(["aibox", "create", *(f"--kit={kit}" for kit in lost)])
+            self._ui.say(f"This sandbox last had other kits. To add them again: {one_line(command)}")
         planned = image = self._builder.ensure(recipe)
         if old and self._retire(old, keep_files=True):
-            place = sandbox.project.path, sandbox.workspace
-            prepared = self._store.call(projects.prepare, *place, plan.slices, *user)
-
+            prepared = self._store.call(projects.prepare, *plan.for_store, *user)
         labels = {"aibox.image": planned, "aibox.owner": drift.owner(), "aibox.host": prepared.host_label}
         if packages := prepared.packages:
             try:

@@ -29,7 +29,7 @@ class Sight:
 
     def prepare(self, plan: Plan, store: Store, uid: int, gid: int) -> Prepared:
         """Prepare the store for a plan whose folders the engine sees. Usually one helper does both."""
-        request = (plan.sandbox.project.path, plan.sandbox.workspace, plan.slices, uid, gid)
+        request = (*plan.for_store, uid, gid)
         paths = tuple(mount.source for mount in _of_host(plan))
         if not self.engine.endpoint.machine.remote:
             changed = [os.stat(path).st_ctime_ns for path in paths]
