@@ -41,6 +41,12 @@ def test_net_none_leaves_only_a_loopback_of_its_own(shop):
     assert namespace != os.readlink("/proc/self/ns/net")
     assert shop.aibox("--net", "none", "run", "readlink", "/proc/self/ns/net").stdout == f"{namespace}\n"
 
+    with shop.start(
+        "--net", "none", "shell", "python3 -m http.server 3000 >/dev/null 2>&1 & read line; kill $!"
+    ):
+        [port] = until(lambda: shop.json("ports")["ports"])
+    assert (port["port"], port["url"]) == (3000, None)
+
 
 @pytest.mark.both_users
 def test_mounts_hide_read_only_and_private_hold_together(machine, shop):

@@ -156,8 +156,10 @@ def test_nothing_runs_once_the_engine_has_dropped_a_mask(machine, shop):
     (shop.path / "a key").write_text("secret")
     machine.configure('hide = ["a key"]')
     assert shop.run("cat", "a key").stdout == ""
-    docker("exec", "--privileged", "--user=0", shop.container, "umount", shop.path / "a key")
-    machine.configure('hide = ["a key"]')
+    # The very same file comes back, so nothing on the host tells that its mask has gone.
+    os.link(shop.path / "a key", machine.root / "aside")
+    (shop.path / "a key").unlink()
+    (machine.root / "aside").rename(shop.path / "a key")
     assert "dropped the mount" in shop.run("cat", "a key", code=125).stderr
 
 

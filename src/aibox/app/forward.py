@@ -49,7 +49,7 @@ def forward(context: Context, routes: Sequence[Route]) -> NoReturn:
         raise AiboxError(
             f"the sandbox {name} is not running", "Start your program in it first, or run `aibox create`."
         )
-    if ports.on_host_network(found) and (same := [one.port for one in routes if one.host_port == one.port]):
+    if found.on_host_network and (same := [one.port for one in routes if one.host_port == one.port]):
         raise AiboxError(
             f"this sandbox shares the machine's network, so its port is at localhost:{same[0]} already",
             "Nothing needs forwarding. To have it on another port too, write HOST_PORT:PORT.",

@@ -35,13 +35,8 @@ def running_nearby(context: Context) -> list[Sandbox]:
     return [sandbox for sandbox in everything if beneath(context.project.path, [sandbox.project.path])]
 
 
-def on_host_network(found: Found) -> bool:
-    """Only a container has an address of its own."""
-    return found.container is None
-
-
 def url(found: Found, port: int | str) -> str | None:
-    if on_host_network(found):
+    if found.on_host_network:
         return f"http://localhost:{port}"
     return f"http://{port}.{found.url_base}" if found.url_base else None
 
@@ -49,7 +44,7 @@ def url(found: Found, port: int | str) -> str | None:
 def listening(context: Context, found: Found) -> list[Open]:
     if not (entrance := context.runtime.entrance(found.sandbox)):
         return []
-    argv = [inside.GUEST, "ports.listing", *([] if on_host_network(found) else ["--all"])]
+    argv = [inside.GUEST, "ports.listing", *([] if found.on_host_network else ["--all"])]
     _, printed, said = entry.call(entrance, argv)
     try:
         commands = TypeAdapter(_Commands).validate_json(printed)

@@ -85,7 +85,7 @@ def _command_for(sandbox: Sandbox, here: Project) -> str:
 
 def _note(found: Found, machine: Machine | None) -> str | None:
     way_in = "`aibox ports forward [HOST_PORT:]PORT` brings a port here."
-    if use_case.on_host_network(found):
+    if found.on_host_network:
         return None
     if not found.url_base:
         return f"There are no URLs under `--net none`, or while the proxy is not running. {way_in}"

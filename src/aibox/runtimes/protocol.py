@@ -32,6 +32,7 @@ class Found:
     running: bool
     container: str | None = None
     url_base: str | None = None
+    on_host_network: bool = False  # its ports are this machine's own
     # The rest is filled in only on request, since it costs a look into each sandbox.
     since: datetime | None = None
     programs: tuple[str, ...] = ()

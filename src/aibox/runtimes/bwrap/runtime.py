@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from aibox.config.folders import Folders
@@ -122,9 +123,7 @@ class BwrapRuntime:
 
 
 def _found(record: Record, detailed: bool) -> Found:
-    if not (detailed and record.running):
-        return Found(record.sandbox, record.running)
-    kept = record.keeper
-    return Found(
-        record.sandbox, True, since=kept.since, programs=kept.programs(), memory_bytes=kept.memory_bytes()
-    )
+    found, kept = Found(record.sandbox, record.running, on_host_network=record.net == "open"), record.keeper
+    if not (detailed and found.running):
+        return found
+    return replace(found, since=kept.since, programs=kept.programs(), memory_bytes=kept.memory_bytes())
