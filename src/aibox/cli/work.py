@@ -2,20 +2,18 @@
 
 import os
 import sys
-from dataclasses import replace
 from tempfile import TemporaryFile
 from typing import Annotated, ClassVar, Literal
 
 import typer
 
 from aibox.app.context import Context
-from aibox.app.work import managing, words
+from aibox.app.work import words, workspaces
 from aibox.cli.options import Json, Yes, context_of
 from aibox.cli.output import Item, Report, print_table
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Sandbox
 from aibox.core.text import harmless, one_line, plural
-from aibox.guest.work.commits import STASH
 from aibox.host import watched
 
 app = typer.Typer(rich_markup_mode=None)
@@ -51,15 +49,15 @@ def work(cli: typer.Context) -> None:
 def list_all(cli: typer.Context, json: Json = False) -> None:
     """List the workspaces and kept copies, with the work in each."""
     context = context_of(cli)
-    listed = managing.list_all(context)
+    listed = workspaces.list_all(context)
     items = [
         WorkspaceItem(
             name=one.work.name,
             path=context.project.path,
             state="running" if one.running else "stopped",
             changed_files=len(one.work.files),
-            commits={c.place + c.ref: c.count for c in one.work.commits if not c.ref.startswith(STASH)},
-            stashes=sum(c.ref.startswith(STASH) for c in one.work.commits),
+            commits={c.place + c.ref: c.count for c in one.work.commits if not c.is_stash},
+            stashes=one.work.stashes,
             problem=one.work.problem or None,
         )
         for one in listed
@@ -91,12 +89,12 @@ def diff(
     """Show what changed since the snapshot, or since the last apply. In a pipe, `git apply` can take it."""
     context = context_of(cli)
     if names_only:
-        work = managing.examine(context, name)
+        work = workspaces.examine(context, name)
         if work.problem:
             raise AiboxError(work.problem, f"`aibox --workspace {name} shell` reaches its files.")
         sys.stdout.writelines(f"{change.how}\t{one_line(change.path)}\n" for change in work.files)
         return
-    with managing.taking(context, name) as taking, TemporaryFile() as patch:
+    with workspaces.taking(context, name) as taking, TemporaryFile() as patch:
         taking.diff(patch, exact=not sys.stdout.isatty())
         if not patch.seek(0, os.SEEK_END):
             context.ui.say(f"No file's contents changed in {name}. `aibox work list` shows its commits.")
@@ -133,7 +131,7 @@ def apply(
     if branch is None:
         _apply_files(context, name, markers)
         return
-    packed = managing.branch(context, name, branch, source)
+    packed = workspaces.branch(context, name, branch, source)
     rest = ", the last for what was uncommitted" if packed.tip != packed.committed else ""
     context.ui.say(f"Made the branch {branch}, with {plural(packed.commits, 'new commit')}{rest}.")
     _say_what_is_left(context, name)
@@ -146,12 +144,12 @@ def drop(
     """Delete a workspace. It asks first if work would be lost. Its conversations join the project's."""
     context = context_of(cli)
     for name in names:
-        managing.drop(context, name)
+        workspaces.drop(context, name)
         context.ui.say(f"Dropped {name}.")
 
 
 def _apply_files(context: Context, name: str, markers: bool) -> None:
-    ui, applied = context.ui, managing.apply(context, name, markers=markers)
+    ui, applied = context.ui, workspaces.apply(context, name, markers=markers)
     conflicts = "".join(f"\n  {one_line(path)}: {why}" for path, why in sorted(applied.conflicts.items()))
     count = plural(len(applied.conflicts), "conflict")
     if conflicts and not markers:
@@ -174,9 +172,9 @@ def _apply_files(context: Context, name: str, markers: bool) -> None:
 
 
 def _say_what_is_left(context: Context, name: str) -> None:
-    work, sandbox = managing.examine(context, name), Sandbox(context.project, name)
+    work, sandbox = workspaces.examine(context, name), Sandbox(context.project, name)
     if work.at_stake:
-        left = replace(work, files=[change for change in work.files if not change.taken])
+        left = work.untaken
         context.ui.say(
             "\n".join([f"Still only in {name}: {words.summary(left)}", *words.file_lines(left.files)])
         )

@@ -15,7 +15,7 @@ from aibox.config.folders import Folders
 from aibox.core.names import Project, Sandbox
 from aibox.guest.job import Job
 from aibox.guest.store import layout
-from aibox.guest.work import changes, snapshot
+from aibox.guest.work import changes, dropping
 from aibox.host import repository
 from aibox.host.work.snapshot import Snapshot, parts_of
 from aibox.runtimes.store import Wiring
@@ -113,4 +113,4 @@ class Bench:
 
     def drop(self, name="one", unless_work=False):
         stopped = Wiring(feed=lambda pipe: pipe.write(b"stopped\n"))
-        return self.store.stream(stopped, snapshot.drop, str(self.real), name, unless_work).kept_for
+        return self.store.stream(stopped, dropping.drop, str(self.real), name, unless_work).kept_for

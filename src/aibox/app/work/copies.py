@@ -15,8 +15,7 @@ from aibox.app.work import words
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.guest.files import write_whole
-from aibox.guest.work import snapshot as jobs
-from aibox.guest.work import trash
+from aibox.guest.work import dropping, trash
 from aibox.guest.work.changes import Work
 from aibox.host import tickets
 from aibox.runtimes.store import Wiring
@@ -67,10 +66,10 @@ def drop(context: Context, sandbox: Sandbox, *, unless_work: bool) -> Work | Non
         runtime.stop([sandbox])
         pipe.write(b"stopped\n")
 
-    dropped = jobs.Dropped()
+    dropped = dropping.Dropped()
     if runtime.store.exists():
         with context.ui.step(f"Looking through {name}" if unless_work else f"Dropping {name}"):
-            dropped = runtime.store.stream(Wiring(feed=stop), jobs.drop, path, name, unless_work)
+            dropped = runtime.store.stream(Wiring(feed=stop), dropping.drop, path, name, unless_work)
     # A large copy gets a reaper anyway. That finds it still marked, and so removes its sandbox too.
     if dropped.kept_for is None and not (dropped.in_trash and context.options.copy):
         runtime.remove(sandbox, salvage=False)

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from aibox.app.context import Context
-from aibox.app.work import limits
+from aibox.app.work import access
 from aibox.app.work.mounts import files_of
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
@@ -25,10 +25,10 @@ def provide(context: Context, plan: Plan) -> Plan:
         return plan
     made = None if context.options.copy else store.call(jobs.look, path, name)
     if made is None:
-        snapshot = limits.snapshot(context, path)
+        snapshot = access.snapshot(context, path)
         made = send_snapshot(store, context.ui, sandbox, snapshot, global_ignore_rules())
     elif context.settings.hide:
-        limits.refuse_hidden(context, name, store.call(jobs.files, path, name))
+        access.refuse_hidden(context, name, store.call(jobs.files, path, name))
     if context.options.copy and context.options.detach:
         context.ui.say(f"It runs in the copy {name}. To reach that, add --workspace {name}")
 

@@ -7,9 +7,8 @@ from aibox.app.context import Context
 from aibox.core.names import Sandbox
 from aibox.core.text import one_line, plural
 from aibox.guest.work.changes import Change, Work
-from aibox.guest.work.commits import STASH
 
-SHOWN = 20
+_SHOWN = 20
 
 
 def summary(work: Work) -> str:
@@ -18,15 +17,15 @@ def summary(work: Work) -> str:
     parts += [
         f"{plural(one.count, 'commit')} on {one.ref}" + (f" in {one.place}" if one.place else "")
         for one in work.commits
-        if not one.ref.startswith(STASH)
+        if not one.is_stash
     ]
-    if stashes := sum(one.ref.startswith(STASH) for one in work.commits):
+    if stashes := work.stashes:
         parts.append("1 stash" if stashes == 1 else f"{stashes} stashes")
     return one_line(work.problem or ", ".join(parts))
 
 
-def file_lines(files: Sequence[Change], limit: int | None = SHOWN) -> list[str]:
-    lines = [f"  {change.how} {one_line(change.path)}" for change in files[:limit]]
+def file_lines(files: Sequence[Change]) -> list[str]:
+    lines = [f"  {change.how} {one_line(change.path)}" for change in files[:_SHOWN]]
     return lines + [f"  ... and {len(files) - len(lines)} more"] * (len(files) > len(lines))
 
 

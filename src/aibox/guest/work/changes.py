@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from aibox.guest.errors import Refused
 from aibox.guest.job import Job
@@ -35,9 +35,18 @@ class Work:
     problem: str = ""  # why it could not be looked through
 
     @property
+    def stashes(self) -> int:
+        return sum(one.is_stash for one in self.commits)
+
+    @property
+    def untaken(self) -> "Work":
+        """Without the files that are on a branch of the real repository."""
+        return replace(self, files=[change for change in self.files if not change.taken])
+
+    @property
     def at_stake(self) -> bool:
         """Whether dropping the workspace could lose anything."""
-        return bool(self.problem or self.commits or not all(change.taken for change in self.files))
+        return bool(self.problem or self.commits or self.untaken.files)
 
 
 def examine(workspace: Workspace) -> Work:

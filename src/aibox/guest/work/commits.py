@@ -21,6 +21,10 @@ class Commits:
     ref: str
     count: int
 
+    @property
+    def is_stash(self) -> bool:
+        return self.ref.startswith(STASH)
+
 
 def tips(checkout: Checkout) -> dict[str, str]:
     """Every ref, stash and detached HEAD of a repository, with its object."""

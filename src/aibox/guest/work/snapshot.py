@@ -1,18 +1,16 @@
-"""Jobs that make a workspace from the host's snapshot, and drop it again."""
+"""Jobs that make a workspace from the host's snapshot."""
 
 import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.guest.background.jobs import rescue
 from aibox.guest.errors import Refused
 from aibox.guest.files import remove_tree, write_whole
 from aibox.guest.job import Job
 from aibox.guest.store.projects import claim
 from aibox.guest.work import commits, disposable, homes, stream, trash, tree
 from aibox.guest.work.base import Base
-from aibox.guest.work.changes import Work, examine
 from aibox.guest.work.git import is_git_name
 from aibox.guest.work.scan import scan
 from aibox.guest.work.workspace import PARTS_FILE, TREE, Workspace, held
@@ -24,12 +22,6 @@ SPARE_BYTES = 64 << 20  # a full store would also stop every other sandbox
 class Made:
     parts: dict[str, str]  # where the sandbox sees each
     unseeded: list[str]  # folders of the project's home that were too large to copy
-
-
-@dataclass(frozen=True)
-class Dropped:
-    kept_for: Work | None = None  # then nothing was dropped
-    in_trash: bool = False
 
 
 def look(job: Job, path: str, name: str) -> Made | None:
@@ -74,20 +66,6 @@ def make(
             place.parent.mkdir(parents=True, exist_ok=True)
             new.rename(place)
         return Made(workspace.parts, unseeded)
-
-
-def drop(job: Job, path: str, name: str, unless_work: bool) -> Dropped:
-    """Delete a workspace, but for its transcripts. A line of input says that its sandbox has stopped."""
-    if not job.input.readline():
-        raise Refused("the workspace could not be stopped", "Nothing was changed. Try again.")
-    with held(job.root, path, name, new=True) as workspace:
-        if not workspace.exists:
-            return Dropped()
-        if unless_work and (work := examine(workspace)).at_stake:
-            return Dropped(kept_for=work)
-        homes.hand_over_transcripts(workspace)
-        rescue(job.root, path, name)
-        return Dropped(in_trash=trash.discard(job.root, workspace.folder, workspace.state))
 
 
 def _is_made(workspace: Workspace) -> bool:

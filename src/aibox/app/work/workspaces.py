@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from aibox.app import repository
 from aibox.app.context import Context
-from aibox.app.work import copies, limits, words
+from aibox.app.work import access, copies, words
 from aibox.app.work.taking import Applied, Taking
 from aibox.core.errors import AiboxError, StoreError
 from aibox.core.names import Sandbox, valid_label
@@ -55,7 +55,7 @@ def taking(context: Context, name: str) -> Iterator[Taking]:
 def apply(context: Context, name: str, *, markers: bool) -> Applied:
     context.require_project()
     with taking(context, name) as work:
-        return work.apply(markers=markers, protected=limits.protected(context))
+        return work.apply(markers=markers, protected=access.protected(context))
 
 
 def branch(context: Context, name: str, new: str, source: str | None) -> Packed:
@@ -95,7 +95,7 @@ def missing(context: Context, name: str) -> AiboxError:
 
 
 def _question(work: Work, programs: str) -> str:
-    unsaved = replace(work, files=[change for change in work.files if not change.taken])
+    unsaved = work.untaken
     losses = [f"end {programs}"] if programs else []
     losses += [f"lose its work ({words.summary(unsaved)})"] if work.at_stake else []
     return "\n".join([*words.file_lines(unsaved.files), f"Drop {work.name}, and {' and '.join(losses)}?"])

@@ -1,0 +1,30 @@
+"""The job that drops a workspace."""
+
+from dataclasses import dataclass
+
+from aibox.guest.background.jobs import rescue
+from aibox.guest.errors import Refused
+from aibox.guest.job import Job
+from aibox.guest.work import homes, trash
+from aibox.guest.work.changes import Work, examine
+from aibox.guest.work.workspace import held
+
+
+@dataclass(frozen=True)
+class Dropped:
+    kept_for: Work | None = None  # then nothing was dropped
+    in_trash: bool = False
+
+
+def drop(job: Job, path: str, name: str, unless_work: bool) -> Dropped:
+    """Delete a workspace, but for its transcripts. A line of input says that its sandbox has stopped."""
+    if not job.input.readline():
+        raise Refused("the workspace could not be stopped", "Nothing was changed. Try again.")
+    with held(job.root, path, name, new=True) as workspace:
+        if not workspace.exists:
+            return Dropped()
+        if unless_work and (work := examine(workspace)).at_stake:
+            return Dropped(kept_for=work)
+        homes.hand_over_transcripts(workspace)
+        rescue(job.root, path, name)
+        return Dropped(in_trash=trash.discard(job.root, workspace.folder, workspace.state))
