@@ -150,7 +150,9 @@ def drop(
 
 def _apply_files(context: Context, name: str, markers: bool) -> None:
     ui, applied = context.ui, workspaces.apply(context, name, markers=markers)
-    conflicts = "".join(f"\n  {one_line(path)}: {why}" for path, why in sorted(applied.conflicts.items()))
+    conflicts = "".join(
+        "\n  " + one_line(f"{path}: {why}") for path, why in sorted(applied.conflicts.items())
+    )
     count = plural(len(applied.conflicts), "conflict")
     if conflicts and not markers:
         raise AiboxError(

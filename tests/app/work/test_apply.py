@@ -119,6 +119,29 @@ def test_an_edit_follows_a_file_that_the_other_side_renamed(bench, mover):
     assert (bench.real / "lib/new.txt").read_text() == f"first\n{TEXT}last\n"
 
 
+@pytest.mark.parametrize(
+    ("ours", "theirs", "why", "left"),
+    [
+        ("mv a mine", "mv a its", "renamed to mine here, renamed to its in one", {"mine", "its"}),
+        ("rm a", "mv a its", "deleted here, renamed to its in one", {"its"}),
+        ("mv a mine", "rm a", "renamed to mine here, deleted in one", {"mine"}),
+        ("mv a same", "mv a same", None, {"same"}),
+        ("rm a; echo other > mine", "rm a", None, {"mine"}),
+    ],
+)
+def test_a_rename_is_a_conflict_if_the_other_side_renamed_differently_or_deleted(
+    bench, ours, theirs, why, left
+):
+    write(bench.real, {"a": TEXT})
+    sh(bench.copy(), theirs)
+    sh(bench.real, ours)
+    before = listing(bench.real)
+    assert bench.apply().conflicts == ({"a": why} if why else {})
+    assert listing(bench.real) == before
+    bench.apply(markers=True)
+    assert set(listing(bench.real)) == left
+
+
 def test_conflicts_are_named_and_only_markers_writes_them(bench):
     write(bench.real, {"text": "a\n", "binary": b"\0a", "kept": "a", "dropped": "a"})
     copy = bench.copy()

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
 
 from aibox.core.errors import AiboxError
@@ -25,6 +26,7 @@ class Merge:
             path: (changes.old.get(path), changes.new.get(path), folder.version(path))
             for path in changes.paths
         }
+        self._note_disputed_renames(sides, known)
         self._follow_their_renames(sides)
         self._follow_our_renames(sides, known)
         for path, (base, theirs, ours) in sides.items():
@@ -36,11 +38,41 @@ class Merge:
         if folder.ignores_case:
             self._refuse_twins()
 
+    def _note_disputed_renames(self, sides: dict[str, Sides], known: Collection[str]) -> None:
+        """A file that is gone on both sides is a conflict, unless both did the same with it."""
+        gone = {
+            path: base
+            for path, (base, theirs, ours) in sides.items()
+            if base and is_file(base) and not (theirs or ours) and not self._makes_way(path)
+        }
+        if not gone:
+            return
+        spool = self._changes.spool
+        theirs = compare.renames(spool, _deleted_there(sides), _added_there(sides))
+        ours = compare.renames(spool, gone, self._added_here(sides, known))
+        for path in gone:
+            if path in theirs and sides[theirs[path]][2]:
+                continue  # it has that name here too
+            if path in theirs or path in ours:
+                here, there = (f"renamed to {to[path]}" if path in to else "deleted" for to in (ours, theirs))
+                self.conflicts[path] = f"{here} here, {there} in {self._name}"
+
+    def _makes_way(self, path: str) -> bool:
+        """Such a file is deleted first, so it may be an interrupted apply that removed it."""
+        return not self._claimed.isdisjoint(map(folded, (path, *tree.parents(path))))
+
+    @cached_property
+    def _claimed(self) -> set[str]:
+        return {folded(path) for path, version in self._changes.new.items() if not is_folder(version)}
+
+    def _added_here(self, sides: dict[str, Sides], known: Collection[str]) -> dict[str, Version]:
+        made = (path for path in self._folder.files_beyond(known) if path not in sides)
+        return {path: ours for path in made if (ours := self._folder.version(path))}
+
     def _follow_their_renames(self, sides: dict[str, Sides]) -> None:
         """Carry the user's edits along with a file that the workspace moved."""
         spool = self._changes.spool
-        gone = {path: base for path, (base, new, _) in sides.items() if base and is_file(base) and not new}
-        come = {path: new for path, (base, new, _) in sides.items() if new and is_file(new) and not base}
+        gone, come = _deleted_there(sides), _added_there(sides)
         if all(sides[path][2] in (base, None) for path, base in gone.items()):
             return
         for old, new in compare.renames(spool, gone, come).items():
@@ -62,8 +94,7 @@ class Merge:
         """Carry the workspace's edits along with a file that the user moved."""
         edited = (path for path, (_, theirs, ours) in sides.items() if is_file(theirs) and not ours)
         gone = {path: base for path in edited if (base := sides[path][0]) and is_file(base)}
-        made = (path for path in self._folder.files_beyond(known) if path not in sides) if gone else ()
-        come = {path: ours for path in made if (ours := self._folder.version(path))}
+        come = self._added_here(sides, known) if gone else {}
         for old, new in compare.renames(self._changes.spool, gone, come).items():
             sides[new] = (gone[old], sides.pop(old)[1], come[new])
 
@@ -162,3 +193,13 @@ class Merge:
 
     def _new_folder(self) -> Version:
         return self._changes.spool.keep(tree.Entry("", tree.FOLDER, 0o755))
+
+
+def _deleted_there(sides: dict[str, Sides]) -> dict[str, Version]:
+    return {path: base for path, (base, theirs, _) in sides.items() if base and is_file(base) and not theirs}
+
+
+def _added_there(sides: dict[str, Sides]) -> dict[str, Version]:
+    return {
+        path: theirs for path, (base, theirs, _) in sides.items() if theirs and is_file(theirs) and not base
+    }
