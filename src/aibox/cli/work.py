@@ -97,7 +97,7 @@ def diff(
     with workspaces.taking(context, name) as taking, TemporaryFile() as patch:
         taking.diff(patch, exact=not sys.stdout.isatty())
         if not patch.seek(0, os.SEEK_END):
-            context.ui.say(f"No file's contents changed in {name}. `aibox work list` shows its commits.")
+            context.ui.say(f"No file's contents changed in {name}. `aibox work list` shows any other work.")
         patch.seek(0)
         if sys.stdout.isatty():
             sys.stdout.writelines(map(_for_terminal, patch))
@@ -112,6 +112,9 @@ def apply(
     name: Name,
     markers: Annotated[
         bool, typer.Option("--markers", help="Apply despite conflicts, and mark them.")
+    ] = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Also bring what was applied before, if you have undone it.")
     ] = False,
     branch: Annotated[
         str | None, typer.Option("--branch", metavar="BRANCH", help="Make a new branch, and change no file.")
@@ -128,8 +131,10 @@ def apply(
         )
     if branch is not None and markers:
         raise UsageError("--markers does not go with --branch", "A new branch has no conflicts.")
+    if branch is not None and again:
+        raise UsageError("--again does not go with --branch", "A branch also gets what was applied before.")
     if branch is None:
-        _apply_files(context, name, markers)
+        _apply_files(context, name, markers=markers, again=again)
         return
     packed = workspaces.branch(context, name, branch, source)
     rest = ", the last for what was uncommitted" if packed.tip != packed.committed else ""
@@ -148,8 +153,8 @@ def drop(
         context.ui.say(f"Dropped {name}.")
 
 
-def _apply_files(context: Context, name: str, markers: bool) -> None:
-    ui, applied = context.ui, workspaces.apply(context, name, markers=markers)
+def _apply_files(context: Context, name: str, *, markers: bool, again: bool) -> None:
+    ui, applied = context.ui, workspaces.apply(context, name, markers=markers, again=again)
     conflicts = "".join(
         "\n  " + one_line(f"{path}: {why}") for path, why in sorted(applied.conflicts.items())
     )
@@ -177,9 +182,8 @@ def _say_what_is_left(context: Context, name: str) -> None:
     work, sandbox = workspaces.examine(context, name), Sandbox(context.project, name)
     if work.at_stake:
         left = work.untaken
-        context.ui.say(
-            "\n".join([f"Still only in {name}: {words.summary(left)}", *words.file_lines(left.files)])
-        )
+        lines = [*words.file_lines(left.files), *words.undone(context, sandbox, left)]
+        context.ui.say("\n".join([f"Still only in {name}: {words.summary(left)}", *lines]))
         for ref in [one.ref for one in left.commits][:3]:
             taking = words.command(context, sandbox, "work", "apply", name, "--branch", "NEW", "--from", ref)
             context.ui.say(f"To take {one_line(ref)}: {one_line(taking)}")

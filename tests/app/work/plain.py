@@ -15,7 +15,7 @@ from aibox.config.folders import Folders
 from aibox.core.names import Project, Sandbox
 from aibox.guest.job import Job
 from aibox.guest.store import layout
-from aibox.guest.work import changes, dropping
+from aibox.guest.work import changes
 from aibox.host import repository
 from aibox.host.work.snapshot import Snapshot, parts_of
 from aibox.runtimes.store import Wiring
@@ -106,11 +106,11 @@ class Bench:
     def work(self, name="one"):
         [work] = self.store.call(changes.survey, str(self.real), name)
         assert not work.problem
-        return work
+        return self.taking(name).with_undone(work)
 
     def changed(self):
         return {change.path: change.how for change in self.work().files}
 
     def drop(self, name="one", unless_work=False):
         stopped = Wiring(feed=lambda pipe: pipe.write(b"stopped\n"))
-        return self.store.stream(stopped, dropping.drop, str(self.real), name, unless_work).kept_for
+        return self.taking(name).drop(stopped, unless_work=unless_work).kept_for

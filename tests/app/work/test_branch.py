@@ -126,6 +126,7 @@ def test_work_that_was_applied_and_then_undone_still_comes_as_a_branch(bench):
     sh(bench.real, "git clean -fdq")
     bench.branch()
     assert sh(bench.real, "git show agent:b").strip() == "precious"
+    assert not bench.work().at_stake
 
 
 def test_the_work_of_a_worktree_made_inside_is_its_branch_and_what_it_has_not_committed(bench):

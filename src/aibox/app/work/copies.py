@@ -12,6 +12,7 @@ from aibox.app import background
 from aibox.app.context import Context
 from aibox.app.forgetting import forget
 from aibox.app.work import words
+from aibox.app.work.taking import Taking
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.guest.files import write_whole
@@ -56,7 +57,9 @@ def sweep(context: Context, *, tell: bool = True) -> None:
                 _conclude(context, sandbox, tell=tell)
 
 
-def drop(context: Context, sandbox: Sandbox, *, unless_work: bool) -> Work | None:
+def drop(
+    context: Context, sandbox: Sandbox, *, unless_work: bool, still_applied: bool = False
+) -> Work | None:
     """Stop a workspace and delete it, or return the work that keeps it. The caller holds `changing`."""
     runtime, path, name = context.runtime, sandbox.project.path, str(sandbox.workspace)
     tickets.withdraw(path, name)
@@ -69,7 +72,8 @@ def drop(context: Context, sandbox: Sandbox, *, unless_work: bool) -> Work | Non
     dropped = dropping.Dropped()
     if runtime.store.exists():
         with context.ui.step(f"Looking through {name}" if unless_work else f"Dropping {name}"):
-            dropped = runtime.store.stream(Wiring(feed=stop), dropping.drop, path, name, unless_work)
+            taking = Taking(runtime.store, context.folders, context.ui, sandbox.project, name)
+            dropped = taking.drop(Wiring(feed=stop), unless_work=unless_work, still_applied=still_applied)
     # A large copy gets a reaper anyway. That finds it still marked, and so removes its sandbox too.
     if dropped.kept_for is None and not (dropped.in_trash and context.options.copy):
         runtime.remove(sandbox, salvage=False)

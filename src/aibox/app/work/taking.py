@@ -1,9 +1,9 @@
-"""Bring a workspace's work to the host: as a patch, into the real folder, or as a branch."""
+"""Bring a workspace's work to the host: as a patch, into the real folder, or as a branch. Then drop it."""
 
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -16,7 +16,7 @@ from aibox.guest.errors import Refused
 from aibox.guest.files import remove_tree
 from aibox.guest.work import branch as branch_jobs
 from aibox.guest.work import changes as jobs
-from aibox.guest.work import stream
+from aibox.guest.work import dropping, stream
 from aibox.guest.work.branch import Packed
 from aibox.guest.work.git import GitFailed
 from aibox.host import watched
@@ -25,6 +25,7 @@ from aibox.host.work import compare
 from aibox.host.work.branch import NewBranch
 from aibox.host.work.folder import RealFolder
 from aibox.host.work.merge import Merge
+from aibox.host.work.undone import undone
 from aibox.host.work.versions import Changes, Spool, is_folder
 from aibox.runtimes.store import Store, Wiring
 
@@ -51,12 +52,19 @@ class Taking:
             compare.patch(spool, changes.old, changes.new, into, exact=exact)
 
     def apply(
-        self, *, markers: bool = False, protected: Callable[[str, bool], bool] | None = None
+        self,
+        *,
+        markers: bool = False,
+        again: bool = False,
+        protected: Callable[[str, bool], bool] | None = None,
     ) -> Applied:
-        """Merge the work into the real folder. Without `markers`, a conflict changes nothing."""
+        """Merge the work into the real folder. Without `markers`, a conflict changes nothing.
+
+        With `again`, that includes the work that was applied before.
+        """
         path = self.project.path
         with self.folders.lock(f"{self.project.hash6}.applying"), self._spool() as spool:
-            changes, known = self._fetch(spool)
+            changes, known = self._fetch(spool, since_snapshot=again)
             left_out = changes.leave_out(protected) if protected else []
             folder = RealFolder(Path(path), spool, protected)
             merge = Merge(changes, set(known), folder, self.name)
@@ -89,6 +97,31 @@ class Taking:
         self.store.call(branch_jobs.mark_taken, self.project.path, self.name, packed.committed, packed.files)
         return packed
 
+    def with_undone(self, work: jobs.Work) -> jobs.Work:
+        """Add what was applied, and is no longer in the real folder. If that cannot be told, all counts."""
+        if not work.applied:
+            return work
+        paths = {change.path for change in work.applied}
+        try:
+            with self._spool() as spool:
+                changes, known = self._fetch(spool, since_snapshot=True)
+                changes.leave_out(lambda path, is_folder: path not in paths)
+                lost = undone(changes, set(known), RealFolder(Path(self.project.path), spool))
+        except (AiboxError, Refused, OSError):
+            lost = paths
+        return replace(work, undone=[change for change in work.applied if change.path in lost])
+
+    def drop(self, stopped: Wiring, *, unless_work: bool, still_applied: bool = False) -> dropping.Dropped:
+        """`still_applied` says that the caller has just looked for undone work, and found none."""
+        dropped = self.store.stream(
+            stopped, dropping.drop, self.project.path, self.name, unless_work, still_applied
+        )
+        if dropped.kept_for is None:
+            return dropped
+        if (work := self.with_undone(dropped.kept_for)).at_stake:
+            return dropping.Dropped(kept_for=work)
+        return self.drop(stopped, unless_work=True, still_applied=True)
+
     def _add(
         self, new: NewBranch, spool: Spool, source: str | None, author: list[str], *, whole: bool
     ) -> Packed:
@@ -101,7 +134,7 @@ class Taking:
         new.create(packed.tip)
         return packed
 
-    def _fetch(self, spool: Spool) -> tuple[Changes, list[str]]:
+    def _fetch(self, spool: Spool, *, since_snapshot: bool = False) -> tuple[Changes, list[str]]:
         changes, cut = Changes(spool), []
 
         def drain(pipe: IO[bytes]) -> None:
@@ -112,7 +145,7 @@ class Taking:
 
         with self.ui.step(f"Reading {self.name}") as step:
             known = self.store.stream(
-                Wiring(drain=drain, step=step), jobs.export, self.project.path, self.name
+                Wiring(drain=drain, step=step), jobs.export, self.project.path, self.name, since_snapshot
             )
         if cut:
             raise cut[0]

@@ -14,6 +14,7 @@ _SHOWN = 20
 def summary(work: Work) -> str:
     """Such as: 2 changed files, 1 commit on main, 1 stash. Empty if there is no work."""
     parts = [plural(len(work.files), "changed file")] if work.files else []
+    parts += [f"{plural(len(work.undone), 'file')} applied and then undone"] if work.undone else []
     parts += [
         f"{plural(one.count, 'commit')} on {one.ref}" + (f" in {one.place}" if one.place else "")
         for one in work.commits
@@ -43,6 +44,14 @@ def command(context: Context, sandbox: Sandbox, *words: str) -> str:
     )
 
 
+def undone(context: Context, sandbox: Sandbox, work: Work) -> list[str]:
+    """Lines that name the applied work which the project has lost, and the way to get it back."""
+    if not work.undone:
+        return []
+    again = one_line(command(context, sandbox, "work", "apply", work.name, "--again"))
+    return ["Applied, but no longer in the project:", *file_lines(work.undone), f"To get that back: {again}"]
+
+
 def kept(context: Context, sandbox: Sandbox, work: Work) -> str:
     name = work.name
     ways = {
@@ -55,4 +64,6 @@ def kept(context: Context, sandbox: Sandbox, work: Work) -> str:
     lines = [
         f"{what + ':':<13} {one_line(command(context, sandbox, *words))}" for what, words in ways.items()
     ]
-    return "\n".join([f"Kept {name}: {summary(work)}", *file_lines(work.files), *lines])
+    return "\n".join(
+        [f"Kept {name}: {summary(work)}", *file_lines(work.files), *undone(context, sandbox, work), *lines]
+    )

@@ -29,7 +29,7 @@ def list_all(context: Context) -> list[Listed]:
     with context.ui.step("Looking through the workspaces"):
         works = runtime.store.call(jobs.survey, project.path) if runtime.store.exists() else []
     running = {found.sandbox for found in runtime.find() if found.running}
-    return [Listed(work, Sandbox(project, work.name) in running) for work in works]
+    return [Listed(_with_undone(context, work), Sandbox(project, work.name) in running) for work in works]
 
 
 def examine(context: Context, name: str) -> Work:
@@ -38,7 +38,7 @@ def examine(context: Context, name: str) -> Work:
         works = store.call(jobs.survey, context.project.path, name) if store.exists() else []
     if not works:
         raise missing(context, name)
-    return works[0]
+    return _with_undone(context, works[0])
 
 
 @contextmanager
@@ -52,10 +52,10 @@ def taking(context: Context, name: str) -> Iterator[Taking]:
         raise missing(context, name) if error.kind == "no-workspace" else error from None
 
 
-def apply(context: Context, name: str, *, markers: bool) -> Applied:
+def apply(context: Context, name: str, *, markers: bool, again: bool) -> Applied:
     context.require_project()
     with taking(context, name) as work:
-        return work.apply(markers=markers, protected=access.protected(context))
+        return work.apply(markers=markers, again=again, protected=access.protected(context))
 
 
 def branch(context: Context, name: str, new: str, source: str | None) -> Packed:
@@ -78,10 +78,10 @@ def drop(context: Context, name: str) -> None:
     work, sandbox = examine(context, name), Sandbox(context.project, name)
     programs = ", ".join(copies.programs_in(context, sandbox))
     if programs or work.at_stake:
-        context.ui.confirm(_question(work, programs))
+        context.ui.confirm(_question(context, work, programs))
     with context.folders.changing(sandbox):
-        if late := copies.drop(context, sandbox, unless_work=not work.at_stake):
-            context.ui.confirm(_question(late, ""))
+        if late := copies.drop(context, sandbox, unless_work=not work.at_stake, still_applied=True):
+            context.ui.confirm(_question(context, late, ""))
             copies.drop(context, sandbox, unless_work=False)
 
 
@@ -94,8 +94,16 @@ def missing(context: Context, name: str) -> AiboxError:
     return AiboxError(f"{context.project.path} has no workspace {name}", did_you_mean(name, names) + hint)
 
 
-def _question(work: Work, programs: str) -> str:
+def _with_undone(context: Context, work: Work) -> Work:
+    with taking(context, work.name) as workspace:
+        return workspace.with_undone(work)
+
+
+def _question(context: Context, work: Work, programs: str) -> str:
     unsaved = work.untaken
     losses = [f"end {programs}"] if programs else []
     losses += [f"lose its work ({words.summary(unsaved)})"] if work.at_stake else []
-    return "\n".join([*words.file_lines(unsaved.files), f"Drop {work.name}, and {' and '.join(losses)}?"])
+    undone = words.undone(context, Sandbox(context.project, work.name), work)
+    return "\n".join(
+        [*words.file_lines(unsaved.files), *undone, f"Drop {work.name}, and {' and '.join(losses)}?"]
+    )

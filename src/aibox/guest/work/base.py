@@ -2,6 +2,7 @@
 
 `base.json` lists the entries, and `base.pack` holds their contents end to end. The pack only grows, and the
 list is replaced in one step, so a kill leaves the old base whole. No sandbox can reach either.
+The first `apply` keeps the list that it replaces as `snapshot.json`, so that its work can be applied again.
 """
 
 import hashlib
@@ -9,7 +10,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -18,7 +19,7 @@ from aibox.guest.files import write_whole
 from aibox.guest.work.tree import Entry
 
 LARGE = 16 << 20
-_LIST, _PACK = "base.json", "base.pack"
+_LIST, _PACK, _SNAPSHOT = "base.json", "base.pack", "snapshot.json"
 
 
 def essence(entry: Entry) -> bytes:
@@ -44,6 +45,9 @@ class Known(NamedTuple):
     ctime_ns: int
 
 
+_FORGOTTEN = Known("?", 0, 0, 0, 0, 0)  # differs from every entry
+
+
 @dataclass
 class Base:
     folder: Path
@@ -57,9 +61,9 @@ class Base:
     made_ns: int = 0  # by the clock of the file system
 
     @classmethod
-    def load(cls, folder: Path) -> "Base":
+    def load(cls, folder: Path, name: str = _LIST) -> "Base":
         try:
-            saved = json.loads((folder / _LIST).read_bytes())
+            saved = json.loads((folder / name).read_bytes())
             saved["entries"] = {path: Known(*known) for path, known in saved["entries"].items()}
             return cls(folder, **saved)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
@@ -68,9 +72,21 @@ class Base:
                 "Its files are untouched: `aibox --workspace NAME shell` reaches them.",
             ) from None
 
-    def save(self) -> None:
+    def save(self, name: str = _LIST) -> None:
         saved = {key: value for key, value in vars(self).items() if key != "folder"}
-        write_whole(self.folder / _LIST, json.dumps(saved, separators=(",", ":")).encode())
+        write_whole(self.folder / name, json.dumps(saved, separators=(",", ":")).encode())
+
+    def snapshot(self) -> "Base":
+        """The base as it was before any `apply`."""
+        if (self.folder / _SNAPSHOT).exists():
+            return Base.load(self.folder, _SNAPSHOT)
+        # With no such list, what the applied entries were before is not known. Only they have no stamp.
+        entries = {path: known if known.ctime_ns else _FORGOTTEN for path, known in self.entries.items()}
+        return replace(self, entries=entries)
+
+    def keep_snapshot(self) -> None:
+        if not (self.folder / _SNAPSHOT).exists():
+            self.snapshot().save(_SNAPSHOT)
 
     def untouched(self, known: Known, info: os.stat_result) -> bool:
         # A file from the snapshot's last clock tick could have been changed within that same tick.

@@ -33,6 +33,8 @@ def pack(job: Job, path: str, name: str, source: str | None, author: list[str], 
         old = base.tips.get(checkout.common, [])
         found = scan(workspace, base)
         edits = changed(workspace, base, found)
+        if base.applied:
+            edits = sorted({*edits, *changed(workspace, base.snapshot(), found)})
         git = checkout.stand_in(objects=True)
         head = _resolve(git, "HEAD")
         if source is None and not (edits or base.applied) and not (head and commits.count(git, head, old)):

@@ -10,7 +10,7 @@ from aibox.guest.store.opening import opened
 from aibox.guest.work import stream, tree
 from aibox.guest.work.base import Base, fingerprint
 from aibox.guest.work.commits import Commits, new_commits
-from aibox.guest.work.scan import changed, scan
+from aibox.guest.work.scan import Scan, changed, scan
 from aibox.guest.work.workspace import Workspace, held, names
 
 OLD, NEW = "old/", "new/"
@@ -33,6 +33,10 @@ class Work:
     files: list[Change] = field(default_factory=list)
     commits: list[Commits] = field(default_factory=list)
     problem: str = ""  # why it could not be looked through
+    applied: list[Change] = field(
+        default_factory=list
+    )  # changes that went into the real folder, and to no branch
+    undone: list[Change] = field(default_factory=list)  # those that it has lost. Only the host can tell
 
     @property
     def stashes(self) -> int:
@@ -46,26 +50,24 @@ class Work:
     @property
     def at_stake(self) -> bool:
         """Whether dropping the workspace could lose anything."""
-        return bool(self.problem or self.commits or self.untaken.files)
+        return bool(self.problem or self.commits or self.untaken.files or self.undone)
 
 
 def examine(workspace: Workspace) -> Work:
     try:
         base = Base.load(workspace.state)
         found = scan(workspace, base)
-        files = []
-        for path in changed(workspace, base, found):
-            was = path in base.entries and base.entries[path].kind != tree.FOLDER
-            now = path in found.entries and tree.kind_of(found.entries[path]) != tree.FOLDER
-            if was or now:
-                sent = base.taken_files.get(path)
-                taken = sent is not None and sent == fingerprint(tree.read_one(workspace.tree, path))
-                files.append(Change.of(path, was, now, taken))
+        files = list(_files(workspace, base, found, base.taken_files))
+        ever = _files(workspace, base.snapshot(), found, base.taken_files) if base.applied else ()
+        newer = {change.path for change in files}
+        applied = [change for change in ever if not (change.taken or change.path in newer)]
         # Any repository's old tips will do, so that one which was only moved holds nothing new.
         old = [tip for tips in base.tips.values() for tip in tips] + base.taken_tips
         repositories = {checkout.common: checkout for checkout in reversed(found.checkouts)}
         commits = [one for checkout in repositories.values() for one in new_commits(checkout, old)]
-        return Work(workspace.name, files, sorted(commits, key=lambda one: (one.place, one.ref)))
+        return Work(
+            workspace.name, files, sorted(commits, key=lambda one: (one.place, one.ref)), applied=applied
+        )
     except Refused as error:
         return Work(workspace.name, problem=error.message)
     except OSError as error:
@@ -87,12 +89,13 @@ def list_names(job: Job, path: str) -> list[str]:
         return names(job.root, path)
 
 
-def export(job: Job, path: str, name: str) -> list[str]:
-    """Send both versions of each changed entry. Returns every path of the base."""
+def export(job: Job, path: str, name: str, since_snapshot: bool) -> list[str]:
+    """Send both versions of each changed entry. Returns every path of the base that they differ from."""
     with held(job.root, path, name) as workspace:
         base = Base.load(workspace.state)
         try:
             found = scan(workspace, base)
+            base = base.snapshot() if since_snapshot else base
             paths = changed(workspace, base, found)
 
             def versions() -> Iterator[tree.Entry]:
@@ -115,6 +118,7 @@ def advance(job: Job, path: str, name: str, deleted: list[str]) -> None:
     """Make what the host applied the new base, so that the next apply brings only what is newer."""
     with held(job.root, path, name) as workspace:
         base = Base.load(workspace.state)
+        base.keep_snapshot()
         base.applied = True
         for gone in deleted:
             base.entries.pop(gone, None)
@@ -124,6 +128,16 @@ def advance(job: Job, path: str, name: str, deleted: list[str]) -> None:
             pack.flush()
             os.fsync(pack.fileno())
         base.save()
+
+
+def _files(workspace: Workspace, since: Base, found: Scan, taken_files: dict[str, str]) -> Iterator[Change]:
+    for path in changed(workspace, since, found):
+        was = path in since.entries and since.entries[path].kind != tree.FOLDER
+        now = path in found.entries and tree.kind_of(found.entries[path]) != tree.FOLDER
+        if was or now:
+            sent = taken_files.get(path)
+            taken = sent is not None and sent == fingerprint(tree.read_one(workspace.tree, path))
+            yield Change.of(path, was, now, taken)
 
 
 def _unreadable(error: OSError) -> str:

@@ -16,14 +16,18 @@ class Dropped:
     in_trash: bool = False
 
 
-def drop(job: Job, path: str, name: str, unless_work: bool) -> Dropped:
-    """Delete a workspace, but for its transcripts. A line of input says that its sandbox has stopped."""
+def drop(job: Job, path: str, name: str, unless_work: bool, still_applied: bool) -> Dropped:
+    """Delete a workspace, but for its transcripts. A line of input says that its sandbox has stopped.
+
+    What was applied counts as work, unless the host has seen that it is `still_applied`.
+    """
     if not job.input.readline():
         raise Refused("the workspace could not be stopped", "Nothing was changed. Try again.")
     with held(job.root, path, name, new=True) as workspace:
         if not workspace.exists:
             return Dropped()
-        if unless_work and (work := examine(workspace)).at_stake:
+        work = examine(workspace) if unless_work else None
+        if work and (work.at_stake or (work.applied and not still_applied)):
             return Dropped(kept_for=work)
         homes.hand_over_transcripts(workspace)
         rescue(job.root, path, name)
