@@ -1,6 +1,6 @@
 import pytest
 
-from aibox.app.replacing import read_maps
+from aibox.cli.migrate import read_maps
 from aibox.core.errors import UsageError
 
 

@@ -1,6 +1,5 @@
 """What a restore and a migration share: get parts of the store to ourselves, save them, and swap them."""
 
-import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator
@@ -10,31 +9,11 @@ from typing import IO
 
 from aibox.app import backup
 from aibox.app.context import Context
-from aibox.core.errors import UsageError
-from aibox.guest.errors import Refused
-from aibox.guest.migration.maps import Maps
 from aibox.guest.store import layout, swap
 from aibox.host import tickets
 from aibox.host.locks import Lock
 from aibox.runtimes.protocol import Found
 from aibox.runtimes.store import Wiring
-
-
-def read_maps(texts: list[str]) -> list[list[str]]:
-    """NEW is resolved, as a project's path is. OLD is taken as written: it may be a link to NEW by now."""
-    pairs = []
-    for text in texts:
-        # A folder's name may hold `=`, so one that a whole path follows is preferred.
-        at = next((at for mark in ("=/", "=~", "=") if (at := text.find(mark)) >= 0), 0)
-        old, new = (os.path.expanduser(side) for side in (text[:at], text[at + 1 :]))
-        if not (old and new):
-            raise UsageError(f"--map {text} is not OLD=NEW", "For example: --map /Users/me=/home/me")
-        pairs.append([os.path.abspath(old), os.path.realpath(new)])
-    try:
-        Maps.of(pairs)
-    except Refused as error:
-        raise UsageError(error.message, error.hint) from error
-    return pairs
 
 
 @contextmanager

@@ -9,8 +9,7 @@ import typer
 from aibox.app import restore as use_case
 from aibox.app.backup import back_up
 from aibox.app.context import Context
-from aibox.app.replacing import read_maps
-from aibox.cli.migrate import DryRun, Map, describe_leftovers, note_missing_folders
+from aibox.cli.migrate import DryRun, Map, describe_leftovers, note_missing_folders, read_maps
 from aibox.cli.options import Yes, context_of
 from aibox.cli.output import Cell, print_table, short
 from aibox.core.errors import UsageError

@@ -9,15 +9,17 @@ import typer
 from aibox.app import migrate as use_case
 from aibox.app.context import Context
 from aibox.app.migrate import Sources
-from aibox.app.replacing import read_maps
 from aibox.cli.options import Yes, context_of
 from aibox.cli.output import short
+from aibox.core.errors import UsageError
 from aibox.core.text import one_line, plural
+from aibox.guest.errors import Refused
 from aibox.guest.migration.jobs import Planned
-from aibox.guest.migration.maps import within
+from aibox.guest.migration.maps import Maps, within
 from aibox.guest.migration.report import Report
 from aibox.guest.migration.upgrade import DOTFILES
 from aibox.guest.store import layout
+from aibox.guest.store.logins import agent_of
 
 Map = Annotated[
     list[str] | None,
@@ -66,6 +68,23 @@ def migrate(
         print("\n".join(commands))
 
 
+def read_maps(texts: list[str]) -> list[list[str]]:
+    """NEW is resolved, as a project's path is. OLD is taken as written: it may be a link to NEW by now."""
+    pairs = []
+    for text in texts:
+        # A folder's name may hold `=`, so one that a whole path follows is preferred.
+        at = next((at for mark in ("=/", "=~", "=") if (at := text.find(mark)) >= 0), 0)
+        old, new = (os.path.expanduser(side) for side in (text[:at], text[at + 1 :]))
+        if not (old and new):
+            raise UsageError(f"--map {text} is not OLD=NEW", "For example: --map /Users/me=/home/me")
+        pairs.append([os.path.abspath(old), os.path.realpath(new)])
+    try:
+        Maps.of(pairs)
+    except Refused as error:
+        raise UsageError(error.message, error.hint) from error
+    return pairs
+
+
 def on_first_use(context: Context) -> None:
     planned = use_case.migrate(context, Sources([], []), [])
     if planned.report.changed:  # else a twin was quicker
@@ -108,8 +127,8 @@ def _describe(planned: Planned) -> Iterator[str]:
         yield one_line(f"{moved.old} {'joins' if moved.merged else 'becomes'} {moved.new}")
     for path, count in sorted(report.conversations.items()):
         yield f"{one_line(path)}: {plural(count, 'conversation')}"
-    if layout.login("claude") in report.changed:
-        yield "The Claude login serves all projects."
+    for agent in filter(None, map(agent_of, report.changed)):
+        yield f"The {one_line(agent.title())} login serves all projects."
     if layout.PROFILE in report.changed:
         yield "Shared settings go to the profile, which `aibox profile` shows."
     if report.identical and report.changed:

@@ -8,11 +8,12 @@ from collections import defaultdict
 from pathlib import Path
 
 from aibox.guest.agents.claude import ACCOUNT_KEYS, PROFILE_FILES, transcript_folder
-from aibox.guest.migration import transcripts
+from aibox.guest.migration import claude_transcripts
+from aibox.guest.migration.claude_transcripts import is_path
 from aibox.guest.migration.draft import Draft, entries, is_file, is_folder, owner_of
+from aibox.guest.migration.json_files import Json, as_json, lines_of, parse_line, read_json, table
 from aibox.guest.migration.maps import Maps, within
-from aibox.guest.migration.merge import Json, as_json, lines_of, parse_line, put, read_json, table
-from aibox.guest.migration.transcripts import is_path
+from aibox.guest.migration.merge import put
 from aibox.guest.store import layout
 from aibox.guest.store.logins import ACCOUNT, logged_in
 
@@ -74,17 +75,17 @@ class SharedFolder:
         """Layout 2 kept conversations apart already, but not what goes with them."""
         for project in self._draft.projects():
             for folder in entries(self._peek(project, ".claude/projects")):
-                conversations = filter(transcripts.is_conversation, entries(folder))
+                conversations = filter(claude_transcripts.is_conversation, entries(folder))
                 self._sessions |= {it.stem: project for it in conversations}
 
     def _place_conversations(self) -> None:
         counts = self._draft.report.conversations
         for folder in entries(self._folder / "projects"):
-            for entry, path in transcripts.paths_in(folder, self._keys).items():
+            for entry, path in claude_transcripts.paths_in(folder, self._keys).items():
                 if home := self._home(project := self._project(path)):
-                    if is_conversation := transcripts.is_conversation(entry):
+                    if is_conversation := claude_transcripts.is_conversation(entry):
                         self._sessions[entry.stem] = project
-                    transcripts.remap(self._draft, entry, self._maps)
+                    claude_transcripts.remap(self._draft, entry, self._maps)
                     name = f"{home}/.claude/projects/{transcript_folder(self._maps.apply(path))}/{entry.name}"
                     if put(self._draft, entry, name) and is_conversation:
                         counts[project] = counts.get(project, 0) + 1

@@ -8,7 +8,7 @@ from aibox.guest.job import Job
 from aibox.guest.migration import sources
 from aibox.guest.migration.draft import Draft
 from aibox.guest.migration.maps import Maps
-from aibox.guest.migration.rekey import rekey
+from aibox.guest.migration.moving import move_projects
 from aibox.guest.migration.report import Report
 from aibox.guest.migration.upgrade import upgrade
 from aibox.guest.store import layout, staging, swap
@@ -48,7 +48,7 @@ def _build(job: Job, folder: Path, version: int, names: list[str], maps: Maps) -
     if version < layout.VERSION:
         upgrade(draft, maps)
     else:
-        rekey(draft, maps)
+        move_projects(draft, maps)
     sources.merge(draft, names, job.input, maps)
     holds_data = bool(set(swap.parts(job.root)) - {layout.MARKER, layout.AGENTS, layout.CACHE})
     return Planned(version, holds_data, draft.report, draft.projects())

@@ -14,7 +14,7 @@ from aibox.guest.archive.packing import inline, pack
 from aibox.guest.archive.unpacking import unpack
 from aibox.guest.errors import Refused
 from aibox.guest.job import Job
-from aibox.guest.migration import transcripts
+from aibox.guest.migration import claude_transcripts
 from aibox.guest.migration.claude_folder import CREDENTIALS, STATE, SharedFolder
 from aibox.guest.migration.draft import Draft, entries
 from aibox.guest.migration.maps import Maps
@@ -85,8 +85,8 @@ def _with_earlier_moves(draft: Draft, source: Path, maps: Maps) -> Maps:
 def _conversations(config: Path) -> Iterator[tuple[str, str]]:
     """The file name of each, and the path that it was held in."""
     for folder in entries(config / "projects"):
-        for entry, path in transcripts.paths_in(folder, ()).items():
-            if transcripts.is_conversation(entry):
+        for entry, path in claude_transcripts.paths_in(folder, ()).items():
+            if claude_transcripts.is_conversation(entry):
                 yield entry.name, path
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from aibox.guest.archive.packing import pack
 from aibox.guest.archive.unpacking import unpack
-from aibox.guest.migration import transcripts
+from aibox.guest.migration import claude_transcripts
 from aibox.guest.migration.claude_folder import STATE, SharedFolder
 from aibox.guest.migration.draft import Draft, entries, is_folder, owner_of
 from aibox.guest.migration.maps import Maps
 from aibox.guest.migration.merge import put
-from aibox.guest.migration.rekey import rekey
+from aibox.guest.migration.moving import move_projects
 from aibox.guest.store import layout, swap
 from aibox.guest.store.logins import agent_of
 from aibox.guest.walk import walk_only
@@ -25,7 +25,7 @@ def upgrade(draft: Draft, maps: Maps) -> None:
     _make_way(draft)
     for project in draft.projects():
         _move_conversations_home(draft, project)
-    rekey(draft, maps)
+    move_projects(draft, maps)
     had_a_home = {layout.home(project) for project in draft.projects()}
     _take_apart(draft, _SHARED, [], maps)
     for home in sorted(_take_apart(draft, _FLAT, [draft.peek(STATE)], maps) - had_a_home):
@@ -50,7 +50,7 @@ def _move_conversations_home(draft: Draft, project: str) -> None:
     home = draft.home(project)
     if is_folder(old):
         held = [entry for folder in entries(old) for entry in entries(folder)]
-        draft.report.conversations[project] = sum(map(transcripts.is_conversation, held))
+        draft.report.conversations[project] = sum(map(claude_transcripts.is_conversation, held))
         put(draft, old, f"{home}/.claude/projects")
         draft.touch(name)
 

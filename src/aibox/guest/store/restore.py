@@ -15,7 +15,7 @@ from aibox.guest.files import write_whole
 from aibox.guest.job import Job
 from aibox.guest.migration.draft import Draft
 from aibox.guest.migration.maps import Maps
-from aibox.guest.migration.rekey import rekey
+from aibox.guest.migration.moving import move_projects
 from aibox.guest.migration.report import Report
 from aibox.guest.migration.upgrade import upgrade
 from aibox.guest.store import hosts, layout, shape, staging, swap
@@ -139,7 +139,7 @@ def _bring_up_to_date(tree: Path, version: int, maps: Maps) -> Report:
         upgrade(draft, maps)
     else:
         shape.check(tree)
-        rekey(draft, maps)
+        move_projects(draft, maps)
     for moved in draft.report.moved:
         if moved.merged:
             raise Refused(

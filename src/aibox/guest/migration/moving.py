@@ -3,18 +3,16 @@
 import os
 from collections import Counter
 
-from aibox.guest.agents.claude import transcript_folder
 from aibox.guest.errors import Refused
-from aibox.guest.migration import codex_index, transcripts
-from aibox.guest.migration.claude_folder import STATE
+from aibox.guest.migration.agents import movers
 from aibox.guest.migration.draft import Draft, entries, is_folder
 from aibox.guest.migration.maps import Maps
-from aibox.guest.migration.merge import Json, as_json, put, read_json, table
+from aibox.guest.migration.merge import put
 from aibox.guest.migration.report import Moved
 from aibox.guest.store import layout
 
 
-def rekey(draft: Draft, maps: Maps) -> None:
+def move_projects(draft: Draft, maps: Maps) -> None:
     known = draft.projects()
     moves = {old: new for old in known if (new := maps.apply(old)) != old}
     for new, count in Counter(moves.values()).items():
@@ -27,8 +25,8 @@ def rekey(draft: Draft, maps: Maps) -> None:
         for sandbox in [draft.edit(project), *entries(draft.edit(f"{project}/workspaces"))]:
             if is_folder(sandbox) and is_folder(sandbox / "home"):
                 home = str((sandbox / "home").relative_to(draft.new))
-                _follow_with_claude(draft, home, old, maps)
-                codex_index.remap(draft, sandbox / "home/.codex", maps)
+                for mover in movers():
+                    mover.follow(draft, home, old, maps)
         draft.report.moved.append(Moved(old, moves[old], merged=_move_project(draft, old, moves[old])))
 
 
@@ -55,23 +53,3 @@ def _require_mergeable(draft: Draft, old: str, new: str) -> None:
             f"{old} and {new} both have a workspace named {both[0]}",
             f"Nothing was changed. Apply or drop the one of {new} first.",
         )
-
-
-def _follow_with_claude(draft: Draft, home: str, old: str, maps: Maps) -> None:
-    state = read_json(draft.edit(f"{home}/{STATE}")) or {}
-    before = table(state.get("projects"))
-    after: Json = {}
-    for path, entry in before.items():
-        after[maps.apply(path)] = table(entry) | after.get(maps.apply(path), {})
-    if after != before:
-        draft.rewrite(draft.edit(f"{home}/{STATE}"), as_json(state | {"projects": after}))
-    if not is_folder(config := draft.edit(f"{home}/.claude")):
-        return
-    transcripts.remap(draft, config / "history.jsonl", maps, "project")
-    found = [transcripts.paths_in(folder, {old, *before}) for folder in entries(config / "projects")]
-    for entry, path in (pair for paths in found for pair in paths.items()):
-        transcripts.remap(draft, entry, maps)
-        if (name := transcript_folder(maps.apply(path))) != entry.parent.name:
-            put(draft, entry, f"{home}/.claude/projects/{name}/{entry.name}")
-            if not entries(entry.parent):
-                entry.parent.rmdir()

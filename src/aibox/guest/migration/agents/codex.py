@@ -11,15 +11,18 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from aibox.guest.migration.agents import ANY_HOME, Combine
 from aibox.guest.migration.draft import Draft, entries, is_file
+from aibox.guest.migration.json_files import combine_lines
 from aibox.guest.migration.maps import Maps
 
+COMBINED: dict[str, Combine] = {ANY_HOME + r"\.codex/(history|session_index)\.jsonl": combine_lines}
 _JOURNALS = ("-wal", "-shm", "-journal")
 _PATIENCE = 60  # seconds, since a sandbox wrote the index, and its triggers too
 
 
-def remap(draft: Draft, config: Path, maps: Maps) -> None:
-    for index in entries(config):
+def follow(draft: Draft, home: str, old: str, maps: Maps) -> None:
+    for index in entries(draft.edit(f"{home}/.codex")):
         if index.match("state_*.sqlite") and is_file(index):
             # SQLite writes in place, and the draft's files are still the store's.
             copy = Path(tempfile.mkdtemp(dir=draft.new.parent), index.name)
