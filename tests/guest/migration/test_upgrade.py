@@ -62,6 +62,35 @@ def test_what_was_for_all_becomes_the_profile_and_the_login(old):
     assert (login / ".credentials.json").stat().st_mode & 0o077 == 0
 
 
+def test_files_that_the_settings_run_or_the_instructions_import_join_the_profile(tmp_path):
+    commands = [
+        'python3 "$HOME/.claude/bin/my check.py"; sh ${CLAUDE_CONFIG_DIR}/notify.sh>/dev/null',
+        "jq .tool_input >> ~/.claude/commands.txt; $CLAUDE_PROJECT_DIR/.claude/unnamed.sh",
+        "cat ~/.claude/.claude.json ~/.claude/projects/x/notes ~/.claude/../notes.txt ~/.claude/link/id",
+    ]
+    settings = {
+        "statusLine": {"command": "node ~/.claude/line.js --short"},
+        "hooks": {"Stop": [{"hooks": [{"command": command} for command in commands]}]},
+        "permissions": {"deny": ["Read(~/.claude/secret)"]},
+    }
+    naming = {
+        "settings.json": settings,
+        ".claude.json": {"mcpServers": {"own": {"args": ["/home/aibox/.claude/server.js"]}}},
+        "CLAUDE.md": "Follow @docs/style.md, and @~/.claude/tone.md. Mail me@secret or @missing.md",
+        "docs/style.md": "@more.md @../CLAUDE.md @../commands/ship.md",
+    }
+    named = ["bin/my check.py", "notify.sh", "line.js", "server.js", "docs/more.md", "tone.md"]
+    others = ["bin/other", "commands.txt", "unnamed.sh", "secret", "projects/x/notes"]
+    files = naming | dict.fromkeys(named + others, "text") | {"link": Path("../.ssh")}
+    left = migrate(build(tmp_path, older.flat() | older.inside(".claude", files))).left
+    profile = tmp_path / layout.PROFILE
+    assert {str(it.relative_to(profile)) for it in profile.rglob("*") if it.is_file()} == {
+        *named,
+        *("settings.json", "mcp.json", "CLAUDE.md", "docs/style.md", "commands/ship.md"),
+    }
+    assert ".claude/bin" in left and ".claude/docs" not in left
+
+
 def test_the_rest_stays_and_is_reported(old):
     left = {Path(name).name: old / name for name in migrate(old).left}
     assert (left["statsig"] / "id").read_text() == "unknown to aibox"

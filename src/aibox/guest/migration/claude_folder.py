@@ -9,6 +9,7 @@ from pathlib import Path
 
 from aibox.guest.agents.claude import ACCOUNT_KEYS, PROFILE_FILES, transcript_folder
 from aibox.guest.migration import claude_transcripts
+from aibox.guest.migration.claude_references import named_files
 from aibox.guest.migration.claude_transcripts import is_path
 from aibox.guest.migration.draft import Draft, entries, is_file, is_folder, owner_of
 from aibox.guest.migration.json_files import Json, as_json, lines_of, parse_line, read_json, table
@@ -46,9 +47,7 @@ class SharedFolder:
             self._place_conversations()
             self._place_history()
             self._place_session_files()
-            for name in _FOR_THE_PROFILE:
-                if (entry := self._folder / name) in entries(self._folder):
-                    put(self._draft, entry, f"{layout.PROFILE}/{name}")
+            self._place_profile()
             self._place_login()
         for state, time in self._states:
             self._place_state(state, time)
@@ -128,6 +127,17 @@ class SharedFolder:
                 if (project := self._sessions.get(session)) and (home := self._home(project)):
                     put(self._draft, entry, f"{home}/.claude/{kind}/{entry.name}")
             _drop_if_empty(self._folder / kind)
+
+    def _place_profile(self) -> None:
+        named = named_files(self._folder, (state.get("mcpServers") for state, _ in self._states))
+        for name in _FOR_THE_PROFILE:
+            if (entry := self._folder / name) in entries(self._folder):
+                put(self._draft, entry, f"{layout.PROFILE}/{name}")
+        for name in named:
+            if is_file(self._folder / name):  # else it has gone with its folder
+                put(self._draft, self._folder / name, f"{layout.PROFILE}/{name}")
+                for parent in Path(name).parents[:-1]:
+                    _drop_if_empty(self._folder / parent)
 
     def _place_login(self) -> None:
         """A login that the store has is newer, or at least in use."""
