@@ -161,6 +161,15 @@ BAD = {
     "text": (lambda root: b"dear diary", "no tar archive"),
     "long text": (lambda root: gzip.compress(b"dear diary" * 999), "no tar archive"),
     "someone else's": (lambda root: tar_of(("src/a.c", ""), (".claude/settings.json", "")), "not an aibox"),
+    "a Claude folder": (
+        lambda root: tar_of((".claude.json", "{}"), ("projects/-a/m", "")),
+        "one Claude folder",
+    ),
+    "a Claude folder with no conversation": (
+        lambda root: tar_of((".claude.json", "{}"), (".credentials.json", "{}")),
+        "one Claude folder",
+    ),
+    "a host's Claude folder": (lambda root: tar_of(("projects/-a/1.jsonl", "")), "aibox migrate FOLDER"),
     "cut zstd": (lambda root: back_up(root)[:-2], "ends early"),
     "cut gzip": (lambda root: back_up(root, gzip=True)[:-2], "ends early"),
     "cut between members": (lambda root: tar_of(MARKER, CLAIM)[:1024], "ends early"),

@@ -4,10 +4,11 @@ import os
 import tempfile
 from pathlib import Path
 
+from aibox.guest.archive import faults
 from aibox.guest.archive.packing import pack
 from aibox.guest.archive.unpacking import unpack
 from aibox.guest.migration import claude_transcripts
-from aibox.guest.migration.claude_folder import STATE, SharedFolder
+from aibox.guest.migration.claude_folder import CREDENTIALS, STATE, SharedFolder
 from aibox.guest.migration.draft import Draft, entries, is_folder, owner_of
 from aibox.guest.migration.maps import Maps
 from aibox.guest.migration.merge import put
@@ -19,6 +20,16 @@ from aibox.guest.walk import walk_only
 DOTFILES = (".ssh", ".config", ".gitconfig", ".zshrc", ".zsh_history", ".zshenv", ".zprofile", ".netrc")
 _SHARED = "shared/claude-cfg"  # layout 2
 _FLAT = ".claude"  # which layout 2 still has, for the projects that never ran under it
+# A project's own `.claude` holds settings, but none of these.
+_SIGNS_OF_A_HOME = (STATE, f"{_FLAT}/{STATE}", f"{_FLAT}/{CREDENTIALS}", f"{_FLAT}/projects")
+
+
+def require_flat_store(tree: Path) -> None:
+    """Refuse an unpacked archive with no layout marker, unless it is the one home of all projects."""
+    if not os.path.lexists(tree / _FLAT) and _is_claude_folder(tree):
+        raise faults.foreign("it is one Claude folder. Unpack it, and give that to `aibox migrate FOLDER`")
+    if not any(os.path.lexists(tree / sign) for sign in _SIGNS_OF_A_HOME):
+        raise faults.foreign(f"it has neither {layout.MARKER} nor Claude's files at its top")
 
 
 def upgrade(draft: Draft, maps: Maps) -> None:
@@ -32,6 +43,14 @@ def upgrade(draft: Draft, maps: Maps) -> None:
         _inherit_dotfiles(draft, home)
     draft.write(layout.MARKER, [b"%d\n" % layout.VERSION], mode=0o644)
     draft.report.left += _leftovers(draft)
+
+
+def _is_claude_folder(tree: Path) -> bool:
+    """A home has a `.claude.json` too, so that alone does not tell."""
+    signs = (CREDENTIALS, "history.jsonl", "projects/*/*.jsonl")
+    return any(any(tree.glob(sign)) for sign in signs) or (
+        is_folder(tree / "projects") and (tree / STATE).exists()
+    )
 
 
 def _make_way(draft: Draft) -> None:

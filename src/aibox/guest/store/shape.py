@@ -7,14 +7,13 @@ from pathlib import Path
 
 from aibox.guest.archive import faults
 from aibox.guest.archive.manifest import Manifest
+from aibox.guest.migration.upgrade import require_flat_store
 from aibox.guest.store import layout, swap
 from aibox.guest.store.logins import agent_of
 from aibox.guest.store.opening import FLAT, layout_of
 from aibox.guest.store.outline import project_at
 
 _PROJECT = re.compile(layout.PROJECTS + "/[0-9a-f]{6}")
-# A project's own `.claude` holds settings, but none of these.
-_SIGNS_OF_A_HOME = (".claude.json", ".claude/.claude.json", ".claude/.credentials.json", ".claude/projects")
 
 
 def recognise(tree: Path, described: Manifest | None) -> int:
@@ -24,16 +23,9 @@ def recognise(tree: Path, described: Manifest | None) -> int:
         raise faults.damaged(f"its {layout.MARKER} holds no layout number")
     if version > layout.VERSION:
         raise faults.too_new(f"layout {version}")
-    if version == FLAT and not described and (tree / "projects").is_dir() and _is_claudes_own(tree):
-        raise faults.foreign("it is one Claude folder. Unpack it, and give that to `aibox migrate FOLDER`")
-    if version == FLAT and not (described or any(os.path.lexists(tree / it) for it in _SIGNS_OF_A_HOME)):
-        raise faults.foreign(f"it has neither {layout.MARKER} nor Claude's files at its top")
+    if version == FLAT and not described:
+        require_flat_store(tree)
     return version
-
-
-def _is_claudes_own(tree: Path) -> bool:
-    names = os.listdir(tree)
-    return ".claude" not in names and (".claude.json" in names or ".credentials.json" in names)
 
 
 def check(tree: Path) -> None:
