@@ -3,46 +3,46 @@ import os
 import pytest
 
 from aibox.guest.archive.compression import MAGIC
-from aibox.host.backups import Shelf
+from aibox.host.backups import Backups
 
 
 @pytest.fixture
-def shelf(tmp_path):
-    return Shelf(tmp_path / "backups", "aibox", "abc123")
+def backups(tmp_path):
+    return Backups(tmp_path / "backups", "aibox", "abc123")
 
 
-def save(shelf, ending="zst", reason=""):
-    with shelf.unfinished() as file:
+def save(backups, ending="zst", reason=""):
+    with backups.unfinished() as file:
         file.write(MAGIC[ending])
-        return shelf.finish(file, ending, reason)
+        return backups.finish(file, ending, reason)
 
 
-def test_backups_made_in_one_second_all_stay_and_only_their_owner_reads_them(shelf):
-    paths = [save(shelf, ending) for ending in ("zst", "gz", "zst")]
-    assert sorted(shelf.folder.iterdir()) == paths
+def test_backups_made_in_one_second_all_stay_and_only_their_owner_reads_them(backups):
+    paths = [save(backups, ending) for ending in ("zst", "gz", "zst")]
+    assert sorted(backups.folder.iterdir()) == paths
     assert {path.stat().st_mode & 0o777 for path in paths} == {0o600}
 
 
-def test_a_backup_that_fails_leaves_nothing(shelf):
-    with pytest.raises(KeyboardInterrupt), shelf.unfinished() as file:
+def test_a_backup_that_fails_leaves_nothing(backups):
+    with pytest.raises(KeyboardInterrupt), backups.unfinished() as file:
         file.write(b"half")
-        assert [name[0] for name in os.listdir(shelf.folder)] == ["."]
+        assert [name[0] for name in os.listdir(backups.folder)] == ["."]
         raise KeyboardInterrupt
-    assert os.listdir(shelf.folder) == []
+    assert os.listdir(backups.folder) == []
 
 
-def test_what_a_killed_backup_left_is_cleared_and_a_twins_file_is_not(shelf):
-    with shelf.unfinished() as twin:
+def test_what_a_killed_backup_left_is_cleared_and_a_twins_file_is_not(backups):
+    with backups.unfinished() as twin:
         twin.write(b"going on")
         twin.flush()
-        (abandoned := shelf.folder / ".aibox-0123456789ab.part").write_text("half")
-        save(shelf)
+        (abandoned := backups.folder / ".aibox-0123456789ab.part").write_text("half")
+        save(backups)
         assert not abandoned.exists()
-        assert shelf.finish(twin, "zst").read_text() == "going on"
+        assert backups.finish(twin, "zst").read_text() == "going on"
 
 
-def test_pruning_deletes_only_this_stores_own_older_backups(shelf):
-    oldest, safety, kept = save(shelf, "gz"), save(shelf, reason="before-restore"), save(shelf)
+def test_pruning_deletes_only_this_stores_own_older_backups(backups):
+    oldest, safety, kept = save(backups, "gz"), save(backups, reason="before-restore"), save(backups)
     others = {
         "aibox-20200101-000000-abc123.tar.zst": b"not an archive",
         "aibox-20200101-000000-abc123.tar.zst.copy": MAGIC["zst"],
@@ -51,7 +51,7 @@ def test_pruning_deletes_only_this_stores_own_older_backups(shelf):
         "aibox-home-2.0.0-20200101-000000.tar.gz": MAGIC["gz"],
     }
     for name, data in others.items():
-        (shelf.folder / name).write_bytes(data)
-    newest = save(shelf)
-    assert shelf.prune(2, newest) == [oldest]
-    assert set(os.listdir(shelf.folder)) == {safety.name, kept.name, newest.name, *others}
+        (backups.folder / name).write_bytes(data)
+    newest = save(backups)
+    assert backups.prune(2, newest) == [oldest]
+    assert set(os.listdir(backups.folder)) == {safety.name, kept.name, newest.name, *others}

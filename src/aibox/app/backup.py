@@ -14,7 +14,7 @@ from aibox.core.errors import AiboxError, UsageError
 from aibox.guest.archive.compression import CHUNK
 from aibox.guest.store import backup, layout
 from aibox.guest.store.backup import Written
-from aibox.host.backups import Shelf
+from aibox.host.backups import Backups
 from aibox.runtimes.store import Wiring
 
 
@@ -26,43 +26,43 @@ class Saved:
 
 
 def back_up(context: Context, folder: str | None, *, gzip: bool = False, keep: int | None = None) -> Saved:
-    shelf = shelf_of(context, folder)
+    backups = backups_of(context, folder)
     if not context.runtime.store.exists():
         raise AiboxError(
             f"there is nothing to back up: {context.runtime.store.name} does not exist",
             "The first run of `aibox` makes it. If you expected data, check --runtime and --context.",
         )
-    with new_file(shelf) as file:
-        path, written = fill(context, shelf, file, gzip=gzip)
-    return Saved(path, written, shelf.prune(keep, path) if keep else [])
+    with new_file(backups) as file:
+        path, written = fill(context, backups, file, gzip=gzip)
+    return Saved(path, written, backups.prune(keep, path) if keep else [])
 
 
-def shelf_of(context: Context, folder: str | None = None) -> Shelf:
+def backups_of(context: Context, folder: str | None = None) -> Backups:
     # A relative `backup_dir` must not follow the user from project to project.
     configured = os.path.join(Path.home(), os.path.expanduser(context.settings.backup_dir))
     path = Path(os.path.abspath(os.path.expanduser(folder) if folder else configured))
     if path.resolve().is_relative_to(context.folders.data.resolve()):
         raise UsageError(f"{path} is among the data that a backup is to protect", "Pick a folder elsewhere.")
     store = context.runtime.store
-    return Shelf(path, context.folders.namespace, layout.hash6(f"{store.name} {store.place}"))
+    return Backups(path, context.folders.namespace, layout.hash6(f"{store.name} {store.place}"))
 
 
 @contextmanager
-def new_file(shelf: Shelf) -> Iterator[BinaryIO]:
+def new_file(backups: Backups) -> Iterator[BinaryIO]:
     try:
-        with shelf.unfinished() as file:
+        with backups.unfinished() as file:
             yield file
     except OSError as error:
         cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror or error
         raise AiboxError(
-            f"cannot write a backup to {shelf.folder}: {cause}",
+            f"cannot write a backup to {backups.folder}: {cause}",
             "The store and the earlier backups are as they were. Make room there, "
             "or pick another folder: aibox config set backup_dir DIR",
         ) from error
 
 
 def fill(
-    context: Context, shelf: Shelf, file: BinaryIO, *, gzip: bool = False, reason: str = ""
+    context: Context, backups: Backups, file: BinaryIO, *, gzip: bool = False, reason: str = ""
 ) -> tuple[Path, Written]:
     with context.ui.step("Making a safety backup" if reason else "Backing up") as step:
         wiring = Wiring(drain=lambda stream: shutil.copyfileobj(stream, file, CHUNK), step=step)
@@ -70,4 +70,4 @@ def fill(
         if file.tell() != written.size:
             raise AiboxError("a part of the backup was lost on its way here", "Nothing was saved. Try again.")
         with context.folders.lock("backup-names"):
-            return shelf.finish(file, "gz" if gzip else "zst", reason), written
+            return backups.finish(file, "gz" if gzip else "zst", reason), written

@@ -51,8 +51,8 @@ def cleared(context: Context, parts: list[str], named: list[str], reason: str | 
         _take_store(context, held)
         with ExitStack() as saving:
             # Opened first, so that a folder that cannot be written ends nobody's program.
-            shelf = backup.shelf_of(context)
-            file = saving.enter_context(backup.new_file(shelf)) if reason else None
+            backups = backup.backups_of(context)
+            file = saving.enter_context(backup.new_file(backups)) if reason else None
             shutil.rmtree(tickets.folder(), ignore_errors=True)  # the warm path takes no lock on the store
             found = in_the_way(context, parts)
             if unnamed := [it for it in programs(found) if it not in named]:
@@ -62,7 +62,7 @@ def cleared(context: Context, parts: list[str], named: list[str], reason: str | 
                 for it in found:
                     context.runtime.remove(it.sandbox)
             if reason and file:
-                path, _ = backup.fill(context, shelf, file, reason=reason)
+                path, _ = backup.fill(context, backups, file, reason=reason)
                 context.ui.say(f"Saved the store as it was to {path}")
         yield
 

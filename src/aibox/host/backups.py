@@ -18,7 +18,7 @@ _STAMP = "%Y%m%d-%H%M%S"
 
 
 @dataclass(frozen=True)
-class Shelf:
+class Backups:
     """One store's backups. A folder may hold those of other stores too, and anything else."""
 
     folder: Path

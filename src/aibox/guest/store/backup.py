@@ -1,9 +1,8 @@
 """The job that writes the store out as an archive."""
 
 import hashlib
-import stat
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -16,7 +15,7 @@ from aibox.guest.archive.packing import Packer, batched, inline
 from aibox.guest.job import Job
 from aibox.guest.store import swap
 from aibox.guest.store.opening import layout_of, locked
-from aibox.guest.store.outline import projects_in
+from aibox.guest.store.outline import outlines, projects_in
 from aibox.guest.walk import walk
 
 
@@ -40,16 +39,15 @@ def write(job: Job, version: str, gzip: bool = False) -> Written:
 
 def describe(root: Path, version: str) -> Manifest:
     layout = layout_of(root)
-    sizes = Counter[str]()
-    files = 0
-    for entry in walk(root, omitted(layout)):
-        info = entry.info
-        is_folder = stat.S_ISDIR(info.st_mode)
-        files += not is_folder
-        sizes[swap.part_of(entry.path)] += info.st_blocks * 512 // (1 if is_folder else info.st_nlink or 1)
-    projects = [Listed(path, part, sizes[part]) for part, path in projects_in(root).items()]
+    parts = outlines(root, layout)
+    files, size = sum(it.files for it in parts.values()), sum(it.disk_bytes for it in parts.values())
+    projects = [
+        Listed(path, part, parts[part].disk_bytes)
+        for part, path in projects_in(root).items()
+        if part in parts
+    ]
     created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    return Manifest(layout, version, created, files, sizes.total(), projects)
+    return Manifest(layout, version, created, files, size, projects)
 
 
 def _tar(job: Job, described: Manifest, unsteady: list[str]) -> Iterator[bytes]:
