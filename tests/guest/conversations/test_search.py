@@ -48,6 +48,21 @@ def test_titles_and_commands_are_searched_but_not_boilerplate_or_tool_output(pla
     assert [len(plain.list(query)) for query in queries] == [1, 1, 0, 0, 0]
 
 
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "<command-name>/review</command-name>\n<command-message>review</command-message>\n{}",
+        "<command-message>review is running</command-message>\n<command-name>/review</command-name>\n{}",
+    ],
+)
+def test_a_slash_commands_text_is_found_but_is_no_title(plain, sandbox_home, typed):
+    Claude(sandbox_home).chat(typed.format("<command-args>the refund\nbug</command-args>"), "ok", "go on")
+    [found] = plain.list("refund")
+    assert found.title == "go on"
+    assert (found.match.before, found.match.text, found.match.after) == ("/review the ", "refund", " bug")
+    assert plain.list("command-args") == []
+
+
 def test_what_has_no_trigrams_yet_is_found_too(plain, sandbox_home, monkeypatch):
     monkeypatch.setattr(index, "_add_trigrams", lambda db, seconds, add=index._add_trigrams: add(db, -1))
     Claude(sandbox_home).chat("early needle", "x" * 60_000, "y" * 60_000, "late needle and thread")

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from aibox.guest.conversations import jobs, shelves, usage
+from aibox.guest.conversations import claude_shelves, jobs, shelves, usage
 from aibox.guest.conversations.library import Library
 from aibox.guest.conversations.model import merged
 from aibox.guest.errors import Refused
@@ -67,7 +67,8 @@ def test_the_hosts_folders_are_marked_and_a_copy_counts_once(plain, sandbox_home
     (home / ".claude").symlink_to(tmp_path / "dotfiles/.claude")
     Claude(home).chat("linked", "ok")
     Claude(backup).chat("saved", "ok")
-    host = Library(shelves.of_host(home, {}, [backup, home / ".claude"]), tmp_path / "index")
+    named = [*claude_shelves.of_claude_dir(backup), *claude_shelves.of_claude_dir(home / ".claude")]
+    host = Library(shelves.of_host(home, {}, named), tmp_path / "index")
 
     found = merged([host.listing(), jobs.listing(plain.job, None)]).conversations
     assert len(found) == 4

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 from aibox.app.context import Context
 from aibox.core.errors import UsageError
 from aibox.core.ui import Step
-from aibox.guest.conversations import jobs, shelves
+from aibox.guest.conversations import claude_shelves, jobs, shelves
 from aibox.guest.conversations.library import Library
 from aibox.guest.conversations.model import Conversation, Listing, Message, merged
 from aibox.guest.conversations.usage import Spending
@@ -121,10 +121,11 @@ def on_host(context: Context, claude_dirs: Sequence[Path]) -> Library:
     configured = [Path(os.path.expanduser(folder)) for folder in context.settings.claude_dirs]
     folders = [Path(os.path.abspath(folder)) for folder in (*claude_dirs, *configured)]
     for number, folder in enumerate(folders):
-        if not any(os.path.isdir(folder / inner) for inner in ("projects", ".claude/projects")):
+        if not claude_shelves.is_claude_dir(folder):
             problem = f"{folder} is not a Claude folder"
             if number < len(claude_dirs):
                 raise UsageError(problem, "Give --claude-dir one like ~/.claude, with `projects` in it.")
             context.ui.warn(f"{problem}, though claude_dirs names it")  # on a disk that is unplugged, say
-    found = shelves.of_host(Path.home(), os.environ, folders)
+    named = [shelf for folder in folders for shelf in claude_shelves.of_claude_dir(folder)]
+    found = shelves.of_host(Path.home(), os.environ, named)
     return Library(found, context.folders.cache / "conversations")

@@ -38,8 +38,7 @@ def main(args: list[str]) -> int:
         return 0
     conversation = listing.find(given.id)
     if given.command == "export":
-        messages = own.library().messages(conversation.id) if conversation.messages else []
-        _say(markdown.document(conversation, messages))
+        _say(markdown.document(conversation, own.messages(conversation)))
         return 0
     phone.require_suits(conversation)
     return _call(conversation.id)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from aibox.guest.conversations import live, shelves
+from aibox.guest.conversations import claude_shelves, live, shelves
 from aibox.guest.conversations.library import Library
 from aibox.guest.conversations.model import Listing, Message
 from aibox.guest.conversations.usage import Spending
@@ -40,10 +40,10 @@ def sandboxes(job: Job) -> list[tuple[str, str | None]]:
 def _library(job: Job, volume: str | None) -> Iterator[Library]:
     """With `volume`, the job's root is that old volume, and not the store."""
     if volume:
-        yield Library(shelves.of_old_volume(job.root, volume), None)
+        yield Library(claude_shelves.of_old_volume(job.root, volume), None)
         return
     with opened(job.root, old=True) as version:
         if version == layout.VERSION:
             yield Library(shelves.of_store(job.root), job.root / INDEX, job.progress)
         else:  # the bash tool may still be using it, so it is neither migrated nor written to
-            yield Library(shelves.of_old_store(job.root), None, job.progress)
+            yield Library(claude_shelves.of_old_store(job.root), None, job.progress)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from aibox.guest.conversations import live, shelves
 from aibox.guest.conversations.library import Library
-from aibox.guest.conversations.model import Listing
+from aibox.guest.conversations.model import Conversation, Listing, Message
 from aibox.guest.live import board
 
 
@@ -27,3 +27,7 @@ def listing(query: str | None = None) -> Listing:
     found = library().listing(query)
     agents = [board.Placed(project(), workspace(), each) for each in board.read()]
     return live.laid_over(found, agents, add_new=query is None)
+
+
+def messages(conversation: Conversation) -> list[Message]:
+    return library().messages(conversation.id) if conversation.messages else []

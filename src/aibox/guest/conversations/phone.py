@@ -3,15 +3,14 @@
 import fcntl
 import json
 import os
-import time
 import uuid
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from aibox.guest import inside
 from aibox.guest.agents import claude
 from aibox.guest.background import control, records
+from aibox.guest.background.waiting import PATIENCE, wait
 from aibox.guest.conversations import resuming
 from aibox.guest.conversations.live import link
 from aibox.guest.conversations.model import Conversation
@@ -21,9 +20,8 @@ from aibox.guest.live.board import Live
 
 AGENT = claude.AGENT
 OVERVIEW = "https://claude.ai/code"
-STATE = Path(inside.HOME, ".aibox")
+_LOCK = Path(inside.HOME, ".aibox/phone.lock")
 _FLAG = "--remote-control"
-_PATIENCE = 30  # seconds
 
 
 @dataclass(frozen=True)
@@ -83,8 +81,8 @@ def find(conversation: str) -> Call | None:
 def start(conversation: str | None, tag: str = "") -> tuple[Call, bool]:
     """Resume a conversation, or begin one. Also says whether it did: one that is live is left as it is."""
     name = conversation or str(uuid.uuid4())
-    STATE.mkdir(exist_ok=True)
-    with open(STATE / "phone.lock", "w") as lock:
+    _LOCK.parent.mkdir(exist_ok=True)
+    with open(_LOCK, "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if call := find(name):
             return call, False
@@ -101,7 +99,7 @@ def connected(call: Call) -> Call:
 
     if call.link or not call.wanted:
         return call
-    wait(look, 6 if call.obstacle else _PATIENCE)
+    wait(look, 6 if call.obstacle else PATIENCE)
     return replace(call, link=look())
 
 
@@ -114,15 +112,6 @@ def stop(conversation: str) -> None:
             board.stop(live)
     if not wait(lambda: not _live(conversation)):
         raise Refused("its agent does not end", "`aibox stop` ends everything in its sandbox.")
-
-
-def wait(condition: Callable[[], object], seconds: float = _PATIENCE) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.1)
-    return True
 
 
 def _live(conversation: str) -> Live | None:

@@ -1,21 +1,16 @@
 """Where conversations lie, and whose they are."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.guest.conversations.events import fields
 from aibox.guest.conversations.readers import readers
-from aibox.guest.files import open_beneath
 from aibox.guest.store import layout, projects
 
 SANDBOX = "sandbox"
 HOST = "host"
 OLD_LAYOUT = "old-layout"
-
-_LARGEST_STATE = 64_000_000
 
 
 @dataclass(frozen=True)
@@ -50,46 +45,20 @@ def of_store(root: Path) -> list[Shelf]:
     return found
 
 
-def of_old_store(root: Path) -> list[Shelf]:
-    """The bash tool's: one flat home for all projects, or layout 2 with what is left of that."""
-    known = _flat_projects(root)
-    found = [replace(shelf, projects=known) for shelf in of_home(root, "", OLD_LAYOUT, None, None)]
-    for folder in sorted((root / layout.PROJECTS).glob("*")):
-        path, name = projects.path_of(folder), str(folder.relative_to(root))
-        found += of_home(root, f"{name}/home", OLD_LAYOUT, path, None)
-        found.append(Shelf("claude", "projects", root, f"{name}/claude-projects", OLD_LAYOUT, path))
-    return found
-
-
-def of_old_volume(root: Path, name: str) -> list[Shelf]:
-    """The bash tool's first version kept a Claude folder in a volume for each image."""
-    return [Shelf("claude", "projects", root, "projects", name)]
-
-
-def of_host(home: Path, env: Mapping[str, str], claude_dirs: Iterable[Path]) -> list[Shelf]:
+def of_host(home: Path, env: Mapping[str, str], others: Iterable[Shelf] = ()) -> list[Shelf]:
+    """Each agent's own folder, and `others`. A place that is named twice stands once."""
     found: list[Shelf] = []
     for agent, reader in readers().items():
         moved = env.get(reader.FOLDER_VARIABLE)
         for folder in [home / reader.FOLDER, *([Path(moved)] if moved else [])]:
-            found += _of_folder(agent, folder, HOST)
-    for given in claude_dirs:
-        inner = given / readers()["claude"].FOLDER  # a home, or a backup of one
-        found += _of_folder("claude", inner if os.path.isdir(inner) else given, str(given))
+            found += of_folder(agent, folder, HOST)
     distinct: dict[Path, Shelf] = {}
-    for shelf in found:
+    for shelf in (*found, *others):
         distinct.setdefault(shelf.root / shelf.path, shelf)
     return list(distinct.values())
 
 
-def _of_folder(agent: str, folder: Path, origin: str) -> Iterator[Shelf]:
+def of_folder(agent: str, folder: Path, origin: str) -> Iterator[Shelf]:
     for source in readers()[agent].SOURCES:
         real = Path(os.path.realpath(folder / source))  # people keep these behind links of their own
         yield Shelf(agent, source, real.parent, real.name, origin)
-
-
-def _flat_projects(root: Path) -> frozenset[str]:
-    try:
-        with open_beneath(root, ".claude/.claude.json") as file:
-            return frozenset(fields(fields(json.loads(file.read(_LARGEST_STATE))).get("projects")))
-    except (OSError, ValueError, RecursionError):
-        return frozenset()

@@ -23,7 +23,7 @@ class OwnDesk:
         return own.listing(query)
 
     def messages(self, conversation: Conversation) -> list[Message]:
-        return own.library().messages(conversation.id) if conversation.messages else []
+        return own.messages(conversation)
 
     def usage(self) -> list[Row]:
         return by_day(own.library().spending().accounts)

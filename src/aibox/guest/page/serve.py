@@ -3,11 +3,12 @@
 import json
 import os
 import sys
+from pathlib import Path
 
 from aibox.guest import inside
 from aibox.guest.agents import state
 from aibox.guest.background import control, records
-from aibox.guest.conversations.phone import STATE, wait
+from aibox.guest.background.waiting import wait
 from aibox.guest.errors import Refused
 from aibox.guest.files import write_whole
 from aibox.guest.page import own_desk
@@ -18,7 +19,7 @@ from aibox.guest.page.site import Site
 PORT = 45789
 TAG = "page"
 COMMAND = [inside.GUEST, "page.serve", "run"]
-_RECORD = STATE / "page.json"  # its port, its secret, and the host name that it expects
+_RECORD = Path(inside.HOME, ".aibox/page.json")  # its port, its secret, and the host name that it expects
 
 
 def main(args: list[str]) -> int:
