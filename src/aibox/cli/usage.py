@@ -105,12 +105,16 @@ def _cells(rows: Sequence[Row]) -> list[str]:
     costs = [row.cost_usd for row in rows if row.cost_usd is not None]
     return [
         *(_count(sum(kind)) for kind in zip(*counts, strict=True)),
-        f"${sum(costs):,.2f}" if costs else "-",
+        _dollars(sum(costs)) if costs else "-",
     ]
 
 
 def _count(tokens: int) -> str:
     return f"{tokens:,}" if tokens < 1_000_000 else f"{tokens / 1e6:,.1f}M"
+
+
+def _dollars(cost: float) -> str:
+    return "<$0.01" if 0 < cost < 0.01 else f"${cost:,.2f}"
 
 
 def _bar(share: float) -> str:

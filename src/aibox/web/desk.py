@@ -1,5 +1,6 @@
 """What the page for all projects reads and does."""
 
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -55,7 +56,8 @@ class HostDesk:
     @_shown()
     def places(self) -> list[Place]:
         store = self._context.runtime.store
-        return [Place(*sandbox) for sandbox in store.call(jobs.sandboxes)] if store.exists() else []
+        sandboxes = store.call(jobs.sandboxes) if store.exists() else []
+        return [Place(project, workspace) for project, workspace in sandboxes if os.path.isdir(project)]
 
     def actions(self, conversation: Conversation) -> list[Action]:
         offered: dict[Action, bool] = {
@@ -68,6 +70,7 @@ class HostDesk:
     @_shown()
     def act(self, action: Action, conversation: Conversation) -> Outcome:
         if action == "terminal":
+            phone.require_folder(str(conversation.project))  # or the window would open only to fail
             return self._in_terminal(resuming.arguments(conversation))
         there = machines.on(self._context, conversation.machine)
         if action == "phone":

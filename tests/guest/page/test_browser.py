@@ -1,6 +1,7 @@
 """The page in real Chromium. tests/web has it with real sandboxes behind it."""
 
 import shlex
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -41,7 +42,7 @@ def test_find_read_and_resume_by_keyboard_at_phone_width(browser, address, desk,
 
         page.keyboard.press("ArrowDown")
         page.keyboard.press("Enter")
-        expect(page.locator(".digest p")).to_have_text([MARKUP, "last ask", "x" * 300])
+        expect(page.locator(".digest p")).to_have_text(["last ask", "x" * 300])
         page.get_by_text("Whole conversation").press("Enter")
         expect(page.locator(".message")).to_have_count(4)
         assert page.locator("main :is(img, b, i)").count() == 0
@@ -79,3 +80,21 @@ def test_a_failure_shows_as_one_and_a_long_list_is_drawn_as_it_scrolls(browser, 
         expect(page.locator("#failure")).to_be_hidden()
         page.locator("footer").scroll_into_view_if_needed()
         expect(page.locator(".row")).to_have_count(120)
+
+
+def test_an_open_row_does_not_repeat_its_title_and_a_tiny_cost_is_not_nothing(browser, address, shop_home):
+    def talk():
+        return Claude(shop_home, time=time.time()).chat("first\n  ask", "ok", "last ask", "done")
+
+    openings = {
+        talk().id: [],
+        talk().add(type="summary", summary="Refunds").id: ["First prompt"],
+        talk().prompt("So far: refunds", isCompactSummary=True).id: ["Summary"],
+    }
+    with visiting(browser, address) as page:
+        for name, opening in openings.items():
+            row = page.locator(f'.row[data-id="{name}"]')
+            row.locator(".title").click()
+            expect(row.locator(".digest h4")).to_have_text([*opening, "Last prompt", "Last reply"])
+        page.get_by_role("link", name="Usage").click()
+        expect(page.locator(".totals strong").last).to_have_text("<$0.01")

@@ -53,12 +53,16 @@ def stop(context: Context, conversation: Conversation) -> None:
         errands.ask(entrance, [_MODULE, "stop", conversation.id], _CALL)
 
 
-def _moved(context: Context, project: str, workspace: str | None) -> Context:
+def require_folder(project: str) -> None:
     if not os.path.isdir(project):
         raise AiboxError(
             f"the project's folder, {project}, is gone",
             f"If it has moved, run: aibox migrate --map {shlex.quote(project)}=NEW",
         )
+
+
+def _moved(context: Context, project: str, workspace: str | None) -> Context:
+    require_folder(project)
     options = copy.copy(context.options)
     options.directory, options.workspace = project, workspace
     options.runtime = context.runtime.name  # the one whose store has it, whatever that project is set to

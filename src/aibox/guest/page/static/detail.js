@@ -41,8 +41,14 @@ export class Detail {
     }
     if (row.updated !== this.#row.updated) return; // a newer answer is on its way
     const last = (role) => messages.findLast((message) => message.role === role);
+    const first = messages.find((message) => message.role === "user");
+    // The title is often the summary or the first prompt, and is right above.
+    const isNews = (message) => message && message.text.trim().replace(/\s+/g, " ") !== row.title;
+    const opening = isNews(last("summary"))
+      ? ["Summary", last("summary")]
+      : ["First prompt", first !== last("user") && isNews(first) && first];
     const parts = [
-      ["Summary", last("summary") ?? messages.find((message) => message.role === "user")],
+      opening,
       ["Last prompt", last("user")],
       ["Last reply", last("assistant")],
     ].filter(([, message]) => message);

@@ -10,7 +10,8 @@ const KINDS = {
   cache_write_tokens: "Cache write",
 };
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
-const dollars = new Intl.NumberFormat("en", { style: "currency", currency: "USD" }).format;
+const currency = new Intl.NumberFormat("en", { style: "currency", currency: "USD" }).format;
+const dollars = (amount) => (amount > 0 && amount < 0.01 ? "<$0.01" : currency(amount));
 
 const sum = (rows, value) => rows.reduce((total, row) => total + value(row), 0);
 const tokens = (rows) => sum(rows, (row) => sum(Object.keys(KINDS), (kind) => row[kind]));
