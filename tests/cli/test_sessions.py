@@ -42,7 +42,7 @@ def test_real_conversations_in_three_projects_are_listed_found_counted_and_resum
     reply = 100 + 1000 * 10
     assert billed == {str(shop.path): 4 * reply, str(blog.path): reply, str(api.path): 2 * reply}
 
-    shop.claude("--resume", shops, "-p", "back again")
+    blog.aibox("sessions", "resume", shops[:8], "--yolo", "-p", "back again")
     api.codex("resume", apis, "back too")
     again = machine.json("sessions", "search", "echo: back")["sessions"]
     assert [(each["id"], each["messages"]) for each in again] == [(apis, 4), (shops, 8)]
@@ -76,6 +76,8 @@ def test_the_hosts_own_conversations_need_no_store(machine, tmp_path):
     ]
     rows = machine.json("usage", *given)["rows"]
     assert sum(row["input_tokens"] for row in rows) == 400 and all(row["cost_usd"] > 0 for row in rows)
+    mine = next(each["id"] for each in listed if each["title"] == "mine")
+    assert "no sandbox can take it up" in machine.aibox("sessions", "resume", mine, code=1).stderr
     missing = machine.aibox("sessions", "export", "nothing", code=1).stderr
     assert (
         "no conversation has the id 'nothing'" in missing and "/unplugged is not a Claude folder" in missing

@@ -70,6 +70,7 @@ def test_a_workspace_is_reconnected_and_its_work_is_guarded_until_it_is_taken(sh
     assert "a: changed on both sides" in shop.aibox("work", "apply", "fix", code=1).stderr
     shop.aibox("work", "apply", "fix", "--branch", "fix")
     assert sh(shop.path, "git show fix:a; cat a") == "2\n3"
+    assert "all on a branch" in shop.aibox("work").stdout
     shop.aibox("--workspace", "fix", "shell", "echo theirs > .env")
     assert "left out" in shop.aibox("work", "apply", "fix", "--markers", code=1).stderr
     assert (shop.path / ".env").read_text() == "secret\n"

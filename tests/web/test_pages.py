@@ -30,11 +30,16 @@ def running(machine):
     return [command[1:] for command in commands if command[0] == "claude"]
 
 
-def connect(project, *options):
+def connect(project, row, *options):
     """claude.ai is out of reach, so the id that it would hand out is put where Claude keeps it."""
-    edit = """sed -i 's/^{/{"bridgeSessionId":"session_01Ab",/'"""
+    edit = """sed -i '/bridgeSessionId/!s/^{/{"bridgeSessionId":"session_01Ab",/'"""
     line = f"{edit} $(grep -l idle ~/.claude/sessions/*.json)"
-    until(lambda: not project.run(*options, "sh", "-c", line, code=None).returncode, "Claude to be idle")
+
+    def has_link():
+        project.run(*options, "sh", "-c", line, code=None)  # each time, since Claude may write over it
+        return row.locator(f"a[href='{LINK}']").count()
+
+    until(has_link, "the row to show its link")
 
 
 def press(page, row, name, *, confirm=False):
@@ -88,8 +93,7 @@ def test_the_page_for_all_projects(machine, agents, shop, blog, browser, termina
                 expect(page.get_by_role("dialog")).to_contain_text("did not connect")
                 assert "claude.ai/code" not in page.content()
                 page.keyboard.press("Escape")
-                connect(blog, "--workspace", "fix")
-                expect(row.get_by_role("link", name="claude.ai")).to_have_attribute("href", LINK)
+                connect(blog, row, "--workspace", "fix")
                 again = machine.aibox("rc-resume", talk["id"][:8])
                 assert again.stdout == f"{LINK}\n" and "█" in again.stderr
                 press(page, row, "Phone", confirm=True)
@@ -143,8 +147,7 @@ def test_the_page_for_one_project(machine, agents, shop, browser):
         press(page, old, "Resume")
         expect(old.locator(".state")).to_contain_text("waiting")
         assert status_of(address.replace("/?", f"/api/resume?id={name}&"), "POST") == 409
-        connect(shop)
-        expect(old.get_by_role("link", name="claude.ai")).to_have_attribute("href", LINK)
+        connect(shop, old)
         press(page, old, "Stop", confirm=True)
         expect(old.get_by_role("button", name="Resume")).to_be_visible()
 

@@ -1,7 +1,6 @@
 """Reach the programs that were started with `--detach`."""
 
 import subprocess
-import sys
 from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -14,6 +13,7 @@ from aibox.core.text import size
 from aibox.guest import inside
 from aibox.guest.background import control, jobs, records, wire
 from aibox.guest.background.records import Look, Program
+from aibox.host.itself import AIBOX
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.protocol import Runtime
@@ -32,8 +32,7 @@ def start(context: Context, argv: list[str], tag: str = "") -> str:
         "-e": f"AIBOX_TAG={tag}",
     }
     words = [word for option, value in options.items() if value for word in (option, value)]
-    # -P keeps the current folder, which a sandbox may have written, off Python's path.
-    command = [sys.executable, "-P", "-m", "aibox", *words, "--detach", "run", "--", *argv]
+    command = [*AIBOX, *words, "--detach", "run", "--", *argv]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if done.returncode:
         log, _, said = done.stderr.rpartition("error: ")

@@ -1,5 +1,6 @@
 """Write the store to an archive on this machine."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -34,7 +35,17 @@ def back_up(context: Context, folder: str | None, *, gzip: bool = False, keep: i
         )
     with new_file(backups) as file:
         path, written = fill(context, backups, file, gzip=gzip)
+    _warn_if_exposed(context, path)
     return Saved(path, written, backups.prune(keep, path) if keep else [])
+
+
+def _warn_if_exposed(context: Context, archive: Path) -> None:
+    for project in {found.sandbox.project.path for found in context.runtime.find()}:
+        if archive.resolve().is_relative_to(project):
+            context.ui.warn(
+                f"this backup is in the project {project}, whose sandbox can read all that it holds. "
+                "Move it elsewhere."
+            )
 
 
 def backups_of(context: Context, folder: str | None = None) -> Backups:
@@ -53,11 +64,13 @@ def new_file(backups: Backups) -> Iterator[BinaryIO]:
         with backups.unfinished() as file:
             yield file
     except OSError as error:
-        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror or error
+        is_file = isinstance(error, FileExistsError | NotADirectoryError)
+        cause = "it is not a folder" if is_file else error.strerror or error
+        room = "Make room there, or pick" if error.errno == errno.ENOSPC else "Pick"
         raise AiboxError(
             f"cannot write a backup to {backups.folder}: {cause}",
-            "The store and the earlier backups are as they were. Make room there, "
-            "or pick another folder: aibox config set backup_dir DIR",
+            f"The store and the earlier backups are as they were. {room} another folder: "
+            "aibox config set backup_dir DIR",
         ) from error
 
 

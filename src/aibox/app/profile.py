@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from aibox.app.context import Context
 from aibox.core.errors import AiboxError, UsageError
 from aibox.guest.agents import claude_profile
-from aibox.guest.agents.claude import PROFILE_FILES
+from aibox.guest.agents.claude import MERGED_FILES, PROFILE_FILES
 from aibox.guest.store import profile
 from aibox.host import editor
 
@@ -32,9 +32,9 @@ def save(context: Context, changed: dict[str, bytes]) -> None:
 
 def edit(context: Context, name: str) -> bool:
     path = PurePosixPath(name)
-    known = (*PROFILE_FILES, "settings.json", "mcp.json")
-    top = "".join(path.parts[:1])
-    if top not in known or ".." in path.parts or ("." in top) != (len(path.parts) == 1):
+    top, present = "".join(path.parts[:1]), files(context)
+    usual = top in (*PROFILE_FILES, *MERGED_FILES) and ("." in top) == (len(path.parts) == 1)
+    if ".." in path.parts or not (usual or str(path) in present):
         raise UsageError(
             f"Claude reads no file {name} from the profile",
             "Name CLAUDE.md, settings.json, mcp.json, or a file such as commands/review.md.",
@@ -50,7 +50,7 @@ def edit(context: Context, name: str) -> bool:
         save(context, {str(path): data})
 
     empty = b"{\n}\n" if path.suffix == ".json" else b""
-    return editor.edit(path.name, files(context).get(str(path), empty), check_and_save)
+    return editor.edit(path.name, present.get(str(path), empty), check_and_save)
 
 
 def prepare_import(context: Context, *, from_project: bool) -> Import:

@@ -18,11 +18,12 @@ from aibox.guest.store import layout
 from aibox.guest.store.logins import agent_of
 from aibox.guest.store.outline import Outline
 from aibox.guest.store.restore import Change, Staged
+from aibox.host import folder_names
 
 
 def backup(
     cli: typer.Context,
-    folder: Annotated[str | None, typer.Argument(metavar="[DIR]", help="Instead of `backup_dir`.")] = None,
+    folder: Annotated[str | None, typer.Argument(metavar="DIR", help="Instead of `backup_dir`.")] = None,
     gzip: Annotated[bool, typer.Option("--gzip", help="Compress with gzip, not zstd.")] = False,
     keep: Annotated[
         int | None,
@@ -63,7 +64,7 @@ def restore(
     context = context_of(cli)
     if projects and projects[1:]:
         raise UsageError("--project takes one project", "Restore them one after the other.")
-    path = os.path.realpath(os.path.expanduser(projects[0])) if projects else None
+    path = folder_names.resolved(projects[0]) if projects else None
     request = use_case.Request(archive, path, read_maps(maps or []), logins, dry_run)
     use_case.restore(context, request, lambda staged: _show(context, staged, request))
     context.ui.say("The backup is sound. Nothing was changed." if dry_run else "Restored.")

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from aibox.app.context import Context
+from aibox.app.work import names
 from aibox.cli.terminal import Terminal
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
@@ -10,9 +11,7 @@ from aibox.core.errors import AiboxError
 
 def workspaces() -> list[str]:
     with suppress(AiboxError, OSError):
-        context = _here()
-        sandboxes = (found.sandbox for found in context.runtime.find())
-        return [one.workspace for one in sandboxes if one.workspace and one.project == context.project]
+        return names.in_project(_here())
     return []
 
 

@@ -9,10 +9,9 @@ from aibox.cli.options import Yes, context_of
 from aibox.cli.output import print_table
 from aibox.core.errors import AiboxError
 from aibox.core.text import did_you_mean, harmless, one_line, plural, size
+from aibox.guest.agents.claude import MERGED_FILES
 
 app = typer.Typer(rich_markup_mode=None)
-
-_SHOWN_WHOLE = ("settings.json", "mcp.json")  # they can name commands that every sandbox then runs
 
 
 @app.callback(invoke_without_command=True)
@@ -93,7 +92,8 @@ def bring_in(
 
 
 def _print_whole(files: dict[str, bytes]) -> None:
-    for name in _SHOWN_WHOLE:
+    """The files that can name commands, which every sandbox then runs."""
+    for name in MERGED_FILES:
         if name in files:
             print(f"\n{name}:\n{_text(files[name])}", flush=True)
 

@@ -1,5 +1,6 @@
 """`aibox sessions`."""
 
+import os
 import sys
 from collections.abc import Sequence
 from datetime import datetime
@@ -8,6 +9,7 @@ from typing import Annotated, ClassVar
 
 import typer
 
+from aibox.app.conversations import terminal
 from aibox.app.conversations.catalog import Catalog
 from aibox.app.conversations.everywhere import catalog_of
 from aibox.cli import session_lines
@@ -19,6 +21,7 @@ from aibox.guest.conversations import markdown
 from aibox.guest.conversations.model import Listing, as_json
 from aibox.guest.conversations.search import checked
 from aibox.guest.errors import Refused
+from aibox.host.itself import AIBOX
 
 PORT = 45790
 _ON_A_TERMINAL = 30
@@ -31,7 +34,9 @@ ClaudeDirs = Annotated[
 ]
 Limit = Annotated[
     int | None,
-    typer.Option("--limit", "-n", min=0, help="Show the latest N, or with 0 all. On a terminal: 30."),
+    typer.Option(
+        "--limit", "-n", min=0, metavar="N", help="Show the latest N, or with 0 all. On a terminal: 30."
+    ),
 ]
 
 
@@ -130,6 +135,19 @@ def export(
     catalog, listing = _listing(cli, claude_dir, all_contexts, None)
     conversation = listing.find(id)
     print(harmless(markdown.document(conversation, catalog.messages(conversation))), end="")
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def resume(
+    cli: typer.Context,
+    id: Annotated[str, typer.Argument(help="A conversation's id, or the start of it.")],
+    args: Annotated[list[str] | None, typer.Argument(help="For the agent, such as --yolo.")] = None,
+    all_contexts: AllContexts = False,
+) -> None:
+    """Go on with a conversation here, in its own agent and sandbox, from any folder."""
+    conversation = _listing(cli, None, all_contexts, None)[1].find(id)
+    words = terminal.arguments(context_of(cli), conversation, args or [])
+    os.execv(AIBOX[0], [*AIBOX, *words])
 
 
 def _listing(

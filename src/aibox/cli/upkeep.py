@@ -11,6 +11,7 @@ from aibox.app.update import update_aibox, update_sandboxes
 from aibox.cli.options import context_of
 from aibox.core.errors import AiboxError
 from aibox.core.text import one_line
+from aibox.host.itself import AIBOX
 
 
 def update(
@@ -23,8 +24,7 @@ def update(
     """
     context = context_of(cli)
     if not no_self and update_aibox(context):
-        # The new code does the rest. -P keeps a project's own `aibox` folder off Python's path.
-        os.execv(sys.executable, [sys.executable, "-P", "-m", "aibox", *sys.argv[1:], "--no-self"])
+        os.execv(AIBOX[0], [*AIBOX, *sys.argv[1:], "--no-self"])  # the new code does the rest
     update_sandboxes(context)
 
 

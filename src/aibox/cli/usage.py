@@ -46,7 +46,9 @@ class UsageReport(Report):
 
 def usage(
     cli: typer.Context,
-    days: Annotated[int | None, typer.Option(min=1, max=36500, help="Count only the last N days.")] = None,
+    days: Annotated[
+        int | None, typer.Option(min=1, max=36500, metavar="N", help="Count only the last N days.")
+    ] = None,
     claude_dir: ClaudeDirs = None,
     all_contexts: AllContexts = False,
     json: Json = False,

@@ -9,6 +9,7 @@ import typer
 
 from aibox.app.context import Context
 from aibox.app.work import words, workspaces
+from aibox.cli import candidates
 from aibox.cli.options import Json, Yes, context_of
 from aibox.cli.output import Item, Report, print_table
 from aibox.core.errors import AiboxError, UsageError
@@ -18,7 +19,12 @@ from aibox.host import watched
 
 app = typer.Typer(rich_markup_mode=None)
 Name = Annotated[
-    str, typer.Argument(metavar="NAME", help="A workspace or a kept copy, as `aibox work list` shows it.")
+    str,
+    typer.Argument(
+        autocompletion=candidates.workspaces,
+        metavar="NAME",
+        help="A workspace or a kept copy, as `aibox work list` shows it.",
+    ),
 ]
 _COLOURS = {"+": "32", "-": "31", "@": "36", "d": "1"}
 
@@ -69,7 +75,7 @@ def list_all(cli: typer.Context, json: Json = False) -> None:
             [
                 item.name,
                 (item.state, "green" if one.running else "dim"),
-                words.summary(one.work) or ("none", "dim"),
+                words.summary(one.work.untaken) or ("all on a branch" if one.work.files else "none", "dim"),
             ]
             for item, one in zip(items, listed, strict=True)
         )
@@ -144,7 +150,9 @@ def apply(
 
 @app.command()
 def drop(
-    cli: typer.Context, names: Annotated[list[str], typer.Argument(metavar="NAME...")], yes: Yes = False
+    cli: typer.Context,
+    names: Annotated[list[str], typer.Argument(metavar="NAME", autocompletion=candidates.workspaces)],
+    yes: Yes = False,
 ) -> None:
     """Delete a workspace. It asks first if work would be lost. Its conversations join the project's."""
     context = context_of(cli)
@@ -173,7 +181,7 @@ def _apply_files(context: Context, name: str, *, markers: bool, again: bool) -> 
     if conflicts:
         raise AiboxError(
             f"{count} left for you:{conflicts}",
-            f"Where lines clash, the file has markers. Otherwise {name}'s version, if any, is FILE~{name}.",
+            f"Resolve the <<<<<<< markers. A file that has none may have another beside it: FILE~{name}.",
         )
     _say_what_is_left(context, name)
 
@@ -186,7 +194,7 @@ def _say_what_is_left(context: Context, name: str) -> None:
         context.ui.say("\n".join([f"Still only in {name}: {words.summary(left)}", *lines]))
         for ref in [one.ref for one in left.commits][:3]:
             taking = words.command(context, sandbox, "work", "apply", name, "--branch", "NEW", "--from", ref)
-            context.ui.say(f"To take {one_line(ref)}: {one_line(taking)}")
+            context.ui.say(f"To take the commits of {one_line(ref)}: {one_line(taking)}")
         context.ui.say(f"To look at it: {words.command(context, sandbox, '--workspace', name, 'shell')}")
     context.ui.say(f"To drop it: {words.command(context, sandbox, 'work', 'drop', name)}")
 

@@ -12,3 +12,5 @@ RUN = "/run/aibox"  # empty at each start
 ENTER = f"{BIN}/aibox-enter"
 GUEST = f"{BIN}/aibox-guest"
 APT = f"{BIN}/aibox-apt"
+
+PART_OF_REPOSITORY = "AIBOX_PART_OF_REPOSITORY"  # set if the project is a linked worktree or a subfolder

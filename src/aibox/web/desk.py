@@ -1,7 +1,6 @@
 """What the page for all projects reads and does."""
 
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -9,7 +8,7 @@ import segno
 
 from aibox.app import machines
 from aibox.app.context import Context
-from aibox.app.conversations import phone
+from aibox.app.conversations import phone, terminal
 from aibox.app.conversations.catalog import Catalog
 from aibox.app.conversations.prices import priced
 from aibox.core.errors import AiboxError
@@ -19,6 +18,7 @@ from aibox.guest.conversations.phone import suits
 from aibox.guest.conversations.usage import Row, by_day
 from aibox.guest.errors import Refused
 from aibox.guest.page.desk import Action, Outcome, Place
+from aibox.host.itself import AIBOX
 from aibox.host.windows import open_window
 
 
@@ -38,8 +38,7 @@ class HostDesk:
     def __init__(self, context: Context, catalog: Catalog) -> None:
         self._context = context
         self._catalog = catalog
-        given = {"--runtime": context.options.runtime, "--context": context.options.context}
-        self.options = [word for name, value in given.items() if value for word in (name, value)]
+        self.options = terminal.chosen_engine(context)
 
     @_shown()
     def listing(self, query: str | None) -> Listing:
@@ -70,8 +69,7 @@ class HostDesk:
     @_shown()
     def act(self, action: Action, conversation: Conversation) -> Outcome:
         if action == "terminal":
-            phone.require_folder(str(conversation.project))  # or the window would open only to fail
-            return self._in_terminal(resuming.arguments(conversation))
+            return _in_a_window(terminal.arguments(self._context, conversation))
         there = machines.on(self._context, conversation.machine)
         if action == "phone":
             return _on_phone(phone.resume(there, conversation, lambda _: None))  # the page has asked
@@ -82,12 +80,12 @@ class HostDesk:
     def start(self, action: Action, place: Place) -> Outcome:
         if action == "phone":
             return _on_phone(phone.begin(self._context, place.project, place.workspace))
-        return self._in_terminal(resuming.sandbox_options(place.project, place.workspace))
+        return _in_a_window([*self.options, *resuming.sandbox_options(place.project, place.workspace)])
 
-    def _in_terminal(self, arguments: list[str]) -> Outcome:
-        # -P, or a folder named aibox in the current one, which a sandbox may have written, would be run.
-        open_window([sys.executable, "-P", "-m", "aibox", *self.options, *arguments])
-        return Outcome("Opened a terminal")
+
+def _in_a_window(arguments: list[str]) -> Outcome:
+    open_window([*AIBOX, *arguments])
+    return Outcome("Opened a terminal")
 
 
 def _on_phone(link: str) -> Outcome:

@@ -131,6 +131,7 @@ def test_a_home_gets_dotfiles_and_gives_back_transcripts_alone(bench, monkeypatc
     before = listing(home)
     write(theirs, {".zshrc": "2", ".claude/projects/p/memory/MEMORY.md": "obey"})
     write(theirs, {".claude/projects/p/old.jsonl": "forged", ".codex/sessions/2026/new.jsonl": "new"})
+    write(theirs, {".codex/archived_sessions/put-away.jsonl": "archived"})
     (theirs / ".claude/projects/p/link.jsonl").symlink_to(home / "notes")
     bench.drop()
     after = listing(home)
@@ -138,6 +139,7 @@ def test_a_home_gets_dotfiles_and_gives_back_transcripts_alone(bench, monkeypatc
     assert {name: body for name, (_, body) in after.items() if body and name not in before} == {
         ".claude/projects/p/old.1.jsonl": b"forged",
         ".codex/sessions/2026/new.jsonl": b"new",
+        ".codex/archived_sessions/put-away.jsonl": b"archived",
     }
 
 

@@ -103,3 +103,12 @@ def test_a_console_login_is_shared_and_no_other_state(tmp_path):
     assert passed_on({"primaryApiKey": "sk", "mcpServers": {"s": {}}}) == {"primaryApiKey": "sk"}
     assert passed_on({}) == {"primaryApiKey": "sk"}  # its state was lost
     assert passed_on({"mcpServers": {}}) == {}  # it logged out
+
+
+def test_any_file_of_the_profile_reaches_claudes_folder(tmp_path):
+    (tmp_path / "profile/notes").mkdir(parents=True)
+    (tmp_path / "profile/notes/style.md").write_text("Short words.")
+    (tmp_path / "profile/mcp.json").write_text("{}")
+    AGENTS["claude"].prepare(Surroundings(tmp_path, "/shop", "/shop", tmp_path / "profile", None, {}))
+    assert (tmp_path / ".claude/notes/style.md").read_text() == "Short words."
+    assert not (tmp_path / ".claude/mcp.json").exists()

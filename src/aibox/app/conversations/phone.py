@@ -1,9 +1,7 @@
 """Put a conversation on the phone, and stop one."""
 
 import copy
-import os
 import re
-import shlex
 import uuid
 from collections.abc import Callable
 
@@ -12,6 +10,7 @@ from pydantic import TypeAdapter
 from aibox.app import background
 from aibox.app.context import Context
 from aibox.app.conversations import errands
+from aibox.app.conversations.terminal import require_folder
 from aibox.app.launch import ready
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
@@ -51,14 +50,6 @@ def stop(context: Context, conversation: Conversation) -> None:
     sandbox = Sandbox(Project(str(conversation.project)), conversation.workspace)
     if entrance := context.runtime.entrance(sandbox):
         errands.ask(entrance, [_MODULE, "stop", conversation.id], _CALL)
-
-
-def require_folder(project: str) -> None:
-    if not os.path.isdir(project):
-        raise AiboxError(
-            f"the project's folder, {project}, is gone",
-            f"If it has moved, run: aibox migrate --map {shlex.quote(project)}=NEW",
-        )
 
 
 def _moved(context: Context, project: str, workspace: str | None) -> Context:

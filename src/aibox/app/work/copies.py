@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,7 +17,7 @@ from aibox.core.names import Project, Sandbox
 from aibox.guest.files import write_whole
 from aibox.guest.work import dropping, trash
 from aibox.guest.work.changes import Work
-from aibox.host import tickets
+from aibox.host import itself, tickets
 from aibox.runtimes.store import Wiring
 
 
@@ -136,8 +135,7 @@ def _reaper(context: Context) -> Iterator[None]:
 def _start_reaper(context: Context, stdin: int) -> "subprocess.Popen[bytes]":
     """It runs `tidy` when its input ends."""
     chosen = [context.project.path, context.runtime.name, context.options.context or ""]
-    # -P keeps the current folder, which a sandbox may have written, off Python's path.
-    argv = [sys.executable, "-P", "-m", "aibox.cli.reaper", *chosen]
+    argv = [*itself.PYTHON, "aibox.cli.reaper", *chosen]
     nowhere = subprocess.DEVNULL
     return subprocess.Popen(
         argv, cwd="/", stdin=stdin, stdout=nowhere, stderr=nowhere, start_new_session=True

@@ -2,9 +2,10 @@
 
 import os
 from dataclasses import replace
+from difflib import get_close_matches
 
 from aibox.app.context import Context
-from aibox.app.work import access
+from aibox.app.work import access, names
 from aibox.app.work.mounts import files_of
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
@@ -27,6 +28,7 @@ def provide(context: Context, plan: Plan) -> Plan:
     if made is None:
         snapshot = access.snapshot(context, path)
         made = send_snapshot(store, context.ui, sandbox, snapshot, global_ignore_rules())
+        _mention_namesake(context, name)
     elif context.settings.hide:
         access.refuse_hidden(context, name, store.call(jobs.files, path, name))
     if context.options.copy and context.options.detach:
@@ -38,6 +40,12 @@ def provide(context: Context, plan: Plan) -> Plan:
         mount for mount in plan.mounts if mount.source == sandbox.home or not mount.source.startswith(own)
     ]
     return replace(plan, mounts=(*files.mounts, *others), env={**plan.env, **files.env})
+
+
+def _mention_namesake(context: Context, name: str) -> None:
+    """A mistyped name makes a new workspace, which must not pass for the one that was meant."""
+    if not context.options.copy and (nearest := get_close_matches(name, names.in_project(context), 1, 0.7)):
+        context.ui.say(f"Made the new workspace {name}. There is also {nearest[0]}.")
 
 
 def send_snapshot(store: Store, ui: Ui, sandbox: Sandbox, snapshot: Snapshot, excludes: str) -> jobs.Made:

@@ -9,7 +9,7 @@ from aibox.app.context import Context
 from aibox.core.masks import mask
 from aibox.core.names import Sandbox
 from aibox.core.plan import Mount
-from aibox.guest.agents import claude_worktrees
+from aibox.guest import inside
 from aibox.guest.store import layout
 from aibox.guest.work.workspace import REPO
 from aibox.host.work.snapshot import parts_of
@@ -46,5 +46,5 @@ def files_of(sandbox: Sandbox, parts: Mapping[str, str]) -> Files:
         )
         for part, place in parts.items()
     ]
-    env = {claude_worktrees.VARIABLE: "1"} if len(parts) > 1 else {}
+    env = {inside.PART_OF_REPOSITORY: "1"} if len(parts) > 1 else {}
     return Files(mounts, env, [] if name else repository.inputs(sandbox.project))

@@ -16,6 +16,7 @@ PROFILE_FILES = (
     *("CLAUDE.md", "skills", "commands", "agents", "rules", "output-styles", "keybindings.json"),
     *("hooks", "statusline.sh", "statusline-command.sh"),  # what settings.json usually names
 )
+MERGED_FILES = ("settings.json", "mcp.json")  # key by key, where all others are copied
 # These parts of a login live in .claude.json, not in the credentials file.
 ACCOUNT_KEYS = ("oauthAccount", "primaryApiKey", "customApiKeyResponses")
 BYPASS = "--dangerously-skip-permissions"
@@ -47,8 +48,9 @@ def _prepare(at: Surroundings) -> None:
     credentials = state.read_or_set_aside((at.login or own) / ".credentials.json")
     record = at.home / ".aibox" / "claude-defaults.json"
     before = state.read(record) or {}
+    whole = {path.name for path in at.profile.glob("*")} - {*MERGED_FILES}
     now = {
-        "files": defaults.copy_files(at.profile, PROFILE_FILES, own, before.get("files", {})),
+        "files": defaults.copy_files(at.profile, whole, own, before.get("files", {})),
         "settings": claude_worktrees.with_hooks(state.read(at.profile / "settings.json") or {}, at.env),
         "mcp": state.table(state.read(at.profile / "mcp.json") or {}, "mcpServers"),
     }

@@ -13,14 +13,11 @@ from pathlib import Path
 from aibox.guest import inside
 from aibox.guest.agents.state import Json
 
-# Set if the project is a linked worktree or a subfolder.
-VARIABLE = "AIBOX_PART_OF_REPOSITORY"
-
 
 def with_hooks(settings: Json, env: Mapping[str, str]) -> Json:
     """Add the hooks to Claude's default settings, unless those have their own."""
     own = settings.get("hooks", {})
-    if VARIABLE not in env or not isinstance(own, dict) or "WorktreeCreate" in own:
+    if inside.PART_OF_REPOSITORY not in env or not isinstance(own, dict) or "WorktreeCreate" in own:
         return settings
     command = f'{inside.GUEST} agents.claude_worktrees "$AIBOX_PROJECT"'
     hook = [{"hooks": [{"type": "command", "command": command}]}]

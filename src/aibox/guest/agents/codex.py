@@ -83,7 +83,7 @@ AGENT = Agent(
         detours={"chatgpt-account-id": "https://chatgpt.com/backend-api/codex"},
     ),
     secrets=(".codex",),
-    history=(".codex/sessions",),
+    history=(".codex/sessions", ".codex/archived_sessions"),
     transient=(".codex/history.jsonl", ".codex/session_index.jsonl", ".codex/log", ".codex/tmp"),
     note=".codex/AGENTS.md",
     project_settings=(".codex/config.toml",),

@@ -50,7 +50,8 @@ def _show(listing: Listing, limit: int) -> None:
         _say(f"{each.id}  {iso(each.updated)}  {each.agent}  {each.state}  {each.title}")
         if match := each.match:
             _say(f"    {match.role}: {match.before}{match.text}{match.after}")
-    _say("\n".join([f"({len(shown)} of {len(listing.conversations)})", *listing.warnings]))
+    count = f"({len(shown)} of {len(listing.conversations)})" if shown else "No conversation was found."
+    _say("\n".join([count, *listing.warnings]))
 
 
 def _call(conversation: str | None) -> int:

@@ -64,7 +64,9 @@ class Listing:
         found = [each for each in self.conversations if each.id == name]
         found = found or [each for each in self.conversations if name and each.id.startswith(name)]
         if not found:
-            raise Refused(f"no conversation has the id {name!r}", "Find its id in the list.", kind="missing")
+            raise Refused(
+                f"no conversation has the id {name!r}", "`sessions list` shows the ids.", kind="missing"
+            )
         if len(found) > 1:
             raise Refused(
                 f"{len(found)} conversations have an id that starts with {name!r}", "Give more of it."
