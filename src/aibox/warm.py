@@ -11,7 +11,7 @@ from aibox.core.arguments import Invocation
 from aibox.core.errors import Gone
 from aibox.host import folder_names, secrets, tickets
 from aibox.host.locks import Lock
-from aibox.host.watch import Watch
+from aibox.host.tripwire.run import Tripwire
 from aibox.runtimes import entry
 
 
@@ -36,7 +36,7 @@ def launch(invocation: Invocation) -> int | None:
         if tickets.identity(tickets.file_for(project, options.workspace)) != issued:
             return None
         try:
-            with Watch(ticket.watch, project):
+            with Tripwire(ticket.tripwire, project):
                 return entry.launch(ticket.entrance, argv, env, detach=options.detach)
         except Gone:
             return None

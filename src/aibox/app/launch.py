@@ -16,9 +16,10 @@ from aibox.core.arguments import Invocation, Options
 from aibox.core.errors import KILLED, AiboxError, Gone, UsageError
 from aibox.core.plan import Plan
 from aibox.guest.agents import AGENTS, VARIABLES
-from aibox.host import secrets, tickets, watched
+from aibox.host import secrets, tickets
 from aibox.host.tickets import Ticket
-from aibox.host.watch import Watch
+from aibox.host.tripwire import changes as tripwire
+from aibox.host.tripwire.run import Tripwire
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Started
 
@@ -71,7 +72,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
             if started.settled and not context.options.copy:  # the next --copy is another sandbox
                 _save(context, plan, started, ticket)
         ticket.env |= fetched  # only now, so that they are in no file
-        with Watch(ticket.watch, sandbox.project.path):
+        with Tripwire(ticket.tripwire, sandbox.project.path):
             yield ticket
 
 
@@ -102,7 +103,7 @@ def _ticket(context: Context, plan: Plan, started: Started, installed: dict[str,
         prefixes=VARIABLES,
         agents=installed,
         lock=folders.using(sandbox).path,
-        watch="" if sandbox.workspace else watched.folder_of(folders.state, sandbox.project),
+        tripwire="" if sandbox.workspace else tripwire.folder_of(folders.state, sandbox.project),
         fetched=plan.fetched,
     )
 

@@ -7,8 +7,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from aibox.app.context import Context
 from aibox.core.errors import AiboxError
-from aibox.core.masks import beneath
 from aibox.core.names import Sandbox
+from aibox.core.paths import beneath
 from aibox.core.programs import Process, name_programs
 from aibox.guest import inside
 from aibox.runtimes import entry

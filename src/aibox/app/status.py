@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from aibox.app import ssh
 from aibox.config.folders import Folders
 from aibox.core.names import Project, Sandbox
+from aibox.guest.live import board
+from aibox.guest.live.board import Live
 from aibox.guest.store import projects
-from aibox.host import watched
+from aibox.host.tripwire import changes as tripwire
 from aibox.runtimes.protocol import Found, Runtime
 
 
@@ -30,8 +32,8 @@ class Listed:
         sandbox = self.found.sandbox
         if sandbox.workspace or not self.folder_exists:
             return []
-        record = watched.folder_of(Folders.find().state, sandbox.project)
-        return watched.pending(record, sandbox.project.path, running=self.found.running)
+        record = tripwire.folder_of(Folders.find().state, sandbox.project)
+        return tripwire.pending(record, sandbox.project.path, running=self.found.running)
 
 
 @dataclass(frozen=True)
@@ -86,3 +88,9 @@ def stored(runtime: Runtime) -> dict[Sandbox, int]:
     """The sandboxes that have a home in the store, and their size."""
     homes = runtime.store.call(projects.survey) if runtime.store.exists() else []
     return {Sandbox(Project(home.path), home.workspace): home.disk_bytes for home in homes}
+
+
+def agents(runtime: Runtime) -> list[tuple[Sandbox, Live]]:
+    """Those that are running. It is one look at the store, however many sandboxes there are."""
+    found = runtime.store.call(board.survey) if runtime.store.exists() else []
+    return [(Sandbox(Project(each.path), each.workspace), each.live) for each in found]

@@ -13,7 +13,7 @@ from aibox.app.work import copies
 from aibox.cli.options import AllContexts, Json, context_of
 from aibox.cli.output import Cell, Item, Report, print_table, short
 from aibox.core.text import duration, harmless, size
-from aibox.host import watched
+from aibox.host.tripwire import changes as tripwire
 
 
 class SandboxItem(Item):
@@ -112,7 +112,7 @@ def _print(result: use_case.Status, more: list[str]) -> None:
         print_table(["NAME", "URL"], urls)
     for item in items:
         if item.host_runs_changed:
-            print(harmless(f"\nIn {short(item.path)}, {watched.describe(item.host_runs_changed)}"))
+            print(harmless(f"\nIn {short(item.path)}, {tripwire.describe(item.host_runs_changed)}"))
     if totals := [f"{kind.replace('_', ' ')} {size(used)}" for kind, used in result.disk_totals.items()]:
         print(f"\nDocker's disk: {', '.join(totals)}")
 

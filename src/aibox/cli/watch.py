@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, ClassVar, Self
 
-from aibox.app import live as use_case
+from aibox.app import status as use_case
 from aibox.app.context import Context
 from aibox.app.machines import Machines
 from aibox.cli.output import Cell, Item, Report, console, short, table

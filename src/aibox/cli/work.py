@@ -15,7 +15,7 @@ from aibox.cli.output import Item, Report, print_table
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Sandbox
 from aibox.core.text import harmless, one_line, plural
-from aibox.host import watched
+from aibox.host.tripwire import changes as tripwire
 
 app = typer.Typer(rich_markup_mode=None)
 Name = Annotated[
@@ -177,7 +177,7 @@ def _apply_files(context: Context, name: str, *, markers: bool, again: bool) -> 
     if applied.left_out:
         ui.warn(f"left out, being hidden, read-only or private: {one_line(', '.join(applied.left_out))}")
     if applied.host_runs:
-        ui.warn(watched.describe(applied.host_runs))
+        ui.warn(tripwire.describe(applied.host_runs))
     if conflicts:
         raise AiboxError(
             f"{count} left for you:{conflicts}",

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
+from aibox.core.paths import beneath
 from aibox.core.plan import Mount
 
 EMPTY_FILE = "an empty file"
@@ -18,11 +19,6 @@ CREDENTIALS = (
 
 def mask(target: str, *, folder: bool) -> Mount:
     return Mount(EMPTY_FOLDER if folder else EMPTY_FILE, target, "hidden")
-
-
-def beneath(path: str, folders: Iterable[str]) -> bool:
-    """Whether a path is one of these folders, or in one."""
-    return any(path == folder or path.startswith(f"{folder.rstrip('/')}/") for folder in folders)
 
 
 def shown_at(path: str, mounts: Iterable[Mount]) -> list[str]:

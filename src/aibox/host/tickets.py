@@ -25,7 +25,7 @@ class Ticket:
         prefixes: tuple[str, ...],
         agents: dict[str, bool],
         lock: str,
-        watch: str,
+        tripwire: str,
         fetched: tuple[str, ...] = (),
     ) -> None:
         self.entrance = entrance
@@ -33,7 +33,7 @@ class Ticket:
         self.prefixes = prefixes  # of the host's variables that reach the program
         self.agents = agents  # whether each is known to be installed
         self.lock = lock  # the sandbox's `using` lock
-        self.watch = watch  # where the files that the host runs are on record, unless this is a workspace
+        self.tripwire = tripwire  # the folder of its record. A workspace needs none
         self.fetched = fetched  # the variables to read afresh at each run
 
 

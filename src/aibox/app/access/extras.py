@@ -8,7 +8,7 @@ from aibox.app.context import Context
 from aibox.core import masks
 from aibox.core.errors import AiboxError
 from aibox.core.guard import Guard
-from aibox.core.masks import beneath
+from aibox.core.paths import beneath
 from aibox.core.plan import Mount, Plan
 
 # Whichever runtime is in use, each of these leads to the whole machine.

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from aibox.app.access.patterns import Matcher, matcher
 from aibox.core import masks
 from aibox.core.errors import AiboxError
-from aibox.core.masks import beneath
+from aibox.core.paths import beneath
 from aibox.core.plan import Mount
 from aibox.core.text import one_line
 from aibox.host import repository, tracked

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from aibox.core.errors import AiboxError
-from aibox.core.masks import beneath
+from aibox.core.paths import beneath
 from aibox.core.plan import Mount, Plan
 from aibox.guest.files import folder_beneath
 from aibox.guest.store import layout

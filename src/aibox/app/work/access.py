@@ -8,8 +8,8 @@ from aibox.app.access import hiding, patterns, places
 from aibox.app.context import Context
 from aibox.app.work import words
 from aibox.core.errors import AiboxError
-from aibox.core.masks import beneath
 from aibox.core.names import Project
+from aibox.core.paths import beneath
 from aibox.core.text import one_line
 from aibox.guest.work.tree import Skip
 from aibox.guest.work.workspace import GIT

@@ -19,8 +19,9 @@ from aibox.guest.work import changes as jobs
 from aibox.guest.work import dropping, stream
 from aibox.guest.work.branch import Packed
 from aibox.guest.work.git import GitFailed
-from aibox.host import watched
 from aibox.host.repository import Repository
+from aibox.host.tripwire import changes as tripwire
+from aibox.host.tripwire.files import is_watched
 from aibox.host.work import compare
 from aibox.host.work.branch import NewBranch
 from aibox.host.work.folder import RealFolder
@@ -72,11 +73,11 @@ class Taking:
                 return Applied(conflicts=merge.conflicts)
 
             files = list(_describe(merge, folder))
-            before = watched.items(path)
+            before = tripwire.items(path)
             folder.write(merge.results)
-            deeper = [change.path for change in files if watched.is_watched(change.path)]
-            host_runs = watched.notice(
-                watched.folder_of(self.folders.state, self.project), path, before, deeper
+            deeper = [change.path for change in files if is_watched(change.path)]
+            host_runs = tripwire.notice(
+                tripwire.folder_of(self.folders.state, self.project), path, before, deeper
             )
 
             applied = (version.entry(path) for path, version in changes.new.items())

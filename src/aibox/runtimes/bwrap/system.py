@@ -9,7 +9,7 @@ from pathlib import Path
 
 from aibox.core import masks
 from aibox.core.guard import SECRETS
-from aibox.core.masks import beneath
+from aibox.core.paths import beneath
 from aibox.core.plan import Mount
 from aibox.runtimes.bwrap import toolchains
 

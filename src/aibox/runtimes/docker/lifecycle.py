@@ -16,11 +16,11 @@ from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.drift import Drift
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
+from aibox.runtimes.docker.file_sharing import FileSharing
 from aibox.runtimes.docker.helpers import Helpers
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.networks import Networks
 from aibox.runtimes.docker.salvage import salvage
-from aibox.runtimes.docker.sight import Sight
 from aibox.runtimes.store import Store
 
 
@@ -104,8 +104,9 @@ class Lifecycle:
         """All that can fail comes before the old container goes."""
         sandbox, recipe = plan.sandbox, images.planned(plan.image)
         self._engine.checked_version()
-        base, user = self._builder.ensure(images.base(plan.image.node_version)), container.user(self._engine)
-        prepared = Sight(self._engine, base, self._folders.state / "links").prepare(plan, self._store, *user)
+        user, links = container.user(self._engine), self._folders.state / "links"
+        base = self._builder.ensure(images.base(plan.image.node_version))
+        prepared = FileSharing(self._engine, base, links).prepare(plan, self._store, *user)
         if not old and (lost := [kit for kit in prepared.kits if kit not in plan.kit_references]):
             command = shlex.join(["aibox", "create", *(f"--kit={kit}" for kit in lost)])
             self._ui.say(f"This sandbox last had other kits. To add them again: {one_line(command)}")
@@ -122,7 +123,7 @@ class Lifecycle:
                     f"could not reach apt. Once you can, run this in the sandbox: sudo apt install {names}"
                 )
         network = self._networks.ensure(sandbox, plan.net)
-        container.create(self._engine, plan, image, network, self._folders.state / "links", labels)
+        container.create(self._engine, plan, image, network, links, labels)
         return self._refreshed(sandbox)
 
     def _retire(self, old: Container, *, keep_files: bool) -> bool:

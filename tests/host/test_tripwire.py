@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from aibox.host import watched
-from aibox.host.watch import Watch
+from aibox.host.tripwire import changes as tripwire
+from aibox.host.tripwire.run import Tripwire
 from tests.app.work.plain import sh, write
 
 
@@ -19,7 +19,7 @@ def run(project, capsys):
     """Run a shell line as a sandbox's program, and return the names in the notice."""
 
     def running(line):
-        with Watch(str(project.parent / "record"), str(project)):
+        with Tripwire(str(project.parent / "record"), str(project)):
             sh(project, line)
         return [line.strip() for line in capsys.readouterr().err.splitlines() if line.startswith("  ")]
 
@@ -27,7 +27,7 @@ def run(project, capsys):
 
 
 def pending(project, *, running=False):
-    return watched.pending(str(project.parent / "record"), str(project), running=running)
+    return tripwire.pending(str(project.parent / "record"), str(project), running=running)
 
 
 def test_each_kind_is_named_once_and_stays_in_status_until_the_user_changes_it(project, run):

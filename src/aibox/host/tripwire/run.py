@@ -1,7 +1,7 @@
-"""Notice when a run changes files that the host runs by itself.
+"""The tripwire around one run.
 
 The warm path comes this way, so all that happens here is a few `stat` calls. Only when one of them differs
-from the record does watched.py look at contents.
+from the record does changes.py look at contents.
 """
 
 import marshal
@@ -40,7 +40,7 @@ def runs(folder: str) -> list[str]:
         return []
 
 
-class Watch:
+class Tripwire:
     """Surrounds a run. `folder` is the project's own in aibox's state, or empty to watch nothing."""
 
     def __init__(self, folder: str, project: str) -> None:
@@ -53,9 +53,9 @@ class Watch:
         self._before = Record.load(self._folder)
         # What changed while no run was open is the user's own doing.
         if self._before is None or not (self._before.holds or runs(self._folder)):
-            from aibox.host import watched
+            from aibox.host.tripwire import changes
 
-            self._before = watched.renew(self._folder, self._project)
+            self._before = changes.renew(self._folder, self._project)
         os.close(os.open(f"{self._folder}/{os.getpid()}", os.O_CREAT, 0o600))
 
     def __exit__(self, *_: object) -> None:
@@ -63,10 +63,10 @@ class Watch:
             return
         try:
             if not self._before.holds:
-                from aibox.host import watched
+                from aibox.host.tripwire import changes
 
-                if names := watched.notice(self._folder, self._project, self._before.items):
-                    print(f"warning: {watched.describe(names)}", file=sys.stderr, flush=True)
+                if names := changes.notice(self._folder, self._project, self._before.items):
+                    print(f"warning: {changes.describe(names)}", file=sys.stderr, flush=True)
             for pid in runs(self._folder):
                 if int(pid) == os.getpid() or not _is_alive(int(pid)):
                     os.unlink(f"{self._folder}/{pid}")

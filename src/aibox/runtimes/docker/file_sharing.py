@@ -22,7 +22,7 @@ from aibox.runtimes.store import Reach, Store, Wiring
 
 
 @dataclass(frozen=True)
-class Sight:
+class FileSharing:
     engine: Engine
     image: str
     links: Path  # as for the sandbox's own container
