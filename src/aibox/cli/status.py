@@ -9,7 +9,7 @@ from aibox.app import ssh
 from aibox.app import status as use_case
 from aibox.app.machines import Machines
 from aibox.app.status import Listed
-from aibox.app.work import copies
+from aibox.app.work import names
 from aibox.cli.options import AllContexts, Json, context_of
 from aibox.cli.output import Cell, Item, Report, print_table, short
 from aibox.core.text import duration, harmless, size
@@ -83,7 +83,10 @@ def status(
     if machines:
         result = use_case.combined(machines.ask(lambda there: use_case.status([there.runtime])).values())
     else:
-        copies.sweep(context)
+        if any(names.markers(context).glob("*")):
+            from aibox.app.work import copies
+
+            copies.sweep(context)
         result = use_case.status(context.runtimes)
     for warning in (warnings := machines.warnings if machines else []):
         context.ui.warn(warning)

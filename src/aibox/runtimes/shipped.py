@@ -1,5 +1,6 @@
 """The files that aibox puts into every sandbox."""
 
+import os
 from pathlib import Path
 
 import aibox.guest
@@ -13,13 +14,12 @@ IMAGES = next(path for path in (GUEST.parent / "images", GUEST.parents[2] / "ima
 def files() -> dict[str, Path]:
     """Each file's source, by its place: `etc/` goes over /etc, and `bin/` and `lib/` go in /.aibox."""
     found = {f"bin/{name}": IMAGES / "bin/aibox-agent" for name in AGENTS}
-    for place, folder in {
-        **{name: IMAGES / name for name in ("bin", "etc", "lib")},
-        "lib/aibox/guest": GUEST,
-    }.items():
-        for path in folder.rglob("*"):
-            if not {"__pycache__", ".DS_Store"}.intersection(path.parts) and path.is_file():
-                found[f"{place}/{path.relative_to(folder)}"] = path
+    tops = {name: IMAGES / name for name in ("bin", "etc", "lib")} | {"lib/aibox/guest": GUEST}
+    for place, top in tops.items():
+        for folder, inner, names in os.walk(top):  # every command that runs a helper waits for this
+            inner[:] = [name for name in inner if name != "__pycache__"]
+            here, source = place + folder.removeprefix(str(top)), Path(folder)
+            found |= {f"{here}/{name}": source / name for name in names if name != ".DS_Store"}
     return dict(sorted(found.items()))
 
 

@@ -10,7 +10,7 @@ from typing import IO
 from aibox.app import background
 from aibox.app.context import Context
 from aibox.app.forgetting import forget
-from aibox.app.work import words
+from aibox.app.work import names, words
 from aibox.app.work.taking import Taking
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
@@ -44,7 +44,7 @@ def concluded(context: Context) -> Iterator[None]:
 
 def sweep(context: Context, *, tell: bool = True) -> None:
     """Conclude the copies whose aibox was killed."""
-    for marker in sorted((context.folders.state / "copies").glob("[!.]*")):
+    for marker in sorted(names.markers(context).glob("[!.]*")):
         try:
             engine, path, name = json.loads(marker.read_bytes())
         except (FileNotFoundError, ValueError):
@@ -149,4 +149,4 @@ def _engine(context: Context) -> str:
 
 
 def _marker(context: Context, sandbox: Sandbox) -> Path:
-    return context.folders.state / "copies" / sandbox.id
+    return names.markers(context) / sandbox.id

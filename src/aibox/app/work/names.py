@@ -1,4 +1,6 @@
-"""The workspaces that the runtime knows of. That is quicker to learn than what the store has."""
+"""What can be learnt of workspaces without asking the store, and with no slow import."""
+
+from pathlib import Path
 
 from aibox.app.context import Context
 
@@ -6,3 +8,8 @@ from aibox.app.context import Context
 def in_project(context: Context) -> list[str]:
     sandboxes = (found.sandbox for found in context.runtime.find())
     return [one.workspace for one in sandboxes if one.workspace and one.project == context.project]
+
+
+def markers(context: Context) -> Path:
+    """The folder with a file for each copy that is yet to be concluded."""
+    return context.folders.state / "copies"

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 
 from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError
@@ -32,9 +32,10 @@ class Recipe:
     pulls: str | None = None  # the public image that it starts from
     arguments: Mapping[str, str] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def tag(self) -> str:
-        inputs = (self.parent and self.parent.tag, sorted(self.files.items()), sorted(self.arguments.items()))
+        digests = {name: hashlib.sha256(data).digest() for name, data in self.files.items()}
+        inputs = (self.parent and self.parent.tag, sorted(digests.items()), sorted(self.arguments.items()))
         return f"aibox-{self.kind}:{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
 
 
