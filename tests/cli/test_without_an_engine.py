@@ -76,7 +76,9 @@ def test_config_is_set_read_and_edited(offline):
     before = offline.config_file.read_text()
     offline.configure(f'pakages = ["a"]\n{before}')
     shop.aibox("config", "unset", "pakages")
-    failed = shop.aibox("config", "edit", env={"EDITOR": "echo 'cpus = 0' >"}, code=1).stderr
+    failed = shop.aibox(
+        "config", "edit", env={"EDITOR": "echo 'cpus = 0' >", "TMPDIR": str(offline.root)}, code=1
+    ).stderr
     assert "line 1: cpus" in failed and "Your edit is kept" in failed
     assert offline.config_file.read_text() == before
     shop.aibox("config", "edit", env={"EDITOR": "echo 'cpus = 2' >"})
