@@ -11,7 +11,7 @@ def gemini(machine, model):
     machine.give_agents(["gemini"])
 
 
-def test_it_works_unattended_and_is_found_billed_and_resumed_at_its_prompt(machine, shop):
+def test_it_works_unattended_and_is_found_billed_moved_and_resumed_at_its_prompt(machine, shop):
     def shows(text):
         until(lambda: text in machine.aibox("peek", name).stdout, lambda: machine.aibox("peek", name).stdout)
 
@@ -33,6 +33,8 @@ def test_it_works_unattended_and_is_found_billed_and_resumed_at_its_prompt(machi
     (row,) = machine.json("usage")["rows"]
     assert (row["agent"], row["input_tokens"], row["output_tokens"]) == ("gemini", 200, 20)
 
+    old, shop.path = shop.path, shop.path.rename(shop.path.with_name("store"))
+    machine.aibox("migrate", "--map", f"{old}={shop.path}", "--yes")
     name = shop.aibox("--detach", "run", "gemini", "--resume", found["id"]).stdout.strip()
     shows("Type your message")  # with no question about trust or the way to log in
     shows("echo by gemini")
