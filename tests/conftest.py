@@ -23,6 +23,8 @@ for number in (signal.SIGQUIT, signal.SIGHUP):
 settings.register_profile("aibox", deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("aibox")
 
+LONGEST = ("test_kits.py", "test_machines.py", "test_pages.py", "test_sessions.py")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -31,6 +33,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker("sandboxed")
             if getattr(getattr(item, "callspec", None), "params", {}).get("runtime", "docker") == "docker":
                 item.add_marker("engine")
+    # Or one of these would begin last, and keep a core busy long after the rest have ended.
+    items.sort(key=lambda item: item.path.name not in LONGEST)
 
 
 @pytest.hookimpl(wrapper=True)

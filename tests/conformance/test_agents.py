@@ -46,7 +46,6 @@ def test_claude_opens_at_its_prompt_in_a_second_project(shop, blog, terminal):
     until(takes_keys, lambda: screen.text)
 
 
-@pytest.mark.both_users
 def test_a_conversation_continues_in_its_project_and_is_unreadable_in_another(machine, shop, blog):
     shop.claude("-p", "the launch is on Friday")
     shop.aibox("stop")
