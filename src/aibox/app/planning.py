@@ -2,6 +2,7 @@
 
 import os
 from binascii import crc32
+from dataclasses import replace
 
 from aibox.app.access.planning import with_access
 from aibox.app.context import Context
@@ -10,6 +11,7 @@ from aibox.app.net.planning import with_egress
 from aibox.app.work.mounts import plan_files
 from aibox.config import doubts
 from aibox.config.model import parse_bytes
+from aibox.core.egress import Egress
 from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Limits, Mount, Plan
@@ -28,31 +30,14 @@ def make_plan(context: Context) -> Plan:
     return with_egress(context, plan)
 
 
-def refusal(context: Context) -> str | None:
-    """What of the settings the runtime cannot do. Any other fault is for a launch to report."""
-    try:
-        context.runtime.review(with_egress(context, equipped(context, plan_for(context, context.sandbox))))
-    except AiboxError as error:
-        return error.message if isinstance(error, Unsupported) else None
-    return None
-
-
 def plan_for(context: Context, sandbox: Sandbox) -> Plan:
     """What every sandbox has: its home, the logins, the project, and the user's own settings."""
-    settings, path = context.settings, sandbox.project.path
-    identity, files = git.identity(path), plan_files(context, sandbox)
-    return Plan(
-        sandbox,
+    settings = context.settings
+    identity, files = git.identity(sandbox.project.path), plan_files(context, sandbox)
+    return replace(
+        _from_settings(context, sandbox),
         mounts=(*_store_mounts(sandbox, settings.logins), *files.mounts),
         env=_env(sandbox, settings.logins) | _git_env(identity) | files.env | settings.env,
-        image=Image(
-            settings.node_version,
-            settings.packages,
-            context.config.extra,
-            certificates.read(settings.ca_certs),
-        ),
-        limits=Limits(parse_bytes(settings.memory) if settings.memory else None, settings.cpus),
-        net=settings.net,
         inputs=(
             *context.config.inputs,
             *identity.inputs,
@@ -60,6 +45,28 @@ def plan_for(context: Context, sandbox: Sandbox) -> Plan:
             clock.LOCALTIME,
             *certificates.paths(settings.ca_certs),
         ),
+    )
+
+
+def refusal(context: Context) -> str | None:
+    """What of the settings the runtime cannot do. Any other fault is for a launch to report."""
+    try:
+        context.runtime.review(equipped(context, _from_settings(context, context.sandbox)))
+    except AiboxError as error:
+        return error.message if isinstance(error, Unsupported) else None
+    return None
+
+
+def _from_settings(context: Context, sandbox: Sandbox) -> Plan:
+    settings = context.settings
+    trusted = certificates.read(settings.ca_certs)
+    return Plan(
+        sandbox,
+        mounts=(),
+        image=Image(settings.node_version, settings.packages, context.config.extra, trusted),
+        limits=Limits(parse_bytes(settings.memory) if settings.memory else None, settings.cpus),
+        net=settings.net,
+        egress=Egress(inject_keys=settings.inject_keys),
     )
 
 
