@@ -42,7 +42,8 @@ def test_real_conversations_in_three_projects_are_listed_found_counted_and_resum
     reply = 100 + 1000 * 10
     assert billed == {str(shop.path): 4 * reply, str(blog.path): reply, str(api.path): 2 * reply}
 
-    blog.aibox("sessions", "resume", shops[:8], "--yolo", "-p", "back again")
+    on_bwrap = {"AIBOX_RUNTIME": "bwrap"}  # it is looked for in each store
+    blog.aibox("sessions", "resume", shops[:8], "--yolo", "-p", "back again", env=on_bwrap)
     api.codex("resume", apis, "back too")
     again = machine.json("sessions", "search", "echo: back")["sessions"]
     assert [(each["id"], each["messages"]) for each in again] == [(apis, 4), (shops, 8)]

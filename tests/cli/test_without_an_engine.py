@@ -70,7 +70,8 @@ def test_config_is_set_read_and_edited(offline):
     shop.aibox("config", "set", "packages", "htop", "tree")
     assert shop.aibox("config", "get", "packages").stdout == '["htop", "tree"]\n'
 
-    assert 'It was ["htop", "tree"]' in shop.aibox("config", "set", "packages", "jq").stderr
+    assert 'lacks "htop".' in shop.aibox("config", "set", "packages", "tree", "jq").stderr
+    assert 'lacks "tree".' in shop.aibox("config", "set", "--project", "packages", "jq").stderr
     assert "needs a terminal" in shop.aibox("config", "edit", code=1).stderr
 
     before = offline.config_file.read_text()

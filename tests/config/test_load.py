@@ -72,7 +72,7 @@ def test_a_bad_file_is_explained(folders, text, words):
     ("line", "slip"),
     [
         ("memory = 8g", "Text needs quotes"),
-        ("hide = [.env, keys]", "Text needs quotes"),
+        ("hide = [.env]", "Text needs quotes"),
         ("net: none", "Write it as key ="),
         ("inject_keys=True", "Write true or false"),
         ("net = \u201cnone\u201d", "straight quotes"),

@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aibox.app.access.patterns import matcher
 from aibox.config.nesting import handed_down
+from aibox.config.patterns import matcher
 
 names = st.sampled_from(["a", "b", "key"])
 parts = st.lists(names | st.sampled_from(["*", "k*", "**"]), min_size=1, max_size=3).map("/".join)

@@ -35,7 +35,7 @@ def test_it_works_unattended_and_is_found_billed_moved_and_resumed_at_its_prompt
 
     old, shop.path = shop.path, shop.path.rename(shop.path.with_name("store"))
     machine.aibox("migrate", "--map", f"{old}={shop.path}", "--yes")
-    name = shop.aibox("--detach", "run", "gemini", "--resume", found["id"]).stdout.strip()
+    name = machine.aibox("sessions", "resume", found["id"][:8], "--detach").stdout.strip()
     shows("Type your message")  # with no question about trust or the way to log in
     shows("echo by gemini")
     shows("1 GEMINI.md file")  # the note

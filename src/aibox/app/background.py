@@ -1,5 +1,6 @@
 """Reach the programs that were started with `--detach`."""
 
+import shlex
 import subprocess
 from typing import TypeVar
 
@@ -9,7 +10,7 @@ from aibox.app.context import Context
 from aibox.core import environment
 from aibox.core.errors import AiboxError, Gone, UsageError
 from aibox.core.names import Project, Sandbox
-from aibox.core.text import size
+from aibox.core.text import one_line, size
 from aibox.guest import inside
 from aibox.guest.background import control, jobs, records, wire
 from aibox.guest.background.records import Look, Program
@@ -117,7 +118,7 @@ def only_one(context: Context) -> str:
         raise UsageError(
             f"{len(running)} detached programs are running in this project",
             "Name one by its id.",
-            log="\n".join(f"{program.id}  {' '.join(program.argv)!r:.80}" for program in running),
+            log="\n".join(f"{program.id}  {one_line(shlex.join(program.argv)):.80}" for program in running),
         )
     return (running or here)[-1].id
 

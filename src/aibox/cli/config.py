@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,7 @@ from aibox.cli.output import print_table, short
 from aibox.config import change, doubts, load
 from aibox.config.model import Settings
 from aibox.config.typed_files import read_text
-from aibox.core.errors import UsageError
+from aibox.core.errors import AiboxError, UsageError
 from aibox.core.text import did_you_mean, harmless
 from aibox.host import editor
 
@@ -92,9 +93,12 @@ def put(
     if key == "env" and isinstance(typed, str) and "=" in typed:
         name, _, value = typed.partition("=")
         raise UsageError("env is a table", f"Write: aibox config set env.{name} {shlex.quote(value)}")
+    inherited = _top_level(context, key) if project else None
     old = change.put(context.folders, _known(key), typed, _scope(context, project))
+    old = inherited if old is None else old
+    gone = [item for item in old if item not in typed] if isinstance(old, list) else []
     whose = f" for {short(context.project.path)}" if project else ""
-    was = f" It was {_written(old)}." if isinstance(old, list) and old != typed else ""
+    was = f" The new list lacks {_written(gone)[1:-1]}." if gone else ""
     context.ui.say(f"Set {key}{whose} in {short(str(context.folders.config_file))}.{was}")
     if refusal := planning.refusal(context):
         context.ui.warn(f"{refusal}, so nothing will run here until that is unset.")
@@ -125,6 +129,12 @@ def _known(key: str) -> str:
         hint = f"{did_you_mean(name, Settings.model_fields)}`aibox config keys` lists them."
         raise UsageError(f"there is no setting {name}", hint)
     return key
+
+
+def _top_level(context: Context, key: str) -> Any:
+    file = context.folders.config_file
+    with suppress(AiboxError):  # the change may be what mends the file
+        return load.parse(read_text(file), file)[0].get(key)
 
 
 def _scope(context: Context, project: bool) -> str | None:

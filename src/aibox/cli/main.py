@@ -28,7 +28,7 @@ def run(invocation: Invocation) -> int:
     if invocation.misplaced:
         raise UsageError(
             f"{invocation.misplaced} does not go with `aibox {invocation.command or 'help'}`",
-            "It is for `claude`, `run`, `shell`, `create` and `plan`.",
+            "It is for `claude`, `run`, `shell`, `create` and `plan`. Other commands' options come last.",
         )
     if options.version:
         print(f"aibox {__version__}")

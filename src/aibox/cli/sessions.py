@@ -13,7 +13,7 @@ from aibox.app.conversations import terminal
 from aibox.app.conversations.catalog import Catalog
 from aibox.app.conversations.everywhere import catalog_of
 from aibox.cli import session_lines
-from aibox.cli.options import AllContexts, Json, context_of
+from aibox.cli.options import AllContexts, Json, Yes, context_of
 from aibox.cli.output import Item, Report
 from aibox.core.errors import UsageError
 from aibox.core.text import harmless
@@ -142,11 +142,15 @@ def resume(
     cli: typer.Context,
     id: Annotated[str, typer.Argument(help="A conversation's id, or the start of it.")],
     args: Annotated[list[str] | None, typer.Argument(help="For the agent, such as --yolo.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="In the background. It prints the id.")] = False,
     all_contexts: AllContexts = False,
+    yes: Yes = False,
 ) -> None:
     """Go on with a conversation here, in its own agent and sandbox, from any folder."""
-    conversation = _listing(cli, None, all_contexts, None)[1].find(id)
-    words = terminal.arguments(context_of(cli), conversation, args or [])
+    context, conversation = terminal.find(context_of(cli), id, all_contexts or cli.meta["all_contexts"])
+    words = terminal.arguments(context, conversation, args or [], detach=detach)
+    if conversation.live and not conversation.program:
+        context.ui.confirm("Its agent is running in another terminal. Start a second one on it?")
     os.execv(AIBOX[0], [*AIBOX, *words])
 
 

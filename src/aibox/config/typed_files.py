@@ -17,7 +17,7 @@ _SLIPS = {
     r"^\s*```": "Leave out the ``` lines.",
     r"^\s*[\w.-]+\s*:": 'Write it as key = "value".',
     r"=\s*(True|False|yes|no|on|off)\s*$": "Write true or false.",
-    r"""[=\[,]\s*(?!true\b|false\b)\d*[^\s\d"'\[\]{}.,#+-][^=]*$""": "Text needs quotes.",
+    r"""[=\[,]\s*(?!true\b|false\b)[\d.]*[^\s\d"'\[\]{}.,#+-][^=]*$""": "Text needs quotes.",
 }
 
 
@@ -51,7 +51,7 @@ def toml(text: str, path: Path, hint: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         lines = text.rstrip("\n").split("\n")
-        where = str(error).replace("end of document", f"line {len(lines)}")
+        where = str(error).replace("(at end of document)", f"(at line {len(lines)})")
         number = re.search(r"at line (\d+)", where)
         line = "".join(lines[int(number[1]) - 1 :][:1]) if number else ""
         if "overwrite" in where or "twice" in where:

@@ -23,6 +23,8 @@ def split() -> None:
         try:
             if said := os.read(from_child, 4096):
                 os.write(1, said)
+                if os.isatty(1) and os.isatty(2):
+                    os.write(2, b"`aibox attach` joins it, and `aibox peek` shows its screen.\n")
                 os._exit(0)
             code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             os._exit(code if code >= 0 else 128 - code)

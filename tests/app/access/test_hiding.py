@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from aibox.app.access.patterns import matcher
+from aibox.config.patterns import matcher
 from aibox.core.errors import AiboxError
 
 FILES = [
@@ -110,7 +110,7 @@ def test_a_subfolder_keeps_what_its_repository_hides_and_names_what_it_does_not_
     modes = planner.modes(table)
     assert [path for path in modes if modes[path] == "hidden"] == ["../.env", "../config/keys", "certs"]
     [warning] = planner.warnings
-    assert warning.startswith(f"net of {planner.project.parent} does not apply")
+    assert f"does not get the `net` of {planner.project.parent}" in warning
 
 
 @pytest.mark.parametrize(
@@ -121,6 +121,9 @@ def test_a_subfolder_keeps_what_its_repository_hides_and_names_what_it_does_not_
         ('[projects."~/old/shop"]\nnet = "none"', "does not apply here"),
         ('hide = ["HOME/code/shop/.env"]', "counts from the top"),
         ('hide = [".env, keys/"]', "is one pattern"),
+        ('[projects."~/code"]\nhide = ["shop/"]', "does not get the `hide`"),
+        ('[projects."~"]\nread_only = ["code"]', "does not get the `read_only`"),
+        ('[projects."~/code"]\nhide = ["shop/"]\n[projects."~/code/shop"]', None),
         ('[env]\nnet = "none"', "is set as a variable"),
         ('[projects."~/code/blog"]\nnet = "none"', None),
     ],

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from aibox.app.access.patterns import Matcher, matcher
+from aibox.config.patterns import Matcher, matcher
 from aibox.core import masks
 from aibox.core.errors import AiboxError
 from aibox.core.paths import beneath

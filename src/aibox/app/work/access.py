@@ -4,9 +4,10 @@ import os
 from pathlib import Path
 
 from aibox.app import repository
-from aibox.app.access import hiding, patterns, places
+from aibox.app.access import hiding, places
 from aibox.app.context import Context
 from aibox.app.work import words
+from aibox.config import patterns
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project
 from aibox.core.paths import beneath
