@@ -1,4 +1,4 @@
-"""Every test in this folder runs on every runtime."""
+"""A test in this folder runs on every runtime, unless it names one."""
 
 import pytest
 

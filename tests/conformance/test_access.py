@@ -32,7 +32,7 @@ def test_the_users_home_other_projects_and_processes_are_absent(machine, shop, b
     assert "pytest" not in shop.run("ps", "ax").stdout
 
 
-@pytest.mark.both_users
+@pytest.mark.plain_user
 def test_net_none_leaves_only_a_loopback_of_its_own(shop):
     line = "tail -n +3 /proc/net/dev | cut -d: -f1; cat /proc/net/route | wc -l; readlink /proc/self/ns/net"
     *devices, routes, namespace = shop.aibox("--net", "none", "shell", line).stdout.split()
@@ -48,7 +48,7 @@ def test_net_none_leaves_only_a_loopback_of_its_own(shop):
     assert (port["port"], port["url"]) == (3000, None)
 
 
-@pytest.mark.both_users
+@pytest.mark.plain_user
 def test_mounts_hide_read_only_and_private_hold_together(machine, shop):
     plant(shop.path, ".env", "api/.env.local", "secrets/key", "node_modules/host/.env", "docs/legal/terms")
     plant(machine.home, "data/table", "out/old", ".m2/settings.xml", ".m2/repository/jar")

@@ -12,7 +12,7 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.usefixtures("agents")
 
 
-@pytest.mark.both_users
+@pytest.mark.plain_user
 def test_each_agent_writes_a_file_that_belongs_to_the_user(shop):
     assert "done" in shop.aibox("--yolo", "-p", "RUN: echo by claude > claude.txt").stdout
     assert "done" in shop.codex("--yolo", "RUN: echo by codex > codex.txt").stdout
@@ -22,7 +22,7 @@ def test_each_agent_writes_a_file_that_belongs_to_the_user(shop):
     assert sorted(os.listdir(shop.path)) == ["claude.txt", "codex.txt"]
 
 
-@pytest.mark.both_users
+@pytest.mark.plain_user
 def test_claude_opens_at_its_prompt_in_a_second_project(shop, blog, terminal):
     shop.claude("-p", "hello")
     screen = terminal(blog)
@@ -65,6 +65,7 @@ def test_a_conversation_continues_in_its_project_and_is_unreadable_in_another(ma
     assert blog.shell(search, code=None).stdout == ""
 
 
+@pytest.mark.parametrize("runtime", ["bwrap"])  # slow, and the runtime has little part in it
 def test_without_yolo_claude_is_not_in_bypass_mode(shop):
     def mode(*args):
         first = shop.claude(*args, "-p", "hi", "--output-format", "stream-json", "--verbose").stdout

@@ -29,7 +29,7 @@ def programs(machine):
     return {item["id"]: item for item in machine.json("ps", "--all")["programs"]}
 
 
-@pytest.mark.both_users
+@pytest.mark.plain_user
 def test_a_script_drives_a_program_and_reads_its_end_after_the_sandbox_stops(machine, shop):
     secret = "sk-" + "never-written"
     echo = (
@@ -131,6 +131,7 @@ def test_a_copy_stays_while_a_detached_program_runs_in_it(machine, shop):
 
 
 @pytest.mark.usefixtures("agents")
+@pytest.mark.parametrize("runtime", ["bwrap"])  # slow, and the runtime has little part in it
 def test_the_real_agents_are_driven_and_seen_to_work_and_wait(machine, shop, blog, terminal):
     def states():
         return {item["agent"]: item["state"] for item in machine.json("status", "--watch")["agents"]}

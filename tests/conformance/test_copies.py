@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from tests.app.work.plain import listing, sh, write
 from tests.support.waiting import until
 
@@ -16,6 +18,7 @@ def names(project):
     return [item["name"] for item in project.json("work", "list")["workspaces"]]
 
 
+@pytest.mark.parametrize("runtime", ["docker"])  # slow, and the runtime has little part in it
 def test_three_agents_and_the_user_change_one_project_at_once(shop, agents):
     commit(shop, {"notes.txt": TEXT})
     codex = f"{{name='lab',base_url='{shop.machine.model}/v1',env_key='OPENAI_API_KEY',wire_api='responses'}}"

@@ -11,6 +11,7 @@ def gemini(machine, model):
     machine.give_agents(["gemini"])
 
 
+@pytest.mark.parametrize("runtime", ["docker"])  # slow, and the runtime has little part in it
 def test_it_works_unattended_and_is_found_billed_moved_and_resumed_at_its_prompt(machine, shop):
     def shows(text):
         until(lambda: text in machine.aibox("peek", name).stdout, lambda: machine.aibox("peek", name).stdout)

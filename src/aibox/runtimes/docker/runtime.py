@@ -88,14 +88,15 @@ class DockerRuntime:
         return self._gateways.of(sandbox)
 
     def why_stopped(self, sandbox: Sandbox) -> str:
-        deadline = time.monotonic() + 1  # the engine refuses an exec a moment before it owns up to the end
+        deadline = time.monotonic() + 2  # the engine refuses an exec a moment before it owns up to the end
         while (container := self._lifecycle.find(sandbox)) and container.running:
             if time.monotonic() > deadline:
                 return ""
             time.sleep(0.05)
         if not container:
             return ""
-        log = self._engine.api.logs(container.id, tail=20, since=container.since.timestamp())
+        # The engine may note the start only after the entrypoint has failed.
+        log = self._engine.api.logs(container.id, tail=20, since=container.since.timestamp() - 10)
         return log.decode(errors="replace")
 
     def find(self, *, detailed: bool = False) -> list[Found]:
