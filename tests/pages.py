@@ -83,11 +83,35 @@ def chromium():
 def visiting(browser, address, **options):
     """A tab that may ask no other host for anything, and in which no script may fail."""
     with browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options) as context:
-        page, faults = context.new_page(), []
+        page, faults, lost = context.new_page(), [], []
         base = address.partition("?")[0]
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda request: request.url.startswith(base) or faults.append(request.url))
-        page.goto(address)
-        yield page
+        page.on("requestfailed", lambda request: lost.append(f"{request.url} {request.failure}"))
+        load(page, address)
+        try:
+            yield page
+        except Exception as error:
+            error.add_note(f"Failed requests: {lost}\nErrors: {faults}\nThe page: {page.inner_text('body')}")
+            raise
         assert faults == []
+
+
+def load(page, address):
+    """Chromium gives up the requests that are connecting whenever another test's container gets a network."""
+    from playwright.sync_api import Error
+
+    failures = []
+    page.on("requestfailed", lambda request: failures.append(str(request.failure)))
+    for _ in range(10):
+        failures.clear()
+        try:
+            page.goto(address)
+        except Error as error:
+            if "ERR_NETWORK_CHANGED" not in error.message:
+                raise
+            failures.append(error.message)
+        if "ERR_NETWORK_CHANGED" not in "".join(failures):
+            return
+        page.goto("about:blank")

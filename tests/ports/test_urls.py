@@ -6,7 +6,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from tests.pages import chromium
+from tests.pages import chromium, load
 from tests.ports.visiting import answers_as, begin, echoes, get, networks, read_to, serve, websocket
 from tests.support.waiting import until
 
@@ -92,7 +92,7 @@ def test_an_unconfigured_vite_app_reloads_in_chromium_when_the_host_edits_it(sho
             assert (listed["port"], listed["program"]) == (5173, "vite")
             page = browser.new_page()
             with page.expect_console_message(lambda message: "connected" in message.text, timeout=60_000):
-                page.goto(listed["url"])
+                load(page, listed["url"])
             expect(page.locator("h1")).to_have_text("Closed")
 
             page.evaluate("window.kept = true")
