@@ -82,6 +82,18 @@ def test_a_failure_shows_as_one_and_a_long_list_is_drawn_as_it_scrolls(browser, 
         expect(page.locator(".row")).to_have_count(120)
 
 
+def test_the_page_recovers_from_losing_its_first_requests(browser, address, shop_home):
+    Claude(shop_home).chat("still here", "ok")
+    with visiting(browser, address) as page:
+        page.route("**/api/*", lambda route: route.abort())
+        page.reload()
+        expect(page.get_by_role("alert")).to_contain_text("does not answer")
+        page.unroute("**/api/*")
+        look_again(page)
+        expect(page.locator(".title")).to_have_text(["still here"])
+        expect(page.get_by_role("button", name="Close")).to_be_visible()
+
+
 def test_an_open_row_does_not_repeat_its_title_and_a_tiny_cost_is_not_nothing(browser, address, shop_home):
     def talk():
         return Claude(shop_home, time=time.time()).chat("first\n  ask", "ok", "last ask", "done")

@@ -12,6 +12,7 @@ const view = () => (location.hash === "#usage" ? "usage" : "conversations");
 
 let wake = () => {};
 let woken = false;
+let introduced = false;
 let closed = false;
 
 function lookNow() {
@@ -19,12 +20,23 @@ function lookNow() {
   wake();
 }
 
+async function introduce() {
+  const about = await get("about");
+  byId("scope").textContent = about.project ? folderName(about.project) : "";
+  byId("project").hidden = Boolean(about.project);
+  byId("close").hidden = !about.closes;
+  whileBusy(byId("new"), () => startNew(about));
+  whileBusy(byId("close"), close);
+  introduced = true;
+}
+
 async function follow() {
   while (!closed) {
     const [shown, pause] = VIEWS[view()];
     const started = Date.now();
     woken = false;
-    const failure = await shown.refresh().then(() => "", (failure) => `This could not be read. ${failure.message}`);
+    const looked = Promise.all([introduced || introduce(), shown.refresh()]);
+    const failure = await looked.then(() => "", (failure) => `This could not be read. ${failure.message}`);
     if (closed) return;
     notice(byId("failure"), failure);
     if (failure && !byId("rows").children.length) notice(byId("count"), "");
@@ -51,10 +63,3 @@ addEventListener("acted", lookNow);
 addEventListener("visibilitychange", () => document.hidden || lookNow());
 showView();
 follow();
-
-const about = await get("about");
-byId("scope").textContent = about.project ? folderName(about.project) : "";
-byId("project").hidden = Boolean(about.project);
-byId("close").hidden = !about.closes;
-whileBusy(byId("new"), () => startNew(about));
-whileBusy(byId("close"), close);
