@@ -88,6 +88,7 @@ def test_the_page_for_all_projects(machine, agents, shop, blog, browser, termina
                 screen.expect("echo: the heron in the workspace")
                 expect(row.locator(".state")).to_have_text("waiting")
                 assert "is active" in machine.aibox("rc-resume", talk["id"], code=1).stderr
+                assert "a second one" in machine.aibox("sessions", "resume", talk["id"], code=1).stderr
 
                 press(page, row, "Phone", confirm=True)
                 expect(page.get_by_role("dialog")).to_contain_text("did not connect")

@@ -91,6 +91,20 @@ def test_a_login_that_replaced_its_link_is_shared_again(tmp_path):
     assert (second.home / ".codex/auth.json").read_text() == '{"token": 1}'
 
 
+def test_codex_is_told_how_to_sign_in_until_it_has(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(os, "isatty", lambda _: True)
+
+    def said(**env):
+        AGENTS["codex"].prepare(Surroundings(tmp_path, "/p", "/p", tmp_path, tmp_path, env))
+        return capsys.readouterr().err
+
+    assert "aibox ports forward 1455" in said(AIBOX_URL_BASE="p")
+    assert said(AIBOX_URL_BASE="p", OPENAI_API_KEY="made-up") == ""
+    assert said() == ""  # on the host's network, the browser finds it
+    (tmp_path / "auth.json").write_text('{"token": 1}')
+    assert said(AIBOX_URL_BASE="p") == ""
+
+
 def test_a_console_login_is_shared_and_no_other_state(tmp_path):
     first, second = homes(tmp_path)
 
