@@ -16,7 +16,7 @@ def test_path_owner_streams_and_exit_codes_are_as_outside(shop):
         done = shop.shell(
             "pwd; id -u; id -un; echo oops >&2; touch made; test -t 0 || test -t 1 || exit 7", code=7
         )
-        assert done.stdout.split("\n")[:2] == [str(shop.path), str(os.getuid())]
+        assert done.stdout.split("\n")[:2] == [str(shop.path), str(shop.machine.uid_inside)]
         assert done.stderr.endswith("oops\n")
     assert os.listdir(shop.path) == ["made"]
     assert (shop.path / "made").stat().st_uid == os.getuid()

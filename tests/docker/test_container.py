@@ -59,6 +59,7 @@ def test_a_sandbox_has_its_tools_and_no_more_power_than_it_needs(machine, shop, 
     screen.expect("^aibox shop [%#]")
 
 
+@pytest.mark.rootful
 def test_limits_and_the_network_change_in_place(machine, shop):
     interfaces = "ls /sys/class/net | grep -c eth"
     assert shop.shell(interfaces).stdout == "1\n"

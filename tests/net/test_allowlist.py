@@ -33,6 +33,7 @@ def statuses(project, *urls):
     return [int(*pair) for pair in answers], done.stderr
 
 
+@pytest.mark.rootful
 def test_only_what_is_allowed_is_reached_or_even_looked_up(machine, shop, here, public, start, files):
     web, other, inner = start(Site(public, files, 80)), start(Site(public, files)), start(Site(here, files))
     known = ("one.test", "two.test", "a.wild.test", "bad.wild.test", "wild.test", "notone.test")

@@ -51,6 +51,11 @@ class Machine:
             "AIBOX_PROXY_PORT": str(free_port()),
         }
 
+    @property
+    def uid_inside(self):
+        rootless = self.runtime == "docker" and "rootless" in docker("info", "--format={{.SecurityOptions}}")
+        return 0 if rootless else os.getuid()
+
     def use_model(self, address):
         self.model = address
         self.env |= {
@@ -115,7 +120,7 @@ class Machine:
         """Put the real agents in the store, as hard links to one real installation."""
         source = installed_agents(self.runtime, names)
         # Made with its owner, or the first launch would go through every file to hand it over.
-        line = f'install -d -o {os.getuid()} "$2/shared/agents" && echo 3 >"$2/.aibox-layout"'
+        line = f'install -d -o {self.uid_inside} "$2/shared/agents" && echo 3 >"$2/.aibox-layout"'
         line += "".join(f' && cp -al "$1/shared/agents/{name}" "$2/shared/agents/"' for name in names)
         if self.runtime == "docker":
             docker("volume", "create", own := f"{self.namespace}-home")

@@ -77,6 +77,9 @@ class Runtime(Protocol):
     def host_name(self) -> str | None:
         """What its sandboxes call this machine, unless that is `localhost`."""
 
+    def owner(self) -> tuple[int, int]:
+        """The user's uid and gid, as its sandboxes and its store see them."""
+
     def guarded(self) -> list[str]:
         """Host paths that would give a sandbox control of the runtime."""
 

@@ -91,7 +91,9 @@ class Bench:
         """Make a workspace, and return the folder of its files."""
         parts = parts_of(self.real, repository.find(self.real))
         sandbox = Sandbox(Project(str(self.real)), name)
-        send_snapshot(self.store, self.ui, sandbox, Snapshot(parts, **options), "")
+        send_snapshot(
+            self.store, self.ui, sandbox, Snapshot(parts, **options), "", (os.getuid(), os.getgid())
+        )
         return self.store.root / layout.tree(str(self.real), name)
 
     def taking(self, name="one"):

@@ -27,7 +27,9 @@ def provide(context: Context, plan: Plan) -> Plan:
     made = None if context.options.copy else store.call(jobs.look, path, name)
     if made is None:
         snapshot = access.snapshot(context, path)
-        made = send_snapshot(store, context.ui, sandbox, snapshot, global_ignore_rules())
+        made = send_snapshot(
+            store, context.ui, sandbox, snapshot, global_ignore_rules(), context.runtime.owner()
+        )
         _mention_namesake(context, name)
     elif context.settings.hide:
         access.refuse_hidden(context, name, store.call(jobs.files, path, name))
@@ -48,13 +50,15 @@ def _mention_namesake(context: Context, name: str) -> None:
         context.ui.say(f"Made the new workspace {name}. There is also {nearest[0]}.")
 
 
-def send_snapshot(store: Store, ui: Ui, sandbox: Sandbox, snapshot: Snapshot, excludes: str) -> jobs.Made:
+def send_snapshot(
+    store: Store, ui: Ui, sandbox: Sandbox, snapshot: Snapshot, excludes: str, owner: tuple[int, int]
+) -> jobs.Made:
     parts = {part: str(place) for part, place in snapshot.parts.items()}
-    path, owner = sandbox.project.path, [os.getuid(), os.getgid()]
+    path = sandbox.project.path
     with ui.step(f"Copying {os.path.basename(path)}") as step:
         wiring = Wiring(feed=lambda pipe: snapshot.send(pipe, step.progress))
         made = store.stream(
-            wiring, jobs.make, path, str(sandbox.workspace), parts, snapshot.private, excludes, owner
+            wiring, jobs.make, path, str(sandbox.workspace), parts, snapshot.private, excludes, [*owner]
         )
     if unreadable := snapshot.unreadable:
         shown = ", ".join(map(one_line, unreadable[:3])) + ", ..." * (len(unreadable) > 3)

@@ -42,6 +42,9 @@ class BwrapRuntime:
             place=str(base.store),
         )
 
+    def owner(self) -> tuple[int, int]:
+        return os.getuid(), os.getgid()
+
     def guarded(self) -> list[str]:
         return []
 
@@ -69,7 +72,7 @@ class BwrapRuntime:
 
     def start(self, plan: Plan) -> Started:
         bubblewrap.find()
-        self.store.call(projects.prepare, *plan.for_store, os.getuid(), os.getgid())
+        self.store.call(projects.prepare, *plan.for_store, *self.owner())
         record = self._lifecycle.bring_up(plan)
         if not (told := self._folders.state / "bwrap-explained").exists():
             self._ui.say(*self.review(plan))

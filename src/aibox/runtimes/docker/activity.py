@@ -68,7 +68,8 @@ def look(engine: Engine, container: str) -> tuple[tuple[str, ...], int | None]:
     memory = tasks = None
     with suppress(EngineError, KeyError):
         stats = engine.get(f"/containers/{container}/stats?stream=false&one-shot=true") or {}
-        tasks, used = stats["pids_stats"].get("current"), stats["memory_stats"]
+        # A container with no cgroup has no count of tasks, and its memory is that of the whole machine.
+        tasks, used = stats["pids_stats"]["current"], stats["memory_stats"]
         cache = used["stats"].get("inactive_file", 0), used["stats"].get("total_inactive_file", 0)
         memory = int(used["usage"] - max(cache))
     # For a list of processes the engine runs `ps`, which is most of what `status` would cost.

@@ -12,11 +12,8 @@ from aibox.core.plan import Limits, Mount, Plan
 from aibox.guest import inside
 from aibox.guest.ports import ALIAS_DOMAIN
 from aibox.guest.store import layout
-from aibox.runtimes.docker import company, sources
+from aibox.runtimes.docker import company, limits, sources
 from aibox.runtimes.docker.engine import Engine, Json
-
-_PERIOD = 100_000
-_NO_MEMORY_LIMIT = 2**60  # an update reads 0 as "leave it"
 
 
 @dataclass(frozen=True)
@@ -33,14 +30,13 @@ class Container:
     def find(cls, engine: Engine, name: str) -> Self | None:
         if not (found := engine.get(f"/containers/{name}/json")):
             return None
-        memory, quota = found["HostConfig"]["Memory"], found["HostConfig"]["CpuQuota"]
         return cls(
             found["Id"],
             found["State"]["Status"],
             found["State"]["StartedAt"],
             found["Config"]["Labels"] or {},
             tuple(found["NetworkSettings"]["Networks"] or ()),
-            Limits(memory if 0 < memory < _NO_MEMORY_LIMIT else None, quota / _PERIOD if quota > 0 else None),
+            limits.of(found["HostConfig"]),
             found["Image"],
         )
 
@@ -112,21 +108,20 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
             "CapDrop": ["NET_RAW"],
             # Under SELinux the project would be unreadable, and relabelling it would change the user's files.
             "SecurityOpt": ["label=disable"],
-            **(_resources(plan.limits) if plan.limits != Limits() else {}),
+            **(limits.resources(engine.info, plan.limits) if plan.limits != Limits() else {}),
         },
     }
     engine.create(sandbox.container(engine.namespace), config)
 
 
-def limit(engine: Engine, container: Container, limits: Limits) -> None:
-    if container.limits != limits:
-        wanted = _resources(limits)
+def limit(engine: Engine, container: Container, wanted: Limits) -> None:
+    if container.limits != wanted and (settings := limits.resources(engine.info, wanted)):
         engine.api.update_container(
             container.id,
-            mem_limit=wanted["Memory"],
-            memswap_limit=wanted["MemorySwap"],
-            cpu_period=_PERIOD,
-            cpu_quota=wanted["CpuQuota"],
+            mem_limit=settings.get("Memory"),
+            memswap_limit=settings.get("MemorySwap"),
+            cpu_period=settings.get("CpuPeriod"),
+            cpu_quota=settings.get("CpuQuota"),
         )
 
 
@@ -134,12 +129,6 @@ def user(engine: Engine) -> tuple[int, int]:
     """The ids inside that own the user's files. A rootless engine shows them as root's."""
     rootless = any("name=rootless" in option for option in engine.info.get("SecurityOptions") or [])
     return (0, 0) if rootless else (os.getuid(), os.getgid())
-
-
-def _resources(limits: Limits) -> dict[str, int]:
-    memory = limits.memory_bytes or _NO_MEMORY_LIMIT
-    quota = round(limits.cpus * _PERIOD) if limits.cpus else -1
-    return {"Memory": memory, "MemorySwap": memory, "CpuPeriod": _PERIOD, "CpuQuota": quota}
 
 
 def mount_spec(mount: Mount, volume: str, links: Path) -> Json:

@@ -12,12 +12,12 @@ from aibox.config.model import Settings
 from aibox.core import proxies
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
-from aibox.core.plan import Plan
+from aibox.core.plan import Limits, Plan
 from aibox.core.text import plural
 from aibox.core.ui import Ui
 from aibox.runtimes import shipped
-from aibox.runtimes.docker import activity, company, endpoint, images, nested, urls
-from aibox.runtimes.docker.container import Container, sandbox_of, spelled
+from aibox.runtimes.docker import activity, company, endpoint, images, limits, nested, urls
+from aibox.runtimes.docker.container import Container, sandbox_of, spelled, user
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import no_client
 from aibox.runtimes.docker.gateway.gateway import DockerGateway
@@ -63,6 +63,9 @@ class DockerRuntime:
         self._urls = urls.Urls(self._engine, self._proxy, ui)
         self._gateways = Gateways(self._engine, self._images, folders)
 
+    def owner(self) -> tuple[int, int]:
+        return user(self._engine)
+
     def guarded(self) -> list[str]:
         return [
             path for path in (self._engine.endpoint.socket, "/var/run/docker.sock", "/var/lib/docker") if path
@@ -72,6 +75,8 @@ class DockerRuntime:
         return self._urls.limits(plan)
 
     def start(self, plan: Plan) -> Started:
+        if plan.limits != Limits():  # not in `review`, which works with the engine down
+            limits.require(self._engine.info, plan.limits)
         with self._urls.preparing(plan):
             container, settled = self._lifecycle.bring_up(plan)
         nested.require(self._entrance(container), {*plan.mounts} & {*container.mounts})
