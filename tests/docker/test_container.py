@@ -145,9 +145,15 @@ def test_a_first_run_that_is_killed_at_any_step_is_healed_by_the_next(machine):
 
 
 def test_a_sandbox_that_cannot_start_shows_its_log(shop):
-    shop.shell("sudo sed -i '2i echo the entrypoint is broken; exit 1' /.aibox/bin/aibox-start")
+    pause = shop.path / "pause"
+    fault = f"echo the entrypoint is broken; sleep $(cat {pause}); exit 1"
+    shop.shell(f"sudo sed -i '2i {fault}' /.aibox/bin/aibox-start")
     shop.aibox("stop")
-    assert "the entrypoint is broken" in shop.run("true", code=125).stderr
+    # The engine's answer differs as the end comes before, during or after the program's start.
+    for seconds in ("0.5", "0.1", "0.03", "0"):
+        pause.write_text(seconds)
+        assert "the entrypoint is broken" in shop.run("true", code=125).stderr
+    assert "the entrypoint is broken" in shop.claude("-p", "hi", code=125).stderr
     shop.aibox("rm", "--yes")
     shop.aibox("create")
     assert shop.status["state"] == "running"

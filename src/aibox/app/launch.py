@@ -35,11 +35,7 @@ def launch(context: Context, invocation: Invocation) -> int:
     ):
         env = environment.for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
         argv = invocation.argv(ticket.env["SHELL"])
-        try:
-            code = entry.launch(ticket.entrance, argv, env, detach=options.detach)
-        except Gone:
-            explain_stop(context)
-            raise
+        code = entry.launch(ticket.entrance, argv, env, detach=options.detach)
         if code == KILLED:
             explain_stop(context)
         return code
@@ -57,7 +53,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
     kits.approve(context, plan)
     fetched = secrets.fetch(plan.fetched)
 
-    with ExitStack() as held:
+    with _stops_explained(context), ExitStack() as held:
         with folders.changing(sandbox):
             tickets.withdraw(sandbox.project.path, sandbox.workspace)
             plan = making.provide(context, plan)
@@ -84,6 +80,15 @@ def explain_stop(context: Context) -> None:
             "Nothing was run, and its home is kept. After `aibox rm`, the next run makes it anew.",
             log=log,
         )
+
+
+@contextmanager
+def _stops_explained(context: Context) -> Iterator[None]:
+    try:
+        yield
+    except Gone:
+        explain_stop(context)
+        raise
 
 
 def _check_usage(options: Options, program: str) -> None:

@@ -9,6 +9,7 @@ from select import select
 from aibox.core.errors import KILLED, AiboxError, Gone
 from aibox.runtimes.docker.wire import Connection
 
+OWNING_UP = 2  # seconds. The engine ends an exec a moment before it owns up to the end of its container.
 _BLOCK = 1 << 18
 
 
@@ -113,18 +114,11 @@ class Exec:
 
     def wait(self) -> int:
         """The exit code. A program can close its output long before it ends."""
-        pause = 0.001
         try:
-            while True:
-                status, reply = self._control.ask("GET", f"{self._route}/json")
-                if status != 200:
-                    return KILLED  # the container was removed under it
-                if not reply["Running"] and isinstance(code := reply["ExitCode"], int):
-                    if code and self._woke:
-                        self._require_it_came_up()
-                    return code
-                time.sleep(pause)
-                pause = min(pause * 2, 0.1)
+            code, refused = self._ending()
+            if refused or (code == KILLED and self._woke):
+                self._require_it_came_up()
+            return code
         except OSError as error:
             raise AiboxError(
                 "the Docker engine went away while the program ran",
@@ -133,9 +127,26 @@ class Exec:
         finally:
             self._control.socket.close()
 
+    def _ending(self) -> tuple[int, bool]:
+        """The exit code, and whether it is the engine's own, for a program that it could not start."""
+        pause = 0.001
+        while True:
+            status, reply = self._control.ask("GET", f"{self._route}/json")
+            if status != 200:
+                return KILLED, False  # the container stopped or was removed under it
+            if not reply["Running"] and isinstance(code := reply["ExitCode"], int):
+                return code, code in (126, 127, 128) and not reply.get("Pid")
+            time.sleep(pause)
+            pause = min(pause * 2, 0.1)
+
     def _require_it_came_up(self) -> None:
         """An entrypoint fails only before it lets programs in. Stopped or killed, it has other codes."""
-        if _state(self._control, self._target.container).get("ExitCode") in range(1, 128):
+        deadline = time.monotonic() + OWNING_UP
+        while (state := _state(self._control, self._target.container)).get("Running"):
+            if time.monotonic() > deadline:
+                return
+            time.sleep(0.02)
+        if state.get("ExitCode") in range(1, 128):
             raise Gone("the sandbox stopped as it started", "Run the command again.")
 
     def _deliver(self, data: bytes, stdout: int, stderr: int) -> bytes:

@@ -19,6 +19,7 @@ from aibox.runtimes import shipped
 from aibox.runtimes.docker import activity, company, endpoint, images, limits, nested, urls
 from aibox.runtimes.docker.container import Container, sandbox_of, spelled, user
 from aibox.runtimes.docker.engine import Engine
+from aibox.runtimes.docker.execute import OWNING_UP
 from aibox.runtimes.docker.failures import no_client
 from aibox.runtimes.docker.gateway.gateway import DockerGateway
 from aibox.runtimes.docker.gateway.gateways import Gateways
@@ -93,7 +94,7 @@ class DockerRuntime:
         return self._gateways.of(sandbox)
 
     def why_stopped(self, sandbox: Sandbox) -> str:
-        deadline = time.monotonic() + 2  # the engine refuses an exec a moment before it owns up to the end
+        deadline = time.monotonic() + OWNING_UP
         while (container := self._lifecycle.find(sandbox)) and container.running:
             if time.monotonic() > deadline:
                 return ""
