@@ -144,7 +144,8 @@ def test_a_first_run_that_is_killed_at_any_step_is_healed_by_the_next(machine):
     )
 
 
-def test_a_sandbox_that_cannot_start_shows_its_log(shop):
+def test_a_sandbox_that_cannot_start_shows_its_log(machine, shop):
+    machine.give_agents(["claude"])
     pause = shop.path / "pause"
     fault = f"echo the entrypoint is broken; sleep $(cat {pause}); exit 1"
     shop.shell(f"sudo sed -i '2i {fault}' /.aibox/bin/aibox-start")

@@ -13,6 +13,8 @@ from pathlib import Path
 
 from aibox.core import names
 from aibox.guest.files import remove_tree
+from aibox.runtimes.bwrap import keeper
+from aibox.runtimes.bwrap.records import Record
 
 AIBOX = str(Path(sys.executable).with_name("aibox"))
 RUNTIMES = ["docker", "bwrap"]
@@ -142,8 +144,8 @@ class Machine:
                 docker("network", "rm", *networks, check=False)
             if not keep_store and (volumes := docker("volume", "ls", "-q", named).split()):
                 docker("volume", "rm", *volumes, check=False)
-        elif self.store_folder.exists():
-            self.aibox("stop", "--all", code=None)
+        folders = (self.home / ".local/state/aibox" / self.namespace).glob("bwrap/*")
+        keeper.stop([record.keeper for record in map(Record.load, folders) if record])
         if not keep_store:
             remove_tree(self.root)
 
