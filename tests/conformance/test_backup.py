@@ -23,7 +23,7 @@ def only_transcript(project):
     return project.run("cat", name).stdout
 
 
-@pytest.mark.plain_user
+@pytest.mark.both_users
 @pytest.mark.usefixtures("agents")
 def test_a_conversation_survives_the_loss_of_the_store_and_a_move(machine, shop):
     session = "11111111-1111-4111-8111-111111111111"
