@@ -13,14 +13,14 @@ _COMPLETION = (["--install-completion"], ["--show-completion"])
 
 def main() -> int:
     argv = sys.argv[1:]
-    for stream in (0, 1, 2):
-        _keep_open(stream)
-    if "_AIBOX_COMPLETE" in os.environ or argv[:1] in _COMPLETION:
-        from aibox.cli.completion import complete
-
-        return complete(argv)
+    _open_closed_streams()
     invocation = None
     try:
+        if "_AIBOX_COMPLETE" in os.environ or argv[:1] in _COMPLETION:
+            from aibox.cli.completion import complete
+
+            return complete(argv)
+
         invocation = arguments.parse(argv)
         if invocation.launches and invocation.options.detach:
             from aibox.host import daemon
@@ -33,7 +33,10 @@ def main() -> int:
         gc.set_threshold(200_000)
         from aibox.cli.main import run
 
-        code = run(invocation)
+        try:
+            code = run(invocation)
+        finally:
+            sys.stdout.flush()  # while a closed pipe or a full disk can still be reported
         _explain_strays(invocation, code)
         return code
     except (AiboxError, OSError, KeyboardInterrupt) as error:
@@ -45,16 +48,18 @@ def main() -> int:
 
 
 def _explain_strays(invocation: arguments.Invocation, code: int) -> None:
-    for name in invocation.strays if code == 1 else ():
-        print(f"note: {name} is aibox's own only before Claude's arguments.", file=sys.stderr, flush=True)
+    for name in (
+        invocation.strays if code in (1, 2) else ()
+    ):  # what the agents exit with for an unknown option
+        print(f"note: to give {name} to aibox, put it right after `aibox`.", file=sys.stderr, flush=True)
 
 
-def _keep_open(stream: int) -> None:
-    """If a standard stream is closed, the next file that is opened would take its number."""
-    try:
-        os.fstat(stream)
-    except OSError:
-        os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+def _open_closed_streams() -> None:
+    """Python has None for a standard stream that is closed, and the next file would take its number."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            os.set_inheritable(nowhere := os.open(os.devnull, os.O_RDWR), True)
+            setattr(sys, name, os.fdopen(nowhere, mode))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import os
 import socketserver
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler
 
@@ -10,6 +11,7 @@ import pytest
 
 from aibox.cli.commands import COMMANDS
 from aibox.cli.main import application
+from tests.support.machine import AIBOX
 
 
 def test_a_stopped_engine_is_named(offline):
@@ -88,12 +90,24 @@ def test_config_is_set_read_and_edited(offline):
 
 def test_a_mistyped_command_gets_the_nearest(offline):
     assert "Did you mean status?" in offline.aibox("stauts", code=2).stderr
-    assert "aibox run codex" in offline.aibox("codex", code=2).stderr
-    assert "aibox claude 'fix the bug'" in offline.aibox("--yolo", "fix the bug", code=2).stderr
+    assert "aibox 'fix the bug'" in offline.aibox("--yolo", "fix", "the", "bug", code=2).stderr
     assert "--yolo does not go with `aibox status`" in offline.aibox("--yolo", "status", code=2).stderr
     assert "type /login" in offline.aibox("login", code=2).stderr
     assert "--purge" in offline.aibox("help", "rm").stdout
     assert all(f"\n  {name} " in offline.aibox("--help").stdout for name in ("run", "status", "help"))
+
+
+@pytest.mark.parametrize("command", ["help", "--version", "config"])
+def test_output_that_goes_nowhere_is_no_crash(offline, command):
+    def stderr(redirection, **streams):
+        line = f"{AIBOX} {command} {redirection}"
+        return subprocess.run(line, shell=True, env=offline.env, stderr=subprocess.PIPE, **streams).stderr
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert stderr("", stdout=writer) == b""
+    os.close(writer)
+    assert stderr(">&- <&-") == b""
 
 
 def test_the_shell_completes_commands(offline):

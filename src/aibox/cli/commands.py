@@ -11,7 +11,9 @@ class Command(NamedTuple):
 SECTIONS = {
     "Run": {
         "claude": Command("launch.claude", "Run Claude Code in this project's sandbox (the default)."),
-        "run": Command("launch.run", "Run any program in it, such as `codex` or `npm test`."),
+        "codex": Command("launch.agent", "Run Codex in it."),
+        "gemini": Command("launch.agent", "Run Gemini CLI in it."),
+        "run": Command("launch.run", "Run any program in it, such as `npm test`."),
         "shell": Command("launch.shell", "Open a shell in it, or run one shell line."),
     },
     "In the background": {

@@ -12,8 +12,11 @@ from aibox.core.text import harmless
 def report(error: BaseException, *, launching: bool) -> int:
     if isinstance(error, KeyboardInterrupt):
         return 130
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python tries again as it exits, and complains
     if isinstance(error, BrokenPipeError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains as it exits
         return 141
     if not isinstance(error, AiboxError):
         error = AiboxError(str(error), "Check that path's permissions, and that its disk has room.")

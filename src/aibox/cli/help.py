@@ -11,10 +11,10 @@ Run coding agents in each project's own persistent sandbox.
 
   aibox                  Claude Code, in this folder's sandbox
   aibox --yolo -p hi     other arguments go to the agent unchanged
-  aibox run codex        Codex
+  aibox "fix the build"  a sentence is a prompt
 """
 _ENDING = """\
-These options stand before the program's own arguments. Only --yolo and --copy may follow them.
+These options stand before the program's own arguments. Only --yolo and --copy may follow an agent's.
 `aibox help COMMAND` says more, and `aibox claude -- --help` shows Claude's own help.
 `aibox --install-completion` sets up completion for your shell.
 """

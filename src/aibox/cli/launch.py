@@ -14,9 +14,21 @@ def claude(args: Arguments = None) -> None:
     stand anywhere before a `--`.
 
     \b
-    aibox claude "fix the failing test"
+    aibox "fix the failing test"
     aibox --yolo --continue
     aibox claude -- --help
+    """
+
+
+def agent(args: Arguments = None) -> None:
+    """Run this agent in this project's sandbox. `aibox AGENT` is `aibox run AGENT`.
+
+    aibox's options (see `aibox --help`) stand before the agent's name, except --yolo and --copy, which may
+    stand anywhere before a `--`.
+
+    \b
+    aibox codex --yolo
+    aibox --workspace login gemini
     """
 
 
@@ -25,11 +37,12 @@ def run(
 ) -> None:
     """Run a program in this project's sandbox, and exit with its code.
 
-    aibox's options (see `aibox --help`) stand before the program. Its own failures exit with 125.
+    aibox's options (see `aibox --help`) stand before the program, whose own words reach it unchanged.
+    aibox's failures exit with 125.
 
     \b
-    aibox run codex
     aibox run npm test -- --watch
+    aibox run -- git branch --copy old new
     aibox run -e DEBUG=1 python app.py
     """
 

@@ -24,7 +24,7 @@ def run(invocation: Invocation) -> int:
     if invocation.command == "help":
         invocation.command, options.help = invocation.args.pop(0) if invocation.args else None, True
     if invocation.command is not None and invocation.command not in COMMANDS:
-        raise _unknown(invocation.command)
+        raise _unknown(invocation.command, invocation.args)
     if invocation.misplaced:
         raise UsageError(
             f"{invocation.misplaced} does not go with `aibox {invocation.command or 'help'}`",
@@ -46,8 +46,6 @@ def run(invocation: Invocation) -> int:
         return _on_a_current_store(Context(options, Terminal()), invocation)
     except Refused as error:  # guest code that ran on the host
         raise AiboxError(error.message, error.hint) from error
-    finally:
-        sys.stdout.flush()  # while a closed pipe can still be handled
 
 
 def _on_a_current_store(context: "Context", invocation: Invocation) -> int:
@@ -90,15 +88,12 @@ def application(names: Iterable[str]) -> "typer.Typer":
     return app
 
 
-def _unknown(word: str) -> UsageError:
+def _unknown(word: str, args: list[str]) -> UsageError:
     import shlex
 
-    from aibox.guest.agents import AGENTS
-
-    if " " in word:
-        hint = f"For a prompt, use: aibox claude {shlex.quote(word)}\n"
-    elif word in MEANT:
-        hint = f"{MEANT[word]} "
-    elif word in AGENTS or not (hint := did_you_mean(word, COMMANDS)):
-        hint = f"To run it: `aibox run {word}`. "
+    hint = f"{MEANT[word]} " if word in MEANT else did_you_mean(word, COMMANDS)
+    if not hint:
+        prompt = " ".join([word, *args])
+        as_prompt = shlex.quote(prompt) if args else f"claude {shlex.quote(prompt)}"
+        hint = f"To run it: aibox run {shlex.join([word, *args])}\nFor a prompt: aibox {as_prompt}\n"
     return UsageError(f"there is no command {word!r}", f"{hint}`aibox --help` lists the commands.")

@@ -3,6 +3,7 @@
 from aibox.core.errors import UsageError
 
 LAUNCHES = ("claude", "run", "shell")
+AGENT_NAMES = ("claude", "codex", "gemini")  # their records are too slow to import here
 # Commands that describe or make a sandbox, and so take every option that shapes one.
 _SHAPING = ("plan", "create")
 _SELECTING = ("-C", "--workspace", "--runtime", "--context")
@@ -51,8 +52,9 @@ class Invocation:
 
     @property
     def strays(self) -> list[str]:
-        """aibox's options that came too late, and went to Claude."""
-        names = (word.partition("=")[0] for word in self.args if self.command in (None, "claude"))
+        """aibox's options that came too late, and went to an agent."""
+        to_agent = self.launches and self.argv("sh")[0] in AGENT_NAMES
+        names = (word.partition("=")[0] for word in self.args if to_agent)
         return [name for name in names if name in (*_VALUES, *_LISTS, "--detach") and name.startswith("--")]
 
     def argv(self, shell: str) -> list[str]:
@@ -69,7 +71,8 @@ class Invocation:
 def parse(argv: list[str]) -> Invocation:
     options, rest = Options(), list(argv)
     early = _take(rest, options, _OWN)
-    command = rest.pop(0) if rest and not rest[0].startswith("-") else None
+    command = _command(rest)
+
     if command not in (None, *LAUNCHES):
         allowed = _OWN if command in _SHAPING else (*_SELECTING, "--help", "--version")
         invocation = Invocation(command, _sift(rest, options, allowed, keep_dashes=True), options)
@@ -77,16 +80,49 @@ def parse(argv: list[str]) -> Invocation:
         return invocation
 
     _take(rest, options, _OWN)
-    program = []
-    if command == "run" and rest[:1] != ["--"]:
-        program, rest = rest[:1], rest[1:]
-    invocation = Invocation(command, program + _sift(rest, options, _ANYWHERE, keep_dashes=False), options)
+    if command in (None, "claude") or rest[:1] == ["--"]:
+        args = _sift(rest, options, _ANYWHERE, keep_dashes=False)
+    elif rest and (rest[0] in AGENT_NAMES or (command == "shell" and _is_sentence(rest[0]))):
+        args = rest[:1] + _sift(rest[1:], options, _ANYWHERE, keep_dashes=command == "shell")
+    else:
+        args = _unedited(argv[: len(argv) - len(rest)], rest)
+
+    invocation = Invocation(command, args, options)
     if command == "run" and invocation.launches:
-        if not invocation.args or not invocation.args[0]:
+        if not args or not args[0]:
             raise UsageError("`aibox run` needs a program", "For example: aibox run npm test")
-        if invocation.args[0].startswith("-"):
-            raise UsageError(f"`aibox run` has no option {invocation.args[0]}", "See `aibox run --help`.")
+        if args[0].startswith("-"):
+            raise UsageError(f"`aibox run` has no option {args[0]}", "See `aibox run --help`.")
     return invocation
+
+
+def _command(rest: list[str]) -> str | None:
+    """Take the command from the front of `rest`. A prompt, and the name of another agent, stay there."""
+    if not rest or rest[0].startswith("-") or _is_sentence(rest[0]):
+        return None
+    return "run" if rest[0] in AGENT_NAMES and rest[0] not in LAUNCHES else rest.pop(0)
+
+
+def _is_sentence(word: str) -> bool:
+    return len(word.split()) > 1
+
+
+def _unedited(before: list[str], words: list[str]) -> list[str]:
+    """The command line of a program that is no agent. It may have a `--copy` or a `--` of its own."""
+    if words[1:3] in (["--", flag] for flag in _ANYWHERE):
+        return [words[0], *words[2:]]
+    end = words.index("--") if "--" in words else len(words)
+    if not (flags := [word for word in words[:end] if word in _ANYWHERE]):
+        return words
+
+    from shlex import join
+
+    without = [word for word in words[:end] if word not in _ANYWHERE] + words[end:]
+    raise UsageError(
+        f"{flags[0]} could be meant for aibox or for {words[0]}",
+        f"Nothing was run. For aibox, write: {join(['aibox', *flags, *before, *without])}\n"
+        f"For {words[0]}, write: {join(['aibox', *before, '--', *words])}",
+    )
 
 
 def _sift(rest: list[str], options: Options, names: tuple[str, ...], *, keep_dashes: bool) -> list[str]:
