@@ -134,7 +134,7 @@ def export(
     """Print a conversation as Markdown."""
     catalog, listing = _listing(cli, claude_dir, all_contexts, None)
     conversation = listing.find(id)
-    print(harmless(markdown.document(conversation, catalog.messages(conversation))), end="")
+    sys.stdout.writelines(map(harmless, markdown.document(conversation, catalog.messages(conversation))))
 
 
 @app.command(context_settings={"ignore_unknown_options": True})

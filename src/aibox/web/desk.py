@@ -1,7 +1,7 @@
 """What the page for all projects reads and does."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import segno
@@ -45,7 +45,7 @@ class HostDesk:
         return self._catalog.listing(query)
 
     @_shown()
-    def messages(self, conversation: Conversation) -> list[Message]:
+    def messages(self, conversation: Conversation) -> Iterable[Message]:
         return self._catalog.messages(conversation)
 
     @_shown()

@@ -1,8 +1,10 @@
 import io
+import json
 
 import pytest
 
 from aibox.guest.conversations import jobs, usage
+from aibox.guest.conversations.model import Message
 from aibox.guest.job import Job
 from tests.transcripts import home_in
 
@@ -27,7 +29,11 @@ class PlainStore:
         return sorted(each.title for each in self.list(query))
 
     def messages(self, name):
-        return [(message.role, message.text) for message in jobs.messages(self.job, name)]
+        return [(message.role, message.text) for message in self.read(name)]
+
+    def read(self, name):
+        jobs.messages(Job(self.root, io.BytesIO(), output := io.BytesIO()), name)
+        return [Message(**json.loads(line)) for line in output.getvalue().splitlines()]
 
     def usage(self):
         return usage.by_day(jobs.spending(self.job).accounts)

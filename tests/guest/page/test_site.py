@@ -1,6 +1,8 @@
 import json
+import tracemalloc
 from http.client import HTTPConnection
 from urllib.parse import urlencode, urlsplit
+from urllib.request import urlopen
 
 import pytest
 
@@ -85,3 +87,19 @@ def test_each_tab_gets_only_what_changed_since_it_last_looked(ask, shop_home):
 def test_a_failure_to_list_is_no_empty_list(ask, desk):
     desk.failure = Refused("the engine is down", "Start it.")
     assert ask("GET", "/api/sessions") == (500, {"error": "the engine is down", "hint": "Start it."})
+
+
+@pytest.mark.parametrize("route", ["export", "messages"])
+def test_a_long_conversation_is_never_held_in_memory(address, ask, shop_home, route):
+    talk = Claude(shop_home).prompt("go on")
+    for _ in range(200):
+        talk.reply("word " * 10_000)
+    ask("GET", "/api/sessions")
+    tracemalloc.start()
+    try:
+        with urlopen(f"{address.replace('/?', f'/api/{route}?')}&id={talk.id}") as response:
+            size = sum(map(len, iter(lambda: response.read(65536), b"")))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert size > 10_000_000 > 5 * peak

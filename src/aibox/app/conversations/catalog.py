@@ -1,11 +1,16 @@
 """The conversations in a runtime's store and on this machine, as one list."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import IO, Protocol, TypeVar
+
+from pydantic import TypeAdapter
 
 from aibox.app.context import Context
 from aibox.core.errors import UsageError
@@ -26,7 +31,7 @@ class Source(Protocol):
 
     def listing(self, query: str | None) -> Listing: ...
 
-    def messages(self, conversation: str) -> list[Message]: ...
+    def messages(self, conversation: str) -> Iterable[Message]: ...
 
     def spending(self) -> Spending: ...
 
@@ -44,8 +49,8 @@ class Stored:
             return Listing()
         return self.runtime.store.stream(Wiring(step=self.step), jobs.listing, query)
 
-    def messages(self, conversation: str) -> list[Message]:
-        return self.runtime.store.call(jobs.messages, conversation)
+    def messages(self, conversation: str) -> Iterable[Message]:
+        return _fetch_messages(self.runtime.store, Wiring(), conversation)
 
     def spending(self) -> Spending:
         if not self.runtime.store.exists():
@@ -67,8 +72,8 @@ class OldVolume:
     def listing(self, query: str | None) -> Listing:
         return self.store.stream(self._wiring, jobs.listing, query, self.name)
 
-    def messages(self, conversation: str) -> list[Message]:
-        return self.store.stream(self._wiring, jobs.messages, conversation, self.name)
+    def messages(self, conversation: str) -> Iterable[Message]:
+        return _fetch_messages(self.store, self._wiring, conversation, self.name)
 
     def spending(self) -> Spending:
         return self.store.stream(self._wiring, jobs.spending, self.name)
@@ -92,7 +97,7 @@ class Catalog:
     def listing(self, query: str | None = None) -> Listing:
         return merged(self._ask(lambda source: source.listing(query)))
 
-    def messages(self, conversation: Conversation) -> list[Message]:
+    def messages(self, conversation: Conversation) -> Iterable[Message]:
         source = next(source for source in self.sources if conversation.origin in source.origins)
         return source.messages(conversation.id) if conversation.messages else []
 
@@ -109,6 +114,24 @@ class Catalog:
             answers = threads.map(question, others)
             own = question(last)  # the host's, in this thread, where Ctrl-C reaches it
             return [*answers, own]
+
+
+def _fetch_messages(
+    store: Store, wiring: Wiring, conversation: str, volume: str | None = None
+) -> Iterator[Message]:
+    """Through a file, so that a failure comes before any message, and no slow reader holds the store."""
+    with ExitStack() as on_failure:
+        file = on_failure.enter_context(tempfile.TemporaryFile())
+        saving = replace(wiring, drain=lambda stream: shutil.copyfileobj(stream, file))
+        store.stream(saving, jobs.messages, conversation, volume)
+        on_failure.pop_all()
+    return _read_messages(file)
+
+
+def _read_messages(file: IO[bytes]) -> Iterator[Message]:
+    with file:
+        file.seek(0)
+        yield from map(TypeAdapter(Message).validate_json, file)
 
 
 def in_runtime(runtime: Runtime, step: Step | None = None) -> list[Source]:

@@ -1,6 +1,6 @@
 """`--all-contexts`: the conversations of every machine, each marked with its own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -34,7 +34,7 @@ class Everywhere(Catalog):
         ]
         return merged([*marked, super().listing(query), Listing(warnings=self.machines.warnings)])
 
-    def messages(self, conversation: Conversation) -> list[Message]:
+    def messages(self, conversation: Conversation) -> Iterable[Message]:
         if conversation.machine is None:
             return super().messages(conversation)
         return _stored(self.machines.contexts[conversation.machine]).messages(conversation)

@@ -38,7 +38,8 @@ def main(args: list[str]) -> int:
         return 0
     conversation = listing.find(given.id)
     if given.command == "export":
-        _say(markdown.document(conversation, own.messages(conversation)))
+        for paragraph in markdown.document(conversation, own.messages(conversation)):
+            _say(paragraph, end="")
         return 0
     phone.require_suits(conversation)
     return _call(conversation.id)
@@ -64,5 +65,5 @@ def _call(conversation: str | None) -> int:
     return 0
 
 
-def _say(text: str) -> None:
-    print(_CONTROLS.sub("\ufffd", text).encode(errors="replace").decode())
+def _say(text: str, end: str = "\n") -> None:
+    print(_CONTROLS.sub("\ufffd", text).encode(errors="replace").decode(), end=end)

@@ -1,11 +1,13 @@
 """Jobs that read the conversations in the store, whatever its layout."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 
 from aibox.guest.conversations import claude_shelves, live, shelves
 from aibox.guest.conversations.library import Library
-from aibox.guest.conversations.model import Listing, Message
+from aibox.guest.conversations.model import Listing
 from aibox.guest.conversations.usage import Spending
 from aibox.guest.job import Job
 from aibox.guest.live import board
@@ -21,9 +23,11 @@ def listing(job: Job, query: str | None, volume: str | None = None) -> Listing:
         return live.laid_over(found, [] if volume else board.everywhere(job.root), add_new=query is None)
 
 
-def messages(job: Job, conversation: str, volume: str | None = None) -> list[Message]:
+def messages(job: Job, conversation: str, volume: str | None = None) -> None:
+    """Write each to the job's output, as a line of JSON."""
     with _library(job, volume) as library:
-        return library.messages(conversation)
+        for message in library.messages(conversation):
+            job.output.write(json.dumps(asdict(message)).encode() + b"\n")
 
 
 def spending(job: Job, volume: str | None = None) -> Spending:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from aibox.guest.conversations import index, scan, search, usage
-from aibox.guest.conversations.events import Event, Said
+from aibox.guest.conversations.events import Said
 from aibox.guest.conversations.model import (
     STOPPED,
     UNKNOWN,
@@ -20,7 +20,7 @@ from aibox.guest.conversations.model import (
     is_argument,
     once,
 )
-from aibox.guest.conversations.readers import readers
+from aibox.guest.conversations.readers import Reader, readers
 from aibox.guest.conversations.shelves import SANDBOX, Shelf
 from aibox.guest.errors import Refused
 
@@ -47,16 +47,15 @@ class Library:
 
         return self._answer(ask)
 
-    def messages(self, conversation: str) -> list[Message]:
-        """The whole of a conversation, from the copy that `listing` shows."""
+    def messages(self, conversation: str) -> Iterator[Message]:
+        """The whole of a conversation, from the copy that `listing` shows. A refusal comes at once."""
 
         def ask(db: sqlite3.Connection, _: list[str]) -> tuple[Shelf, str]:
             copies = {each: (shelf, name) for each, shelf, name in self._found(db) if each.id == conversation}
             return copies[Listing(once(list(copies))).find(conversation)]
 
         shelf, name = self._answer(ask)
-        with scan.opened(shelf, name) as file:
-            return list(_messages(scan.Cursor().events(file, name, readers()[shelf.agent], skim=False)))
+        return _messages(scan.opened(shelf, name), name, readers()[shelf.agent])
 
     def spending(self) -> usage.Spending:
         def ask(db: sqlite3.Connection, warnings: list[str]) -> usage.Spending:
@@ -157,10 +156,11 @@ class Library:
             return ask(db, warnings)
 
 
-def _messages(events: Iterator[Event]) -> Iterator[Message]:
-    for said in events:
-        if isinstance(said, Said) and not said.aside and said.text.strip():
-            words, rest = said.text, len(said.text) - LONGEST_STEP
-            if said.role in ("tool", "output") and rest > 0:
-                words = f"{words[:LONGEST_STEP]}\n[and {rest} more characters]"
-            yield Message(said.role, words, said.time)
+def _messages(file: BinaryIO, name: str, reader: Reader) -> Iterator[Message]:
+    with file:
+        for said in scan.Cursor().events(file, name, reader, skim=False):
+            if isinstance(said, Said) and not said.aside and said.text.strip():
+                words, rest = said.text, len(said.text) - LONGEST_STEP
+                if said.role in ("tool", "output") and rest > 0:
+                    words = f"{words[:LONGEST_STEP]}\n[and {rest} more characters]"
+                yield Message(said.role, words, said.time)

@@ -8,8 +8,10 @@ from aibox.guest.conversations.model import Conversation, Message, iso
 _MARKUP = re.compile(r"[\\`*\[\]<>]")
 
 
-def document(conversation: Conversation, messages: Iterable[Message]) -> str:
-    return "\n\n".join(_paragraphs(conversation, messages)) + "\n"
+def document(conversation: Conversation, messages: Iterable[Message]) -> Iterator[str]:
+    """A paragraph at a time, since a conversation can be larger than memory."""
+    for number, paragraph in enumerate(_paragraphs(conversation, messages)):
+        yield f"\n{paragraph}\n" if number else f"{paragraph}\n"
 
 
 def _paragraphs(conversation: Conversation, messages: Iterable[Message]) -> Iterator[str]:

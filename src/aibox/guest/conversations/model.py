@@ -98,12 +98,13 @@ def once(conversations: Sequence[Conversation]) -> list[Conversation]:
     return sorted({each.id: each for each in ranked}.values(), key=lambda each: (-each.updated, each.id))
 
 
-def as_json(rest: Json, sessions: Iterable[Json]) -> Iterator[str]:
-    """`rest` with a list of sessions, a line at a time: twenty thousand are too many to hold as JSON too."""
-    yield json.dumps({name: value for name, value in rest.items() if name != "sessions"})[:-1]
-    yield ', "sessions": ['
-    for number, session in enumerate(sessions):
-        yield f"{',' if number else ''}\n{json.dumps(session)}"
+def as_json(rest: Json, items: Iterable[Json], key: str = "sessions") -> Iterator[str]:
+    """`rest` with a list under `key`, a line at a time: twenty thousand are too many to hold as JSON too."""
+    yield json.dumps({name: value for name, value in rest.items() if name != key} | {key: []}).removesuffix(
+        "]}"
+    )
+    for number, item in enumerate(items):
+        yield f"{',' if number else ''}\n{json.dumps(item)}"
     yield "]}\n"
 
 

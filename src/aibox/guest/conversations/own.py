@@ -1,6 +1,7 @@
 """A sandbox's own conversations, seen from inside it."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from aibox.guest.conversations import live, shelves
@@ -29,5 +30,5 @@ def listing(query: str | None = None) -> Listing:
     return live.laid_over(found, agents, add_new=query is None)
 
 
-def messages(conversation: Conversation) -> list[Message]:
+def messages(conversation: Conversation) -> Iterable[Message]:
     return library().messages(conversation.id) if conversation.messages else []

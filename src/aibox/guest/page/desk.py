@@ -1,6 +1,6 @@
 """What the page needs from whoever serves it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -43,7 +43,7 @@ class Desk(Protocol):
 
     def listing(self, query: str | None) -> Listing: ...
 
-    def messages(self, conversation: Conversation) -> list[Message]: ...
+    def messages(self, conversation: Conversation) -> Iterable[Message]: ...
 
     def usage(self) -> list[Row]: ...
 

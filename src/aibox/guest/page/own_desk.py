@@ -1,6 +1,6 @@
 """What a sandbox's own page reads and does."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from aibox.guest.conversations import own, phone
 from aibox.guest.conversations.model import Conversation, Listing, Message
@@ -22,7 +22,7 @@ class OwnDesk:
     def listing(self, query: str | None) -> Listing:
         return own.listing(query)
 
-    def messages(self, conversation: Conversation) -> list[Message]:
+    def messages(self, conversation: Conversation) -> Iterable[Message]:
         return own.messages(conversation)
 
     def usage(self) -> list[Row]:

@@ -74,11 +74,12 @@ class Site:
                 found = self._desk.listing(search.checked(given.get("q", "")))
                 return self._rows(found.conversations, {"warnings": found.warnings})
             case ["GET", "api", "messages"]:
-                return _json({"messages": [asdict(each) for each in self._desk.messages(self._seen(given))]})
+                messages = map(asdict, self._desk.messages(self._seen(given)))
+                return Reply(map(str.encode, as_json({}, messages, "messages")))
             case ["GET", "api", "export"]:
                 conversation = self._seen(given)
                 document = markdown.document(conversation, self._desk.messages(conversation))
-                return Reply([document.encode(errors="replace")], "text/markdown")
+                return Reply((part.encode(errors="replace") for part in document), "text/markdown")
             case ["GET", "api", "usage"]:
                 return _json({"rows": [asdict(row) for row in self._desk.usage()]})
             case ["GET", "api", "places"]:
