@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from tempfile import TemporaryFile
 from typing import Annotated, ClassVar, Literal
 
@@ -9,6 +10,7 @@ import typer
 
 from aibox.app.context import Context
 from aibox.app.work import words, workspaces
+from aibox.app.work.taking import Applied
 from aibox.cli import candidates
 from aibox.cli.options import Json, Yes, context_of
 from aibox.cli.output import Item, Report, print_table
@@ -162,28 +164,33 @@ def drop(
 
 
 def _apply_files(context: Context, name: str, *, markers: bool, again: bool) -> None:
-    ui, applied = context.ui, workspaces.apply(context, name, markers=markers, again=again)
+    tell = partial(_say_applied, context, name)
+    applied = workspaces.apply(context, name, markers=markers, again=again, tell=tell)
     conflicts = "".join(
         "\n  " + one_line(f"{path}: {why}") for path, why in sorted(applied.conflicts.items())
     )
     count = plural(len(applied.conflicts), "conflict")
-    if conflicts and not markers:
+    if applied.refused:
         raise AiboxError(
             f"{name} has {count} with this folder:{conflicts}",
             "Nothing was changed. Add --markers to resolve them here, or with git use --branch BRANCH.",
         )
-    done = f"Applied {name}: {plural(len(applied.files), 'file')} changed."
-    ui.say("\n".join([done, *words.file_lines(applied.files)]))
-    if applied.left_out:
-        ui.warn(f"left out, being hidden, read-only or private: {one_line(', '.join(applied.left_out))}")
-    if applied.host_runs:
-        ui.warn(tripwire.describe(applied.host_runs))
     if conflicts:
         raise AiboxError(
             f"{count} left for you:{conflicts}",
             f"Resolve the <<<<<<< markers. A file that has none may have another beside it: FILE~{name}.",
         )
-    _say_what_is_left(context, name)
+
+
+def _say_applied(context: Context, name: str, applied: Applied) -> None:
+    ui, done = context.ui, f"Applied {name}: {plural(len(applied.files), 'file')} changed."
+    ui.say("\n".join([done, *words.file_lines(applied.files)]))
+    if applied.left_out:
+        ui.warn(f"left out, being hidden, read-only or private: {one_line(', '.join(applied.left_out))}")
+    if applied.host_runs:
+        ui.warn(tripwire.describe(applied.host_runs))
+    if not applied.conflicts:
+        _say_what_is_left(context, name)
 
 
 def _say_what_is_left(context: Context, name: str) -> None:

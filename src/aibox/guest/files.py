@@ -23,7 +23,7 @@ def folder_beneath(root: Path, relative: str | PurePosixPath, *, make: bool = Fa
             if make:
                 with suppress(FileExistsError):
                     os.mkdir(part, dir_fd=folder)
-                    _own_like_parent(part, folder)
+                    own_like_parent(part, folder)
             parent, folder = folder, os.open(part, _FOLDER, dir_fd=folder)
             os.close(parent)
         yield folder
@@ -51,7 +51,7 @@ def create_beneath(root: Path, relative: str | PurePosixPath, mode: int = 0o644)
         try:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             with os.fdopen(os.open(part, flags, mode, dir_fd=folder), "wb") as file:
-                _own_like_parent(part, folder)
+                own_like_parent(part, folder)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -84,7 +84,7 @@ def remove_tree(path: Path) -> None:
         shutil.rmtree(path)
 
 
-def _own_like_parent(name: str, folder: int) -> None:
+def own_like_parent(name: str, folder: int) -> None:
     if os.geteuid() == 0:
         parent = os.fstat(folder)
         os.chown(name, parent.st_uid, parent.st_gid, dir_fd=folder, follow_symlinks=False)

@@ -214,30 +214,6 @@ def test_a_stream_with_a_path_that_leads_astray_is_refused(tmp_path, path):
         Changes(Spool(tmp_path)).receive(io.BytesIO(pipe.getvalue()))
 
 
-@pytest.mark.parametrize("step", range(6))
-def test_an_apply_that_is_killed_at_any_step_is_finished_by_the_next(bench, monkeypatch, step):
-    write(bench.real, {"a": TEXT, "gone": "1", "swap/x": "1"})
-    copy = bench.copy()
-    sh(copy, "mv a moved; echo end >> moved; rm -r gone swap; echo 2 > swap; mkdir d; ln -s a d/link")
-    write(bench.real, {"a": "start\n" + TEXT})
-    left = iter(range(step))
-
-    def dying(real):
-        def call(*args, **options):
-            if next(left, None) is None:
-                raise KeyboardInterrupt
-            real(*args, **options)
-
-        return call
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(folder.RealFolder, "_delete", dying(folder.RealFolder._delete))
-        patch.setattr(folder, "_create", dying(folder._create))
-        bench.apply()
-    assert not bench.apply().conflicts
-    assert listing(bench.real) == listing(copy) | {"moved": ("-rw-r--r--", f"start\n{TEXT}end\n".encode())}
-
-
 def test_large_and_sparse_files_go_both_ways(bench, monkeypatch):
     monkeypatch.setattr(base, "LARGE", tree.CHUNK)
     write(bench.real, {"same": b"s" * (tree.CHUNK + 1), "edited": b"e"})

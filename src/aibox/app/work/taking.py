@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -25,9 +25,10 @@ from aibox.host.tripwire.files import is_watched
 from aibox.host.work import compare
 from aibox.host.work.branch import NewBranch
 from aibox.host.work.folder import RealFolder
-from aibox.host.work.merge import Merge
+from aibox.host.work.journal import Journal
 from aibox.host.work.undone import undone
-from aibox.host.work.versions import Changes, Spool, is_folder
+from aibox.host.work.versions import Changes, Spool
+from aibox.host.work.writer import Writer
 from aibox.runtimes.store import Store, Wiring
 
 
@@ -37,6 +38,7 @@ class Applied:
     conflicts: dict[str, str] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
     host_runs: list[str] = field(default_factory=list)
+    refused: bool = False  # for the conflicts, so nothing changed
 
 
 @dataclass(frozen=True)
@@ -58,34 +60,40 @@ class Taking:
         markers: bool = False,
         again: bool = False,
         protected: Callable[[str, bool], bool] | None = None,
+        tell: Callable[[Applied], object] = lambda applied: None,
     ) -> Applied:
         """Merge the work into the real folder. Without `markers`, a conflict changes nothing.
 
-        With `again`, that includes the work that was applied before.
+        With `again`, that includes the work that was applied before. Until `tell` has returned, a kill leaves
+        the journal, and the next apply ends as this one would have.
         """
-        path = self.project.path
-        with self.folders.lock(f"{self.project.hash6}.applying"), self._spool() as spool:
-            changes, known = self._fetch(spool, since_snapshot=again)
+        with self._journal() as journal:
+            writer = Writer(Path(self.project.path), journal, protected)
+            writer.recover()
+            changes, exported = self._fetch(journal.spool, since_snapshot=again)
+            if journal.notes.get("workspace") != exported.made_ns:
+                journal.clear()
+                journal.note("watched", tripwire.items(self.project.path))
+                journal.note("workspace", exported.made_ns)
+            if advanced := journal.notes.get("advanced"):  # the store may have the killed run's work as base
+                changes.start_from(journal.noted_tree("old"), journal.noted_tree("new"), keep_old=again)
+                markers |= advanced["markers"]
             left_out = changes.leave_out(protected) if protected else []
-            folder = RealFolder(Path(path), spool, protected)
-            merge = Merge(changes, set(known), folder, self.name)
-            if merge.conflicts and not markers:
-                return Applied(conflicts=merge.conflicts)
 
-            files = list(_describe(merge, folder))
-            before = tripwire.items(path)
-            folder.write(merge.results)
-            deeper = [change.path for change in files if is_watched(change.path)]
-            host_runs = tripwire.notice(
-                tripwire.folder_of(self.folders.state, self.project), path, before, deeper
-            )
+            try:
+                merged = writer.merge(changes, set(exported.known), self.name, markers=markers)
+            except AiboxError:
+                _give_up(journal, writer)
+                raise
+            if merged.refused:
+                _give_up(journal, writer)
+                return Applied(conflicts=merged.conflicts, refused=True)
 
-            applied = (version.entry(path) for path, version in changes.new.items())
-            deleted = list(changes.old.keys() - changes.new.keys())
-            self.store.stream(
-                Wiring(feed=partial(stream.send, applied)), jobs.advance, path, self.name, deleted
-            )
-            return Applied(files, merge.conflicts, left_out, host_runs)
+            host_runs = self._notice(journal, merged.files)
+            self._advance(journal, changes, markers=markers)
+            tell(applied := Applied(merged.files, merged.conflicts, left_out, host_runs))
+            journal.clear()
+            return applied
 
     def branch(self, repository: Repository, name: str, source: str | None, author: list[str]) -> Packed:
         """Add the commits, and one for the uncommitted rest, as a new branch. No file changes."""
@@ -105,9 +113,9 @@ class Taking:
         paths = {change.path for change in work.applied}
         try:
             with self._spool() as spool:
-                changes, known = self._fetch(spool, since_snapshot=True)
+                changes, exported = self._fetch(spool, since_snapshot=True)
                 changes.leave_out(lambda path, is_folder: path not in paths)
-                lost = undone(changes, set(known), RealFolder(Path(self.project.path), spool))
+                lost = undone(changes, set(exported.known), RealFolder(Path(self.project.path), spool))
         except (AiboxError, Refused, OSError):
             lost = paths
         return replace(work, undone=[change for change in work.applied if change.path in lost])
@@ -118,10 +126,34 @@ class Taking:
             stopped, dropping.drop, self.project.path, self.name, unless_work, still_applied
         )
         if dropped.kept_for is None:
+            self._abandon_apply()
             return dropped
         if (work := self.with_undone(dropped.kept_for)).at_stake:
             return dropping.Dropped(kept_for=work)
         return self.drop(stopped, unless_work=True, still_applied=True)
+
+    def _notice(self, journal: Journal, files: list[jobs.Change]) -> list[str]:
+        """Which of the files that the host runs have changed."""
+        record = tripwire.folder_of(self.folders.state, self.project)
+        deeper = [change.path for change in files if is_watched(change.path)]
+        return tripwire.notice(record, self.project.path, journal.notes["watched"], deeper)
+
+    def _advance(self, journal: Journal, changes: Changes, *, markers: bool) -> None:
+        """Make the changes the workspace's base. The store then stops sending them, so note them first."""
+        journal.note_tree("old", changes.old)
+        journal.note_tree("new", changes.new)
+        journal.note("advanced", {"markers": markers})
+        applied = (version.entry(path) for path, version in changes.new.items())
+        deleted = list(changes.old.keys() - changes.new.keys())
+        wiring = Wiring(feed=partial(stream.send, applied))
+        self.store.stream(wiring, jobs.advance, self.project.path, self.name, deleted)
+
+    def _abandon_apply(self) -> None:
+        """What a killed apply wrote stays in the folder, but for its parts."""
+        if self._journal_folder.exists():
+            with self._journal() as journal, suppress(OSError):
+                Writer(Path(self.project.path), journal).recover()
+                journal.clear()
 
     def _add(
         self, new: NewBranch, spool: Spool, source: str | None, author: list[str], *, whole: bool
@@ -135,7 +167,7 @@ class Taking:
         new.create(packed.tip)
         return packed
 
-    def _fetch(self, spool: Spool, *, since_snapshot: bool = False) -> tuple[Changes, list[str]]:
+    def _fetch(self, spool: Spool, *, since_snapshot: bool = False) -> tuple[Changes, jobs.Exported]:
         changes, cut = Changes(spool), []
 
         def drain(pipe: IO[bytes]) -> None:
@@ -145,12 +177,12 @@ class Taking:
                 cut.append(error)  # the job's own error, which comes next, says why
 
         with self.ui.step(f"Reading {self.name}") as step:
-            known = self.store.stream(
+            exported = self.store.stream(
                 Wiring(drain=drain, step=step), jobs.export, self.project.path, self.name, since_snapshot
             )
         if cut:
             raise cut[0]
-        return changes, known
+        return changes, exported
 
     @contextmanager
     def _spool(self) -> Iterator[Spool]:
@@ -161,18 +193,34 @@ class Taking:
             remove_tree(folder)
             folder.mkdir(mode=0o700, parents=True)
             try:
-                yield Spool(folder)
-            except PermissionError as error:
-                raise AiboxError(
-                    f"{error.filename} in the project: {error.strerror}",
-                    "Mend its permissions, then try again.",
-                ) from None
+                with _explained():
+                    yield Spool(folder)
             finally:
                 remove_tree(folder)
 
+    @contextmanager
+    def _journal(self) -> Iterator[Journal]:
+        lock = self.folders.lock(f"{self.project.hash6}.applying")
+        with lock, closing(Journal(self._journal_folder)) as journal, _explained():
+            yield journal
 
-def _describe(merge: Merge, folder: RealFolder) -> Iterator[jobs.Change]:
-    for path, result in sorted(merge.results.items()):
-        was, now = (one is not None and not is_folder(one) for one in (folder.version(path), result))
-        if was or now:
-            yield jobs.Change.of(path, was, now)
+    @property
+    def _journal_folder(self) -> Path:
+        """Not in the cache: halfway through a move, it can have the only copy of a file."""
+        return self.folders.state / "applying" / Sandbox(self.project, self.name).id
+
+
+def _give_up(journal: Journal, writer: Writer) -> None:
+    """End an apply that was taken back, unless the next one needs to know of it."""
+    if not (writer.has_written() or "advanced" in journal.notes):
+        journal.clear()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        raise AiboxError(
+            f"{error.filename} in the project: {error.strerror}", "Mend its permissions, then try again."
+        ) from None

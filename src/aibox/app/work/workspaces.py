@@ -1,6 +1,6 @@
 """List, take and drop a project's workspaces."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -52,10 +52,12 @@ def taking(context: Context, name: str) -> Iterator[Taking]:
         raise missing(context, name) if error.kind == "no-workspace" else error from None
 
 
-def apply(context: Context, name: str, *, markers: bool, again: bool) -> Applied:
+def apply(
+    context: Context, name: str, *, markers: bool, again: bool, tell: Callable[[Applied], None]
+) -> Applied:
     context.require_project()
     with taking(context, name) as work:
-        return work.apply(markers=markers, again=again, protected=access.protected(context))
+        return work.apply(markers=markers, again=again, protected=access.protected(context), tell=tell)
 
 
 def branch(context: Context, name: str, new: str, source: str | None) -> Packed:

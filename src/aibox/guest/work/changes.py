@@ -53,6 +53,12 @@ class Work:
         return bool(self.problem or self.commits or self.untaken.files or self.undone)
 
 
+@dataclass(frozen=True)
+class Exported:
+    known: list[str]  # every path of the base that the changes differ from
+    made_ns: int  # tells the workspace from an earlier one of its name
+
+
 def examine(workspace: Workspace) -> Work:
     try:
         base = Base.load(workspace.state)
@@ -89,8 +95,8 @@ def list_names(job: Job, path: str) -> list[str]:
         return names(job.root, path)
 
 
-def export(job: Job, path: str, name: str, since_snapshot: bool) -> list[str]:
-    """Send both versions of each changed entry. Returns every path of the base that they differ from."""
+def export(job: Job, path: str, name: str, since_snapshot: bool) -> Exported:
+    """Send both versions of each changed entry."""
     with held(job.root, path, name) as workspace:
         base = Base.load(workspace.state)
         try:
@@ -111,7 +117,7 @@ def export(job: Job, path: str, name: str, since_snapshot: bool) -> list[str]:
         except PermissionError as error:
             hint = f"Nothing was changed. Make it readable from `aibox --workspace {name} shell`."
             raise Refused(_unreadable(error), hint) from None
-        return list(base.entries)
+        return Exported(list(base.entries), base.made_ns)
 
 
 def advance(job: Job, path: str, name: str, deleted: list[str]) -> None:

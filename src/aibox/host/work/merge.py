@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import cached_property
 from itertools import count
 
 from aibox.core.errors import AiboxError
@@ -43,7 +42,7 @@ class Merge:
         gone = {
             path: base
             for path, (base, theirs, ours) in sides.items()
-            if base and is_file(base) and not (theirs or ours) and not self._makes_way(path)
+            if base and is_file(base) and not (theirs or ours)
         }
         if not gone:
             return
@@ -57,14 +56,6 @@ class Merge:
                 here, there = (f"renamed to {to[path]}" if path in to else "deleted" for to in (ours, theirs))
                 self.conflicts[path] = f"{here} here, {there} in {self._name}"
 
-    def _makes_way(self, path: str) -> bool:
-        """Such a file is deleted first, so it may be an interrupted apply that removed it."""
-        return not self._claimed.isdisjoint(map(folded, (path, *tree.parents(path))))
-
-    @cached_property
-    def _claimed(self) -> set[str]:
-        return {folded(path) for path, version in self._changes.new.items() if not is_folder(version)}
-
     def _added_here(self, sides: dict[str, Sides], known: Collection[str]) -> dict[str, Version]:
         made = (path for path in self._folder.files_beyond(known) if path not in sides)
         return {path: ours for path in made if (ours := self._folder.version(path))}
@@ -77,18 +68,9 @@ class Merge:
             return
         for old, new in compare.renames(spool, gone, come).items():
             ours, there = sides[old][2], sides[new][2]
-            if not (ours and is_file(ours)):
-                continue
-            if there is None:
+            if is_file(ours) and there is None:
                 sides[new] = (gone[old], come[new], ours)
-            elif compare.merge_lines(spool, gone[old], ours, come[new], "") == (
-                there.file.read_bytes(),
-                True,
-            ):
-                del sides[new]  # an apply that was killed got this far
-            else:
-                continue
-            sides[old] = (ours, None, ours)
+                sides[old] = (ours, None, ours)
 
     def _follow_our_renames(self, sides: dict[str, Sides], known: Collection[str]) -> None:
         """Carry the workspace's edits along with a file that the user moved."""

@@ -65,6 +65,16 @@ class Changes:
     def paths(self) -> list[str]:
         return sorted(self.old.keys() | self.new.keys())
 
+    def start_from(self, old: dict[str, Version], new: dict[str, Version], *, keep_old: bool) -> None:
+        """Put earlier changes before these. With `keep_old`, these reach further back already."""
+        later = self.old.keys() | self.new.keys()
+        for path in old.keys() | new.keys():
+            if path in new and path not in later:
+                self.new[path] = new[path]
+            if not (keep_old and path in later):
+                self.old.pop(path, None)
+                self.old |= {path: old[path]} if path in old else {}
+
     def leave_out(self, skip: tree.Skip) -> list[str]:
         """Forget the changes to some paths. Returns those of files."""
         files = []
