@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import socketserver
 import subprocess
 import threading
@@ -24,24 +25,42 @@ def test_a_stopped_engine_is_named(offline):
     assert "no Docker context named 'nope'" in shop.run("--context", "nope", "true", code=125).stderr
 
 
-def test_an_old_engine_is_refused(offline):
-    class OldEngine(BaseHTTPRequestHandler):
-        def do_GET(self):
-            body = json.dumps(
-                {"message": "client version 1.45 is too new. Maximum supported API version is 1.43"}
-            )
-            self.wfile.write(
-                f"HTTP/1.1 400 Bad Request\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
-            )
+TOO_NEW = {"message": "client version 1.45 is too new. Maximum supported API version is 1.43"}
+PODMAN = {"Version": "5.4.2", "Components": [{"Name": "Podman Engine", "Version": "5.4.2"}]}
 
-    with socketserver.UnixStreamServer(
-        offline.env["DOCKER_HOST"].removeprefix("unix://"), OldEngine
-    ) as server:
+
+@pytest.mark.parametrize(
+    ("answers", "cause"),
+    [
+        ([(400, TOO_NEW)] * 2, "needs 26 or later"),
+        ([(200, PODMAN), (404, {})], "is Podman 5.4.2, whose Docker API lacks the volume subpaths"),
+    ],
+)
+def test_an_engine_that_cannot_keep_projects_apart_is_refused(offline, answers, cause):
+    class Unfit(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, reply = answers[not self.path.endswith("/version")]
+            body = json.dumps(reply)
+            self.wfile.write(f"HTTP/1.1 {status} X\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+
+    with socketserver.UnixStreamServer(offline.env["DOCKER_HOST"].removeprefix("unix://"), Unfit) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
-            assert "needs 26 or later" in offline.project("shop").run("true", code=125).stderr
+            assert cause in offline.project("shop").run("true", code=125).stderr
         finally:
             server.shutdown()
+
+
+def test_a_suspended_engine_is_named_while_aibox_waits_for_it(offline):
+    # As when its process is stopped, the kernel takes each connection, and nothing answers.
+    with socket.socket(socket.AF_UNIX) as engine:
+        engine.bind(offline.env["DOCKER_HOST"].removeprefix("unix://"))
+        engine.listen()
+        waiting = [offline.project("shop").start(*command) for command in (["status"], ["run", "true"])]
+        for process in waiting:
+            assert any("engine.sock is not answering" in line for line in process.stderr)
+    for process, code in zip(waiting, (1, 125), strict=True):
+        assert (process.communicate()[0], process.returncode) == ("", code)
 
 
 def test_dangerous_folders_are_refused_as_written_and_as_resolved(offline):

@@ -160,6 +160,32 @@ def test_a_sandbox_that_cannot_start_shows_its_log(machine, shop):
     assert shop.status["state"] == "running"
 
 
+def test_a_run_that_races_a_stop_either_runs_or_says_that_it_did_not(shop):
+    shop.run("true")
+    for count in range(6):
+        runs = [shop.start("shell", f"echo {count}-{one} | tee -a ran") for one in range(4)]
+        docker("stop", "--time=0", shop.container)
+        for one, run in enumerate(runs):
+            said, complaint = run.communicate()
+            assert said in ("", f"{count}-{one}\n") and run.returncode in (0, 125, 137, 143), complaint
+            if run.returncode == 125:
+                assert "Nothing was run" in complaint
+                assert (
+                    not (shop.path / "ran").exists()
+                    or f"{count}-{one}" not in (shop.path / "ran").read_text()
+                )
+
+
+def test_the_users_settings_for_their_own_images_do_not_reach_aiboxs(machine, shop):
+    change_image(machine, f"RUN echo {machine.namespace} >/built\n")
+    theirs = {
+        "DOCKER_DEFAULT_PLATFORM": "linux/s390x",
+        "BUILDX_BUILDER": "elsewhere",
+        "DOCKER_API_VERSION": "1.41",
+    }
+    assert shop.run("cat", "/built", env=theirs).stdout == f"{machine.namespace}\n"
+
+
 def test_nothing_runs_once_the_engine_has_dropped_a_mask(machine, shop):
     (shop.path / "a key").write_text("secret")
     machine.configure('hide = ["a key"]')

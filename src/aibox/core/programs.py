@@ -4,6 +4,8 @@ import os.path
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from aibox.guest import inside
+
 _SHELLS = ("sh", "dash", "bash", "zsh", "sudo", "env", "nohup")
 _INTERPRETERS = ("node", "python", "python3", *_SHELLS)
 
@@ -19,7 +21,8 @@ def name_programs(processes: Iterable[Process]) -> tuple[str, ...]:
     sessions: dict[int, list[str]] = {}
     for process in processes:
         words = process.command.split()
-        if words and not any(word.startswith(("/.aibox/lib", "/.aibox/bin/aibox-")) for word in words[:4]):
+        own = any(word.startswith(("/.aibox/lib", "/.aibox/bin/aibox-")) for word in words[:4])
+        if words and not own and inside.ENTER not in words:
             sessions.setdefault(process.session, []).append(_name(words))
     return tuple(
         next((name for name in names if name not in _SHELLS), names[0]) for names in sessions.values()

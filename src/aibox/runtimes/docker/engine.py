@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 Json = dict[str, Any]  # the engine's own documents, which stay inside this package
 
 
+# Meant for the user's own images. They would have aibox's emulated, or built outside the engine.
+_NOT_FOR_US = ("DOCKER_DEFAULT_PLATFORM", "DOCKER_API_VERSION", "BUILDX_BUILDER", "BUILDX_NO_DEFAULT_LOAD")
+
+
 class Engine:
     def __init__(self, endpoint: Endpoint, namespace: str) -> None:
         self.endpoint = endpoint
@@ -39,11 +43,14 @@ class Engine:
     def client(self) -> list[str]:
         if not shutil.which("docker"):
             raise failures.no_client()
-        return self.endpoint.client
+        return ["env", *(word for name in _NOT_FOR_US for word in ("-u", name)), *self.endpoint.client]
 
     def checked_version(self) -> str:
-        """Raises if the engine is too old."""
-        version = str((self.get("/version") or {})["Version"])
+        """Raises if the engine cannot keep projects apart."""
+        about = self.get("/version") or {}
+        version = str(about["Version"])
+        if any("Podman" in part["Name"] for part in about.get("Components") or ()):
+            raise failures.podman(version)
         if (major := version.partition(".")[0]).isdigit() and int(major) < failures.OLDEST:
             raise failures.too_old(f"version {version}")
         return version
@@ -100,7 +107,6 @@ class Engine:
             raise failures.unreachable(self.endpoint) from error
 
     def _ask_on(self, connection: wire.Connection, route: str) -> tuple[int, Json]:
-        connection.socket.settimeout(wire.PATIENCE)
         answer = connection.ask("GET", route)
         self._idle.put(connection)
         return answer

@@ -1,7 +1,7 @@
 """Run a program in a container so that it feels like a child of the user's shell."""
 
-import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
 import os
+import signal
 
 from aibox.core.errors import KILLED, AiboxError
 from aibox.guest import inside
@@ -9,7 +9,9 @@ from aibox.host import terminal
 from aibox.runtimes.docker.execute import Exec, Target
 from aibox.runtimes.watchdog import Watchdog
 
-_FORWARDED = ("INT", "QUIT", "TERM", "USR1", "USR2")
+_FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+# The engine ends this loop if the entrypoint fails.
+_ANNOUNCE = rf'until [ -e {inside.RUN}/ready ]; do sleep 0.005; done; printf "\0"; exec "$@"'
 _OUT_OF_MEMORY = (
     b"warning: the program was killed, and this sandbox has run out of memory. "
     b"Raise the `memory` setting, or if it is not set, give Docker more.\n"
@@ -20,11 +22,12 @@ def run(
     entrance: tuple[str, ...], argv: list[str], env: dict[str, str], streams: tuple[int, int, int] | None
 ) -> int:
     target = Target(*entrance)
-    argv = [inside.ENTER, *_encodable(argv)]
+    argv = ["/bin/sh", "-c", _ANNOUNCE, "sh", inside.ENTER, *_encodable(argv)]
     if streams is None:
         return _foreground(target, argv, env)
     errand = Exec(target, argv, env)
     errand.start()
+    errand.await_announcement()
     errand.carry(*streams)
     return errand.wait()
 
@@ -39,21 +42,20 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
         env["AIBOX_STDERR"] = f"{inside.RUN}/{name}.stderr"
     program = Exec(target, argv, env, terminal.size() if tty else None, wake=True)
 
-    with Watchdog(lambda: _send(target, name, "HUP")) as watchdog:
+    with Watchdog(lambda: _send(target, name, signal.SIGHUP)) as watchdog:
         program.start()
-        for signal in _FORWARDED:
-            _signal.signal(
-                getattr(_signal, f"SIG{signal}"), lambda *_, signal=signal: _send(target, name, signal)
-            )
+        program.await_announcement()
+        for forwarded in _FORWARDED:
+            signal.signal(forwarded, lambda number, _: _send(target, name, signal.Signals(number)))
         try:
             if tty:
-                _signal.signal(_signal.SIGWINCH, lambda *_: program.resize(*terminal.size()))
+                signal.signal(signal.SIGWINCH, lambda *_: program.resize(*terminal.size()))
                 with terminal.Raw():
                     _carry_with_terminal(program, target, env.get("AIBOX_STDERR"))
             else:
                 program.carry(None if background else 0, 1, 2)
         except BrokenPipeError:
-            _send(target, name, "PIPE")
+            _send(target, name, signal.SIGPIPE)
             return 141
         code = program.wait()
         watchdog.stand_down()
@@ -76,10 +78,11 @@ def _carry_with_terminal(program: Exec, target: Target, stderr_pipe: str | None)
     thread.join(2)  # a child in the background may keep the pipe open
 
 
-def _send(target: Target, name: str, signal: str) -> None:
+def _send(target: Target, name: str, sent: signal.Signals) -> None:
     as_root = Target(target.socket, target.context, target.container, "0", "/")
     try:
-        sender = Exec(as_root, [f"{inside.BIN}/aibox-signal", name, signal], {})
+        # By name, since macOS numbers them differently.
+        sender = Exec(as_root, [f"{inside.BIN}/aibox-signal", name, sent.name.removeprefix("SIG")], {})
         sender.start()
         with open(os.devnull, "wb") as nowhere:
             sender.carry(None, nowhere.fileno(), nowhere.fileno())

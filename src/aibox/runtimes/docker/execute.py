@@ -2,15 +2,16 @@
 
 import os
 import time
-from _socket import SHUT_WR
-from _socket import socket as Socket
 from select import select
+from socket import SHUT_WR
+from socket import socket as Socket
 
 from aibox.core.errors import KILLED, AiboxError, Gone
 from aibox.runtimes.docker.wire import Connection
 
-OWNING_UP = 2  # seconds. The engine ends an exec a moment before it owns up to the end of its container.
+OWNING_UP = 2  # seconds. Docker reports the exec's exit before it marks the container as stopped
 _BLOCK = 1 << 18
+_NOT_RUN = "Nothing was run. Run the command again."
 
 
 class Target:
@@ -44,7 +45,7 @@ class Exec:
         wake: bool = False,
     ) -> None:
         """`terminal` is its size, if the program is to have one. `wake` starts a stopped container."""
-        self._woke = False
+        self._early: list[tuple[bool, bytes]] = []  # output that came with the announcement
         self._target, self._tty = target, terminal is not None
         self._options: dict[str, object] = {"Tty": True, "ConsoleSize": terminal} if terminal else {}
         # Values travel in this request alone: no command line or `docker inspect` shows them.
@@ -61,24 +62,40 @@ class Exec:
             self._control = target.connect()
             for companion in target.companions:
                 if _state(self._control, companion).get("Status") != "running":
-                    raise Gone("a container that the sandbox relies on has stopped", "Run the command again.")
+                    raise Gone("a container that the sandbox relies on has stopped", _NOT_RUN)
             container = f"/containers/{target.container}"
             status, reply = self._control.ask("POST", f"{container}/exec", request)
             if status == 409 and wake:
-                self._woke = True
                 self._control.ask("POST", f"{container}/start")
                 status, reply = self._control.ask("POST", f"{container}/exec", request)
         except OSError as error:
             raise Gone(f"cannot reach the Docker engine: {error}", "Start it, and try again.") from error
         if status != 201:
-            raise Gone(f"the sandbox is not running: {reply.get('message')}", "Run the command again.")
+            raise Gone(f"the sandbox is not running: {reply.get('message')}", _NOT_RUN)
         self._route = f"/exec/{reply['Id']}"
 
     def start(self) -> None:
         self._stream = self._target.connect()
         status, reply = self._stream.upgrade(f"{self._route}/start", self._options)
         if status not in (101, 200):
-            raise Gone(f"the sandbox is not running: {reply.get('message')}", "Run the command again.")
+            raise Gone(f"the sandbox is not running: {reply.get('message')}", _NOT_RUN)
+
+    def await_announcement(self) -> None:
+        """Wait for the NUL that the command prints once it runs, and raise Gone if it never does.
+
+        The engine writes its own errors to the same stdout, with an exit code that a program could have.
+        """
+        while True:
+            self._early += self._unpack()
+            for at, (is_stdout, data) in enumerate(self._early):
+                if is_stdout and b"\0" in data:
+                    self._early[at] = True, data.replace(b"\0", b"", 1)
+                    return
+            self._stream.await_data()
+            if not (data := _read(self._stream.socket.fileno())):
+                said = b"".join(data for _, data in self._early).decode(errors="replace")
+                raise Gone("the sandbox stopped before the program began", _NOT_RUN, log=said)
+            self._stream.unread += data
 
     def resize(self, rows: int, columns: int) -> None:
         connection = self._target.connect()
@@ -89,9 +106,11 @@ class Exec:
         """Copy both ways until the program's output ends. BrokenPipeError means that its reader left."""
         socket, outgoing = self._stream.socket, b""
         socket.setblocking(False)
-        incoming = self._deliver(self._stream.unread, stdout, stderr)
         try:
             while True:
+                pieces, self._early = self._early + self._unpack(), []
+                for is_stdout, data in pieces:
+                    _write(stdout if is_stdout else stderr, data)
                 sources = [socket.fileno()] + ([stdin] if stdin is not None and not outgoing else [])
                 readable, writable, _ = select(sources, [socket.fileno()] if outgoing else [], [])
                 if stdin in readable and not (outgoing := _read(stdin)):
@@ -108,17 +127,14 @@ class Exec:
                 if socket.fileno() in readable:
                     if not (data := _read(socket.fileno())):
                         return
-                    incoming = self._deliver(incoming + data, stdout, stderr)
+                    self._stream.unread += data
         finally:
             socket.close()
 
     def wait(self) -> int:
         """The exit code. A program can close its output long before it ends."""
         try:
-            code, refused = self._ending()
-            if refused or (code == KILLED and self._woke):
-                self._require_it_came_up()
-            return code
+            return self._exit_code()
         except OSError as error:
             raise AiboxError(
                 "the Docker engine went away while the program ran",
@@ -127,38 +143,29 @@ class Exec:
         finally:
             self._control.socket.close()
 
-    def _ending(self) -> tuple[int, bool]:
-        """The exit code, and whether it is the engine's own, for a program that it could not start."""
+    def _exit_code(self) -> int:
         pause = 0.001
         while True:
             status, reply = self._control.ask("GET", f"{self._route}/json")
             if status != 200:
-                return KILLED, False  # the container stopped or was removed under it
+                return KILLED  # the container stopped or was removed under it
             if not reply["Running"] and isinstance(code := reply["ExitCode"], int):
-                return code, code in (126, 127, 128) and not reply.get("Pid")
+                return code
             time.sleep(pause)
             pause = min(pause * 2, 0.1)
 
-    def _require_it_came_up(self) -> None:
-        """An entrypoint fails only before it lets programs in. Stopped or killed, it has other codes."""
-        deadline = time.monotonic() + OWNING_UP
-        while (state := _state(self._control, self._target.container)).get("Running"):
-            if time.monotonic() > deadline:
-                return
-            time.sleep(0.02)
-        if state.get("ExitCode") in range(1, 128):
-            raise Gone("the sandbox stopped as it started", "Run the command again.")
-
-    def _deliver(self, data: bytes, stdout: int, stderr: int) -> bytes:
-        """Write out what is whole, and return the rest. Without a terminal, output comes in marked frames."""
+    def _unpack(self) -> list[tuple[bool, bytes]]:
+        """Take the output that has come whole, and whether each piece is stdout. Pipes come in frames."""
+        data = self._stream.unread
         if self._tty:
-            _write(stdout, data)
-            return b""
-        start = 0
+            self._stream.unread = b""
+            return [(True, data)]
+        start, pieces = 0, []
         while len(data) >= (end := start + 8 + int.from_bytes(data[start + 4 : start + 8])):
-            _write(stdout if data[start] == 1 else stderr, data[start + 8 : end])
+            pieces.append((data[start] == 1, data[start + 8 : end]))
             start = end
-        return data[start:]
+        self._stream.unread = data[start:]
+        return pieces
 
 
 def _state(connection: Connection, container: str) -> dict[str, object]:

@@ -36,6 +36,15 @@ def too_old(what: str) -> AiboxError:
     )
 
 
+def podman(version: str) -> AiboxError:
+    otherwise = ", or no engine at all: aibox config set runtime bwrap" if sys.platform == "linux" else "."
+    return AiboxError(
+        f"the engine is Podman {version}, whose Docker API lacks the volume subpaths "
+        "that keep projects apart",
+        f"Nothing was changed. Use Docker Engine {OLDEST} or later{otherwise}",
+    )
+
+
 def unreachable(endpoint: Endpoint) -> AiboxError:
     if not shutil.which("docker"):
         return no_client()

@@ -37,7 +37,7 @@ class DockerOlder(Older):
         return commands + ([self._docker("volume", "rm", *volumes)] if volumes else [])
 
     def _docker(self, *words: str) -> str:
-        return shlex.join([*self._engine.client, *words])
+        return shlex.join([*self._engine.endpoint.client, *words])
 
 
 def _name(container: Json) -> str:

@@ -64,7 +64,7 @@ def _copy(container: Container, engine: Engine) -> str:
     try:
         return str(engine.api.commit(container.id, conf={"Labels": labels})["Id"])
     except EngineError as error:
-        remove = shlex.join([*engine.client, "rm", container.sandbox.container(engine.namespace)])
+        remove = shlex.join([*engine.endpoint.client, "rm", container.sandbox.container(engine.namespace)])
         raise AiboxError(
             f"cannot save what was added to the sandbox's system: {error.reason}",
             f"Nothing was lost. To give that up, and keep the home and the project: {remove}",

@@ -10,9 +10,11 @@ import urllib3
 from aibox.runtimes.docker import failures, wire
 from aibox.runtimes.docker.endpoint import Endpoint
 
+REQUEST_TIMEOUT_S = 600
+
 
 def connect(endpoint: Endpoint) -> docker.APIClient:
-    api = docker.APIClient(base_url="unix:///unused", version=wire.API, timeout=wire.PATIENCE)
+    api = docker.APIClient(base_url="unix:///unused", version=wire.API, timeout=REQUEST_TIMEOUT_S)
     api.trust_env = False  # the host's proxy variables are not for this connection
     api.mount("http+docker://", _Transport(endpoint))
     return api
@@ -27,7 +29,7 @@ class _Transport(requests.adapters.HTTPAdapter):
 
         class Connection(urllib3.connection.HTTPConnection):
             def _new_conn(self) -> socket.socket:
-                return socket.socket(fileno=wire.dial(endpoint.socket, endpoint.context).detach())
+                return wire.dial(endpoint.socket, endpoint.context)
 
         self._pool = urllib3.HTTPConnectionPool("docker", maxsize=16)
         self._pool.ConnectionCls = Connection

@@ -1,13 +1,18 @@
 """Just enough HTTP to run a program and to look at the engine. The SDK's import costs a whole warm run."""
 
+import json
 import os
-from _json import encode_basestring_ascii, make_scanner
-from _socket import AF_UNIX, SOCK_STREAM, socket, socketpair
+from select import select
+from socket import AF_UNIX, SOCK_STREAM, socket, socketpair
+
+from aibox.core.errors import AiboxError
 
 API = "1.45"  # Engine 26, the first with volume subpaths
-PATIENCE = 600  # seconds, for a request that is no program
+SLOW_S = 1.8  # a reply that takes longer makes us ping the engine, and a ping that does, tell the user
+GIVE_UP_S = 25  # Docker Desktop takes some seconds to wake from its Resource Saver
 
 _carriers: set[int] = set()  # the clients that carry connections
+_silent: dict[str, bool] = {}  # the engines that answer no ping, and whether we have given up on each
 
 
 def client(context: str) -> list[str]:
@@ -47,6 +52,7 @@ def _reap() -> None:
 
 class Connection:
     def __init__(self, path: str, context: str) -> None:
+        self._engine = path, context
         self.socket = dial(path, context)
         self.unread = b""
 
@@ -61,7 +67,7 @@ class Connection:
         return status, {} if status in (101, 200) else self._body(headers)
 
     def _send(self, method: str, route: str, body: object, extra: str) -> tuple[int, dict[bytes, bytes]]:
-        text = "" if body is None else _encode(body)
+        text = "" if body is None else json.dumps(body)
         head = (
             f"{method} /v{API}{route} HTTP/1.1\r\nHost: docker\r\nContent-Type: application/json\r\n{extra}"
         )
@@ -83,7 +89,7 @@ class Connection:
         text = data.decode(errors="replace")
         if not text.startswith(("{", "[")):
             return {"message": text}
-        reply = _scan(text, 0)[0]
+        reply = json.loads(text)
         return reply if isinstance(reply, dict) else {"items": reply}
 
     def _line(self) -> bytes:
@@ -99,25 +105,33 @@ class Connection:
         return data
 
     def _fill(self) -> None:
+        self.await_data()
         if not (data := self.socket.recv(65536)):
             raise ConnectionResetError("the engine closed the connection")
         self.unread += data
 
+    def await_data(self) -> None:
+        """Wait for as long as the engine answers pings. A suspended one still accepts connections."""
+        path, context = self._engine
+        engine = f"at {path}" if path else f"of the context {context}" if context else "at DOCKER_HOST"
+        while not _readable([self.socket], SLOW_S):
+            with dial(path, context) as ping:
+                ping.sendall(b"GET /_ping HTTP/1.0\r\n\r\n")
+                if _readable([self.socket, ping], SLOW_S):
+                    _silent.pop(engine, None)
+                    continue
+                if engine not in _silent:
+                    _silent[engine] = False
+                    os.write(
+                        2, os.fsencode(f"The Docker engine {engine} is not answering. Waiting for it...\n")
+                    )
+                if _silent[engine] or not _readable([self.socket, ping], GIVE_UP_S):
+                    _silent[engine] = True
+                    raise AiboxError(
+                        f"the Docker engine {engine} does not answer",
+                        "If it is paused or its machine is asleep, resume it. Otherwise restart it.",
+                    )
 
-# The `json` package imports `re`, which costs a tenth of a warm run. Its C half does the work alone.
-class _JsonDefaults:
-    strict, object_hook, object_pairs_hook = True, None, None
-    parse_float, parse_int, parse_constant = float, int, float
 
-
-_scan = make_scanner(_JsonDefaults())  # type: ignore[arg-type]
-
-
-def _encode(value: object) -> str:
-    if isinstance(value, str):
-        return encode_basestring_ascii(value)
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{_encode(key)}:{_encode(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ",".join(map(_encode, value)) + "]"
-    return str(value).lower()
+def _readable(sockets: list[socket], seconds: float) -> bool:
+    return bool(select(sockets, [], [], seconds)[0])
