@@ -1,6 +1,7 @@
 """Installing from a git URL, and updating from there. All other tests run on the wheel."""
 
 import os
+import re
 import shutil
 import site
 import subprocess
@@ -55,3 +56,9 @@ def test_update_reinstalls_from_the_git_url_that_it_came_from(offline, tmp_path)
     assert f"again from git+{origin.as_uri()}" in updated.stderr
     assert "engine is not running" in updated.stderr
     assert run(venv / "bin/aibox", "--version").stdout == "aibox 99.0.0\n"
+
+
+def test_no_private_module_is_imported():
+    """Those change without notice, and differ from one build of Python to the next."""
+    for source in (ROOT / "src").rglob("*.py"):
+        assert not re.findall(r"^ *(?:import|from) _[a-z].*", source.read_text(), re.MULTILINE), source

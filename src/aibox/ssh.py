@@ -4,8 +4,8 @@ A connection is an ordinary launch of aibox-sshd, warm path and all. So it start
 variables of any other program, and counts as a live one.
 """
 
-import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
 import os
+import signal
 import sys
 
 from aibox.__main__ import main as aibox
@@ -19,7 +19,7 @@ from aibox.host.ssh_book import DEFAULT, DOMAIN, Book, Entry
 
 def main(folder: str, host: str, user: str) -> int:
     # ssh hangs up on its proxy as it exits. The end of our input says the same, and lets sshd clear up.
-    _signal.signal(_signal.SIGHUP, lambda *_: None)
+    signal.signal(signal.SIGHUP, lambda *_: None)
     try:
         variables = {
             "AIBOX_SSH_USER": user,

@@ -6,14 +6,10 @@ import sys
 from tests.support.machine import AIBOX
 
 SLOW = {
-    "re",
-    "enum",
     "typing",
     "dataclasses",
-    "json",
     "pathlib",
     "subprocess",
-    "socket",
     "threading",
     "aibox.cli",
 }

@@ -1,7 +1,7 @@
 """The relay's own answer, when a URL names no port or a closed one."""
 
 import os.path
-from _socket import SHUT_WR, socket
+from socket import SHUT_WR, socket
 
 from aibox.guest.ports import PORTS_HEADER, sockets
 

@@ -1,13 +1,13 @@
 """The relay: passes each request of the proxy to the port that its host name begins with.
 
 Dev servers often listen on the loopback alone, which no other container can reach. Every sandbox runs a
-relay from start to stop, hence the low-level modules: they start sooner, and take less memory.
+relay from start to stop, so it imports little.
 """
 
 import os
 import resource
 import time
-from _socket import (
+from socket import (
     IPPROTO_TCP,
     MSG_PEEK,
     MSG_WAITALL,
@@ -18,7 +18,7 @@ from _socket import (
     inet_aton,
     socket,
 )
-from _thread import allocate_lock, start_new_thread
+from threading import Thread
 
 from aibox.guest.ports import RELAY_PORT, SUBNET_PREFIX, page, sockets
 from aibox.guest.ports.requests import BLOCK, Request
@@ -34,10 +34,9 @@ def main(args: list[str]) -> int:
     listener.listen(1024)
     while True:
         try:
-            file, (peer, _) = listener._accept()  # type: ignore[attr-defined]
-            client = socket(fileno=file)
+            client, (peer, _) = listener.accept()
             if are_neighbours(peer, client.getsockname()[0]):
-                start_new_thread(serve, (client,))
+                Thread(target=serve, args=(client,), daemon=True).start()
             else:
                 client.close()
         except (OSError, RuntimeError):  # out of files or threads, for now
@@ -84,13 +83,12 @@ class Link:
 
     def __init__(self, port: int, server: socket, client: socket) -> None:
         self.port, self.server, self._client = port, server, client
-        self._copied = allocate_lock()
-        self._copied.acquire()
+        self._copier = Thread(target=self._copy_back, daemon=True)
         self._opened = self._closing = False
 
     def open(self) -> None:
         if not self._opened:
-            start_new_thread(self._copy_back, ())
+            self._copier.start()
             self._opened = True
 
     def switch(self, request: Request) -> bool:
@@ -105,7 +103,7 @@ class Link:
         self._closing = True
         _hang_up(self.server)
         if self._opened:
-            self._copied.acquire()
+            self._copier.join()
         self.server.close()
 
     def _copy_back(self) -> None:
@@ -119,7 +117,6 @@ class Link:
         finally:
             if not self._closing:
                 _hang_up(self._client)
-            self._copied.release()
 
 
 def _splice(source: int, sink: int) -> None:

@@ -3,8 +3,8 @@
 Caddy has parsed them and written them anew, so they are well-formed. Every byte is passed on as it is.
 """
 
-from _socket import socket
 from io import BufferedReader
+from socket import socket
 
 from aibox.guest.ports import DOMAIN
 

@@ -1,7 +1,7 @@
 """Find and reach the servers of this sandbox. The relay keeps this in memory, so it imports little."""
 
 import sys
-from _socket import AF_INET, AF_INET6, IPPROTO_TCP, TCP_NODELAY, inet_ntop, socket
+from socket import AF_INET, AF_INET6, IPPROTO_TCP, TCP_NODELAY, inet_ntop, socket
 
 from aibox.guest.ports import RELAY_PORT
 

@@ -4,8 +4,8 @@ usage: aibox-guest ports.tunnel PORT
 """
 
 import os
-from _socket import SHUT_WR, socket
-from _thread import start_new_thread
+from socket import SHUT_WR, socket
+from threading import Thread
 
 from aibox.guest.ports import sockets
 
@@ -16,7 +16,7 @@ _BLOCK = 1 << 18
 def main(args: list[str]) -> int:
     if not (server := sockets.connect(int(args[0]))):
         return CLOSED
-    start_new_thread(_send, (server,))
+    Thread(target=_send, args=(server,), daemon=True).start()
     try:
         while data := server.recv(_BLOCK):
             while data:

@@ -1,7 +1,7 @@
 """Run a program in a bubblewrap sandbox, as a part of the user's own job. On the warm path."""
 
-import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
 import os
+import signal
 import termios
 
 from aibox.guest import inside
@@ -10,7 +10,7 @@ from aibox.runtimes.bwrap import processes
 from aibox.runtimes.bwrap.spawn import Run, Target
 from aibox.runtimes.watchdog import Watchdog
 
-_FORWARDED = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
+_FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_TERMINAL = 0x80  # SI_KERNEL
 
 
@@ -29,17 +29,17 @@ def run(
 
 
 def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
-    numbers = (getattr(_signal, f"SIG{name}") for name in _FORWARDED)
-    forwarded = {number for number in numbers if _signal.getsignal(number) != _signal.SIG_IGN}  # as by nohup
+    # One that is ignored, as by nohup, stays so.
+    forwarded: set[int] = {number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN}
     # These would end `bwrap`, so it inherits them blocked. `env` frees them for the program.
-    awaited = {*forwarded, _signal.SIGCHLD}
+    awaited = {*forwarded, signal.SIGCHLD}
     argv = ["/usr/bin/env", f"--default-signal={','.join(map(str, awaited))}", inside.ENTER, *argv]
     tty = next((stream for stream in (0, 1, 2) if os.isatty(stream)), None)
     # In a pipeline or the background, the terminal's mode is another program's business.
     mode = termios.tcgetattr(0) if os.isatty(0) and os.isatty(1) and terminal.is_ours() else None
 
-    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, awaited)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
         started = Run(target, argv, env, (0, 1, 2), own_session=tty is None)
         job = _Job(started)
@@ -52,20 +52,20 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
             termios.tcsetattr(0, termios.TCSANOW, mode)  # a shell mends it only after a death that it sees
         return started.outcome(status)
     finally:
-        while _signal.sigtimedwait(awaited, 0):
+        while signal.sigtimedwait(awaited, 0):
             pass  # meant for the program, which has ended
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _wait(started: Run, job: "_Job", awaited: set[int], *, hears_terminal: bool) -> int:
-    missed = _signal.sigpending()  # these came before there was a program to hear them
+    missed = signal.sigpending()  # these came before there was a program to hear them
     while True:
-        caught = _signal.sigtimedwait(awaited, 1)  # another thread may have taken the SIGCHLD
-        if caught is None or caught.si_signo == _signal.SIGCHLD:
+        caught = signal.sigtimedwait(awaited, 1)  # another thread may have taken the SIGCHLD
+        if caught is None or caught.si_signo == signal.SIGCHLD:
             ended, status = os.waitpid(started.pid, os.WNOHANG)
             if ended:
                 return status
-        elif caught.si_signo == _signal.SIGHUP:
+        elif caught.si_signo == signal.SIGHUP:
             job.hang_up()
         elif not (hears_terminal and caught.si_code == _FROM_TERMINAL) or caught.si_signo in missed:
             missed.discard(caught.si_signo)
@@ -87,21 +87,21 @@ class _Job:
     def hang_up(self) -> None:
         for process in processes.within("mnt", self._mounts):
             if process.session in self._sessions or process.pid == self._program:
-                process.signal(_signal.SIGHUP)
-                process.signal(_signal.SIGCONT)
+                process.signal(signal.SIGHUP)
+                process.signal(signal.SIGCONT)
 
     def leave(self, tty: int) -> None:
         """Take the terminal back. What stays behind with it open could read what the user types next."""
         device = os.fstat(tty).st_rdev
         for process in processes.within("mnt", self._mounts):
             if process.holds(device):
-                process.signal(_signal.SIGKILL)
+                process.signal(signal.SIGKILL)
         # A shell in there makes itself the foreground job, and cannot name ours to hand that back.
         try:
             foreground = os.tcgetpgrp(tty)
             if foreground == self._program != os.getpgrp():
-                mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, {_signal.SIGTTOU})
+                mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTTOU})
                 os.tcsetpgrp(tty, os.getpgrp())
-                _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         except OSError:
             return  # it was closed, or is not our controlling terminal

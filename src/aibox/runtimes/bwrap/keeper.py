@@ -16,7 +16,7 @@ from aibox.guest import inside
 from aibox.runtimes.bwrap import bubblewrap, processes, seccomp
 from aibox.runtimes.bwrap.options import CONFINED, PROC
 from aibox.runtimes.bwrap.processes import Process
-from aibox.runtimes.bwrap.spawn import AS_IS, in_memory
+from aibox.runtimes.bwrap.spawn import AS_IS, piped
 
 _GRACE = 0.5
 
@@ -80,18 +80,19 @@ def start(options: list[str], *, offline: bool = False) -> Keeper:
 
 def _spawn(wrapper: list[str], options: list[str]) -> Keeper:
     """Programs in the sandbox can reach into it, so it gets the system's files and nothing else."""
-    with tempfile.TemporaryFile() as info, tempfile.TemporaryFile() as log, ExitStack() as closing:
-        closing.callback(os.close, rules := in_memory(seccomp.program()))
+    with ExitStack() as closing:
+        info, log, words = (closing.enter_context(tempfile.TemporaryFile()) for _ in range(3))
+        closing.callback(os.close, rules := piped(seccomp.program()))
         # No /dev: for that, bubblewrap nests a second user namespace, which would not own the pids.
         options = [*options, *CONFINED, *PROC, "--unshare-user", "--unshare-pid", "--as-pid-1"]
         options += ["--info-fd", str(info.fileno()), "--seccomp", str(rules)]
-        closing.callback(os.close, words := in_memory(os.fsencode("\0".join(options) + "\0")))
+        os.pwrite(words.fileno(), os.fsencode("\0".join(options) + "\0"), 0)
         with subprocess.Popen(
-            [*wrapper, bubblewrap.find(), "--args", str(words), "--", f"{inside.BIN}/aibox-keep"],
+            [*wrapper, bubblewrap.find(), "--args", str(words.fileno()), "--", f"{inside.BIN}/aibox-keep"],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=log,
-            pass_fds=(info.fileno(), rules, words),
+            pass_fds=(info.fileno(), rules, words.fileno()),
             cwd="/",
             env={},
             start_new_session=True,

@@ -1,8 +1,9 @@
 """Start one run's `bwrap` in a sandbox's namespaces. On the warm path, so it imports little."""
 
-import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
 import fcntl
 import os
+import signal
+from contextlib import suppress
 
 from aibox.core.errors import Gone
 from aibox.runtimes.bwrap.processes import Process
@@ -38,30 +39,26 @@ class Run:
     ) -> None:
         reports, reporting = os.pipe()
         self._reports = open(reports, "rb")  # noqa: SIM115
-        handed = {"--json-status-fd": reporting}
+        # No command line shows the options, and no variable (LD_PRELOAD, say) acts on `bwrap` itself.
+        options_in, options_out = os.pipe()
+        handed = {"--json-status-fd": reporting, "--args": options_in}
         joined: dict[str, int] = {}  # for nsenter, as `handed` is for bubblewrap
         try:
-            handed["--seccomp"] = in_memory(target.seccomp)
-            _open_namespaces(target, handed, joined)
-            options = [*target.options, *(word for pair in handed.items() for word in map(str, pair))]
-            options += ["--new-session"] * own_session
-            for name, value in env.items():
-                options += ["--setenv", name, value]
-            # No command line shows these, and no variable (LD_PRELOAD, say) acts on `bwrap` itself.
-            handed["--args"] = in_memory(os.fsencode("\0".join(options) + "\0"))
-            argv = [target.bwrap, "--args", str(handed["--args"]), "--", *argv]
-            if joined:
-                places = (f"{option}=/proc/{os.getpid()}/fd/{file}" for option, file in joined.items())
-                argv = [target.nsenter, *places, AS_IS, *argv]
-            self.pid = os.posix_spawn(
-                argv[0],
-                argv,
-                {},
-                file_actions=_only(streams, list(handed.values())),
-                setsigdef=(_signal.SIGPIPE, _signal.SIGXFSZ),  # Python ignores these
-                setsid=own_session,
-            )
-            os.close(handed.pop("--json-status-fd"))
+            with open(options_out, "wb", buffering=0) as pipe:
+                handed["--seccomp"] = piped(target.seccomp)
+                _open_namespaces(target, handed, joined)
+                self.pid = _spawn(target, argv, streams, handed, joined, own_group=own_session)
+                os.close(handed.pop("--args"))
+
+                options = [*target.options, *(word for pair in handed.items() for word in map(str, pair))]
+                options += ["--new-session"] * own_session
+                for name, value in env.items():
+                    options += ["--setenv", name, value]
+                os.close(handed.pop("--json-status-fd"))
+                unsent = os.fsencode("\0".join(options) + "\0")
+                with suppress(BrokenPipeError):  # it has failed, and `outcome` says so
+                    while unsent:
+                        unsent = unsent[pipe.write(unsent) :]
             first = self._reports.readline()
         except BaseException:
             self._reports.close()
@@ -86,10 +83,35 @@ class Run:
         return os.WEXITSTATUS(status)
 
 
-def in_memory(data: bytes) -> int:
-    file = os.memfd_create("aibox")
-    os.pwrite(file, data, 0)
-    return file
+def piped(data: bytes) -> int:
+    """A file to read `data` from. It must be small enough for a pipe to hold."""
+    outlet, inlet = os.pipe()
+    os.write(inlet, data)
+    os.close(inlet)
+    return outlet
+
+
+def _spawn(
+    target: Target,
+    argv: list[str],
+    streams: tuple[int, int, int],
+    handed: dict[str, int],
+    joined: dict[str, int],
+    *,
+    own_group: bool,
+) -> int:
+    argv = [target.bwrap, "--args", str(handed["--args"]), "--", *argv]
+    if joined:
+        places = (f"{option}=/proc/{os.getpid()}/fd/{file}" for option, file in joined.items())
+        argv = [target.nsenter, *places, AS_IS, *argv]
+    return os.posix_spawn(
+        argv[0],
+        argv,
+        {},
+        file_actions=_only(streams, list(handed.values())),
+        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these
+        **({"setpgroup": 0} if own_group else {}),  # type: ignore[arg-type]
+    )
 
 
 def _open_namespaces(target: Target, handed: dict[str, int], joined: dict[str, int]) -> None:

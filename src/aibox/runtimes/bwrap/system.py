@@ -51,7 +51,8 @@ def survey(own: list[Path]) -> System:
     personal = _masks([*_CHECKOUTS, *([] if home in os.get_exec_path() else [home])], mounts)
     tools = toolchains.find(_USUAL_PATH)
     # The guest's code runs on the Python that aibox runs on, since the system's may be too old.
-    python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+    version = "{}.{}".format(*sys.version_info) + sys.abiflags
+    python = os.path.realpath(f"{sys.base_exec_prefix}/bin/python{version}")
     interpreter = [Mount(path, path, "ro") for path in (python, f"{os.path.realpath(sys.base_prefix)}/lib")]
     added: list[Mount] = []
     for mount in [*tools.mounts, *interpreter]:
