@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from aibox.guest import inside
+from aibox.guest import inside, mounts
 
 # The mounts that no host folder is behind.
 _OWN = ("/", "/tmp", inside.HOME)
@@ -12,24 +12,19 @@ _OWN = ("/", "/tmp", inside.HOME)
 
 def main(args: list[str]) -> int:
     """Exit with 1 if a worktree that may well exist is left with no stand-in."""
-    common, safe = Path(args[0]), True
+    common, points, safe = Path(args[0]), mounts.points(), True
     for link in common.glob("worktrees/*/gitdir"):
         place = Path(os.path.realpath(link.parent / os.fsdecode(link.read_bytes().rstrip(b"\r\n"))))
         if os.path.exists(place):
             continue
-        mount = _mount_of(place)
-        if mount in _OWN:
+        mount = mounts.over(place, points)
+        if str(mount) in _OWN:
             safe &= _make(place)
-        elif mount != _mount_of(common):  # beside the repository, what is missing was really deleted
+        elif mount != mounts.over(
+            common, points
+        ):  # beside the repository, what is missing was really deleted
             safe = False
     return 0 if safe else 1
-
-
-def _mount_of(path: Path) -> str:
-    # `os.path.ismount` misses a folder that is mounted from the same disk.
-    lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
-    points = {os.fsdecode(line.split()[4].decode("unicode_escape").encode("latin-1")) for line in lines}
-    return next((str(folder) for folder in (path, *path.parents) if str(folder) in points), "/")
 
 
 def _make(place: Path) -> bool:

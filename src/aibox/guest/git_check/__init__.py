@@ -1,0 +1,1 @@
+"""Refuse a git command that would have to change a read-only path, before it changes anything."""

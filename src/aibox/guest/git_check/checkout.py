@@ -1,0 +1,156 @@
+"""Questions to git about a checkout. Every name in an answer counts from its top."""
+
+import os
+import posixpath
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryFile
+
+_NAMES = ("--name-only", "--no-renames", "-z")
+
+
+class GitFailed(Exception):
+    pass
+
+
+class Checkout:
+    def __init__(self, git: list[str]) -> None:
+        """`git` is the real program, with the options that came before the command."""
+        self._git = git
+        self.top = Path(self.line("rev-parse", "--show-toplevel"))
+        self.git_dir = Path(self.line("rev-parse", "--absolute-git-dir"))
+        self.folder = self.top / self.line("rev-parse", "--show-prefix")  # where the command runs
+
+    def ask(self, *args: str, feed: bytes = b"", ok: Iterable[int] = (0,)) -> str:
+        done = self._run(args, feed)
+        if done.returncode not in ok:
+            raise GitFailed
+        return os.fsdecode(done.stdout)
+
+    def line(self, *args: str) -> str:
+        return self.ask(*args).removesuffix("\n")
+
+    def names(self, *args: str, feed: bytes = b"") -> set[str]:
+        return set(self.ask(*args, feed=feed).split("\0")) - {""}
+
+    def usage(self, command: str) -> str:
+        done = self._run([*command.split(), "--help-all"], b"")
+        return os.fsdecode(done.stdout + done.stderr)
+
+    def is_on(self, setting: str) -> bool:
+        return self.ask("config", "--type=bool", setting, ok=(0, 1)) == "true\n"
+
+    def state(self, name: str) -> str:
+        """A file in which git notes an operation that is under way."""
+        path = self.git_dir / name
+        return os.fsdecode(path.read_bytes()).strip() if path.is_file() else ""
+
+    def name_of(self, path: str) -> str:
+        return os.path.relpath(self.folder / path, self.top)
+
+    @cached_property
+    def input(self) -> bytes:
+        """Standard input, which git can still read afterwards."""
+        data = sys.stdin.buffer.read()
+        os.dup2(held(data), 0)
+        return data
+
+    @cached_property
+    def empty_tree(self) -> str:
+        return self.line("hash-object", "-t", "tree", "--stdin")
+
+    @cached_property
+    def head(self) -> str:
+        return self.find("HEAD") or self.empty_tree
+
+    def find(self, revision: str) -> str:
+        """The object that a revision names, or nothing."""
+        if "..." in revision:
+            return next(iter(self.bases(*(side or "HEAD" for side in revision.split("...", 1)))), "")
+        name = "@{-1}" if revision == "-" else revision
+        return self.ask("rev-parse", "--quiet", "--verify", name, ok=(0, 1, 128)).strip()
+
+    def resolve(self, revision: str) -> str:
+        if not (found := self.head if revision == "HEAD" else self.find(revision)):
+            raise GitFailed
+        return found
+
+    def bases(self, one: str, other: str) -> list[str]:
+        return self.ask("merge-base", "--all", one, other, ok=(0, 1, 128)).split()
+
+    def between(self, old: str, new: str) -> set[str]:
+        return self.names("diff-tree", "-r", *_NAMES, old, new)
+
+    def touched_by(self, commits: Iterable[str], *options: str) -> set[str]:
+        feed = "".join(f"{commit}\n" for commit in commits).encode()
+        return self.names(
+            "diff-tree", "--stdin", "-r", "--root", "--no-commit-id", *_NAMES, *options, feed=feed
+        )
+
+    def staged(self, tree: str, pathspec: Sequence[str] = ()) -> set[str]:
+        """Where the index differs from a tree."""
+        return self.names("diff-index", "--cached", *_NAMES, tree, "--", *pathspec)
+
+    def unstaged(self, pathspec: Sequence[str] = ()) -> set[str]:
+        # Git rewrites a file whose recorded inode or time is out of date, as all are in a copy.
+        self._run(["update-index", "-q", "--unmerged", "--refresh"], b"")
+        return self.names("diff-files", "--ignore-submodules", *_NAMES, "--", *pathspec)
+
+    def differing(self, tree: str, pathspec: Sequence[str] = ()) -> set[str]:
+        """What it takes to make the index and the files those of a tree."""
+        return self.staged(tree, pathspec) | self.unstaged(pathspec)
+
+    def listed(self, *options: str, pathspec: Sequence[str] = ()) -> set[str]:
+        everything = os.path.relpath(self.top, self.folder)
+        return self.names("ls-files", "-z", "--full-name", *options, "--", *(pathspec or [everything]))
+
+    def switched(self, tree: str) -> set[str]:
+        """What a switch that keeps local changes writes."""
+        return self.between(self.head, tree) & self.staged(tree)
+
+    def merged(self, base: str, theirs: str) -> set[str]:
+        """What it takes to bring in the change from `base` to `theirs`, which follows our renames."""
+        if not (changed := self.between(base, theirs) & self.staged(theirs)):
+            return changed
+        folders = {str(folder) for name in changed for folder in PurePosixPath(name).parents}
+        asked = ("diff-index", "--cached", "--find-renames", "--diff-filter=R", "--name-status", "-z", base)
+        renames = self.ask(*asked).split("\0")
+        return changed | {
+            new
+            for old, new in zip(renames[1::3], renames[2::3], strict=True)
+            for folder in [posixpath.dirname(old)]
+            if old in changed or (folder in folders and not (self.top / folder).exists())
+        }
+
+    def patched(self, apply: Sequence[str], files: Sequence[str], feed: bytes = b"") -> set[str]:
+        """`apply` is that command with its options. It names one side of a rename, hence the reverse too."""
+        listings = (self.names(*apply, "--numstat", "-z", *way, *files, feed=feed) for way in ([], ["-R"]))
+        return {line.split("\t", 2)[-1] for lines in listings for line in lines}
+
+    def without_sparse(self, names: set[str]) -> set[str]:
+        """Git writes nothing in the part that a sparse checkout leaves out."""
+        if not (names and self.is_on("core.sparseCheckout")):
+            return names
+        skipped = {PurePosixPath(entry[2:]) for entry in self.listed("-t") if entry.startswith("S ")}
+        places = {place for path in skipped for place in (path, *path.parents)}
+        absent = {place for place in places if not os.path.lexists(self.top / place)}
+        return {
+            name for name in names if absent.isdisjoint((PurePosixPath(name), *PurePosixPath(name).parents))
+        }
+
+    def _run(self, args: Sequence[str], feed: bytes) -> "subprocess.CompletedProcess[bytes]":
+        env = {**os.environ, "LC_ALL": "C"}
+        return subprocess.run([*self._git, *args], input=feed, env=env, capture_output=True, close_fds=False)
+
+
+def held(data: bytes) -> int:
+    """An open file with this data, which git inherits."""
+    with TemporaryFile() as file:
+        file.write(data)
+        file.flush()
+        file.seek(0)
+        os.set_inheritable(number := os.dup(file.fileno()), True)
+    return number

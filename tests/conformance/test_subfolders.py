@@ -1,0 +1,35 @@
+"""A package of a monorepo: in a sandbox of its own, and in that of the repository."""
+
+from tests.app.work.plain import sh
+from tests.guest.git_check.test_writes import MONOREPO
+
+STATE = "git symbolic-ref HEAD; git rev-parse HEAD; git status --porcelain; git stash list"
+REFUSED = """
+git config alias.co checkout; git config alias.go '!git co far && :'
+for line in 'checkout far' 'co far' go 'pull --no-rebase . far' 'pull --rebase . far' 'am -' \
+    '-C .. bisect start far base'; do
+  sh -c "git $line" <../.git/far.patch 2>&1 | grep -c 'would have to change web/b,'
+done
+git checkout far
+"""
+ALLOWED = """
+set -e; git config user.name A; git config user.email a@example.com
+cat ../.git/near.patch | git am -q; git reset -q --hard HEAD~; git pull -q --no-rebase --no-edit . near
+echo mine >>a; git stash -q; git co -q near; git stash pop -q; git status --short --branch
+"""
+
+
+def test_git_refuses_what_it_cannot_finish_and_does_the_rest(machine, shop):
+    sh(shop.path, MONOREPO)
+    api, before = machine.project("shop/api"), sh(shop.path, STATE)
+    refused = api.run("sh", "-c", REFUSED, code=128)
+    assert refused.stdout.split() == ["1"] * 7
+    assert "Nothing was changed" in refused.stderr and "whole_repository true" in refused.stderr
+    assert sh(shop.path, STATE) == before
+    assert api.run("sh", "-c", ALLOWED).stdout == "## near\n M a\n"
+
+    sh(shop.path, "git checkout -q .; echo .env >.git/info/exclude; echo secret >.env")
+    machine.configure('read_only = ["web"]\nhide = [".env"]')
+    said = shop.shell("git checkout far; git clean -fx; git checkout main").stderr
+    assert "checkout would have to change web/b," in said and "clean would have to change .env," in said
+    assert sh(shop.path, "git status --short --branch; cat web/b") == "## main\n1"
