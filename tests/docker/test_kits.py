@@ -94,7 +94,8 @@ def test_a_kit_is_built_once_remembered_and_kept_running(machine, shop, blog):
 
     shop.shell("touch /tmp/of-this-container")
     (kit / "setup.sh").write_text("echo the mirror is $((6 * 7)) days old; false")
-    failure = shop.run("true", code=125).stderr
+    assert "has changed since you agreed to it (setup.sh)" in blog.run("true", code=125).stderr
+    failure = shop.aibox("create", "--yes", code=1).stderr
     assert "the mirror is 42 days old" in failure
     assert "cannot build the kit my-tools" in failure
     docker("exec", shop.container, "test", "-e", "/tmp/of-this-container")
@@ -122,7 +123,7 @@ def test_a_kit_in_the_project_is_never_applied_by_itself(machine, shop, terminal
     # Nor may one project's sandbox equip another's.
     blog = machine.project("blog")
     machine.configure(f'kits = ["{write_kit(shop.path / "other", "")}"]')
-    assert "where a sandbox can write" in blog.run("true", code=125).stderr
+    assert "where a sandbox may write" in blog.run("true", code=125).stderr
     blog.aibox("create", "--yes")
 
 

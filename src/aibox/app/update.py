@@ -2,7 +2,7 @@
 
 import shutil
 
-from aibox.app import agents
+from aibox.app import agents, authorities
 from aibox.app.context import Context
 from aibox.app.planning import plan_for
 from aibox.guest.agents import AGENTS
@@ -26,9 +26,10 @@ def update_aibox(context: Context) -> bool:
 
 
 def update_sandboxes(context: Context) -> None:
-    runtime = context.runtime
+    runtime, plan = context.runtime, plan_for(context, context.sandbox)
+    authorities.approve(context, plan)
     try:
-        runtime.update(plan_for(context, context.sandbox))
+        runtime.update(plan)
     finally:
         shutil.rmtree(tickets.folder(), ignore_errors=True)  # so that each sandbox looks at its image again
     for name, old in runtime.store.call(programs.installed).items():

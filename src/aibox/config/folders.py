@@ -37,8 +37,11 @@ class Folders:
     def own(self) -> list[Path]:
         """What no sandbox may see, in any namespace."""
         return [
-            platformdirs.user_config_path("aibox"),
+            self.guarded,
+            # Each of these files may be a link that leads out of its folder.
             self.config_file,
+            self.guarded / "config.toml",
+            self.legacy / "config",
             *self.extra_dockerfiles,
             self.legacy,
             self.data.parent,
@@ -47,15 +50,27 @@ class Folders:
         ]
 
     @property
+    def guarded(self) -> Path:
+        """The usual config folder. No sandbox is given it, whatever its namespace or config file."""
+        return platformdirs.user_config_path("aibox")
+
+    def guards(self, path: Path) -> bool:
+        """Whether a path is in that folder, with no link that leads it elsewhere."""
+        if not path.is_relative_to(self.guarded):
+            return False
+        return Path(os.path.realpath(path)) == os.path.realpath(self.guarded) / path.relative_to(self.guarded)
+
+    @property
     def extra_dockerfiles(self) -> list[Path]:
         """The first that exists is used."""
-        usual = platformdirs.user_config_path("aibox")
-        return [folder / "Dockerfile.extra" for folder in (self.config_file.parent, usual, self.legacy)]
+        return [
+            folder / "Dockerfile.extra" for folder in (self.config_file.parent, self.guarded, self.legacy)
+        ]
 
     @property
     def kits(self) -> Path:
         """The user's own, which `--kit NAME` finds."""
-        return platformdirs.user_config_path("aibox") / "kits"
+        return self.guarded / "kits"
 
     @property
     def ssh(self) -> Path:

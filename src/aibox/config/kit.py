@@ -126,7 +126,7 @@ def _files(folder: Path, exposed: bool) -> dict[str, bytes]:
         path = folder / name
         try:
             if not stat.S_ISREG(path.stat(follow_symlinks=not exposed).st_mode):
-                kinds = "plain files alone, if it is in a project" if exposed else "files alone"
+                kinds = "plain files alone, outside aibox's config folder" if exposed else "files alone"
                 raise AiboxError(f"{path} is a link or a special file, and a kit holds {kinds}", _HINT)
             with open_beneath(folder, name) if exposed else open(path, "rb") as file:
                 files[name] = file.read(room + 1)

@@ -25,7 +25,8 @@ class Kit:
     allow_hosts: tuple[str, ...] = ()
     agents: tuple[str, ...] = ()
     services: Mapping[str, Service] = field(default_factory=dict)
-    exposed: bool = False  # it lies where a sandbox can write
+    exposed: bool = False  # a sandbox could have written it
+    linked: tuple[str, ...] = ()  # the files elsewhere that its links lead to
 
     @property
     def digests(self) -> dict[str, str]:
@@ -35,6 +36,7 @@ class Kit:
     def grants(self) -> list[str]:
         """What it does to a sandbox, in words."""
         parts = {
+            "copies in": self.linked,
             "installs": self.packages + self.agents,
             "runs as root": [self.setup] if self.setup else [],
             "sets": self.env,

@@ -4,6 +4,8 @@ import fcntl
 import os
 import sys
 
+_MOST_LINKS = 40  # as in Linux, which takes more for a loop
+
 
 def resolved(path: str) -> str:
     """The one name that a project is known by: with no link, and in the case that the disk has."""
@@ -30,6 +32,16 @@ def folded(name: str) -> str:
 
 
 def spellings(path: "os.PathLike[str]") -> list[str]:
-    """As written, as resolved, and by the second way that macOS has to every user's files."""
-    real = os.path.realpath(path)
-    return [os.fspath(path), real, *([f"/System/Volumes/Data{real}"] if sys.platform == "darwin" else [])]
+    """As written, after each link on the way, and by the second way that macOS has to every user's files."""
+    found, real = [os.fspath(path)], os.path.realpath(path)
+    while len(found) <= _MOST_LINKS and (followed := _follow_first_link(found[-1])):
+        found.append(followed)
+    return [*found, real, *([f"/System/Volumes/Data{real}"] if sys.platform == "darwin" else [])]
+
+
+def _follow_first_link(path: str) -> str | None:
+    parts = path.split("/")
+    for end in range(1, len(parts) + 1):
+        if os.path.islink(link := "/".join(parts[:end])):
+            return os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link), *parts[end:]))
+    return None

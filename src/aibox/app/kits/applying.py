@@ -41,7 +41,7 @@ def finish(context: Context, plan: Plan, ticket: Ticket) -> None:
 
 def _news(kit: Kit, before: dict[str, str] | None) -> str:
     if before is None:
-        return "is in a project, where a sandbox can write"
+        return "has files outside aibox's config folder, where a sandbox may write"
     changed = sorted({name for name, _ in before.items() ^ kit.digests.items()})
     shown = ", ".join(map(one_line, changed[:8])) + ", ..." * (len(changed) > 8)
     return f"has changed since you agreed to it ({shown})"

@@ -12,7 +12,6 @@ from aibox.core.errors import AiboxError, UsageError
 from aibox.core.kit import MANIFEST, Kit
 from aibox.core.plan import Plan
 from aibox.core.text import did_you_mean
-from aibox.host.ssh_book import Book
 from aibox.runtimes import shipped
 
 NONE = "none"
@@ -27,7 +26,7 @@ def equipped(context: Context, plan: Plan) -> Plan:
     inputs = list(plan.inputs)
     for reference in dict.fromkeys(references):
         folder = _locate(context, reference)
-        kit = manifests.read(folder, reference, exposed=_is_exposed(context, plan, folder))
+        kit = _read(context, folder, reference)
         if (other := kits.setdefault(kit.name, kit)).files != kit.files:
             raise AiboxError(
                 f"two kits are called {kit.name}: {other.reference} and {reference}",
@@ -95,17 +94,17 @@ def _locate(context: Context, reference: str) -> Path:
     return on_shelves[reference]
 
 
-def _is_exposed(context: Context, plan: Plan, folder: Path) -> bool:
-    """Whether this sandbox or another could change the kit, or any link on the way to it."""
+def _read(context: Context, folder: Path, reference: str) -> Kit:
+    """Any folder but aibox's own may be, or have been, some sandbox's to write. No record lists them all."""
     if folder.parent == SHIPPED:
-        return False
-    writable = {
-        context.project.path,
-        *(mount.source for mount in plan.mounts if mount.mode == "rw" and not mount.stored),
-        *(entry.path for entry in Book(context.folders.ssh).entries().values()),
-    }
-    steps = [Path(os.path.realpath(step)) for step in (folder, *folder.parents)]
-    return any(step.is_relative_to(place) for step in steps for place in writable)
+        return manifests.read(folder, reference, exposed=False)
+    if not context.folders.guards(folder):
+        return manifests.read(folder, reference, exposed=True)
+    kit = manifests.read(folder, reference, exposed=False)
+    linked = [
+        os.path.realpath(folder / name) for name in kit.files if not context.folders.guards(folder / name)
+    ]
+    return replace(kit, exposed=bool(linked), linked=tuple(linked))
 
 
 def _paths(folder: Path, kit: Kit) -> Iterator[str]:
