@@ -1,12 +1,13 @@
 """File operations that survive a crash, and that no planted link can lead astray."""
 
 import os
-import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
+
+from aibox.guest.walk import Cursor
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -69,19 +70,36 @@ def write_whole(path: Path, data: bytes, mode: int = 0o644) -> None:
 
 
 def remove_tree(path: Path) -> None:
-    """Delete whatever is at `path`, read-only folders (Go's module cache) included."""
+    """Delete whatever is at `path`, however deep, read-only folders (Go's module cache) included."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    try:
-        shutil.rmtree(path)
-    except PermissionError:
-        path.chmod(0o700)
-        for parent, folders, _ in os.walk(path):
-            for folder in (Path(parent, name) for name in folders):
-                if not folder.is_symlink():
-                    folder.chmod(0o700)
-        shutil.rmtree(path)
+    with closing(Cursor(path.parent)) as cursor:
+        pending = [[path.name]]  # at each level the folders that are left, of which the last is the open one
+        while pending[0]:
+            if not pending[-1]:
+                pending.pop()
+                cursor.leave()
+                with suppress(FileNotFoundError):
+                    os.rmdir(pending[-1].pop(), dir_fd=cursor.folder)
+                continue
+            try:
+                cursor.enter(pending[-1][-1], unlock=stat.S_IRWXU)
+            except FileNotFoundError:
+                pending[-1].pop()
+            else:
+                pending.append(_remove_files(cursor.folder))
+
+
+def _remove_files(folder: int) -> list[str]:
+    """Returns the names of the folders, which are left."""
+    with os.scandir(folder) as listing:
+        is_folder = {item.name: item.is_dir(follow_symlinks=False) for item in listing}
+    for name in is_folder:
+        if not is_folder[name]:
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=folder)
+    return [name for name in is_folder if is_folder[name]]
 
 
 def own_like_parent(name: str, folder: int) -> None:

@@ -14,6 +14,7 @@ from aibox.core.errors import AiboxError
 from aibox.core.paths import beneath
 from aibox.core.plan import Mount
 from aibox.core.text import one_line
+from aibox.guest.walk import require_shallow
 from aibox.host import repository, tracked
 
 _SHOWN = 5
@@ -49,6 +50,7 @@ def scan(patterns: Sequence[str], project: str, own: list[str], skip: list[str])
             elif is_folder and not os.access(entry.path, os.R_OK | os.X_OK):
                 hidden.add(entry.path)  # it may hold a match, and a sandbox can change its mode
             elif is_folder:
+                require_shallow(prefix + entry.name, project)
                 found.inputs.append(entry.path)
     hidden = {path for path in hidden if not any(beneath(part, [path]) for part in own)}
     found.inputs += refuse_tracked(patterns, project, own, checkouts, hidden)

@@ -14,7 +14,7 @@ from aibox.guest.archive.reading import Reader
 from aibox.guest.files import folder_beneath, open_beneath
 from aibox.guest.store import layout
 from aibox.guest.store.swap import part_of
-from aibox.guest.walk import Entry, allow_deep_trees
+from aibox.guest.walk import Cursor, Entry
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -26,13 +26,11 @@ class Unpacker:
     """Every step goes through a folder that is held open, so a link in the archive leads nowhere."""
 
     def __init__(self, top: Path) -> None:
-        allow_deep_trees()
         top.mkdir(exist_ok=True)
         self._top = top
         self._is_root = os.geteuid() == 0
-        self._where = ""
-        self._steps: list[str] = []
-        self._handles = [os.open(top, _FOLDER)]  # the top, and then one for each step
+        self._where = ""  # of the cursor, with a slash after each folder
+        self._cursor = Cursor(top)
         self._folders: dict[str, tuple[int, int, int, int]] = {}
         self._allowance = 0
 
@@ -43,10 +41,15 @@ class Unpacker:
         try:
             # Last and deepest first: filling a folder changes its time, and its mode may forbid it.
             for name in [] if failure else sorted(self._folders, reverse=True):
-                self._stamp(self._enter(name), Member(name, header.FOLDER, *self._folders[name]))
+                # From above, since the way up leads through a folder's own permissions.
+                where, last = os.path.split(name)
+                folder = os.open(last, _FOLDER, dir_fd=self._enter(where))
+                try:
+                    self._stamp(folder, Member(name, header.FOLDER, *self._folders[name]))
+                finally:
+                    os.close(folder)
         finally:
-            for handle in self._handles:
-                os.close(handle)
+            self._cursor.close()
 
     def require_room(self, needed: int) -> None:
         disk = os.statvfs(self._top)
@@ -140,18 +143,16 @@ class Unpacker:
 
     def _enter(self, where: str) -> int:
         """Open a folder, making what is missing of it. Members mostly come folder by folder."""
-        if where != self._where:
-            steps = where.split("/") if where else []
-            while self._steps != steps[: len(self._steps)]:
-                self._steps.pop()
-                os.close(self._handles.pop())
-            for step in steps[len(self._steps) :]:
-                with suppress(FileExistsError):
-                    os.mkdir(step, dir_fd=self._handles[-1])
-                self._handles.append(os.open(step, _FOLDER, dir_fd=self._handles[-1]))
-                self._steps.append(step)
-            self._where = where
-        return self._handles[-1]
+        wanted = where and f"{where}/"
+        while not wanted.startswith(self._where):
+            self._cursor.leave()
+            self._where = self._where[: self._where.rfind("/", 0, -1) + 1]
+        for step in wanted[len(self._where) :].split("/")[:-1]:
+            with suppress(FileExistsError):
+                os.mkdir(step, dir_fd=self._cursor.folder)
+            self._cursor.enter(step)
+            self._where += f"{step}/"
+        return self._cursor.folder
 
     def _stamp(self, handle: int, member: Member) -> None:
         if self._is_root:

@@ -8,6 +8,7 @@ from pathlib import Path
 from aibox.guest.agents.claude import AGENT
 from aibox.guest.files import open_beneath
 from aibox.guest.migration.json_files import read_json
+from aibox.guest.walk import walk_only
 
 _LARGEST = 1 << 20
 _FOLDER = r"""(?:(?:~|\$\{?HOME\}?|/root|/(?:home|Users)/[^/\s]+)"?/\.claude|\$\{?CLAUDE_CONFIG_DIR\}?)"?/"""
@@ -36,7 +37,7 @@ def named_files(folder: Path, servers: Iterable[object]) -> list[str]:
         for name in map(posixpath.normpath, match.group("word", "quoted"))
         if not match["output"] and _read(folder, name) is not None
     }
-    pending = ["CLAUDE.md", *(str(rule.relative_to(folder)) for rule in folder.glob("rules/**/*.md"))]
+    pending = ["CLAUDE.md", *(rule.path for rule in walk_only(folder, "rules") if rule.name.endswith(".md"))]
     imported = set()
     while pending:
         for name in _imports(folder, pending.pop()):

@@ -6,17 +6,17 @@ renames, in any order and at no risk, as long as no file is ever written in plac
 
 import os
 import re
-import shutil
 import stat
 import tempfile
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from aibox.guest.archive.unpacking import Unpacker
 from aibox.guest.migration.report import Report
 from aibox.guest.store import layout, swap
 from aibox.guest.store.outline import project_at
-from aibox.guest.walk import walk_only
+from aibox.guest.walk import Entry, open_entry, walk_only
 
 _SLICE = re.compile(r"shared/[^/]+|projects/[^/]+/home")
 
@@ -120,15 +120,24 @@ class Draft:
         """Give a tree to the owner of the home that it has joined."""
         if os.geteuid() != 0 or owner_of(path)[0] == owner[0]:
             return
-        if is_folder(path):
-            for inner in path.iterdir():
-                self.hand_over(inner, owner)
-        elif path.lstat().st_nlink > 1 and (is_file(path) or path.is_symlink()):
-            # Its other name is in the store, which must not change yet.
+        for entry in walk_only(path.parent, path.name):
+            if entry.info.st_nlink > 1:
+                self._unshare(entry)
+            os.chown(entry.name, *owner, dir_fd=entry.parent, follow_symlinks=False)
+
+    def _unshare(self, entry: Entry) -> None:
+        """Replace a hard link with a copy. Its other name is in the store, which must not change yet."""
+        info = entry.info
+        if stat.S_ISREG(info.st_mode):
+            with open(open_entry(entry), "rb") as file:
+                copy = self.scratch(iter(partial(file.read, 1 << 20), b""), stat.S_IMODE(info.st_mode))
+        elif stat.S_ISLNK(info.st_mode):
             (copy := self.scratch([])).unlink()
-            shutil.copy2(path, copy, follow_symlinks=False)
-            copy.replace(path)
-        _own(path, owner)
+            copy.symlink_to(os.readlink(entry.name, dir_fd=entry.parent))
+        else:
+            return
+        os.utime(copy, ns=(info.st_atime_ns, info.st_mtime_ns), follow_symlinks=False)
+        os.replace(copy, entry.name, dst_dir_fd=entry.parent)
 
     def _top(self, part: str) -> Path:
         return self.root if part in self._unedited else self.new

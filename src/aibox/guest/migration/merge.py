@@ -11,6 +11,7 @@ from pathlib import Path
 from aibox.guest.migration.agents import Combine, movers
 from aibox.guest.migration.draft import Draft, entries, is_file, is_folder, owner_of
 from aibox.guest.store import swap
+from aibox.guest.walk import require_shallow
 
 
 def put(draft: Draft, source: Path, name: str) -> bool:
@@ -23,6 +24,7 @@ def put(draft: Draft, source: Path, name: str) -> bool:
         draft.touch(name)
         return True
     if is_folder(source) and is_folder(target):
+        require_shallow(name)
         source.chmod(0o700)
         with _writable(target):
             gains = [put(draft, inner, f"{name}/{inner.name}") for inner in entries(source)]

@@ -5,14 +5,12 @@ One is locked while a job works in it. Between two jobs, a note in it says that 
 
 import fcntl
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from aibox.guest.files import remove_tree
-from aibox.guest.walk import DEEPEST, allow_deep_trees
 
 PREFIX = ".aibox-staged-"
 NOTE = "waiting.json"
@@ -63,10 +61,6 @@ def tidy(root: Path, patience: float = _PATIENCE) -> None:
 
 def discard(folder: Path) -> None:
     """Delete a staging folder. What resists is only wasted room, and must not fail the job."""
-    allow_deep_trees()
-    frames = sys.getrecursionlimit()
-    sys.setrecursionlimit(frames + DEEPEST)  # `shutil` takes one for each level
     with suppress(OSError):
         (folder / NOTE).unlink(missing_ok=True)  # first, so that half a folder is never taken for whole
         remove_tree(folder)
-    sys.setrecursionlimit(frames)

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from aibox.guest.agents import AGENTS
 from aibox.guest.files import create_beneath
 from aibox.guest.store import layout
+from aibox.guest.walk import is_too_deep
 from aibox.guest.work import tree
 from aibox.guest.work.base import essence
 from aibox.guest.work.workspace import Workspace
@@ -65,7 +66,7 @@ def hand_over_transcripts(workspace: Workspace) -> None:
 
 def _transcripts(workspace: Workspace) -> Iterator[tree.Entry]:
     def skip(path: str, is_folder: bool) -> bool:
-        return not (is_folder or path.endswith(".jsonl"))
+        return is_too_deep(path) if is_folder else not path.endswith(".jsonl")
 
     for history in (folder for agent in AGENTS.values() for folder in agent.history):
         found = tree.read_one(workspace.folder, f"home/{history}")

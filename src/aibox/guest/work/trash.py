@@ -10,7 +10,7 @@ from aibox.guest.files import remove_tree
 from aibox.guest.job import Job
 from aibox.guest.store import layout
 from aibox.guest.store.opening import opened
-from aibox.guest.work import tree
+from aibox.guest.walk import walk
 
 FEW = 2000  # entries that are deleted without anyone noticing the wait
 
@@ -19,7 +19,7 @@ def discard(root: Path, *folders: Path) -> bool:
     """Make folders disappear at once, in this order. Returns whether they are left for `empty` to delete."""
     places = [folder.rename(_bin(root) / os.urandom(6).hex()) for folder in folders if folder.exists()]
     with suppress(OSError):
-        if sum(1 for _ in islice(chain(*map(tree.walk, places)), FEW)) < FEW:
+        if sum(1 for _ in islice(chain(*map(walk, places)), FEW)) < FEW:
             for place in places:
                 remove_tree(place)
     return any(place.exists() for place in places)

@@ -4,17 +4,19 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from aibox.guest.files import folder_beneath
+from aibox.guest.walk import require_shallow
 
 FILE, LINK, FOLDER = "f", "l", "d"
 CHUNK = 1 << 20
-MAX_DEPTH = 200  # each level holds a folder open, and macOS allows 256 open files
 
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFLNK: LINK, stat.S_IFDIR: FOLDER}
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_SHORT_PATH = 250  # characters, which fit in macOS's 1,024 bytes
 _HOLE = bytes(CHUNK)
 
 Body = Iterable[bytes]
@@ -60,11 +62,12 @@ def _fail(path: str, error: OSError) -> None:
 def walk(
     root: Path, start: str = "", skip: Skip = _keep_all, on_error: OnError = _fail
 ) -> Iterator[tuple[str, os.DirEntry[str], int]]:
-    """Yield the path, the entry and the open parent of all that is below `start`, parents first."""
+    """Yield the path, the entry and the open parent of all that is below `start`, parents first.
+
+    It refuses a tree past MAX_DEPTH: each level holds a folder open, and macOS allows 256 open files.
+    """
 
     def visit(folder: int, prefix: str) -> Iterator[tuple[str, os.DirEntry[str], int]]:
-        if prefix.count("/") > MAX_DEPTH:
-            raise OSError(errno.ENAMETOOLONG, f"folders are nested more than {MAX_DEPTH} deep")
         with os.scandir(folder) as listing:
             # Git writes objects before the refs that name them, so a reader must go the other way.
             items = sorted(listing, key=lambda item: item.name == "objects")
@@ -72,6 +75,8 @@ def walk(
             path, is_folder = prefix + item.name, item.is_dir(follow_symlinks=False)
             if skip(path, is_folder):
                 continue
+            if is_folder:
+                require_shallow(path)
             yield path, item, folder
             if not is_folder:
                 continue
@@ -161,15 +166,20 @@ class Planter:
     """Makes entries, parents first, in a folder that nothing else can reach yet."""
 
     def __init__(self, root: Path, owner: tuple[int, int] | None = None) -> None:
+        self._top = root
         self._root = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
         self._owner = owner if os.geteuid() == 0 and owner != (0, 0) else None
         self._folders: list[Entry] = []
         self._umask = os.umask(0)
 
     def plant(self, entry: Entry) -> os.stat_result:
-        path, kind, mode, mtime, _, body = entry
+        with self._reach(entry.path) as (folder, name):
+            return self._make(folder, name, entry)
+
+    def _make(self, folder: int, name: str, entry: Entry) -> os.stat_result:
+        _, kind, mode, mtime, _, body = entry
         if kind == FILE:
-            file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=self._root)
+            file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
             try:
                 fill(file, body)
                 if self._owner:
@@ -179,14 +189,24 @@ class Planter:
             finally:
                 os.close(file)
         if kind == LINK:
-            os.symlink(b"".join(body), os.fsencode(path), dir_fd=self._root)
-            os.utime(path, ns=(mtime, mtime), dir_fd=self._root, follow_symlinks=False)
+            os.symlink(b"".join(body), os.fsencode(name), dir_fd=folder)
+            os.utime(name, ns=(mtime, mtime), dir_fd=folder, follow_symlinks=False)
         else:
-            os.mkdir(path, 0o700, dir_fd=self._root)
+            os.mkdir(name, 0o700, dir_fd=folder)
             self._folders.append(entry)
         if self._owner:
-            os.chown(path, *self._owner, dir_fd=self._root, follow_symlinks=False)
-        return os.stat(path, dir_fd=self._root, follow_symlinks=False)
+            os.chown(name, *self._owner, dir_fd=folder, follow_symlinks=False)
+        return os.stat(name, dir_fd=folder, follow_symlinks=False)
+
+    @contextmanager
+    def _reach(self, path: str) -> Iterator[tuple[int, str]]:
+        """An open folder, and a path from there that is not too long for the system."""
+        if len(path) <= _SHORT_PATH:
+            yield self._root, path
+        else:
+            parent, _, name = path.rpartition("/")
+            with folder_beneath(self._top, parent) as folder:
+                yield folder, name
 
     def __enter__(self) -> "Planter":
         return self
@@ -194,7 +214,8 @@ class Planter:
     def __exit__(self, *_: object) -> None:
         os.umask(self._umask)
         # Last, since a folder may be read-only, and each new entry changes its time.
-        for folder in reversed(self._folders):
-            os.utime(folder.path, ns=(folder.mtime_ns, folder.mtime_ns), dir_fd=self._root)
-            os.chmod(folder.path, folder.mode, dir_fd=self._root)
+        for entry in reversed(self._folders):
+            with self._reach(entry.path) as (folder, name):
+                os.utime(name, ns=(entry.mtime_ns, entry.mtime_ns), dir_fd=folder)
+                os.chmod(name, entry.mode, dir_fd=folder)
         os.close(self._root)

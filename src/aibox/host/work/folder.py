@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from aibox.guest.files import folder_beneath
+from aibox.guest.walk import is_too_deep
 from aibox.guest.work import disposable, tree
 from aibox.guest.work.base import LARGE
 from aibox.guest.work.git import is_git_name
@@ -86,7 +87,7 @@ class RealFolder:
                 or (self._protected and self._protected(path, is_folder))
             ):
                 return True
-            return is_folder and disposable.is_listed(name) and path not in known
+            return is_folder and (is_too_deep(path) or (disposable.is_listed(name) and path not in known))
 
         yield from (path for path, was in self._earlier.items() if is_file(was) and path not in known)
         for path, item, folder in tree.walk(self.root, "", skip, lambda path, error: None):
