@@ -5,6 +5,7 @@ module, and all that it imports, uses only the quick parts of the standard libra
 """
 
 import os
+import sys
 
 from aibox.core import environment
 from aibox.core.arguments import Invocation
@@ -35,6 +36,8 @@ def launch(invocation: Invocation) -> int | None:
         # Whoever changes a sandbox withdraws its ticket first, and that may be who we just waited for.
         if tickets.identity(tickets.file_for(project, options.workspace)) != issued:
             return None
+        if ticket.notice:
+            print(ticket.notice, file=sys.stderr, flush=True)
         try:
             with Tripwire(ticket.tripwire, project):
                 return entry.launch(ticket.entrance, argv, env, detach=options.detach)

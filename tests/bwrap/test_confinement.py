@@ -76,7 +76,7 @@ def test_the_network_is_the_hosts_unless_it_is_none_and_aibox_says_so(shop):
         assert "localhost" in shop.run("bash", "-c", line).stderr
         assert shop.run("bash", "-c", line).stderr == ""
         assert "refused" in shop.aibox("--net", "none", "run", "bash", "-c", line, code=1).stderr
-    [note] = shop.json("plan")["notes"]
+    [note] = shop.json("plan", "--net", "open")["notes"]
     assert all(word in note for word in ("network", "sudo", "memory", "CPU"))
 
 

@@ -12,8 +12,9 @@ def test_hosts_are_saved_for_the_project_and_a_mistake_changes_nothing(offline):
     shop.aibox("net", "deny", "old.test")
     assert "write a.test" in shop.aibox("net", "allow", "b.test", "https://a.test/x", code=2).stderr
     assert "*.ads.test is in deny_hosts" in shop.aibox("net", "allow", "x.ads.test", code=1).stderr
+    assert "in the top of" in shop.aibox("net", "allow", "*.ads.test", code=1).stderr
     assert tomllib.loads(offline.config_file.read_text())["projects"] == {
-        str(shop.path): {"allow_hosts": ["npm", "new.test"], "deny_hosts": ["*.ads.test", "old.test"]}
+        str(shop.path): {"allow_hosts": ["npm", "new.test"], "deny_hosts": ["old.test"]}
     }
 
 

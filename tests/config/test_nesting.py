@@ -1,9 +1,11 @@
 """A project in a subfolder of another."""
 
+from pathlib import PurePosixPath
+
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aibox.config.nesting import handed_down
+from aibox.config.nesting import ProjectTable, handed_down
 from aibox.config.patterns import matcher
 
 names = st.sampled_from(["a", "b", "key"])
@@ -11,18 +13,21 @@ parts = st.lists(names | st.sampled_from(["*", "k*", "**"]), min_size=1, max_siz
 patterns = st.tuples(st.sampled_from(["", "/"]), parts, st.sampled_from(["", "/"])).map("".join)
 
 
+def from_above(table, below):
+    return handed_down(ProjectTable("", table, PurePosixPath(below)), [])
+
+
 @given(st.lists(patterns, max_size=3), st.lists(names, min_size=1, max_size=2), st.lists(names, min_size=1))
 def test_what_is_hidden_from_the_top_is_hidden_from_a_subfolder(hide, below, path):
     from_top = matcher(hide)
-    if from_top("/".join(below), True) or path == below[: len(path)]:
-        return  # the user went into a hidden folder, or this is no file
+    if path == below[: len(path)]:
+        return  # this is no file
     common = next((at for at, name in enumerate(below) if name != path[at]), len(below))
-    from_below = matcher(handed_down({"hide": hide}, "/top", "/".join(["/top", *below])).get("hide", []))
+    from_below = matcher(from_above({"hide": hide}, "/".join(below)).get("hide", []))
     if from_top("/".join(path), False):
         assert from_below("/".join([".."] * (len(below) - common) + path[common:]), False)
 
 
-def test_only_folders_above_hand_anything_down():
-    table = {"hide": [".env"], "read_only": [".git/hooks", "web/legal", "web", "docs"], "cpus": 1}
-    assert handed_down(table, "/top", "/top/web") == {"hide": [".env"], "read_only": [".git/hooks", "legal"]}
-    assert handed_down(table, "/top", "/top") == handed_down(table, "/top", "/topic") == {}
+def test_only_restrictions_are_handed_down():
+    table = {"hide": [".env"], "read_only": [".git/hooks", "web/legal", "docs"], "cpus": 1, "share": ["gh"]}
+    assert from_above(table, "web") == {"hide": [".env"], "read_only": [".git/hooks", "legal"]}

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from aibox.guest.store.layout import hash6
+from tests.app.work.plain import sh
 from tests.support.waiting import until
 
 SECRET = "planted-secret"
@@ -46,6 +47,26 @@ def test_net_none_leaves_only_a_loopback_of_its_own(shop):
     ):
         [port] = until(lambda: shop.json("ports")["ports"])
     assert (port["port"], port["url"]) == (3000, None)
+
+
+def test_what_is_closed_for_a_project_stays_closed_in_its_worktree_and_its_next_run(machine, shop):
+    sh(shop.path, "git init -q; git commit -q --allow-empty -m first; git worktree add -q ../fix")
+    fix = machine.project("fix")
+    plant(fix.path, ".env")
+    machine.configure(f'[projects."{shop.path}"]\nhide = [".env"]')
+    look = "cat .env; grep -v '^lo' /proc/net/route | tail -n +2"
+    assert fix.shell(look).stdout, "it has routes at first, and a ticket for the warm path"
+
+    shop.aibox("--net", "none", "create")
+    assert fix.shell(f"{look}; rm .git").stdout == ""
+    fix.aibox("rm", "--yes")
+    for _ in ("cold", "warm"):
+        done = fix.shell(look)
+        assert done.stdout == "" and f"aibox -C {shop.path} --net open create" in done.stderr
+
+    shop.aibox("config", "set", "--project", "net", "open")
+    opened = fix.shell(look).stdout
+    assert opened and SECRET not in opened
 
 
 @pytest.mark.plain_user

@@ -144,6 +144,6 @@ def test_a_workspace_that_has_what_is_now_hidden_is_refused(shop):
     write(shop.path, {".env": "secret\n"})
     shop.aibox("--workspace", "old", "create")
     shop.machine.configure('hide = [".env"]')
-    assert "AIBOX_HIDE='[]'" in shop.aibox("--workspace", "old", "run", "cat", ".env", code=125).stderr
-    shop.aibox("--workspace", "old", "run", "rm", ".env", env={"AIBOX_HIDE": "[]"})
+    assert "AIBOX_HIDE='!*'" in shop.aibox("--workspace", "old", "run", "cat", ".env", code=125).stderr
+    shop.aibox("--workspace", "old", "run", "rm", ".env", env={"AIBOX_HIDE": "!*"})
     shop.aibox("--workspace", "old", "run", "cat", ".env", code=1)

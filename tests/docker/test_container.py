@@ -68,7 +68,7 @@ def test_limits_and_the_network_change_in_place(machine, shop):
     assert shop.aibox("--net", "none", "shell", interfaces, code=1).stdout == "0\n"
     host = inspect(shop)["HostConfig"]
     assert (host["Memory"], host["CpuQuota"] / host["CpuPeriod"]) == (512 * 2**20, 1.5)
-    reopened = shop.run("python3", "-c", "b'x' * 700_000_000", code=137)
+    reopened = shop.aibox("--net", "open", "run", "python3", "-c", "b'x' * 700_000_000", code=137)
     assert "was none, and is now open" in reopened.stderr
     assert "run out of memory" in reopened.stderr
 

@@ -120,10 +120,8 @@ def test_each_name_leads_to_its_own_sandbox_for_as_long_as_that_exists(ssh, mach
     assert done.stdout == "task\n"
     assert "WARNING" not in done.stderr
 
-    # Nor does a connection open a network that a live program kept closed through a plain launch.
-    with shop.start("--workspace", "task", "--net", "none", "shell", "echo ready; read") as live:
-        assert live.stdout.readline() == "ready\n"
-        assert "network: none" in shop.aibox("--workspace", "task", "run", "true").stderr
+    # Nor does a connection open a network that stayed closed through a plain launch.
+    assert "The network is none" in shop.aibox("--workspace", "task", "run", "true").stderr
     assert ssh("shop-task.aibox", "ls /sys/class/net | grep eth || :").stdout == ""
 
     shop.aibox("work", "drop", "task", "--yes")

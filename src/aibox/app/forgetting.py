@@ -3,9 +3,14 @@
 from aibox.app import ssh
 from aibox.app.context import Context
 from aibox.app.kits import memory
+from aibox.config import closed, lineage
 from aibox.core.names import Sandbox
 
 
 def forget(context: Context, sandbox: Sandbox) -> None:
     memory.forget(context, sandbox)
     ssh.forget(context, sandbox)
+    if sandbox.workspace:  # a project's closed network stays, as its table in the config does
+        closed.forget(context.folders, sandbox)
+    else:
+        lineage.forget(context.folders, sandbox.project.path)

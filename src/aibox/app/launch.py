@@ -8,13 +8,15 @@ from aibox.app import agents, ssh
 from aibox.app.access import places
 from aibox.app.context import Context
 from aibox.app.kits import applying as kits
-from aibox.app.net import watching
+from aibox.app.net import closing, watching
 from aibox.app.planning import make_plan
 from aibox.app.work import copies, making
+from aibox.config import lineage
 from aibox.core import environment
 from aibox.core.arguments import Invocation, Options
 from aibox.core.errors import KILLED, AiboxError, Gone, UsageError
 from aibox.core.plan import Plan
+from aibox.core.text import harmless
 from aibox.guest.agents import AGENTS, VARIABLES
 from aibox.host import secrets, tickets
 from aibox.host.tickets import Ticket
@@ -61,6 +63,8 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
             with context.ui.step("Starting the sandbox", routine=True), runtime.store.shared():
                 started = runtime.start(plan)
             held.enter_context(folders.using(sandbox))
+            lineage.remember(folders, context.config.lineage)
+            closing.note_launch(context)
 
             ticket = _ticket(context, plan, started, agents.provide(context, started.entrance, program))
             kits.finish(context, plan, ticket)
@@ -68,6 +72,8 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
             if started.settled and not context.options.copy:  # the next --copy is another sandbox
                 _save(context, plan, started, ticket)
         ticket.env |= fetched  # only now, so that they are in no file
+        if ticket.notice:
+            context.ui.say(ticket.notice)
         with Tripwire(ticket.tripwire, sandbox.project.path):
             yield ticket
 
@@ -110,6 +116,7 @@ def _ticket(context: Context, plan: Plan, started: Started, installed: dict[str,
         lock=folders.using(sandbox).path,
         tripwire="" if sandbox.workspace else tripwire.folder_of(folders.state, sandbox.project),
         fetched=plan.fetched,
+        notice=harmless(closing.reminder(context)),
     )
 
 

@@ -10,11 +10,12 @@ from typing import IO
 
 from aibox.app import replacing
 from aibox.app.context import Context
-from aibox.config import load
+from aibox.config import closed
 from aibox.core.errors import AiboxError, UsageError
 from aibox.guest.migration import jobs, sources
 from aibox.guest.migration.jobs import Planned
 from aibox.guest.store import layout
+from aibox.host.folder_names import resolved
 from aibox.runtimes.store import Reach, Wiring
 
 _PATIENCE = 60  # seconds to wait for old containers, when there is no terminal to stop them from
@@ -60,6 +61,8 @@ def migrate(context: Context, found: Sources, pairs: list[list[str]], *, dry_run
         live = replacing.programs(replacing.in_the_way(context, parts))
         if question := _question(planned, live):
             context.ui.confirm(question)
+        for moved in planned.report.moved:
+            closed.follow(context.folders, moved.old, moved.new)
         reason = "before-migration" if planned.holds_data else None
         with replacing.cleared(context, parts, live, reason), context.ui.step("Migrating"):
             if is_old and (users := store.older.users()):
@@ -70,8 +73,7 @@ def migrate(context: Context, found: Sources, pairs: list[list[str]], *, dry_run
 
 
 def has_own_settings(context: Context, path: str) -> bool:
-    origins = load.load(context.folders, path, context.options).origins
-    return any(origin.startswith("[projects") for origin in origins.values())
+    return path in map(resolved, context.config.tables)
 
 
 def _sender(context: Context, found: Sources) -> Callable[[IO[bytes]], None]:

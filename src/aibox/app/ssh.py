@@ -43,13 +43,12 @@ def tear_down(context: Context) -> bool:
 
 
 def note_launch(context: Context, sandbox: Sandbox, started: Started) -> None:
-    """A connection enters a sandbox as it was last launched, and so never undoes a `--net none`."""
+    """A connection enters a sandbox as it was last launched."""
     if machine := context.runtime.machine:
         book = Book(context.folders.ssh)
         with context.folders.lock("ssh"):
             name = _name(book.entries(), machine, sandbox)
-            options = _shaping(context.options) + ([f"--net={started.kept_net}"] if started.kept_net else [])
-            book.put(name, _entry(machine, sandbox, options, started.entrance))
+            book.put(name, _entry(machine, sandbox, _shaping(context.options), started.entrance))
 
 
 def host_names(folders: Folders, machine: Machine | None, sandboxes: Iterable[Sandbox]) -> dict[Sandbox, str]:
@@ -101,11 +100,13 @@ def _entry(machine: Machine, sandbox: Sandbox, options: list[str], entrance: Ent
 
 
 def _steering() -> dict[str, str]:
-    """AIBOX_ENV may hold a key, which must not reach a file that outlasts it."""
-    return {name: value for name, value in tickets.steering().items() if name != "AIBOX_ENV"}
+    """AIBOX_ENV may hold a key, which must not reach a file that outlasts it. AIBOX_NET would open again."""
+    return {
+        name: value for name, value in tickets.steering().items() if name not in ("AIBOX_ENV", "AIBOX_NET")
+    }
 
 
 def _shaping(options: Options) -> list[str]:
-    """Kits are left out, since the sandbox remembers those itself."""
-    given = [("--runtime", options.runtime), ("--context", options.context), ("--net", options.net)]
+    """Kits and the network are left out, since the sandbox remembers those itself."""
+    given = [("--runtime", options.runtime), ("--context", options.context)]
     return [f"{name}={value}" for name, value in (*given, *(("--share", s) for s in options.share)) if value]

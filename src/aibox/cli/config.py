@@ -11,12 +11,15 @@ import typer
 
 from aibox.app import planning
 from aibox.app.context import Context
+from aibox.app.net import closing
 from aibox.cli.options import context_of
 from aibox.cli.output import print_table, short
-from aibox.config import change, doubts, load
+from aibox.config import change, closed, doubts, load
+from aibox.config.layers import ADDING
 from aibox.config.model import Settings
 from aibox.config.typed_files import read_text
 from aibox.core.errors import AiboxError, UsageError
+from aibox.core.names import Sandbox
 from aibox.core.text import did_you_mean, harmless
 from aibox.host import editor
 
@@ -51,6 +54,7 @@ def show(cli: typer.Context) -> None:
     print(harmless(f"\nConfig file: {context.folders.config_file}"))
     if context.config.extra_file:
         print(harmless(f"Dockerfile.extra: {context.config.extra_file}"))
+    _remind(context)
     for doubt in doubts.about_file(context.config):
         context.ui.warn(doubt)
 
@@ -93,13 +97,18 @@ def put(
     if key == "env" and isinstance(typed, str) and "=" in typed:
         name, _, value = typed.partition("=")
         raise UsageError("env is a table", f"Write: aibox config set env.{name} {shlex.quote(value)}")
-    inherited = _top_level(context, key) if project else None
+    inherited = _top_level(context, key) if project and key not in ADDING else None
     old = change.put(context.folders, _known(key), typed, _scope(context, project))
+    if project and key == "net":
+        for sandbox in {context.sandbox, Sandbox(context.project)}:
+            closed.forget(context.folders, sandbox)
     old = inherited if old is None else old
     gone = [item for item in old if item not in typed] if isinstance(old, list) else []
     whose = f" for {short(context.project.path)}" if project else ""
     was = f" The new list lacks {_written(gone)[1:-1]}." if gone else ""
     context.ui.say(f"Set {key}{whose} in {short(str(context.folders.config_file))}.{was}")
+    if key == "net":
+        _remind(context)
     if refusal := planning.refusal(context):
         context.ui.warn(f"{refusal}, so nothing will run here until that is unset.")
 
@@ -122,6 +131,11 @@ def edit(cli: typer.Context) -> None:
 
     current = folders.config_file.read_bytes() if folders.config_file.exists() else _template().encode()
     editor.edit("config.toml", current, save)
+
+
+def _remind(context: Context) -> None:
+    if reminder := closing.reminder(context):
+        context.ui.say(reminder)
 
 
 def _known(key: str) -> str:

@@ -5,9 +5,10 @@ from typing import ClassVar
 
 import typer
 
+from aibox.app.net import closing
 from aibox.app.planning import make_plan
 from aibox.cli.options import Json, context_of
-from aibox.cli.output import Item, Report, print_table
+from aibox.cli.output import Item, Report, print_table, short
 from aibox.core import environment
 from aibox.core.plan import Mode, Net
 from aibox.core.text import harmless
@@ -37,6 +38,7 @@ class PlanReport(Report):
     node_version: int
     packages: list[str]
     kits: list[str]
+    origins: dict[str, str]
     notes: list[str]
 
 
@@ -69,19 +71,27 @@ def plan(cli: typer.Context, json: Json = False) -> None:
         node_version=planned.image.node_version,
         packages=list(planned.image.packages),
         kits=planned.kit_references,
-        notes=context.runtime.review(planned),
+        origins=dict(context.config.origins),
+        notes=[*context.runtime.review(planned), *filter(None, [closing.reminder(context)])],
     )
     if json:
         report.print()
         return
-    extra = context.config.extra_file
+
+    def sourced(key: str, text: str) -> str:
+        return f"{text} (from {short(report.origins[key])})" if text and key in report.origins else text
+
+    extra, settings = context.config.extra_file, context.settings
+    keys = "stay outside. A subscription login does live in the sandbox." * report.inject_keys
     facts = {
         "Sandbox": f"{report.name}, on {report.runtime}",
-        "Network": report.net,
+        "Network": sourced("net", report.net),
         "Allows": " ".join(report.allow_hosts),
-        "Denies": " ".join(report.deny_hosts),
-        "API keys": "stay outside. A subscription login does live in the sandbox." * report.inject_keys,
-        "Not copied": " ".join(context.settings.hide) if report.workspace else "",
+        "Denies": sourced("deny_hosts", " ".join(report.deny_hosts)),
+        "API keys": sourced("inject_keys", keys),
+        "Logins": sourced("logins", " ".join(settings.logins) or "none"),
+        "Not copied" if report.workspace else "Hidden": sourced("hide", " ".join(settings.hide)),
+        "Read-only": sourced("read_only", " ".join(settings.read_only)),
         "Memory": context.settings.memory,
         "CPUs": report.cpus and f"{report.cpus:g}",
         "Adds": ", ".join([*report.packages, *([str(extra)] if extra else [])]),

@@ -1,27 +1,30 @@
-"""Read the settings. Later layers win: old config, config, project table, variables, options."""
+"""Read the settings. Later layers win: old config, config, inherited, project table, variables, options."""
 
 import os
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_origin
 
 from pydantic import ValidationError
 
-from aibox.config import nesting
+from aibox.config import lineage
+from aibox.config.closed import Closure
 from aibox.config.folders import Folders
+from aibox.config.layers import Layers, Values
+from aibox.config.lineage import Lineage
 from aibox.config.model import Settings
 from aibox.config.problems import explain, line_of
+from aibox.config.projects import Projects
 from aibox.config.typed_files import read_text, toml
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError, UsageError
-from aibox.host.folder_names import resolved
+from aibox.core.names import Project, Sandbox
+from aibox.core.plan import NETS, Net
 
 _LEGACY_KEYS = ("node_version", "proxy_port", "backup_dir")
 _MEND = "Mend it with `aibox config edit`."
-
-Values = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -32,34 +35,54 @@ class Config:
     extra_file: Path | None
     inputs: tuple[str, ...]
     tables: Mapping[str, Values]  # those of all projects, by their names as written
+    lineage: Lineage
+    saved: Values  # the values without this shell's variables and this run's options
+    usual_net: Net  # what this sandbox has if no `--net` was ever given for it
+    closed: Closure | None  # the earlier `--net` that decides this run's network
+    closing: Closure | None  # what this run asks for, and later ones are to keep
 
 
 def load(folders: Folders, project: str, options: Options) -> Config:
     legacy = folders.legacy / "config"
-    top, projects = parse(read_text(folders.config_file), folders.config_file)
-    tables = {name: resolved(name) for name in projects}
-    values: Values = {}
-    origins: dict[str, str] = {}
+    top, tables = parse(read_text(folders.config_file), folders.config_file)
+    layers, projects, traced = Layers(), Projects(folders, tables), lineage.trace(folders, project)
+    sandbox, variable = Sandbox(Project(project), options.workspace), os.environ.get("AIBOX_NET")
 
-    def lay(layers: Iterable[tuple[str, Values]]) -> None:
-        for origin, layer in layers:
-            for key, value in layer.items():
-                adds = isinstance(value, dict) or (origin.startswith("--") and isinstance(value, list))
-                values[key] = _added(values[key], value) if adds and key in values else value
-                origins[key] = origin
+    layers.lay(str(legacy), _legacy(legacy))
+    layers.lay(str(folders.config_file), top)
+    projects.lay(layers, project, traced)
+    if sandbox.workspace:
+        projects.close(layers, Sandbox(sandbox.project))
+    usual_net = layers.get("net")
+    projects.close(layers, sandbox)
+    saved, saved_net = dict(layers.values), layers.get("net")
 
-    lay([(str(legacy), _legacy(legacy)), (str(folders.config_file), top)])
-    lay((f'[projects."{name}"]', projects[name]) for name, folder in tables.items() if folder == project)
-    for name, folder in sorted(tables.items(), key=lambda table: -len(table[1])):
-        for key, entries in nesting.handed_down(projects[name], folder, project).items():
-            values[key] = [*entries, *values.get(key, [])]  # the project's own come last, and so win
-            origins.setdefault(key, f'[projects."{name}"]')
-    lay([*_variables(), *_options(options)])
+    for origin, layer in _variables():
+        layers.lay(origin, layer)
+    for closure in projects.closures:
+        if variable and closure.variable == variable:
+            layers.narrow(closure.origin, {"net": closure.net})
+    for origin, layer in _options(options):
+        layers.lay(origin, layer)
 
     extra = next((path for path in folders.extra_dockerfiles if path.exists()), None)
-    inputs = (legacy, folders.config_file, *folders.extra_dockerfiles)
-    settings = Settings.model_validate(values)
-    return Config(settings, origins, read_text(extra) if extra else "", extra, (*map(str, inputs),), projects)
+    inputs = (legacy, folders.config_file, *folders.extra_dockerfiles, *traced.inputs, *projects.inputs)
+    settings = Settings.model_validate(layers.values)
+    origins = {key: " + ".join(names) for key, names in layers.origins.items()}
+    closes = NETS.index(settings.net) < NETS.index("open" if options.net else saved_net)
+    return Config(
+        settings,
+        origins,
+        extra=read_text(extra) if extra else "",
+        extra_file=extra,
+        inputs=(*dict.fromkeys(map(str, inputs)),),
+        tables=tables,
+        lineage=traced,
+        saved=saved,
+        usual_net=usual_net,
+        closed=next((it for it in projects.closures if it.origin == origins.get("net")), None),
+        closing=Closure(sandbox, settings.net, projects.net(project), variable) if closes else None,
+    )
 
 
 def parse(text: str, path: Path) -> tuple[Values, dict[str, Values]]:
@@ -107,10 +130,6 @@ def checked(values: Values, origin: str, hint: str, kind: type[AiboxError] = Aib
     except ValidationError as error:
         raise kind(f"{origin}: {explain(error)[1]}", hint) from error
     return values
-
-
-def _added(old: Any, new: Any) -> Any:
-    return old | new if isinstance(new, dict) else [*old, *(item for item in new if item not in old)]
 
 
 def _legacy(path: Path) -> Values:

@@ -27,6 +27,7 @@ class Ticket:
         lock: str,
         tripwire: str,
         fetched: tuple[str, ...] = (),
+        notice: str = "",
     ) -> None:
         self.entrance = entrance
         self.env = env
@@ -35,6 +36,7 @@ class Ticket:
         self.lock = lock  # the sandbox's `using` lock
         self.tripwire = tripwire  # the folder of its record. A workspace needs none
         self.fetched = fetched  # the variables to read afresh at each run
+        self.notice = notice  # a line for the user, before each run
 
 
 def folder() -> str:

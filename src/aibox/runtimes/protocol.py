@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Protocol
 
 from aibox.core.names import Sandbox
-from aibox.core.plan import Net, Plan
+from aibox.core.plan import Plan
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.gateway import Gateway
 from aibox.runtimes.store import Store
@@ -21,7 +21,6 @@ class Started:
     # False if the next launch must come this way again: the sandbox lags behind its plan, say.
     settled: bool = True
     inputs: tuple[str, ...] = ()  # more host paths, as in Plan.inputs
-    kept_net: Net | None = None  # the narrower network that live programs keep it on
 
 
 @dataclass(frozen=True)

@@ -102,15 +102,34 @@ def test_too_many_matches_are_refused(planner):
         planner.modes('hide = ["*.pem"]')
 
 
-def test_a_subfolder_keeps_what_its_repository_hides_and_names_what_it_does_not_get(planner):
+def test_a_subfolder_keeps_what_its_repository_hides(planner):
     planner.files(".env", "config/keys", "web/config/keys", "web/certs/a.pem", "web/index.html")
     planner.git("init")
-    table = f'[projects."{planner.project}"]\nhide = [".env", "/config/keys", "web/certs/"]\nnet = "none"'
+    table = f'[projects."{planner.project}"]\nhide = [".env", "/config/keys", "web/certs/"]'
     planner.project /= "web"
     modes = planner.modes(table)
     assert [path for path in modes if modes[path] == "hidden"] == ["../.env", "../config/keys", "certs"]
+    assert not planner.warnings
+
+
+@pytest.mark.parametrize(
+    ("key", "modes"), [("hide", {".": "rw", "key": "hidden"}), ("read_only", {".": "ro"})]
+)
+def test_a_project_in_a_closed_folder_is_closed_until_its_own_table_opens_it(planner, key, modes):
+    planner.files("key")
+    above = f'[projects."~"]\n{key} = ["code"]\n[projects."~/code/shop"]\n'
+    assert planner.modes(above) == modes
     [warning] = planner.warnings
-    assert f"does not get the `net` of {planner.project.parent}" in warning
+    assert f"aibox config set --project {key} '[]'" in warning
+    assert planner.modes(f"{above}{key} = []") == {".": "rw"}
+
+
+def test_a_read_only_git_folder_is_so_from_a_worktree(planner):
+    planner.git("init")
+    planner.git("commit", "--allow-empty", "-m", "first")
+    planner.git("worktree", "add", "../fix")
+    planner.project = planner.home / "code/fix"
+    assert planner.modes('[projects."~/code/shop"]\nread_only = [".git"]')["../shop/.git"] == "ro"
 
 
 @pytest.mark.parametrize(
@@ -121,9 +140,6 @@ def test_a_subfolder_keeps_what_its_repository_hides_and_names_what_it_does_not_
         ('[projects."~/old/shop"]\nnet = "none"', "does not apply here"),
         ('hide = ["HOME/code/shop/.env"]', "counts from the top"),
         ('hide = [".env, keys/"]', "is one pattern"),
-        ('[projects."~/code"]\nhide = ["shop/"]', "does not get the `hide`"),
-        ('[projects."~"]\nread_only = ["code"]', "does not get the `read_only`"),
-        ('[projects."~/code"]\nhide = ["shop/"]\n[projects."~/code/shop"]', None),
         ('[env]\nnet = "none"', "is set as a variable"),
         ('[projects."~/code/blog"]\nnet = "none"', None),
     ],

@@ -49,10 +49,10 @@ def make_mount_points(plan: Plan) -> None:
 
 def _locate(name: str, project: str, own: list[str]) -> Path:
     """In a linked worktree or a subfolder, `.git/hooks` means the repository's."""
-    if name.startswith(".git/") and not os.path.isdir(f"{project}/.git"):
+    if Path(name).is_relative_to(".git") and not os.path.isdir(f"{project}/.git"):
         with suppress(repository.Doubtful):
             if (found := repository.find(Path(project))) and beneath(str(found.common), own):
-                return found.common / name.removeprefix(".git/")
+                return found.common / Path(name).relative_to(".git")
     return Path(project, name)
 
 

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from aibox.app.context import Context
 from aibox.core.kit import Kit
-from aibox.core.names import Sandbox
+from aibox.core.names import Project, Sandbox
 from aibox.guest.files import write_whole
 
 
 def recall(context: Context, sandbox: Sandbox) -> list[str]:
-    """The kits that `--kit` gave a sandbox. A new workspace starts with those of its project."""
-    for whose in (sandbox, Sandbox(sandbox.project)):
+    """The kits that `--kit` gave a sandbox. A new workspace or worktree starts with those of its project."""
+    original = context.config.lineage.original or sandbox.project.path
+    for whose in (sandbox, Sandbox(sandbox.project), Sandbox(Project(original))):
         if isinstance(references := _read(_record(context, whose)), list):
             return references
     return []
@@ -21,8 +22,9 @@ def recall(context: Context, sandbox: Sandbox) -> list[str]:
 
 def remember(context: Context, sandbox: Sandbox, references: list[str]) -> None:
     record = _record(context, sandbox)
-    # A workspace notes even that it has none, or it would get those that its project is given later.
-    if (references or sandbox.workspace or record.exists()) and _read(record) != references:
+    # These note even that they have none, or they would get those that their project is given later.
+    inherits = sandbox.workspace or context.config.lineage.original
+    if (references or inherits or record.exists()) and _read(record) != references:
         write_whole(record, json.dumps(references).encode())
 
 

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable, Sequence
 
 from aibox.app.context import Context
-from aibox.config import change, load
+from aibox.config import change, lineage, load
+from aibox.config.load import Config
 from aibox.config.typed_files import read_text
 from aibox.core import egress
 from aibox.core.errors import AiboxError, UsageError
@@ -17,14 +18,20 @@ from aibox.host.folder_names import resolved
 def allow(context: Context, hosts: Sequence[str]) -> list[str]:
     entries = _entries(hosts)
     with context.folders.lock("hosts"):
-        still_denied = [entry for entry in _saved(context, "deny_hosts") if entry not in entries]
+        config = _reread(context)
+        own = _own(context, config, "deny_hosts")
+        elsewhere = _denied_elsewhere(context, config)
+        still_denied = {entry: "this project's table" for entry in own if entry not in entries} | elsewhere
         for entry in entries:
             if wider := next((denied for denied in still_denied if _covers(denied, entry)), None):
                 raise AiboxError(
-                    f"{entry} stays refused while {wider} is in deny_hosts",
+                    f"{entry} stays refused while {wider} is in deny_hosts, in {still_denied[wider]}",
                     "Nothing was changed. Take that out with `aibox config edit`, then try again.",
                 )
-        _move(context, entries, to="allow_hosts", out_of="deny_hosts")
+        # Adding comes first: an entry in both lists is denied, so a kill in between leaves nothing open.
+        allowed = [*map(egress.entry, config.saved.get("allow_hosts", ()))]
+        _save(context, "allow_hosts", allowed, [*allowed, *entries])
+        _save(context, "deny_hosts", own, [entry for entry in own if entry not in entries])
         _amend(context, allow=entries)
     return entries
 
@@ -32,7 +39,10 @@ def allow(context: Context, hosts: Sequence[str]) -> list[str]:
 def deny(context: Context, hosts: Sequence[str]) -> list[str]:
     entries = _entries(hosts)
     with context.folders.lock("hosts"):
-        _move(context, entries, to="deny_hosts", out_of="allow_hosts")
+        config = _reread(context)
+        denied, allowed = _own(context, config, "deny_hosts"), _own(context, config, "allow_hosts")
+        _save(context, "deny_hosts", denied, [*denied, *entries])
+        _save(context, "allow_hosts", allowed, [entry for entry in allowed if entry not in entries])
         _amend(context, deny=entries)
     return entries
 
@@ -50,36 +60,51 @@ def _entries(hosts: Iterable[str]) -> list[str]:
 
 def _covers(wider: str, entry: str) -> bool:
     rules = map(Rule.parse, egress.PRESETS.get(wider, [wider]))
-    return entry not in egress.PRESETS and any(rule.covers(Rule.parse(entry)) for rule in rules)
+    return wider == entry or (
+        entry not in egress.PRESETS and any(rule.covers(Rule.parse(entry)) for rule in rules)
+    )
 
 
-def _saved(context: Context, key: str) -> list[str]:
-    """The project's list as the file has it, without what a variable says for one shell."""
-    file = context.folders.config_file
-    top, projects = load.parse(read_text(file), file)
-    own = [table for name, table in projects.items() if resolved(name) == context.project.path]
-    return [*map(egress.entry, next((table[key] for table in reversed([top, *own]) if key in table), []))]
-
-
-def _move(context: Context, entries: list[str], *, to: str, out_of: str) -> None:
-    """Adding comes first: an entry in both lists is denied, so a kill in between leaves nothing open."""
+def _reread(context: Context) -> Config:
+    """The config as it is now that we hold the lock."""
     context.require_project()
-    target, source = _saved(context, to), _saved(context, out_of)
-    for key, old, new in (
-        (to, target, list(dict.fromkeys([*target, *entries]))),
-        (out_of, source, [entry for entry in source if entry not in entries]),
-    ):
-        if new != old:
-            change.put(context.folders, key, new, context.project.path)
+    return load.load(context.folders, context.project.path, context.options)
+
+
+def _own(context: Context, config: Config, key: str) -> list[str]:
+    """A list as the project's own table has it."""
+    own = [table for name, table in config.tables.items() if resolved(name) == context.project.path]
+    return [*map(egress.entry, next((table[key] for table in reversed(own) if key in table), []))]
+
+
+def _denied_elsewhere(context: Context, config: Config) -> dict[str, str]:
+    """The entries that the project's own table cannot take back, and where each stands."""
+    file = context.folders.config_file
+    tables = {f"the top of {file}": load.parse(read_text(file), file)[0]} | {
+        f'[projects."{name}"]': table
+        for name, table in config.tables.items()
+        if config.lineage.includes(resolved(name))
+    }
+    return {egress.entry(it): place for place, table in tables.items() for it in table.get("deny_hosts", ())}
+
+
+def _save(context: Context, key: str, old: list[str], new: list[str]) -> None:
+    if (new := list(dict.fromkeys(new))) != old:
+        change.put(context.folders, key, new, context.project.path)
 
 
 def _amend(context: Context, allow: Sequence[str] = (), deny: Sequence[str] = ()) -> None:
     try:
-        found = [item.sandbox for item in context.runtime.find() if item.sandbox.project == context.project]
+        found = [item.sandbox for item in context.runtime.find() if item.running]
     except AiboxError as error:
         context.ui.warn(f"saved, but no running sandbox was told: {error.message}")
         return
     for sandbox in found:
+        # A denial holds for the project's subfolders and worktrees too.
+        if sandbox.project != context.project and not (
+            deny and lineage.trace(context.folders, sandbox.project.path).includes(context.project.path)
+        ):
+            continue
         with context.folders.changing(sandbox):
             if (gateway := context.runtime.gateway(sandbox)) and gateway.running():
                 gateway.amend(allow, deny, registries.configured({**os.environ, **context.settings.env}))

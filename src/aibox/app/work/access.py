@@ -45,7 +45,7 @@ def refuse_hidden(context: Context, name: str, files: list[str]) -> None:
         removal = words.command(context, context.sandbox, "--workspace", name, "run", "rm", *exposed)
         raise AiboxError(
             f"{name} was made before `hide` matched {one_line(', '.join(exposed))}, and still has that",
-            f"Nothing was run. To delete it there: AIBOX_HIDE='[]' {one_line(removal)}",
+            f"Nothing was run. To delete it there: AIBOX_HIDE='!*' {one_line(removal)}",
         )
 
 

@@ -90,8 +90,7 @@ class Lifecycle:
 
     def _change(self, found: Container, plan: Plan, change: Drift) -> Container:
         if NETS.index(was := self._networks.kind_of(found)) < NETS.index(plan.net):
-            keep = f"aibox config set --project net {was}"
-            self._ui.say(f"The sandbox's network was {was}, and is now {plan.net}. To keep it closed: {keep}")
+            self._ui.say(f"The sandbox's network was {was}, and is now {plan.net}.")
         if change.recreate:
             return self._create(plan, found)
         if change.restart:

@@ -26,7 +26,6 @@ from aibox.runtimes.docker.gateway.gateways import Gateways
 from aibox.runtimes.docker.helpers import Helpers
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.lifecycle import Lifecycle
-from aibox.runtimes.docker.networks import Networks
 from aibox.runtimes.docker.older import DockerOlder
 from aibox.runtimes.docker.proxy import Proxy
 from aibox.runtimes.entry import Entrance
@@ -82,8 +81,7 @@ class DockerRuntime:
             container, settled = self._lifecycle.bring_up(plan)
         nested.require(self._entrance(container), {*plan.mounts} & {*container.mounts})
         inputs = (*self._engine.endpoint.inputs, *shipped.editable())
-        net = Networks(self._engine).kind_of(container)
-        started = Started(self._entrance(container), _ENV, settled, inputs, None if net == plan.net else net)
+        started = Started(self._entrance(container), _ENV, settled, inputs)
         return self.gateway(plan.sandbox).serve(self._urls.add(started, container), container, plan)
 
     def entrance(self, sandbox: Sandbox) -> Entrance | None:

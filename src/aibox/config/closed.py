@@ -1,0 +1,64 @@
+"""The networks that `--net` closed, which stay closed."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from aibox.config.folders import Folders
+from aibox.config.records import record_file
+from aibox.core.names import Sandbox
+from aibox.core.plan import Net
+from aibox.guest.files import write_whole
+
+
+@dataclass(frozen=True)
+class Closure:
+    sandbox: Sandbox
+    net: Net
+    # The user closed it in spite of these, so only a change in one of them opens it.
+    setting: str | None = None  # `net` in the project's own table
+    variable: str | None = None  # AIBOX_NET
+
+    @property
+    def origin(self) -> str:
+        workspace = self.sandbox.workspace
+        place = f"the workspace {workspace}" if workspace else self.sandbox.project.path
+        return f"an earlier --net {self.net} in {place}"
+
+
+def recall(folders: Folders, sandbox: Sandbox) -> Closure | None:
+    if not os.path.isdir(sandbox.project.path):  # nobody could run `--net open` there
+        return None
+    try:
+        return Closure(sandbox, *json.loads(file(folders, sandbox).read_bytes()))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, TypeError):  # a damaged record must not open anything
+        return Closure(sandbox, "none")
+
+
+def remember(folders: Folders, closure: Closure) -> bool:
+    """Returns whether that is news."""
+    if news := closure != recall(folders, closure.sandbox):
+        text = json.dumps([closure.net, closure.setting, closure.variable])
+        write_whole(file(folders, closure.sandbox), text.encode())
+    return news
+
+
+def forget(folders: Folders, sandbox: Sandbox) -> None:
+    file(folders, sandbox).unlink(missing_ok=True)
+
+
+def follow(folders: Folders, old: str, new: str) -> None:
+    """A project that has moved stays closed, and so do its workspaces."""
+    for record in record_file(folders, "closed", old).glob("*.json"):
+        if not (moved := record_file(folders, "closed", new) / record.name).exists():
+            write_whole(moved, record.read_bytes())
+
+
+def file(folders: Folders, sandbox: Sandbox) -> Path:
+    """The workspace's name may not have been checked yet."""
+    name = quote(os.fsencode(sandbox.workspace or "_"), safe="")[:64]
+    return record_file(folders, "closed", sandbox.project.path) / f"{name}.json"
