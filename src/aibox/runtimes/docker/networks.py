@@ -83,14 +83,14 @@ class Networks:
                     raise
 
     def _create(self, name: str, labels: dict[str, str], *, internal: bool) -> IPv4Network:
-        from docker.types import IPAMConfig, IPAMPool
+        import docker  # not `docker.types`, which fails while another thread is importing `docker`
 
         taken = [subnet for network in self._engine.networks() for subnet in _subnets(network)]
         for subnet in free_subnets(taken, routes.routed()):
             try:
                 self._engine.api.create_network(
                     name,
-                    ipam=IPAMConfig(pool_configs=[IPAMPool(subnet=str(subnet))]),
+                    ipam=docker.types.IPAMConfig(pool_configs=[docker.types.IPAMPool(subnet=str(subnet))]),
                     labels=labels,
                     internal=internal,
                     options=_SHUT if internal else None,
