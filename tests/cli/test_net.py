@@ -18,6 +18,18 @@ def test_hosts_are_saved_for_the_project_and_a_mistake_changes_nothing(offline):
     }
 
 
+def test_a_bare_word_is_a_preset_or_is_refused_and_a_saved_one_still_loads(offline):
+    shop = offline.project("shop")
+    offline.configure('allow_hosts = ["intranet", "argo", "gems"]')
+    assert "Did you mean go?" in shop.aibox("net", "allow", "golang", code=2).stderr
+    assert "write nuget:443" in shop.aibox("net", "deny", "nuget", code=2).stderr
+    assert "The presets are" in shop.aibox("config", "set", "allow_hosts", "conda", code=2).stderr
+    shop.aibox("net", "allow", "go", "wiki:80")
+    done = shop.aibox("--net", "allowlist", "plan")
+    assert "intranet argo gems go wiki:80" in " ".join(done.stdout.split())
+    assert "gems is no preset" in done.stderr and "intranet" not in done.stderr
+
+
 @pytest.mark.parametrize(
     ("options", "env", "code", "words"),
     [

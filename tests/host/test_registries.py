@@ -1,4 +1,8 @@
-from aibox.host import registries
+import pytest
+
+from aibox.guest import registries
+from aibox.guest.gateway.rules import Rule
+from aibox.host.registries import built_in
 
 
 def test_registries_come_from_the_users_files_and_variables(tmp_path, monkeypatch):
@@ -15,3 +19,48 @@ def test_registries_come_from_the_users_files_and_variables(tmp_path, monkeypatc
     )
     assert found["npm"] == ["https://npm.test", "https://firm.test/npm/"]
     assert {"https://uv.test", "https://a.test", "https://b.test"} <= set(found["pypi"])
+
+
+FILES = {
+    "go": (".config/go/env", "GOPROXY=https://a.test,https://b.test|direct\nGOFLAGS=https://no.test\n"),
+    "cargo": (
+        ".cargo/config.toml",
+        'registries = { firm = { index = "sparse+https://a.test" } }\nhttp.proxy = "http://no.test"\n'
+        '[source.crates-io]\nreplace-with = "mirror"\n[source.mirror]\nregistry = "https://b.test"',
+    ),
+    "rubygems": (
+        ".gemrc",
+        "---\n:sources:\n- https://a.test\n- https://b.test\nhttp_proxy: http://no.test\n",
+    ),
+    "maven": (
+        ".m2/settings.xml",
+        '<?xml version="1.0" encoding="UTF-8"?><settings xmlns="http://no.test/SETTINGS"><mirrors>'
+        "<mirror><url>https://a.test</url></mirror><!-- <mirror><url>https://no.test</url></mirror> -->"
+        "<mirror><url>http://no.test</url><blocked>true</blocked></mirror></mirrors><profiles><profile>"
+        "<repositories><repository><url>https://b.test</url></repository></repositories>"
+        "</profile></profiles></settings>",
+    ),
+}
+
+
+@pytest.mark.parametrize("preset", FILES)
+def test_a_tools_own_file_counts_unless_a_sandbox_can_write_it(tmp_path, monkeypatch, preset):
+    def found(**options):
+        return [url for url in registries.configured({}, **options)[preset] if url.endswith(".test")]
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    file = tmp_path.resolve() / FILES[preset][0]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(FILES[preset][1])
+    assert found() == ["https://a.test", "https://b.test"]
+    assert found(skip=[str(file.parent)]) == []
+    file.write_text("<registries = [")
+    assert found() == []
+
+
+@pytest.mark.parametrize(
+    ("preset", "word"), [("go", "golang"), ("cargo", "crates"), ("rubygems", "gems"), ("maven", "maven")]
+)
+def test_a_tool_that_is_in_no_image_still_has_its_public_registry(preset, word):
+    hosts = [str(Rule.parse(host)) for host in built_in(preset)]
+    assert hosts and all(word in host for host in hosts)

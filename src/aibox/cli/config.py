@@ -11,7 +11,7 @@ import typer
 
 from aibox.app import planning
 from aibox.app.context import Context
-from aibox.app.net import closing
+from aibox.app.net import closing, hosts
 from aibox.cli.options import context_of
 from aibox.cli.output import print_table, short
 from aibox.config import change, closed, doubts, load
@@ -97,6 +97,8 @@ def put(
     if key == "env" and isinstance(typed, str) and "=" in typed:
         name, _, value = typed.partition("=")
         raise UsageError("env is a table", f"Write: aibox config set env.{name} {shlex.quote(value)}")
+    if key in ("allow_hosts", "deny_hosts") and isinstance(typed, list):
+        hosts.checked(map(str, typed))
     inherited = _top_level(context, key) if project and key not in ADDING else None
     old = change.put(context.folders, _known(key), typed, _scope(context, project))
     if project and key == "net":

@@ -7,6 +7,7 @@ from pathlib import Path
 from aibox.config.load import Config
 from aibox.config.model import Settings
 from aibox.config.nesting import WHOLE
+from aibox.core import egress
 from aibox.core.text import did_you_mean
 from aibox.host.folder_names import resolved
 
@@ -29,6 +30,9 @@ def about_project(config: Config, project: str) -> Iterator[str]:
             yield f"hide: {pattern} counts from the top of the project, so write only the part below that."
         elif ", " in pattern:
             yield f'hide: "{pattern}" is one pattern. Give each its own quotes.'
+    for host in (*config.settings.allow_hosts, *config.settings.deny_hosts):
+        if egress.is_bare(host) and host not in egress.PRESETS and (nearest := egress.nearest_preset(host)):
+            yield f"{host} is no preset, and so counts as the name of a host. {nearest}".strip()
     for name in config.settings.env:
         if name in Settings.model_fields:
             yield f"{name} is set as a variable, since it stands in `env`. For the setting, move it up."

@@ -105,7 +105,7 @@ class Settings(Table):
     share: tuple[Share, ...] = Field((), description="Credentials to hand in: gh, ssh.")
     net: Net = Field("open", description="What a sandbox's network reaches.")
     allow_hosts: Hosts = Field(
-        (), description="What the allowlist lets through: names, addresses, or npm, pypi, apt and github."
+        (), description="What the allowlist lets through: names, addresses, or presets such as npm and go."
     )
     deny_hosts: Hosts = Field((), description="What the allowlist refuses, whatever else allows it.")
     inject_keys: bool = Field(False, description="Keep API keys out of sandboxes: a gateway adds them.")

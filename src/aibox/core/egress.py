@@ -16,9 +16,26 @@ PRESETS = {
     "npm": (),
     "pypi": (),
     "apt": (),
+    "go": (),
+    "cargo": (),
+    "rubygems": (),
+    "maven": (),
     "github": ("github.com", "*.github.com", "*.githubusercontent.com", "github.com:22"),
 }
-_MEANT = {"pip": "pypi", "uv": "pypi", "python": "pypi", "yarn": "npm", "gh": "github", "debian": "apt"}
+_MEANT = {
+    **dict.fromkeys(("pip", "uv", "python"), "pypi"),
+    "yarn": "npm",
+    "gh": "github",
+    "debian": "apt",
+}
+# A saved list may hold a bare host that resembles one of the other presets, and must go on loading.
+_RESERVED = ("npm", "pypi", "apt", "github")
+_TOOLS = {
+    "golang": "go",
+    **dict.fromkeys(("rust", "crates"), "cargo"),
+    **dict.fromkeys(("ruby", "gem", "gems", "bundler"), "rubygems"),
+    **dict.fromkeys(("java", "mvn", "gradle"), "maven"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,9 +54,29 @@ def entry(text: str) -> str:
     """An entry of `allow_hosts` or `deny_hosts` in its one spelling. Raises ValueError."""
     if (word := text.strip().lower()) in PRESETS:
         return word
-    if word.isalpha() and (nearest := did_you_mean(_MEANT.get(word, word), PRESETS)):
-        raise ValueError(f"should be a preset. {nearest}For a host of that name, write {word}:443")
+    if word.isalpha() and did_you_mean(_MEANT.get(word, word), _RESERVED):
+        raise _no_preset(word)
     return str(Rule.parse(text))
+
+
+def new_entry(text: str) -> str:
+    """As `entry`, for what is typed now: a bare word is far more often a wrong preset than a host."""
+    if is_bare(word := text.strip().lower()) and word not in PRESETS:
+        raise _no_preset(word)
+    return entry(text)
+
+
+def is_bare(text: str) -> bool:
+    return text.replace("-", "").replace("_", "").isalnum()
+
+
+def nearest_preset(word: str) -> str:
+    """A sentence that suggests it, or nothing."""
+    return did_you_mean((_MEANT | _TOOLS).get(word, word), PRESETS)
+
+
+def _no_preset(word: str) -> ValueError:
+    return ValueError(f"should be a preset. {nearest_preset(word)}For a host of that name, write {word}:443")
 
 
 def through_gateway() -> dict[str, str]:

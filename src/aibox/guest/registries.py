@@ -1,18 +1,105 @@
-"""Print where this image's package managers download from, as JSON: URLs by the name of their preset."""
+"""Where package managers download from: URLs by the name of their preset.
+
+`configured` reads settings, on the host or in an image. `main` prints all that an image knows, as JSON.
+"""
 
 import json
+import os
 import re
 import subprocess
 import sys
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
+from xml.etree import ElementTree
 
-_URL = re.compile(r"https?://[^\s'\"]+")
+_URL = re.compile(r"https?://(?:\[[\w:]+\]|[^\s'\",|\]])+")
+
+
+@dataclass(frozen=True)
+class Sources:
+    variables: str  # a pattern for their names
+    files: tuple[str, ...]
+    read: Callable[[str], list[str]]  # from a file's text to the values that hold URLs
+
+
+def _lines(setting: str) -> Callable[[str], list[str]]:
+    return lambda text: re.findall(setting, text, re.MULTILINE)
+
+
+def _cargo(text: str) -> list[str]:
+    config = tomllib.loads(text)
+    places = (("registries", "index"), ("source", "registry"))
+    return [str(table.get(key)) for kind, key in places for table in config.get(kind, {}).values()]
+
+
+def _maven(text: str) -> list[str]:
+    root = ElementTree.fromstring(text)
+    return [
+        element.findtext("{*}url", "")
+        for kind in ("mirror", "repository", "pluginRepository")
+        for element in root.iterfind(f".//{{*}}{kind}")
+        if element.findtext("{*}blocked", "").strip() != "true"
+    ]
+
+
+_SOURCES = {
+    "npm": Sources(
+        r"npm_config_(@.+:)?registry", ("~/.npmrc",), _lines(r"^[ \t]*(?:@\S+:)?registry[ \t]*=(.*)")
+    ),
+    "pypi": Sources(
+        r"(pip|uv)_(extra_)?index_url|uv_(default_)?index",
+        (
+            "/etc/pip.conf",
+            "~/.pip/pip.conf",
+            "~/.config/pip/pip.conf",
+            "~/Library/Application Support/pip/pip.conf",
+        ),
+        _lines(r"^(?:extra[-_])?index[-_]url[ \t]*[=:](.*(?:\n[ \t]+\S.*)*)"),
+    ),
+    "go": Sources(
+        r"GOPROXY|GOSUMDB",
+        ("$GOENV", "~/.config/go/env", "~/Library/Application Support/go/env"),
+        _lines(r"^(?:GOPROXY|GOSUMDB)=(.*)"),
+    ),
+    "cargo": Sources(
+        r"CARGO_REGISTRIES_.+_INDEX",
+        ("$CARGO_HOME/config.toml", "~/.cargo/config.toml", "~/.cargo/config"),
+        _cargo,
+    ),
+    "rubygems": Sources(
+        r"BUNDLE_MIRROR__.+",
+        ("/etc/gemrc", "~/.gemrc", "~/.config/gem/gemrc", "~/.bundle/config"),
+        _lines(r"^(?::?sources:|BUNDLE_MIRROR__\S+: |[^#\n]*--source[ =])(.*(?:\n[ \t]*- .*)*)"),
+    ),
+    "maven": Sources(r"MVNW_REPOURL", ("/etc/maven/settings.xml", "~/.m2/settings.xml"), _maven),
+}
+
+
+def configured(env: Mapping[str, str], skip: Sequence[str] = ()) -> dict[str, list[str]]:
+    """What variables and settings files name. Files in the folders of `skip` are not read."""
+    found = {}
+    for preset, sources in _SOURCES.items():
+        values = [
+            value for name, value in env.items() if re.fullmatch(sources.variables, name, re.IGNORECASE)
+        ]
+        for file in (Path(os.path.expanduser(os.path.expandvars(name))) for name in sources.files):
+            steps = [Path(os.path.realpath(step)) for step in (file, *file.parents)]
+            if file.is_absolute() and not any(step.is_relative_to(place) for step in steps for place in skip):
+                # A file that its own tool cannot read names no registry.
+                with suppress(OSError, ValueError, AttributeError, ElementTree.ParseError):
+                    values += sources.read(file.read_text("utf-8-sig", "replace"))
+        found[preset] = _URL.findall(" ".join(values))
+    return found
 
 
 def main(_: list[str]) -> int:
     npm = _said("npm", "config", "list", "--long")
     pip = _said(sys.executable, "-m", "pip", "config", "list")
-    found = {
+    found = configured(os.environ) | {
         "npm": _urls(npm, r"(@\S+:)?registry ="),
         "pypi": _urls(pip, r"\S+index-url=") + ([] if re.search(r"\.index-url=", pip) else _pips_own()),
         "apt": _urls(_said("apt-get", "indextargets", "--no-release-info", "--format=$(REPO_URI)"), ""),

@@ -1,35 +1,27 @@
-"""The registries that the user's own npm and pip are set to."""
+"""The hosts that a preset stands for in any image, whatever the user has set."""
 
-import os
-import re
-from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
+from urllib.parse import urlsplit
 
-# For each preset: its variables, its files, and a setting in them, with the lines that continue it.
-_SOURCES = {
-    "npm": (r"npm_config_(@.+:)?registry", ["~/.npmrc"], r"^[ \t]*(?:@\S+:)?registry[ \t]*=(.*)"),
-    "pypi": (
-        r"(pip|uv)_(extra_)?index_url|uv_(default_)?index",
-        [
-            "/etc/pip.conf",
-            "~/.pip/pip.conf",
-            "~/.config/pip/pip.conf",
-            "~/Library/Application Support/pip/pip.conf",
-        ],
-        r"^(?:extra[-_])?index[-_]url[ \t]*[=:](.*(?:\n[ \t]+\S.*)*)",
-    ),
+from aibox.core.egress import PRESETS
+
+# These tools are not in the base image to be asked. So a library says where it would download a package from.
+_EXAMPLES = {
+    "go": "pkg:golang/example.com/module@v1.0.0",
+    "cargo": "pkg:cargo/example@1.0.0",
+    "rubygems": "pkg:gem/example@1.0.0",
+    "maven": "pkg:maven/com.example/example@1.0.0",
 }
 
 
-def configured(env: Mapping[str, str]) -> dict[str, list[str]]:
-    """Their URLs, by preset."""
-    found = {}
-    for preset, (variables, files, setting) in _SOURCES.items():
-        values = [value for name, value in env.items() if re.fullmatch(variables, name, re.IGNORECASE)]
-        for file in files:
-            with suppress(OSError):
-                text = Path(os.path.expanduser(file)).read_text("utf-8-sig", "replace")
-                values += re.findall(setting, text, re.MULTILINE)
-        found[preset] = re.findall(r"https?://[^\s'\"]+", " ".join(values))
-    return found
+def built_in(preset: str) -> list[str]:
+    if preset not in _EXAMPLES:
+        return list(PRESETS[preset])
+    from packageurl.contrib.purl2url import get_download_url
+
+    url = get_download_url(_EXAMPLES[preset])
+    if not (host := urlsplit(url or "").hostname):
+        return []
+    if preset == "go":  # its checksum database is beside its proxy
+        return [host, f"*.{host.partition('.')[2]}"]
+    # Cargo and RubyGems have their index and their files on names below the registry's.
+    return [host] if preset == "maven" else [host, f"*.{host}"]

@@ -1,22 +1,21 @@
 """`net allow` and `net deny`: change a project's lists, in its config and in its running gateways."""
 
-import os
 from collections.abc import Iterable, Sequence
 
 from aibox.app.context import Context
+from aibox.app.net.planning import users_registries
 from aibox.config import change, lineage, load
 from aibox.config.load import Config
 from aibox.config.typed_files import read_text
 from aibox.core import egress
 from aibox.core.errors import AiboxError, UsageError
-from aibox.core.text import did_you_mean
 from aibox.guest.gateway.rules import Rule
 from aibox.host import registries
 from aibox.host.folder_names import resolved
 
 
 def allow(context: Context, hosts: Sequence[str]) -> list[str]:
-    entries = _entries(hosts)
+    entries = checked(hosts)
     with context.folders.lock("hosts"):
         config = _reread(context)
         own = _own(context, config, "deny_hosts")
@@ -37,7 +36,7 @@ def allow(context: Context, hosts: Sequence[str]) -> list[str]:
 
 
 def deny(context: Context, hosts: Sequence[str]) -> list[str]:
-    entries = _entries(hosts)
+    entries = checked(hosts)
     with context.folders.lock("hosts"):
         config = _reread(context)
         denied, allowed = _own(context, config, "deny_hosts"), _own(context, config, "allow_hosts")
@@ -47,19 +46,19 @@ def deny(context: Context, hosts: Sequence[str]) -> list[str]:
     return entries
 
 
-def _entries(hosts: Iterable[str]) -> list[str]:
+def checked(hosts: Iterable[str]) -> list[str]:
     entries = []
     for host in hosts:
         try:
-            entries.append(egress.entry(host))
+            entries.append(egress.new_entry(host))
         except ValueError as error:
-            presets = f"{did_you_mean(host, egress.PRESETS)}The presets are {', '.join(egress.PRESETS)}."
+            presets = f"The presets are {', '.join(egress.PRESETS)}."
             raise UsageError(f"{host!r} {error}", f"Nothing was changed. {presets}") from error
     return list(dict.fromkeys(entries))
 
 
 def _covers(wider: str, entry: str) -> bool:
-    rules = map(Rule.parse, egress.PRESETS.get(wider, [wider]))
+    rules = map(Rule.parse, registries.built_in(wider) if wider in egress.PRESETS else [wider])
     return wider == entry or (
         entry not in egress.PRESETS and any(rule.covers(Rule.parse(entry)) for rule in rules)
     )
@@ -107,4 +106,4 @@ def _amend(context: Context, allow: Sequence[str] = (), deny: Sequence[str] = ()
             continue
         with context.folders.changing(sandbox):
             if (gateway := context.runtime.gateway(sandbox)) and gateway.running():
-                gateway.amend(allow, deny, registries.configured({**os.environ, **context.settings.env}))
+                gateway.amend(allow, deny, users_registries(context, context.settings.env))

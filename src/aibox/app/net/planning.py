@@ -1,19 +1,22 @@
 """The last step of a plan: its way out, with the real keys moved from its variables to the gateway."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from aibox.app.context import Context
 from aibox.app.net import routes
+from aibox.config.model import Settings
 from aibox.core import egress, environment, proxies
 from aibox.core.egress import Egress
 from aibox.core.errors import UsageError
 from aibox.core.plan import Plan
+from aibox.guest import registries
 from aibox.guest.agents import AGENTS, VARIABLES
 from aibox.guest.gateway import NAME
 from aibox.guest.gateway.rules import Rule
-from aibox.host import registries
+from aibox.host.folder_names import resolved
 
 
 def with_egress(context: Context, plan: Plan) -> Plan:
@@ -44,13 +47,20 @@ def with_egress(context: Context, plan: Plan) -> Plan:
             allow=tuple(map(egress.entry, allow)),
             deny=settings.deny_hosts,
             base_hosts=tuple(_base_hosts(wanted)),
-            registries=registries.configured({**host, **plan.env}),
+            registries=users_registries(context, plan.env),
             proxies=company,
             routes=relayed.routes,
             inject_keys=settings.inject_keys,
             captured=relayed.captured,
         ),
     )
+
+
+def users_registries(context: Context, env: Mapping[str, str]) -> egress.Registries:
+    """What the user's own settings add to the presets. A file that some sandbox can write has no say."""
+    everyones = [context.settings, *map(Settings.model_validate, context.config.tables.values())]
+    mounted = [resolved(mount.path) for settings in everyones for mount in settings.mounts if mount.write]
+    return registries.configured({**os.environ, **env}, skip=[context.project.path, *mounted])
 
 
 def _base_hosts(env: dict[str, str]) -> list[str]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext, suppress
 
 from aibox.app.context import Context
 from aibox.app.net import capture
-from aibox.core.egress import PRESETS
+from aibox.core.egress import is_bare
 from aibox.core.plan import Plan
 from aibox.guest.gateway.messages import Crossing
 from aibox.guest.gateway.rules import Rule
@@ -65,4 +65,4 @@ def refusals(refused: Iterable[Crossing], directory: str | None = None) -> str:
 
 def _entry(host: str, port: int) -> str:
     entry = str(Rule.of(host, port))
-    return f"{entry}:{port}" if entry in PRESETS else entry
+    return f"{entry}:{port}" if is_bare(entry) else entry

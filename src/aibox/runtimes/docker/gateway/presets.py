@@ -1,6 +1,7 @@
 """The hosts that a preset stands for.
 
-They come from the image and the user. Never from a home or a project, where a sandbox could add some.
+They come from the image, the user and the tools' defaults.
+Never from a home or a project, where a sandbox could add some.
 """
 
 import json
@@ -14,6 +15,7 @@ from aibox.core.errors import AiboxError
 from aibox.guest import inside
 from aibox.guest.files import write_whole
 from aibox.guest.gateway.rules import Rule
+from aibox.host import registries
 from aibox.runtimes.docker.engine import Engine
 
 
@@ -28,10 +30,17 @@ class Presets:
     def _rules(self, entry: str) -> list[str]:
         if entry not in PRESETS:
             return [entry]
-        rules = list(PRESETS[entry])
-        for url in [] if rules else [*self._registries()[entry], *self._added.get(entry, ())]:
+        rules = registries.built_in(entry)
+        for url in (
+            [] if PRESETS[entry] else [*self._registries().get(entry, ()), *self._added.get(entry, ())]
+        ):
             with suppress(ValueError):  # a folder, say
                 rules.append(str(Rule.of_url(url)))
+        if not rules:
+            raise AiboxError(
+                f"the preset {entry} finds no address, in the image or in your own settings",
+                "With `aibox config edit`, put its registry's host in place of the preset.",
+            )
         return rules
 
     def _registries(self) -> dict[str, list[str]]:
