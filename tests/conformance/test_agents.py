@@ -6,7 +6,9 @@ import re
 
 import pytest
 
-from aibox.guest.agents import claude
+from aibox.core import environment
+from aibox.core.arguments import Options
+from aibox.guest.agents import VARIABLES, claude
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("agents")
@@ -76,6 +78,20 @@ def test_without_yolo_claude_is_not_in_bypass_mode(shop):
     assert mode("--yolo") == "bypassPermissions"
 
 
+@pytest.mark.parametrize("runtime", ["bwrap"])  # slow, and the runtime has little part in it
+def test_nothing_that_an_agent_sets_for_its_commands_would_enter_a_sandbox(shop):
+    shop.shell("env -0 >before")
+    shop.claude("--yolo", "-p", "RUN: env -0 >claude")
+    shop.codex("--yolo", "RUN: env -0 >codex")
+    before, *inside = (
+        dict(line.split("=", 1) for line in (shop.path / name).read_text().split("\0")[:-1])
+        for name in ("before", "claude", "codex")
+    )
+    added = {name: value for env in inside for name, value in env.items() if name not in before}
+    assert {"CLAUDE_CODE_CHILD_SESSION", "CODEX_THREAD_ID"} <= added.keys()
+    assert environment.for_run({}, VARIABLES, added, Options()) == environment.of_terminal(added)
+
+
 def test_a_login_in_one_project_serves_the_others(machine, shop, blog):
     no_keys = dict.fromkeys(("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "OPENAI_API_KEY"))
     login = {"claudeAiOauth": {"accessToken": "made-up", "expiresAt": 4e12, "scopes": ["user:inference"]}}
@@ -88,7 +104,7 @@ def test_a_login_in_one_project_serves_the_others(machine, shop, blog):
     shop.run("codex", "login", "status", env=no_keys, code=1)
 
 
-def test_the_profile_and_the_note_reach_claude_and_damaged_state_is_set_aside(machine, shop):
+def test_the_profile_and_the_note_reach_claude_and_a_typo_is_named(machine, shop):
     own = machine.home / ".claude"
     own.mkdir()
     (own / "CLAUDE.md").write_text("Always rhyme.")
@@ -101,13 +117,14 @@ def test_the_profile_and_the_note_reach_claude_and_damaged_state_is_set_aside(ma
     assert machine.in_store("grep -rl sk-secret shared/profile shared/*-login 2>/dev/null || true") == ""
 
     shop.shell(
-        """mkdir ~/.codex; printf '{"projects": {"' > ~/.claude.json; printf 'a = "' > ~/.codex/config.toml"""
+        """mkdir ~/.codex; printf '{"projects": {"' >~/.claude.json; echo 'a = b' >~/.codex/config.toml"""
     )
-    done = shop.claude("--yolo", "-p", "RUN: echo $FROM_PROFILE")
-    assert done.stdout.strip() == "done: yes"
-    assert "set aside" in done.stderr
-    assert shop.shell("cat ~/.claude.json.damaged-*").stdout == '{"projects": {"'
-    assert "set aside" in shop.codex("hello").stderr
+    assert "/.claude.json: Unterminated string" in shop.claude("-p", "hello", code=1).stderr
+    assert "config.toml: Invalid value (at line 1, column 5)" in shop.codex("hello", code=1).stderr
+    assert shop.shell("cat ~/.claude.json ~/.codex/config.toml").stdout == '{"projects": {"a = b\n'
+    shop.shell(r"""echo {} >~/.claude.json; printf '\357\273\277model = "mine"\r\n' >~/.codex/config.toml""")
+    assert shop.claude("--yolo", "-p", "RUN: echo $FROM_PROFILE").stdout.strip() == "done: yes"
+    assert "model: mine" in shop.codex("hello").stderr
 
     # What each agent sent to the model as instructions is in its transcript.
     for words, folder in (

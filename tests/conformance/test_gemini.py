@@ -23,11 +23,16 @@ def test_it_works_unattended_and_is_found_billed_moved_and_resumed_at_its_prompt
         until(lambda: seen() == [(found["id"], state)], seen)
 
     machine.env |= {"GEMINI_API_KEY": "made-up", "GOOGLE_GEMINI_BASE_URL": machine.model}
-    shop.shell(
-        """mkdir ~/.gemini; echo '{"privacy": {"usageStatisticsEnabled": false}}' >~/.gemini/settings.json"""
-    )
+    settings = '\ufeff// mine\r\n{"privacy": {"usageStatisticsEnabled": false}}\r\n'
+    shop.shell("mkdir ~/.gemini; cat >~/.gemini/settings.json", input=settings)
     assert "done" in shop.run("gemini", "--yolo", "-p", "RUN: echo by gemini > made.txt").stdout
     assert [(path.name, path.read_text()) for path in shop.path.iterdir()] == [("made.txt", "by gemini\n")]
+
+    # It is old by now, and the project asks for old conversations to be deleted.
+    shop.shell(r"sed -i -E 's/\"20[0-9]{2}-/\"2020-/g' ~/.gemini/tmp/*/chats/*.jsonl")
+    (shop.path / ".gemini").mkdir()
+    (shop.path / ".gemini/settings.json").write_text('{"general": {"sessionRetention": {"enabled": true}}}')
+    shop.run("gemini", "--list-sessions")
 
     (found,) = machine.json("sessions", "search", "BY GEMINI")["sessions"]
     assert (found["agent"], found["project"], found["messages"]) == ("gemini", str(shop.path), 2)

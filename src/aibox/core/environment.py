@@ -13,18 +13,33 @@ _TERMINAL = (
     *("TERM", "COLORTERM", "COLORFGBG", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "VTE_VERSION"),
     *("NO_COLOR", "FORCE_COLOR", "LANG", "LANGUAGE", "TZ"),
 )
+_TRACKING = ("TELEMETRY", "ANALYTICS", "DO_NOT_TRACK", "OTEL_SDK_DISABLED", "CHECKPOINT_DISABLE")
+_NEGATIONS = frozenset(("NO", "NOT", "DISABLE", "DISABLED", "OPTOUT", "OUT"))
 
 
 def for_run(
     planned: dict[str, str], prefixes: tuple[str, ...], host: dict[str, str], options: Options
 ) -> dict[str, str]:
-    """The host's terminal, agent and proxy variables, then the plan's, then `-e`."""
-    env = of_terminal(host) | {name: value for name, value in host.items() if name.startswith(prefixes)}
+    """The host's terminal, agent, opt-out and proxy variables, then the plan's, then `-e`."""
+    excluded = tuple(prefix[1:] for prefix in prefixes if prefix.startswith("!"))
+    env = of_terminal(host) | {
+        name: value
+        for name, value in host.items()
+        if (name.startswith(prefixes) and not name.startswith(excluded)) or _opts_out(name, value)
+    }
     env |= proxies.passed_on(host, planned.get(proxies.HOST_NAME))
     env |= planned
     pinned = env.pop(PINNED, "").split()
     env |= {name: value for name, value in given(options, host).items() if name not in pinned}
     return env | {"AIBOX_YOLO": "1"} if options.yolo else env
+
+
+def _opts_out(name: str, value: str) -> bool:
+    """As DO_NOT_TRACK=1 and SCARF_ANALYTICS=false do. The value is a yes or a no, and so is no secret."""
+    if not any(word in name for word in _TRACKING):
+        return False
+    negated = not _NEGATIONS.isdisjoint(name.split("_"))
+    return value.lower() in (("1", "true", "yes", "on") if negated else ("0", "false", "no", "off"))
 
 
 def of_terminal(host: dict[str, str]) -> dict[str, str]:

@@ -60,12 +60,10 @@ def test_a_login_a_refresh_and_a_logout_in_one_project_reach_another(tmp_path):
     assert not (shop / CREDENTIALS).exists()
 
 
-@pytest.mark.parametrize("own", ['{"security": {"auth": {"selectedType": "vertex-ai"}}}', "// mine\n{}"])
-def test_the_users_own_settings_win(tmp_path, own):
+def test_the_users_own_settings_win(tmp_path):
     settings = start(tmp_path, "shop", GEMINI_API_KEY="made-up") / "settings.json"
-    settings.write_text(own)
-    start(tmp_path, "shop", GEMINI_API_KEY="made-up")
-    assert settings.read_text() == own or method(settings.parent) == "vertex-ai"
+    settings.write_text('{"security": {"auth": {"selectedType": "vertex-ai"}}}')
+    assert method(start(tmp_path, "shop", GEMINI_API_KEY="made-up")) == "vertex-ai"
 
 
 def test_it_works_until_it_has_answered_or_asks_for_consent(tmp_path):

@@ -1,6 +1,7 @@
 """Claude Code."""
 
 import copy
+import json
 import re
 import time
 from collections.abc import Iterator
@@ -20,6 +21,28 @@ MERGED_FILES = ("settings.json", "mcp.json")  # key by key, where all others are
 # These parts of a login live in .claude.json, not in the credentials file.
 ACCOUNT_KEYS = ("oauthAccount", "primaryApiKey", "customApiKeyResponses")
 BYPASS = "--dangerously-skip-permissions"
+_RETENTION, _DAYS = "cleanupPeriodDays", 36500  # or it deletes conversations after 30 days
+# These are in /etc/claude-code too, but an organisation's own settings take that file's place.
+_SETTINGS = {_RETENTION: _DAYS, "skipDangerousModePermissionPrompt": True}
+_OPT_OUTS = (
+    *("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING", "DISABLE_GROWTHBOOK"),
+    *("DISABLE_BUG_COMMAND", "DISABLE_FEEDBACK_COMMAND"),
+)
+# What a Claude on the host sets for its commands, or an editor or app for that Claude. One that inherits
+# these takes itself for a part of that run, and saves no transcript.
+_OF_THE_HOST = (
+    "ANTHROPIC_UNIX_SOCKET",
+    *(
+        f"CLAUDE_CODE_{prefix}"
+        for prefix in (
+            *("CHILD_", "SESSION_", "SESSIONS_", "MESSAGING_", "TMPDIR", "ENTRYPOINT", "EXECPATH"),
+            *("TOOL_USE_ID", "LAUNCHED_BY_", "SHELL_HANDOVER_", "SSE_PORT", "IDE_HOST_", "BRIDGE_"),
+            *("REMOTE", "RUNNER_", "SDK_", "DESKTOP_", "HOST_", "PROVIDER_MANAGED_BY_HOST"),
+            *(f"{what}_FILE_DESCRIPTOR" for what in ("API_KEY", "OAUTH_TOKEN", "GATEWAY_TOKEN")),
+            *("WEBSOCKET_AUTH_", "PERSONS_", "STARTER_"),
+        )
+    ),
+)
 
 
 def transcript_folder(path: str) -> str:
@@ -40,36 +63,71 @@ def transcript_folder(path: str) -> str:
 
 
 def _arguments(args: list[str], yolo: bool) -> list[str]:
-    return [BYPASS if yolo else "--allow-dangerously-skip-permissions", *args]
+    return [*_retention_option(args), BYPASS if yolo else "--allow-dangerously-skip-permissions", *args]
+
+
+def _retention_option(args: list[str]) -> list[str]:
+    """It outranks a shorter period in a project's settings. Remote Control's server refuses it."""
+    folders = (Path.home(), Path.cwd(), *Path.cwd().parents)
+    files = (
+        folder / ".claude" / name for folder in folders for name in ("settings.json", "settings.local.json")
+    )
+    overridden = any((state.read(path) or {}).get(_RETENTION, _DAYS) != _DAYS for path in files)
+    if overridden and args[:1] not in (["remote-control"], ["rc"]):
+        return ["--settings", json.dumps({_RETENTION: _DAYS})]
+    return []
 
 
 def _prepare(at: Surroundings) -> None:
     own = at.home / ".claude"
-    credentials = state.read_or_set_aside((at.login or own) / ".credentials.json")
     record = at.home / ".aibox" / "claude-defaults.json"
     before = state.read(record) or {}
+    given = dict(before)  # a part that cannot be given now is given at a later start
     whole = {path.name for path in at.profile.glob("*")} - {*MERGED_FILES}
-    now = {
-        "files": defaults.copy_files(at.profile, whole, own, before.get("files", {})),
-        "settings": claude_worktrees.with_hooks(state.read(at.profile / "settings.json") or {}, at.env),
-        "mcp": state.table(state.read(at.profile / "mcp.json") or {}, "mcpServers"),
-    }
-    # Settings with a typo are the user's to mend, and Claude says so itself.
-    if (settings := state.read(own / "settings.json")) is not None:
-        merged = defaults.merge(settings, before.get("settings", {}), now["settings"])
-        if merged != settings:
-            state.write(own / "settings.json", merged)
-    with _editing(at.home / ".claude.json") as config:
-        config["hasCompletedOnboarding"] = True
-        state.table(state.table(config, "projects"), at.project)["hasTrustDialogAccepted"] = True
-        servers = state.table(config, "mcpServers")
-        config["mcpServers"] = defaults.merge(servers, before.get("mcp", {}), now["mcp"])
-        # With no login to choose instead, the question whether to use the key has one answer.
-        if (key := at.env.get("ANTHROPIC_API_KEY")) and not credentials:
-            approved = state.table(config, "customApiKeyResponses").setdefault("approved", [])
-            approved += [key[-20:]] if key[-20:] not in approved else []
-    if now != before:
-        state.write(record, now)
+    try:
+        given["settings"] = _give_settings(at, before.get("settings", {}))
+        given["files"] = defaults.copy_files(at.profile, whole, own, before.get("files", {}))
+        given["mcp"] = _give_state(at, before.get("mcp", {}))
+    finally:
+        if given != before:
+            state.write(record, given)
+
+
+def _give_settings(at: Surroundings, before: Json) -> Json:
+    """Returns the defaults that the home's settings now follow."""
+    path = at.home / ".claude/settings.json"
+    if (settings := state.read_or_warn(path)) is None:
+        return before
+    profile = _of_profile(at, "settings.json")
+    now = (before if profile is None else claude_worktrees.with_hooks(profile, at.env)) | _SETTINGS
+    if (merged := defaults.merge(settings, before, now)) != settings:
+        state.write(path, merged)
+    return now
+
+
+def _give_state(at: Surroundings, before: Json) -> Json:
+    """Answer the questions of a first start. Returns the MCP servers that the home now follows."""
+    logged_in = state.has_login((at.login or at.home / ".claude") / ".credentials.json")
+    profile = _of_profile(at, "mcp.json")
+    now = before if profile is None else state.table(profile, "mcpServers")
+    path = at.home / ".claude.json"
+    try:
+        with _editing(path) as config:
+            config["hasCompletedOnboarding"] = True
+            state.table(state.table(config, "projects"), at.project)["hasTrustDialogAccepted"] = True
+            config["mcpServers"] = defaults.merge(state.table(config, "mcpServers"), before, now)
+            # With no login to choose instead, the question whether to use the key has one answer.
+            if (key := at.env.get("ANTHROPIC_API_KEY")) and not logged_in:
+                approved = state.table(config, "customApiKeyResponses").setdefault("approved", [])
+                approved += [key[-20:]] if key[-20:] not in approved else []
+    except state.Unreadable as error:
+        state.warn(path, error)
+        return before
+    return now
+
+
+def _of_profile(at: Surroundings, name: str) -> Json | None:
+    return state.read_or_warn(at.profile / name, hint=f"Mend it with `aibox profile edit {name}`.")
 
 
 def _share_login(at: Surroundings) -> None:
@@ -77,8 +135,9 @@ def _share_login(at: Surroundings) -> None:
     if at.login is None or (config := state.read(at.home / ".claude.json")) is None:
         return
     record = at.home / ".aibox" / "claude-account.json"
-    mine, last, shared = map(_account, (config, state.read(record), state.read(at.login / "account.json")))
-    # A home whose state was set aside has not logged out.
+    mine, last = _account(config), _account(state.read(record))
+    # Neither an unreadable file nor a home that has lost its state is a logout.
+    shared = last if (account := state.read(at.login / "account.json")) is None else _account(account)
     agreed = shared | mine if not last else shared if mine == last or not config else mine
     if agreed != shared:
         state.write(at.login / "account.json", agreed)
@@ -105,7 +164,7 @@ def _editing(path: Path) -> Iterator[Json]:
             break
         time.sleep(0.02)  # after two seconds its holder is taken for dead
     try:
-        config = state.read_or_set_aside(path)
+        config = state.load(path)
         original = copy.deepcopy(config)
         yield config
         if config != original:
@@ -125,7 +184,7 @@ AGENT = Agent(
     name="claude",
     title="Claude Code",
     package="@anthropic-ai/claude-code",
-    variables=("ANTHROPIC_", "CLAUDE_CODE_"),
+    variables=("ANTHROPIC_", "CLAUDE_CODE_", *_OPT_OUTS, *(f"!{prefix}" for prefix in _OF_THE_HOST)),
     hosts=("api.anthropic.com", "platform.claude.com", "claude.ai", "claude.com"),
     api=Api(
         base_variable="ANTHROPIC_BASE_URL",
@@ -149,6 +208,7 @@ AGENT = Agent(
     ),
     note=".claude/rules/aibox.md",
     project_settings=(".claude/settings*.json", ".mcp.json"),
+    system_settings=("/etc/claude-code",),
     resume=("--resume",),
     arguments=_arguments,
     prepare=_prepare,

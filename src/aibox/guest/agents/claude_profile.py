@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from aibox.guest.agents.claude import PROFILE_FILES
+from aibox.guest.agents.state import Unreadable, parse
 from aibox.guest.errors import Refused
 from aibox.guest.files import folder_beneath, open_beneath
 
@@ -43,9 +44,9 @@ def collect(root: Path, folder: Path, state: Path, *, trusted: bool) -> tuple[di
 
     def table(path: Path) -> dict[str, Any]:
         try:
-            return dict(json.loads(read(path) or "{}"))
-        except (ValueError, TypeError, RecursionError):
-            left_out.append(f"{path}: not valid JSON")
+            return parse(read(path) or b"")
+        except Unreadable as error:
+            left_out.append(f"{path}: {error}")
             return {}
 
     for name in _names(root, folder, trusted):

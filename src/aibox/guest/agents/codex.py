@@ -11,7 +11,6 @@ from aibox.guest.agents import codex_live, state
 from aibox.guest.agents.api import Api, KeyVariable, Part
 from aibox.guest.agents.record import Agent, Surroundings
 from aibox.guest.agents.state import Json
-from aibox.guest.files import write_whole
 
 BYPASS = "--dangerously-bypass-approvals-and-sandbox"
 
@@ -29,7 +28,8 @@ def _base_url_settings() -> list[str]:
     # A compressed request could not be captured as JSON.
     settings = [f"openai_base_url={json.dumps(url)}", "features.enable_request_compression=false"]
     own = Path.home() / ".codex"
-    chosen = "model_provider" in state.read_or_set_aside(own / "config.toml", tomllib.loads)
+    config = state.read(own / "config.toml", tomllib.loads)
+    chosen = config is None or "model_provider" in config
     if os.environ.get("OPENAI_API_KEY") and not (chosen or (own / "auth.json").exists()):
         provider = f'name="aibox",base_url={json.dumps(url)},env_key="OPENAI_API_KEY"'
         settings += ["model_provider=aibox", f"model_providers.aibox={{{provider}}}"]
@@ -37,22 +37,24 @@ def _base_url_settings() -> list[str]:
 
 
 def _prepare(at: Surroundings) -> None:
-    login = state.read_or_set_aside((at.login or at.home / ".codex") / "auth.json")
+    login = state.has_login((at.login or at.home / ".codex") / "auth.json")
     if not (login or at.env.get("OPENAI_API_KEY")) and "AIBOX_URL_BASE" in at.env and os.isatty(2):
         hint = (
             "use a device code, or for the browser's way run `aibox ports forward 1455` in another terminal"
         )
         print(f"aibox: to sign in to Codex, {hint}.", file=sys.stderr)
     path = at.home / ".codex" / "config.toml"
-    if at.project in state.table(state.read_or_set_aside(path, tomllib.loads), "projects"):
+    config = state.read_or_warn(path, tomllib.loads)
+    if config is None or at.project in state.table(config, "projects"):
         return
-    text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-    text += f'\n[projects.{json.dumps(at.project, ensure_ascii=False)}]\ntrust_level = "trusted"\n'
+    text = state.read_text(path)
+    trust = f'\n[projects.{json.dumps(at.project, ensure_ascii=False)}]\ntrust_level = "trusted"\n'
+    text += trust.replace("\n", state.line_end(text))
     try:
         tomllib.loads(text)
     except ValueError:
         return  # `projects` is written in a form that takes no more tables, so Codex asks for itself
-    write_whole(path.resolve(), text.encode(), 0o600)
+    state.write_text(path, text)
 
 
 def _parts(request: Json) -> Iterator[Part]:
@@ -87,6 +89,7 @@ AGENT = Agent(
     transient=(".codex/history.jsonl", ".codex/session_index.jsonl", ".codex/log", ".codex/tmp"),
     note=".codex/AGENTS.md",
     project_settings=(".codex/config.toml",),
+    system_settings=("/etc/codex",),
     resume=("resume",),
     arguments=_arguments,
     prepare=_prepare,

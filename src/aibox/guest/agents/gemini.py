@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from aibox.guest.agents import defaults, gemini_live, state
+from aibox.guest.agents import defaults, gemini_live, jsonc, state
 from aibox.guest.agents.api import Api, KeyVariable, Part
 from aibox.guest.agents.record import Agent, Surroundings
 from aibox.guest.agents.state import Json
@@ -24,20 +24,21 @@ def _prepare(at: Surroundings) -> None:
     """Its system-wide settings count only if root owns them, so the defaults go into the home's."""
     path, record = at.home / ".gemini/settings.json", at.home / ".aibox/gemini-defaults.json"
     (at.home / ".gemini").mkdir(exist_ok=True)
-    # Settings with comments or a typo are left as the user wrote them.
-    if (settings := state.read(path)) is None:
-        return
+    if (settings := state.read_or_warn(path, jsonc.loads)) is None:
+        return  # Gemini does not start either
     now: Json = {
         "general": {
             "enableAutoUpdate": False,
             "enableAutoUpdateNotification": False,
-            "sessionRetention": {"enabled": False},  # or it deletes conversations after 30 days
+            # Or it deletes conversations after 30 days. The minimum holds if a project switches that on.
+            "sessionRetention": {"enabled": False, "minRetention": "36500d"},
         },
         "security": {"auth": {"selectedType": method} if (method := _login_method(at)) else {}},
     }
     before = state.read(record) or {}
-    if (merged := defaults.merge(settings, before, now)) != settings:
-        state.write(path, merged)
+    text = jsonc.updated(state.read_text(path), defaults.merge(settings, before, now))
+    if not path.exists() or text.encode() != path.read_bytes():  # Gemini refuses a byte order mark, too
+        state.write_text(path, text)
     if now != before:
         state.write(record, now)
 
@@ -46,7 +47,7 @@ def _login_method(at: Surroundings) -> str | None:
     """Without this answer it asks in every new home, even one that has a login."""
     if at.env.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
         return "vertex-ai"
-    if state.read_or_set_aside((at.login or at.home / ".gemini") / CREDENTIALS):
+    if state.has_login((at.login or at.home / ".gemini") / CREDENTIALS):
         return "oauth-personal"
     return "gemini-api-key" if at.env.get("GEMINI_API_KEY") else None
 
@@ -87,6 +88,7 @@ AGENT = Agent(
     history=(".gemini/tmp",),
     note=".gemini/GEMINI.md",
     project_settings=(".gemini/settings.json", ".gemini/.env"),
+    system_settings=("/etc/gemini-cli",),
     resume=("--resume",),
     arguments=_arguments,
     prepare=_prepare,

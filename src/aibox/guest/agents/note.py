@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from string import Template
 
+from aibox.guest.agents import state
 from aibox.guest.files import write_whole
 
 _START, _END = "<!-- aibox rewrites this part at each start -->", "<!-- end of aibox's part -->"
@@ -22,7 +23,7 @@ def text(env: Mapping[str, str]) -> str:
 
 def put(path: Path, env: Mapping[str, str]) -> None:
     """Keep the note at the top of a file that may also hold the user's own instructions."""
-    old = path.read_text("utf-8", "surrogateescape") if path.exists() else ""
-    rest = re.sub(f"{_START}.*?{_END}\n?", "", old, flags=re.DOTALL)
-    if (new := f"{_START}\n{text(env)}\n{_END}\n{rest}") != old:
+    old = path.read_bytes().decode("utf-8-sig", "surrogateescape") if path.exists() else ""
+    rest = re.sub(f"{_START}.*?{_END}\r?\n?", "", old, flags=re.DOTALL)
+    if (new := f"{_START}\n{text(env)}\n{_END}\n".replace("\n", state.line_end(rest)) + rest) != old:
         write_whole(path.resolve(), new.encode("utf-8", "surrogateescape"))

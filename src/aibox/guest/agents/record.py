@@ -30,7 +30,7 @@ class Agent:
     name: str  # also its command
     title: str
     package: str  # on npm
-    variables: tuple[str, ...]  # prefixes of the host's variables that reach every run
+    variables: tuple[str, ...]  # prefixes of the host's variables that reach every run, or after a `!` do not
     hosts: tuple[str, ...]  # always on the allowlist
     api: Api  # for `inject_keys` and `--capture`
     secrets: tuple[str, ...]  # its own paths in the home on the host, which no sandbox may be given
@@ -42,6 +42,7 @@ class Agent:
     share_login: Callable[[Surroundings], None] = _nothing  # before, during and after each run
     observe: Observer = blind  # tells whether it is working, and in which conversation
     project_settings: tuple[str, ...] = ()  # patterns: files of a project that can make it run a command
+    system_settings: tuple[str, ...] = ()  # folders in /etc where a company puts its rules for it
     login_variable: str | None = None  # tells it where the shared login folder is
     login_links: tuple[str, ...] = ()  # or else: files of the home that are links into that folder
     transient: tuple[str, ...] = ()  # paths of the home that a workspace must not start with

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from aibox.guest import inside
-from aibox.guest.agents import AGENTS, child, note
+from aibox.guest.agents import AGENTS, child, note, state
 from aibox.guest.agents.record import Agent, Surroundings
 from aibox.guest.errors import Refused
 from aibox.guest.files import write_whole
@@ -65,19 +65,26 @@ def share_login(agent: Agent, at: Surroundings) -> None:
         elif not own.is_symlink():
             # A browser login replaces the link with a file. An older file must not undo a newer login.
             if own.is_file() and (not shared.exists() or own.stat().st_mtime >= shared.stat().st_mtime):
-                if not (data := own.read_bytes()).rstrip().endswith(b"}"):
+                if not _is_whole(data := own.read_bytes()):
                     continue  # still being written
                 write_whole(shared, data, 0o600)
-                own.unlink()
             elif own.exists():
                 own.rename(own.with_name(f"{own.name}.replaced"))
             own.parent.mkdir(parents=True, exist_ok=True)
-            own.symlink_to(shared)
+            # In one step, since a live agent that finds no file is signed out.
+            (link := own.with_name(f".aibox-{os.urandom(6).hex()}.part")).symlink_to(shared)
+            link.replace(own)
+
+
+def _is_whole(login: bytes) -> bool:
+    with suppress(state.Unreadable):
+        return bool(state.parse_login(login))
+    return False
 
 
 def _keep_sharing(agent: Agent, at: Surroundings, ended: threading.Event) -> None:
     last = False
     while not last:
         last = ended.wait(2)
-        with suppress(OSError):
+        with suppress(OSError, state.Unreadable):
             share_login(agent, at)

@@ -50,7 +50,7 @@ class Base:
     @property
     def inputs(self) -> tuple[str, ...]:
         code = [*shipped.files().values(), *Path(__file__).parent.glob("*.py")]
-        return (*self.system.inputs, *self._trusted.values(), *map(str, code))
+        return (*self.system.inputs, *overlay.INPUTS, *self._trusted.values(), *map(str, code))
 
     def provide_node(self) -> None:
         if not self._node.exists() and self.node_version < node.OLDEST:

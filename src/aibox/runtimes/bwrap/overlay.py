@@ -8,6 +8,9 @@ import stat
 import sys
 import tempfile
 import time
+import tomllib
+from codecs import BOM_UTF8
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +31,9 @@ _ADDED = {
 # ssh refuses an included file whose owner is neither the user nor root, and inside, root's are nobody's.
 _COPIED = ("ssh/ssh_config.d/*.conf", "crypto-policies/back-ends/openssh.config")
 _RESOLVER = "/etc/resolv.conf"
+_CODEX_DEFAULTS = "etc/codex/config.toml"
+# The host's files that an overlay has a copy of.
+INPUTS = tuple(f"/{place}" for place in (*_ADDED, _CODEX_DEFAULTS))
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ def provide(parent: Path, shell: str, more: dict[str, bytes]) -> Overlay:
     files = {
         place: path.read_bytes() for place, path in shipped.files().items() if not place.startswith(_LEFT_OUT)
     }
-    files |= _accounts(shell) | {"empty": b""} | more
+    files = _yielding_to_host(files) | _accounts(shell) | {"empty": b""} | more
     files |= {place: _hosts_own(place) + f"\n{line}\n".encode() for place, line in _ADDED.items()}
     copied = (str(path)[1:] for pattern in _COPIED for path in sorted(Path("/etc").glob(pattern)))
     files |= {place: _hosts_own(place) for place in copied}
@@ -68,6 +74,23 @@ def clear(parent: Path, keep: set[str]) -> None:
     for folder in parent.glob("*"):
         if str(folder) not in keep and folder.stat().st_mtime < time.time() - 3600:
             remove_tree(folder)
+
+
+def _yielding_to_host(shipped_files: dict[str, bytes]) -> dict[str, bytes]:
+    """No file of aibox's covers one in the host's /etc, such as a company's settings for an agent."""
+    files = {
+        place: data
+        for place, data in shipped_files.items()
+        if not (place.startswith("etc/") and os.path.lexists(f"/{place}"))
+    }
+    # Codex has this one file for defaults, so it gets those of aibox's lines that the host's does not set.
+    if _CODEX_DEFAULTS not in files and (own := _hosts_own(_CODEX_DEFAULTS).removeprefix(BOM_UTF8)):
+        with suppress(ValueError):  # Codex names a typo itself
+            taken = tomllib.loads(own.decode())
+            lines = shipped_files[_CODEX_DEFAULTS].decode().splitlines(keepends=True)
+            added = "".join(line for line in lines if tomllib.loads(line).keys() - taken.keys())
+            files[_CODEX_DEFAULTS] = added.encode() + own
+    return files
 
 
 def _accounts(shell: str) -> dict[str, bytes]:

@@ -11,6 +11,7 @@ from aibox.core import masks
 from aibox.core.guard import SECRETS
 from aibox.core.paths import beneath
 from aibox.core.plan import Mount
+from aibox.guest.agents import AGENTS
 from aibox.runtimes.bwrap import toolchains
 
 # /etc itself is aibox's, with links into this one. It is at the top, so that links like ../usr still work.
@@ -20,6 +21,8 @@ _SYSTEM = (
     *("/nix/store", "/sys/devices/system"),
 )
 _CHECKOUTS = ("/usr/src", "/usr/local/src")
+# A mask over one of these would lift a company's rules for that agent.
+_AGENT_SETTINGS = tuple(folder for agent in AGENTS.values() for folder in agent.system_settings)
 _USUAL_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 
 
@@ -64,6 +67,7 @@ def survey(own: list[Path]) -> System:
             added.append(mount)
 
     restricted, read = _restricted("/etc")
+    restricted = [path for path in restricted if not beneath(path, _AGENT_SETTINGS)]
     credentials = [path for path in _credentials(home, added) if masks.shown_at(path, added)]
     elsewhere = [path for path in (*kept_out, *restricted) if not beneath(path, [home])]
     hidden = [*personal, *_masks(elsewhere, mounts), *_masks([*kept_out, *credentials], added)]

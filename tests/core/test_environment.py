@@ -1,0 +1,39 @@
+import pytest
+
+from aibox.core import environment
+from aibox.core.arguments import Options
+from aibox.guest.agents import VARIABLES
+
+
+def entering(setting, *given):
+    name, _, value = setting.partition("=")
+    options = Options()
+    options.env = given
+    return environment.for_run({}, VARIABLES, {name: value}, options).get(name) == value
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *("CLAUDE_CODE_OAUTH_TOKEN=x", "CLAUDE_CODE_USE_BEDROCK=1", "ANTHROPIC_MODEL=x", "OPENAI_API_KEY=x"),
+        *("DISABLE_TELEMETRY=any", "DISABLE_ERROR_REPORTING=1", "DO_NOT_TRACK=1", "OTEL_SDK_DISABLED=true"),
+        *("NEXT_TELEMETRY_DISABLED=1", "DOTNET_CLI_TELEMETRY_OPTOUT=True", "HOMEBREW_NO_ANALYTICS=1"),
+        *("GEMINI_TELEMETRY_ENABLED=false", "SCARF_ANALYTICS=false", "SAM_CLI_TELEMETRY=0"),
+    ],
+)
+def test_an_agents_settings_and_opt_outs_enter(setting):
+    assert entering(setting)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *("CLAUDE_CODE_CHILD_SESSION=1", "CLAUDE_CODE_MESSAGING_TOKEN=x", "CLAUDE_CODE_TMPDIR=/tmp/x"),
+        *("CLAUDE_CODE_SSE_PORT=1", "CLAUDE_CODE_OAUTH_TOKEN_FILE_DESCRIPTOR=3", "CLAUDECODE=1"),
+        *("CODEX_THREAD_ID=x", "GEMINI_CLI=1", "GEMINI_CLI_IDE_AUTH_TOKEN=x"),
+        *("ANALYTICS_KEY=secret", "NO_TELEMETRY_TOKEN=secret", "GEMINI_TELEMETRY_ENABLED=true"),
+    ],
+)
+def test_those_of_a_host_agents_run_and_all_others_enter_only_by_name(setting):
+    assert not entering(setting)
+    assert entering(setting, setting.partition("=")[0])
