@@ -81,6 +81,12 @@ def test_a_pipe_or_too_much_data_is_refused(read, tmp_path):
         read("")
 
 
+def test_folders_that_are_nested_too_deep_are_refused(read, tmp_path):
+    (tmp_path / ("d/" * 201)).mkdir(parents=True)
+    with pytest.raises(AiboxError, match="nested more than 200 deep"):
+        read("")
+
+
 def test_variables_are_no_part_of_the_image(read):
     assert build_context(read('env = { A = "1" }')) == {}
     first, second = (build_context(read(f'packages = ["jq"]\nenv.A = {value}')) for value in (1, 2))

@@ -18,6 +18,7 @@ from aibox.core.kit import MANIFEST, Kit, Service
 from aibox.core.text import did_you_mean, size
 from aibox.guest.agents import AGENTS
 from aibox.guest.files import open_beneath
+from aibox.guest.walk import MAX_DEPTH, is_too_deep
 
 MOST_FILES = 1000
 MOST_BYTES = 20 * 10**6
@@ -145,6 +146,8 @@ def _names(folder: Path, exposed: bool, inner: str = "") -> Iterator[str]:
     for name in sorted(set(os.listdir(folder / inner)) - set(_CLUTTER)):
         path = folder / inner / name
         if path.is_dir() and not (exposed and path.is_symlink()):
+            if is_too_deep(inner + name):
+                raise AiboxError(f"the kit {folder} has folders nested more than {MAX_DEPTH} deep", _HINT)
             yield from _names(folder, exposed, f"{inner}{name}/")
         else:
             yield inner + name

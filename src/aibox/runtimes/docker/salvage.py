@@ -4,6 +4,8 @@ import os.path
 import re
 import shlex
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from aibox.core.errors import AiboxError
 from aibox.core.text import plural
@@ -22,7 +24,8 @@ _DELETED = 2
 
 def salvage(container: Container, engine: Engine, helpers: Helpers, store: Store, ui: Ui) -> bool:
     """Archive a stopped container's own files in its home. Returns whether its packages were noted."""
-    changes = {change["Path"]: change["Kind"] for change in engine.api.diff(container.id) or []}
+    with _or_refuse(container, engine):
+        changes = {change["Path"]: change["Kind"] for change in engine.api.diff(container.id) or []}
     parents = {os.path.dirname(path) for path in changes}
     skipped = parents | {spelled(mount.target) for mount in container.mounts}
     changed = [
@@ -61,11 +64,19 @@ def salvage(container: Container, engine: Engine, helpers: Helpers, store: Store
 
 def _copy(container: Container, engine: Engine) -> str:
     labels = engine.labels("salvage") | dict.fromkeys(("aibox.path", "aibox.slug"), "")
-    try:
+    with _or_refuse(container, engine):
         return str(engine.api.commit(container.id, conf={"Labels": labels})["Id"])
+
+
+@contextmanager
+def _or_refuse(container: Container, engine: Engine) -> Iterator[None]:
+    try:
+        yield
     except EngineError as error:
+        too_deep = error.reason.endswith("file name too long")
+        reason = "its folders are nested too deep for Docker" if too_deep else error.reason
         remove = shlex.join([*engine.endpoint.client, "rm", container.sandbox.container(engine.namespace)])
         raise AiboxError(
-            f"cannot save what was added to the sandbox's system: {error.reason}",
+            f"cannot save what was added to the sandbox's system: {reason}",
             f"Nothing was lost. To give that up, and keep the home and the project: {remove}",
         ) from error
