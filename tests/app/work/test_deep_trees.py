@@ -2,10 +2,12 @@
 
 import os
 import resource
+from pathlib import Path
 
 import pytest
 
 from aibox.app.access import hiding
+from aibox.guest.agents import claude_profile
 from aibox.guest.archive.packing import pack
 from aibox.guest.archive.unpacking import unpack
 from aibox.guest.errors import Refused
@@ -61,6 +63,12 @@ def test_a_deeper_project_is_refused_before_anything_is_copied(bench):
     assert not os.listdir(bench.store.root)
     with pytest.raises(Refused, match=TOO_DEEP):
         hiding.scan([".env"], str(bench.real), [str(bench.real)], [])
+
+
+def test_a_deeper_profile_is_refused(tmp_path):
+    nest(tmp_path / ".claude/skills", ABYSS)
+    with pytest.raises(Refused, match=r"deep in \.claude/skills/down"):
+        claude_profile.collect(tmp_path, Path(".claude"), Path(".claude.json"), trusted=False)
 
 
 def test_a_workspace_that_grew_deeper_is_kept_and_can_be_dropped(bench):

@@ -11,6 +11,7 @@ from aibox.guest.agents.claude import PROFILE_FILES
 from aibox.guest.agents.state import Unreadable, parse
 from aibox.guest.errors import Refused
 from aibox.guest.files import folder_beneath, open_beneath
+from aibox.guest.walk import require_shallow
 
 LARGEST = 50_000_000
 _SECRET = re.compile(
@@ -73,6 +74,7 @@ def _names(root: Path, folder: Path, trusted: bool) -> Iterator[str]:
             continue
         seen = set()
         for parent, folders, names in os.walk(start, followlinks=trusted):
+            require_shallow(os.path.relpath(parent, root / folder), str(folder))
             seen.add(os.path.realpath(parent))
             folders[:] = [
                 name
