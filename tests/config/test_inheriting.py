@@ -105,6 +105,11 @@ def test_a_worktree_starts_with_its_projects_kits_and_packages(home):
         "rm fix/.git; git init -q fix",
         "git init -q fix/web",
         "echo 'gitdir: /nowhere' > fix/.git",
+        "printf 'gitdir: /%0300d/worktrees/x' 0 > fix/.git",
+        r"printf 'gitdir: /\377\0/.git/worktrees/x' > fix/.git",
+        "printf 'gitdir: /%s/worktrees/x' $(seq -s / 900) > fix/.git",
+        "rm fix/.git; mkfifo fix/.git",
+        "rm fix/.git; ln -s .git fix/.git",
         "rm -r shop/.git/worktrees",
         "mkdir -p blog/.git/worktrees/x; echo $PWD/fix/.git > blog/.git/worktrees/x/gitdir;"
         "echo gitdir: $PWD/blog/.git/worktrees/x > fix/.git",

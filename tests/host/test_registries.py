@@ -1,8 +1,10 @@
 import pytest
 
+from aibox.core.errors import AiboxError
 from aibox.guest import registries
 from aibox.guest.gateway.rules import Rule
 from aibox.host.registries import built_in
+from aibox.runtimes.docker.gateway.presets import Presets
 
 
 def test_registries_come_from_the_users_files_and_variables(tmp_path, monkeypatch):
@@ -64,3 +66,10 @@ def test_a_tools_own_file_counts_unless_a_sandbox_can_write_it(tmp_path, monkeyp
 def test_a_tool_that_is_in_no_image_still_has_its_public_registry(preset, word):
     hosts = [str(Rule.parse(host)) for host in built_in(preset)]
     assert hosts and all(word in host for host in hosts)
+
+
+def test_a_preset_that_finds_no_address_says_so(tmp_path):
+    (tmp_path / "registries").mkdir()
+    (tmp_path / "registries/1234").write_text('{"apt": ["file:///srv/debs"]}')  # what the image answered
+    with pytest.raises(AiboxError, match="the preset apt finds no address"):
+        Presets(None, tmp_path, "sha256:1234", {}).expand(["apt"])

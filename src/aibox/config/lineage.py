@@ -8,6 +8,7 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from glob import glob
 from pathlib import Path, PurePosixPath
 
 from aibox.config.folders import Folders
@@ -121,7 +122,7 @@ def _main_checkouts(top: Path, common: Path) -> list[str]:
     elif submodule := Repository(top, common, common).setting("core.worktree"):
         mains = [_written_path(common, os.fsencode(submodule))]
     else:  # a bare repository has none, so each of its worktrees counts
-        others = sorted(common.glob("worktrees/*/"))
+        others = [common / name for name in sorted(glob("worktrees/*/", root_dir=common))]
         mains = [common, *(_written_path(own, repository.read(own, "gitdir")).parent for own in others)]
     return [main for main in map(resolved, map(str, mains)) if main != str(top)]
 
