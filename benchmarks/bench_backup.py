@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import statistics
 import subprocess
 import time
 
@@ -14,6 +15,22 @@ from tests.support.machine import docker
 
 FILES = 50_000
 MEAN_SIZE = 20_000
+# For each line of input, it prints the longest time between two of its commits since the last.
+WRITER = """
+import os, select, sqlite3, time
+db = sqlite3.connect(os.path.expanduser("~/live.db"), isolation_level=None)
+db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS t (x)")
+longest, last = 0, time.monotonic()
+while True:
+    db.execute("INSERT INTO t VALUES (randomblob(100))")
+    now = time.monotonic()
+    longest, last = max(longest, now - last), now
+    if select.select([0], [], [], 0.005)[0]:
+        if not os.read(0, 1):
+            break
+        print(longest, flush=True)
+        longest = 0
+"""
 
 
 def run():
@@ -60,12 +77,36 @@ def run():
             rounds=3,
             warm_up=False,
         )
+        held(shop)
         for scale in (1, 10):
             if scale > 1:
                 fill([*shell, "tar -x"], layout.home(str(shop.path)), MEAN_SIZE * scale)
             peaks(f"`aibox backup` of {scale} GB", shop, "backup", "--keep=1")
             empty()
             peaks(f"`aibox restore` of {scale} GB", shop, *restore())
+
+
+def held(project):
+    """The longest that a steady writer goes without a turn, with and without a backup beside it."""
+    with project.start("run", "python3", "-c", WRITER) as writer:
+
+        def longest_wait():
+            print(file=writer.stdin, flush=True)
+            return float(writer.stdout.readline())
+
+        longest_wait()
+        time.sleep(5)
+        alone, waits = longest_wait(), []
+        for _ in range(3):
+            project.aibox("backup", "--keep=1")
+            waits.append(longest_wait())
+    wait = statistics.median(waits)
+    print(
+        f"\nA backup of that home holds its programs for {wait:.2f} s ({min(waits):.2f} to {max(waits):.2f}),"
+    )
+    print(
+        f"against {alone:.2f} s with no backup (target: under 2{'' if wait < 2 else ', missed'})", flush=True
+    )
 
 
 def fill(unpacker, home, mean_size):

@@ -1,8 +1,11 @@
 """Backup, restore and a moved folder, through the installed command."""
 
 import re
+import sqlite3
 import stat
 import subprocess
+import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -102,3 +105,56 @@ def test_a_swap_that_was_cut_short_is_finished_before_a_program_runs(machine, sh
         chown -R --reference={swap.FOLDER}/old/0 {swap.FOLDER}
     """)
     assert shop.shell("cat ~/note").stdout == "new\n"
+
+
+WRITER = """
+import os, random, sqlite3
+db = sqlite3.connect(os.path.expanduser("~/bank.db"))
+db.executescript('''
+    PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; PRAGMA wal_autocheckpoint = 100;
+    CREATE TABLE accounts (id INTEGER PRIMARY KEY, balance, note); CREATE INDEX notes ON accounts (note);
+''')
+db.executemany("INSERT INTO accounts VALUES (?, 0, hex(randomblob(50)))", zip(range(100_000)))
+db.commit()
+print("writing", flush=True)
+while not os.path.exists("enough"):
+    for amount in (1, -1) * 10:
+        change = "UPDATE accounts SET balance = balance + ?, note = hex(randomblob(50)) WHERE id = ?"
+        db.execute(change, (amount, random.randrange(100_000)))
+    db.commit()
+print("finished")
+"""
+# A backup that stays at its last pass.
+HOLDER = """
+import signal
+from aibox.app.context import Context, Options
+from aibox.runtimes.holding import Holder
+context = Context(Options(), None)
+(holder := Holder(context.runtime)).hold(context.sandbox)
+print("held", flush=True)
+signal.pause()
+"""
+
+
+def test_a_live_database_is_saved_whole_and_its_shell_notices_nothing(machine, shop, terminal):
+    (shop.path / "writer.py").write_text(WRITER)
+    screen = terminal(shop)
+    screen.type("aibox run env PS1=inside: bash --norc")
+    screen.expect("^inside:")
+    screen.type("sleep 600 & kill -STOP $!; disown; python3 writer.py; cut -d' ' -f3 /proc/$!/stat")
+    screen.expect("^writing")
+
+    archive = machine.aibox("backup").stdout.strip()
+    subprocess.run(["tar", "-xf", archive, "-C", machine.root], check=True)
+    with closing(sqlite3.connect(machine.root / layout.home(str(shop.path)) / "bank.db")) as db:
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert db.execute("SELECT count(*), sum(balance) FROM accounts").fetchone() == (100_000, 0)
+
+    argv = [sys.executable, "-c", HOLDER]
+    with subprocess.Popen(argv, cwd=shop.path, env=machine.env, stdout=subprocess.PIPE) as holding:
+        assert holding.stdout.readline() == b"held\n"
+        newcomer = shop.start("run", "touch", "enough")
+        holding.kill()
+    newcomer.communicate(timeout=60)
+    screen.expect(r"^finished\nT")  # what the user had stopped stays so
+    assert not re.search("Stopped.*(writer|aibox)", screen.text)

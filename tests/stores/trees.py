@@ -86,9 +86,10 @@ def job(root, given=b""):
     return Job(root, io.BytesIO(given), io.BytesIO())
 
 
-def back_up(root, *, gzip=False):
+def back_up(root, *, gzip=False, careful=False, host=lambda question, folder: question != backup.RUNS):
     writing = job(root)
-    backup.write(writing, "1.2.3", gzip)
+    writing.ask = host
+    backup.write(writing, "1.2.3", gzip, careful)
     return writing.output.getvalue()
 
 

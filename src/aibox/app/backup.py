@@ -11,11 +11,14 @@ from typing import BinaryIO
 
 from aibox import __version__
 from aibox.app.context import Context
-from aibox.core.errors import AiboxError, UsageError
+from aibox.core.errors import AiboxError, StoreError, UsageError
+from aibox.core.names import Sandbox
+from aibox.core.ui import Step
 from aibox.guest.archive.compression import CHUNK
 from aibox.guest.store import backup, layout
 from aibox.guest.store.backup import Written
 from aibox.host.backups import Backups
+from aibox.runtimes.holding import Holder
 from aibox.runtimes.store import Wiring
 
 
@@ -78,9 +81,39 @@ def fill(
     context: Context, backups: Backups, file: BinaryIO, *, gzip: bool = False, reason: str = ""
 ) -> tuple[Path, Written]:
     with context.ui.step("Making a safety backup" if reason else "Backing up") as step:
-        wiring = Wiring(drain=lambda stream: shutil.copyfileobj(stream, file, CHUNK), step=step)
-        written = context.runtime.store.stream(wiring, backup.write, __version__, gzip)
+        try:
+            written = _write(context, file, step, gzip, careful=False)
+        except StoreError as error:
+            if error.kind != backup.CHANGED:
+                raise
+            # A sandbox started while it was read, say.
+            file.seek(0)
+            file.truncate()
+            written = _write(context, file, step, gzip, careful=True)
         if file.tell() != written.size:
             raise AiboxError("a part of the backup was lost on its way here", "Nothing was saved. Try again.")
         with context.folders.lock("backup-names"):
             return backups.finish(file, "gz" if gzip else "zst", reason), written
+
+
+def _write(context: Context, file: BinaryIO, step: Step, gzip: bool, *, careful: bool) -> Written:
+    holder = Holder(context.runtime)
+
+    def answer(question: str, folder: str) -> bool:
+        if question == backup.RELEASE:
+            return holder.release()
+        sandbox = _running_in(context, folder)
+        if sandbox and question == backup.HOLD:
+            holder.hold(sandbox)
+        return sandbox is not None
+
+    wiring = Wiring(drain=lambda stream: shutil.copyfileobj(stream, file, CHUNK), answer=answer, step=step)
+    try:
+        return context.runtime.store.stream(wiring, backup.write, __version__, gzip, careful)
+    finally:
+        holder.release()
+
+
+def _running_in(context: Context, folder: str) -> Sandbox | None:
+    running = (found.sandbox for found in context.runtime.find() if found.running)
+    return next((it for it in running if layout.sandbox(it.project.path, it.workspace) == folder), None)

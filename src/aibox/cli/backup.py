@@ -32,12 +32,15 @@ def backup(
 ) -> None:
     """Save every home, conversation, workspace and login to one archive, and print its path.
 
-    Agents can go on running. The archive holds your logins, so keep it as you would a key.
+    Agents and databases can go on running. The archive holds your logins, so keep it as you would a key.
     """
     context = context_of(cli)
     saved = back_up(context, folder, gzip=gzip, keep=keep)
-    for name in saved.written.unsteady:
-        context.ui.warn(f"{one_line(name)} kept changing while it was read, so its copy may be torn")
+    if saved.written.cramped:
+        context.ui.warn(
+            "the store's disk has no room for a copy of a running sandbox, so its programs were held "
+            "still for all of the time that it was read. Free some space there."
+        )
     held = saved.written.manifest
     counts = f"{plural(len(held.projects), 'project')}, {plural(held.files, 'file')}"
     context.ui.say(f"Backed up {counts}: {size(saved.written.size)}.")

@@ -2,7 +2,7 @@
 
 A job takes a `Job` and JSON values, and returns JSON values or dataclasses of them. The host names the
 function on the first line of stdin. The rest of stdin, and stdout, are the job's own streams. Progress and
-the outcome go to stderr as marked JSON lines.
+the outcome go to stderr as marked JSON lines, and so do questions, which the host answers on stdin.
 """
 
 import dataclasses
@@ -31,6 +31,13 @@ class Job:
         if (now := time.monotonic()) - self._reported > 0.1:
             self._reported = now
             _emit(progress=[done, total])
+
+    def ask(self, *question: str) -> bool:
+        """Wait for the host's `Wiring.answer`. A job that asks has no other input."""
+        _emit(question=question)
+        if not (line := self.input.readline()):
+            raise Refused("aibox was ended before the work on the store was done")
+        return bool(json.loads(line))
 
 
 def _fields(value: Any) -> dict[str, object]:

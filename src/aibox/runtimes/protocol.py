@@ -91,6 +91,9 @@ class Runtime(Protocol):
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         """The way into a sandbox as it is now, or None if it is not running."""
 
+    def hold_command(self, sandbox: Sandbox) -> list[str] | None:
+        """What runs guest/hold.py on a sandbox's programs, or None if none of them can run now."""
+
     def gateway(self, sandbox: Sandbox) -> Gateway | None:
         """A sandbox's gateway, running or not. None if this runtime has none."""
 

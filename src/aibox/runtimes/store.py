@@ -1,13 +1,14 @@
 """The host's handle on the store: it runs jobs (see guest/job.py) where the store is."""
 
 import json
+import os
 import shutil
 import subprocess
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import IO, Any, Concatenate, ParamSpec, TypeVar, cast, get_type_hints
 
@@ -39,6 +40,7 @@ class Wiring:
 
     feed: Callable[[IO[bytes]], object] | None = None  # writes the job's input
     drain: Callable[[IO[bytes]], object] | None = None  # reads its output
+    answer: Callable[..., bool] | None = None  # for `Job.ask`, in place of `feed`
     step: Step | None = None  # shows its progress
     reach: Reach = Reach()
 
@@ -108,7 +110,7 @@ def run_job(
     with ThreadPoolExecutor(2) as threads:
         try:
             fed = threads.submit(_feed, stdin, json.dumps(request), wiring)
-            heard = threads.submit(_listen, stderr, wiring.step)
+            heard = threads.submit(_listen, stderr, stdin, wiring)
             result_type = TypeAdapter(get_type_hints(job)["return"])
             if wiring.drain:
                 wiring.drain(stdout)
@@ -136,27 +138,35 @@ def run_job(
 
 def _feed(stdin: IO[bytes], request: str, wiring: Wiring) -> None:
     # A job that refuses stops reading, and its own error says more than the broken pipe.
-    with suppress(BrokenPipeError), stdin:
+    with suppress(BrokenPipeError), nullcontext() if wiring.answer else stdin:
         stdin.write(request.encode() + b"\n")
         stdin.flush()
         if wiring.feed:
             wiring.feed(stdin)
 
 
-def _listen(stderr: IO[bytes], step: Step | None) -> tuple[dict[str, Any], str]:
+def _listen(stderr: IO[bytes], stdin: IO[bytes], wiring: Wiring) -> tuple[dict[str, Any], str]:
     outcome: dict[str, Any] = {}
     log: deque[str] = deque(maxlen=30)
-    for raw in stderr:
-        line = raw.decode(errors="replace").rstrip()
-        if not line.startswith(MARK):
-            log.extend([line] if line else [])
-            continue
-        with suppress(ValueError):  # cut off by a kill
-            outcome = json.loads(line.removeprefix(MARK))
-        if "result" in outcome:
-            break
-        if step and "progress" in outcome:
-            step.progress(*outcome["progress"])
+    # If an answer fails, the end of its input ends the job.
+    with stdin if wiring.answer else nullcontext():
+        for raw in stderr:
+            line = raw.decode(errors="replace").rstrip()
+            if not line.startswith(MARK):
+                log.extend([line] if line else [])
+                continue
+            try:
+                outcome = json.loads(line.removeprefix(MARK))
+            except ValueError:  # cut off by a kill
+                continue
+            if "result" in outcome:
+                break
+            if wiring.step and "progress" in outcome:
+                wiring.step.progress(*outcome["progress"])
+            if wiring.answer and "question" in outcome:
+                answer = json.dumps(wiring.answer(*outcome["question"]))
+                with suppress(BrokenPipeError):
+                    os.write(stdin.fileno(), f"{answer}\n".encode())
     return outcome, "\n".join(log)
 
 

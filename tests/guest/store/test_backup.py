@@ -1,17 +1,22 @@
 import io
 import json
+import mmap
 import os
+import subprocess
 import tarfile
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 
 from aibox.guest.archive import manifest
+from aibox.guest.archive import snapshot as snapshots
 from aibox.guest.archive.omitted import IN_EACH_HOME, IN_THE_STORE
 from aibox.guest.errors import Refused
 from aibox.guest.files import remove_tree
-from aibox.guest.store import layout
+from aibox.guest.store import backup, layout
+from aibox.guest.walk import walk
 from tests.stores import older
 from tests.stores.trees import SHOP, back_up, build, killed_at, project, restore_into, snapshot, store
 
@@ -86,3 +91,116 @@ def test_a_plain_user_keeps_files_that_they_made_unreadable():
         assert not killed_at(-1, round_trip)
     finally:
         remove_tree(scratch)
+
+
+@pytest.fixture(params=["disk", "tmpfs"])
+def live(request, tmp_path, monkeypatch):
+    """A store whose files count as old enough for their times to be trusted."""
+    monkeypatch.setattr(snapshots, "_COARSEST_NS", 0)
+    monkeypatch.setattr(backup, "_RESERVE", 0)
+    in_memory = request.param == "tmpfs" and os.path.isdir("/dev/shm")
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if in_memory else tmp_path) as folder:
+        files = dict.fromkeys(["same", "db", "db-journal", "early", "late", "folder/file"], "old")
+        workspace = {f"{layout.tree(SHOP, 'fix')}/file": "", f"{layout.state(SHOP, 'fix')}/base": ""}
+        yield store(Path(folder), project(SHOP, files), workspace)
+
+
+def running(before_hold=lambda: None, after_hold=lambda: None):
+    """A host on which the sandbox of SHOP runs."""
+
+    def answer(question, folder):
+        if folder != layout.project(SHOP):
+            return question != backup.RUNS
+        {backup.HOLD: before_hold, backup.RELEASE: after_hold}.get(question, lambda: None)()
+        return True
+
+    return answer
+
+
+def mapped(path):
+    with path.open("r+b") as file:
+        return mmap.mmap(file.fileno(), 0)
+
+
+def test_a_running_sandbox_is_saved_as_it_was_while_held(live, tmp_path):
+    home, held = live / layout.home(SHOP), {}
+    os.link(home / "db-journal", home / "second name")
+    early = mapped(home / "early")
+    early[0] += 1  # the page is dirty now, so further writes leave the file's times alone
+
+    def work():
+        early[1] += 1
+        with mapped(home / "late") as late:
+            late[0] += 1
+        was = (home / "db").stat()
+        (home / "db").write_text("new")
+        os.utime(home / "db", ns=(was.st_atime_ns, was.st_mtime_ns))
+        (home / "db-journal").unlink()
+        (home / "folder").rename(home / "moved")
+        (home / "folder").symlink_to("moved")
+        held.update(snapshot(home))
+
+    with early:
+        archive = back_up(live, gzip=True, host=running(work, lambda: remove_tree(home)))
+    restore_into(tmp_path / "restored", archive)
+    (tmp_path / "untarred").mkdir()
+    subprocess.run(["tar", "-xzpf", "-", "-C", tmp_path / "untarred"], input=archive, check=True)
+    for top in (tmp_path / "restored", tmp_path / "untarred"):
+        assert snapshot(top / layout.home(SHOP)) == held
+        assert (top / layout.tree(SHOP, "fix") / "file").exists()
+        assert (top / layout.state(SHOP, "fix") / "base").exists()
+
+
+def test_a_write_in_the_same_tick_as_the_last_one_is_not_missed(tmp_path, monkeypatch):
+    root = store(tmp_path / "store", project(SHOP, {"db": "old"}))
+    db = root / layout.home(SHOP) / "db"
+    was = db.stat()
+
+    def coarse(*args):
+        return (it._replace(info=was) if it.name == "db" else it for it in walk(*args))
+
+    def work():
+        db.write_text("new")
+        os.utime(db, ns=(was.st_atime_ns, was.st_mtime_ns))
+
+    monkeypatch.setattr(snapshots, "walk", coarse)
+    monkeypatch.setattr(snapshots, "_COARSEST_NS", 3600 * 10**9)  # a tick that outlasts the test
+    restore_into(tmp_path / "out", back_up(root, host=running(work)))
+    assert (tmp_path / "out" / layout.home(SHOP) / "db").read_text() == "new"
+
+
+@pytest.mark.parametrize("change", [Path.unlink, Path.touch, lambda path: path.rename(path.with_name("0"))])
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_a_change_under_the_reader_is_noticed(tmp_path, change, name):
+    build(tmp_path, {"a": "being read", "b": "listed"})
+    time.sleep(snapshots.TICK_NS / 1e9)
+    chunks = snapshots.Tree(tmp_path, lambda path: False, lambda path: True).read(time.time_ns())
+    next(chunks)
+    change(tmp_path / name)
+    with pytest.raises(snapshots.Changed, match=name):
+        list(chunks)
+
+
+def test_a_sandbox_that_starts_while_it_is_read_takes_a_careful_backup(live):
+    def starting(question, folder):
+        if question == backup.RUNS and folder == layout.project(SHOP):
+            (live / layout.home(SHOP) / "late").write_text("new")
+        return question != backup.RUNS
+
+    with pytest.raises(Refused, match="home/late") as refusal:
+        back_up(live, host=starting)
+    assert refusal.value.kind == backup.CHANGED
+    assert back_up(live, host=starting, careful=True)
+
+
+def test_a_hold_that_never_lasts_is_a_failure(live):
+    with pytest.raises(Refused, match="no sound copy"):
+        back_up(live, host=lambda question, folder: question != backup.RELEASE and bool(folder))
+
+
+def test_with_no_room_for_a_copy_programs_are_held_throughout(live, tmp_path, monkeypatch):
+    monkeypatch.setattr(backup, "_RESERVE", 1 << 60)
+    home = live / layout.home(SHOP)
+    before = snapshot(home)
+    restore_into(tmp_path / "out", back_up(live, host=running(after_hold=lambda: remove_tree(home))))
+    assert snapshot(tmp_path / "out" / layout.home(SHOP)) == before

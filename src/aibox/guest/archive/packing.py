@@ -20,7 +20,6 @@ _KINDS = {stat.S_IFDIR: header.FOLDER, stat.S_IFLNK: header.LINK, stat.S_IFIFO: 
 class Packer:
     """Hard links are kept among the entries that one packer is given. Sockets and devices are left out."""
 
-    unsteady: list[str] = field(default_factory=list)  # files that changed each time that they were read
     _first_names: dict[tuple[int, int], str] = field(default_factory=dict)
 
     def pack(self, entry: Entry) -> Iterator[bytes]:
@@ -36,18 +35,22 @@ class Packer:
             if error.filename is None or error.errno not in (*VANISHED, errno.EINVAL):
                 raise OSError(error.errno, error.strerror, entry.path) from None
 
+    def first_name(self, path: str, info: os.stat_result) -> str:
+        """The path under which the archive has this file's contents."""
+        if info.st_nlink == 1 or not stat.S_ISREG(info.st_mode):
+            return path
+        # With the time, since the number of a deleted inode is soon used again.
+        return self._first_names.setdefault((info.st_ino, info.st_mtime_ns), path)
+
     def _file(self, entry: Entry) -> Iterator[bytes]:
         file = open_entry(entry)
         try:
             info = os.fstat(file)
             if not stat.S_ISREG(info.st_mode):
                 return
-            if info.st_nlink > 1:
-                # With the time, since the number of a deleted inode is soon used again.
-                first = self._first_names.setdefault((info.st_ino, info.st_mtime_ns), entry.path)
-                if first != entry.path:
-                    yield header.encode(_member(entry.path, header.HARD_LINK, info, link=first))
-                    return
+            if (first := self.first_name(entry.path, info)) != entry.path:
+                yield header.encode(_member(entry.path, header.HARD_LINK, info, link=first))
+                return
             # In a tar the last member of a name counts, so a file that changed is simply written again.
             for _ in range(_TRIES):
                 yield from _contents(entry.path, file, info)
@@ -57,8 +60,7 @@ class Packer:
                 if info.st_size > before.st_size and entry.name.endswith((".jsonl", ".log")):
                     return  # appended to, so what was read is the file as it was a moment ago
                 if before.st_size > _WHOLE and info.st_size >= before.st_size:
-                    break  # too big to chase
-            self.unsteady.append(entry.path)
+                    return  # too big to chase
         finally:
             os.close(file)
 

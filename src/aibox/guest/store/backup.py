@@ -1,40 +1,60 @@
-"""The job that writes the store out as an archive."""
+"""The job that writes the store out as an archive, with each sandbox's files as of one instant."""
 
 import hashlib
+import os
+import re
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
 from aibox.guest.archive import compression, header, manifest
 from aibox.guest.archive.manifest import Listed, Manifest
 from aibox.guest.archive.omitted import omitted
-from aibox.guest.archive.packing import Packer, batched, inline
+from aibox.guest.archive.packing import batched, inline
+from aibox.guest.archive.snapshot import TICK_NS, Changed, Chunks, Spool, Tree
+from aibox.guest.errors import Refused
 from aibox.guest.job import Job
 from aibox.guest.store import swap
 from aibox.guest.store.opening import layout_of, locked
 from aibox.guest.store.outline import outlines, projects_in
 from aibox.guest.walk import walk
 
+# What the job asks the host, each about a sandbox's folder. To RELEASE, no means that a program ran.
+RUNS, HOLD, RELEASE = "runs", "hold", "release"
+CHANGED = "changed"  # the kind of refusal after which `careful` may succeed
+
+_TRIES = 5
+_RESERVE = 256 << 20  # left free for the programs that are running
+_LEADS_TO_A_SANDBOX = re.compile(r"projects(/[^/]+(/state)?(/workspaces(/[^/]+)?)?)?").fullmatch
+
 
 @dataclass(frozen=True)
 class Written:
     manifest: Manifest
-    unsteady: list[str]  # files that kept changing while they were read
     size: int  # of the archive, so that the host can tell that all of it came
+    cramped: bool  # for want of room, some programs were held for all of their sandbox's reading
 
 
-def write(job: Job, version: str, gzip: bool = False) -> Written:
-    """Stream the store, in whichever layout it has. Sandboxes may go on running."""
+def write(job: Job, version: str, gzip: bool = False, careful: bool = False) -> Written:
+    """Stream the store, in whichever layout it has. `careful` expects changes even where nothing runs."""
     with locked(job.root):
         described = describe(job.root, version)
-        unsteady: list[str] = []
-        size = 0
-        for chunk in compression.compress(_tar(job, described, unsteady), gzip=gzip):
-            size += job.output.write(chunk)
-        return Written(described, unsteady[:100], size)
+        reader, size = _Reader(job, described.layout, careful), 0
+        try:
+            for chunk in compression.compress(_tar(job, described, reader.read()), gzip=gzip):
+                size += job.output.write(chunk)
+        except Changed as error:
+            raise Refused(
+                f"{error} in the store kept changing, so no sound copy could be made",
+                "Nothing was saved or deleted. Stop what writes there, then try again.",
+                CHANGED,
+            ) from None
+        return Written(described, size, reader.cramped)
 
 
 def describe(root: Path, version: str) -> Manifest:
@@ -50,22 +70,111 @@ def describe(root: Path, version: str) -> Manifest:
     return Manifest(layout, version, created, files, size, projects)
 
 
-def _tar(job: Job, described: Manifest, unsteady: list[str]) -> Iterator[bytes]:
+def _tar(job: Job, described: Manifest, chunks: Chunks) -> Iterator[bytes]:
     now = int(time.time()) * 10**9
     digests = defaultdict[str, "hashlib._Hash"](hashlib.sha256)
     first = inline(manifest.MANIFEST, described.encode(), now)
     digests[manifest.MANIFEST].update(first)
     yield first
-    done, at_the_root = 0, Packer(unsteady)
-    entries = walk(job.root, omitted(described.layout))
-    for part, inside in groupby(entries, lambda entry: swap.part_of(entry.path)):
-        # No hard link leaves a project, so that each can be restored alone.
-        packer = Packer(unsteady) if "/" in part else at_the_root
-        for chunk in batched(piece for entry in inside for piece in packer.pack(entry)):
-            if chunk:
-                digests[part].update(chunk)
-                done += len(chunk)
-                job.progress(min(done, described.disk_bytes), described.disk_bytes)
-                yield chunk
+    done = 0
+    for part, inside in groupby(chunks, lambda pair: swap.part_of(pair[0])):
+        for chunk in filter(None, batched(piece for _, piece in inside)):
+            digests[part].update(chunk)
+            done += len(chunk)
+            job.progress(min(done, described.disk_bytes), described.disk_bytes)
+            yield chunk
     checksums = {part: digest.hexdigest() for part, digest in digests.items()}
     yield inline(manifest.CHECKSUMS, manifest.encode_checksums(checksums), now) + header.END
+
+
+@dataclass
+class _Reader:
+    """Reads each sandbox by itself. So no hard link leaves a project, and each can be restored alone."""
+
+    job: Job
+    layout: int | None
+    careful: bool
+    cramped: bool = field(default=False, init=False)
+
+    def read(self) -> Chunks:
+        _after_a_tick()
+        found = walk(self.job.root, lambda path: not _LEADS_TO_A_SANDBOX(path))
+        for folder in sorted({"", *(_sandbox_of(entry.path) for entry in found)}):
+            tree, asked_ns = self._tree(folder), time.time_ns()
+            runs = self.job.ask(RUNS, folder)
+            if not (runs or self.careful):
+                yield from tree.read(asked_ns)
+            elif _has_room(tree):
+                yield from self._spooled(folder, tree)
+            else:
+                self.cramped |= runs
+                with self._held(folder) as since_ns:
+                    yield from tree.read(since_ns)
+
+    def _spooled(self, folder: str, tree: Tree) -> Chunks:
+        with tempfile.TemporaryFile(dir=self.job.root) as scratch:
+            spool = Spool(tree, scratch.fileno())
+            spool.refresh()
+            for _ in range(_TRIES - 1):
+                with suppress(Changed):
+                    self._catch_up(folder, spool)
+                    break
+            else:
+                self._catch_up(folder, spool)
+            yield from spool.read()
+
+    def _catch_up(self, folder: str, spool: Spool) -> None:
+        spool.refresh()  # so that little is left to do while programs wait
+        with self._held(folder) as since_ns:
+            spool.refresh(since_ns)
+
+    @contextmanager
+    def _held(self, folder: str) -> Iterator[int]:
+        self.job.ask(HOLD, folder)
+        try:
+            yield _after_a_tick()
+        finally:
+            unbroken = self.job.ask(RELEASE, folder)
+        if not unbroken:
+            raise Changed(folder)
+
+    def _tree(self, folder: str) -> Tree:
+        leave_out = omitted(self.layout)
+        project = swap.part_of(folder)
+        above = {"projects", project}
+        if folder != project:
+            above |= {f"{project}/{name}" for name in ("state", "state/workspaces", "workspaces")}
+
+        def owns(path: str) -> bool:
+            return _sandbox_of(path) == folder
+
+        return Tree(self.job.root, lambda path: leave_out(path) or not (owns(path) or path in above), owns)
+
+
+def _sandbox_of(path: str) -> str:
+    """The folder of the sandbox that a path belongs to. Empty for what they share."""
+    match path.split("/", 5):
+        case ["projects", project, "workspaces", name, *_] | [
+            "projects",
+            project,
+            "state",
+            "workspaces",
+            name,
+            *_,
+        ]:
+            return f"projects/{project}/workspaces/{name}"
+        case ["projects", project, *_]:
+            return f"projects/{project}"
+    return ""
+
+
+def _has_room(tree: Tree) -> bool:
+    needed = sum(entry.info.st_blocks * 512 // (entry.info.st_nlink or 1) + 2048 for entry in tree.entries())
+    disk = os.statvfs(tree.root)
+    return needed + _RESERVE < disk.f_bavail * disk.f_frsize
+
+
+def _after_a_tick() -> int:
+    """A time by which earlier changes can be told from later ones."""
+    time.sleep(TICK_NS / 1e9)
+    return time.time_ns()

@@ -28,6 +28,10 @@ class Lifecycle:
     def find_all(self) -> list[Record]:
         return list(filter(None, map(Record.load, sorted(self._all.glob("*")))))
 
+    def run_folder(self, sandbox: Sandbox) -> Path:
+        """What the sandbox has as /run/aibox."""
+        return self._all / sandbox.id / "run"
+
     def bring_up(self, plan: Plan) -> Record:
         """Each run mounts the plan afresh, so only a change to no network takes a new keeper."""
         folder, old = self._all / plan.sandbox.id, self.find(plan.sandbox)

@@ -1,6 +1,7 @@
 """The bubblewrap runtime."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -87,6 +88,13 @@ class BwrapRuntime:
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         record = self._lifecycle.find(sandbox)
         return record.entrance if record and record.running else None
+
+    def hold_command(self, sandbox: Sandbox) -> list[str] | None:
+        record = self._lifecycle.find(sandbox)
+        if not (record and record.running):
+            return None
+        folder = self._lifecycle.run_folder(sandbox)
+        return [sys.executable, "-I", "-m", "aibox.guest", "hold", str(folder), str(record.keeper.pid)]
 
     def gateway(self, sandbox: Sandbox) -> None:
         return None

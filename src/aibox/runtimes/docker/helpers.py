@@ -38,6 +38,7 @@ class Helpers:
             *("run", "--rm", "--interactive", "--pull=never", "--user=0", "--workdir=/"),
             # A log would keep a second copy of every backup.
             *("--log-driver=none", "--security-opt=label=disable"),
+            "--cap-add=LEASE",  # by which a backup tells the files that are open for writing
             *self._engine.label_options("helper"),
             f"--add-host={company.HOST_ENTRY}" if reach.online else "--network=none",
             f"--mount={mount},volume-subpath={reach.slice}" if reach.slice else f"--mount={mount}",

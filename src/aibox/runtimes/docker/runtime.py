@@ -1,5 +1,6 @@
 """The Docker runtime."""
 
+import inspect
 import shutil
 import subprocess
 import time
@@ -15,6 +16,7 @@ from aibox.core.names import Sandbox
 from aibox.core.plan import Limits, Plan
 from aibox.core.text import plural
 from aibox.core.ui import Ui
+from aibox.guest import hold, inside
 from aibox.runtimes import shipped
 from aibox.runtimes.docker import activity, company, endpoint, images, limits, nested, urls
 from aibox.runtimes.docker.container import Container, sandbox_of, spelled, user
@@ -87,6 +89,13 @@ class DockerRuntime:
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         container = self._lifecycle.find(sandbox)
         return self._entrance(container) if container and container.ours and container.running else None
+
+    def hold_command(self, sandbox: Sandbox) -> list[str] | None:
+        container = self._lifecycle.find(sandbox)
+        if not container or container.status != "running":
+            return None
+        as_root = [*self._engine.client, "exec", "--interactive", "--user=0", "--workdir=/", container.id]
+        return [*as_root, "/usr/bin/python3", "-I", "-S", "-c", inspect.getsource(hold), inside.RUN]
 
     def gateway(self, sandbox: Sandbox) -> DockerGateway:
         return self._gateways.of(sandbox)
