@@ -34,13 +34,15 @@ class Context:
     def folder(self) -> str:
         """The project's folder as the user wrote it, links and all. It need not exist."""
         given = os.path.expanduser(self.options.directory or ".")
+        logical = os.environ.get("PWD", "")
         try:
             here = "/" if os.path.isabs(given) else os.getcwd()
         except FileNotFoundError as error:
+            if os.path.isabs(logical) and not os.path.lexists(logical):  # its sandbox may still run
+                return str(Path(logical, given))
             raise AiboxError(
                 "the current folder has been deleted", 'If it was made again, run: cd "$PWD"'
             ) from error
-        logical = os.environ.get("PWD", "")
         same = os.path.isabs(logical) and os.path.realpath(logical) == here and ".." not in Path(given).parts
         return str(Path(logical if same else here, given))
 
@@ -61,7 +63,11 @@ class Context:
 
     @cached_property
     def config(self) -> Config:
-        return load.load(self.folders, self.project.path, self.options)
+        try:
+            project = self.project.path
+        except AiboxError:  # the current folder is gone, and many commands need none
+            project = "/"
+        return load.load(self.folders, project, self.options)
 
     @property
     def settings(self) -> Settings:

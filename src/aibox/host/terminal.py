@@ -5,6 +5,21 @@ import os
 import sys
 import termios
 
+TYPE_CHECKING = False  # `typing` is too slow to import
+if TYPE_CHECKING:
+    from typing import Any
+
+# Each part does nothing to a terminal that is in its usual state.
+_RESET = (
+    b"\x1b[?2026l"  # show output as it comes
+    b"\x1b[?1049h\x1b[<99u\x1b[?1049l"  # the main screen. Leaving alone would move the cursor if it is there
+    b"\x1b[<99u\x1b[>4m\x1b[?1l\x1b>"  # plain keys. Each screen has its own stack of kitty's flags
+    b"\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l"  # no mouse reports
+    b"\x1b[?1004l\x1b[?2004l\x1b[?2031l"  # nor of the focus, a paste or the theme
+    b"\x1b7\x1b[r\x1b8\x1b[?7h\x1b[m"  # the whole screen scrolls, and text is plain
+    b"\x1b[?25h\x1b[0 q\x1b[J"  # the usual cursor, with nothing left below it
+)
+
 
 def is_ours() -> bool:
     """False in a background job, which the kernel stops if it reads the terminal."""
@@ -18,6 +33,41 @@ def size() -> tuple[int, int]:
     """Rows and columns."""
     raw = fcntl.ioctl(1, termios.TIOCGWINSZ, bytes(8))
     return int.from_bytes(raw[0:2], sys.byteorder), int.from_bytes(raw[2:4], sys.byteorder)
+
+
+class Saved:
+    """The terminal as a program finds it. One that is stopped or cut off cannot give it back so itself."""
+
+    def __init__(self) -> None:
+        # In a pipeline or the background, the terminal is another program's business.
+        self._mode = termios.tcgetattr(1) if os.isatty(0) and os.isatty(1) and is_ours() else None
+
+    def __bool__(self) -> bool:
+        return self._mode is not None
+
+    def restore(self, code: int) -> None:
+        """After the program has ended with this code."""
+        if self._mode and is_ours():
+            self._give_back(self._mode, reset=code > 128)
+
+    def rescue(self) -> None:
+        """From a watchdog. The shell is back by now, and may have set the mode for its own prompt."""
+        try:
+            if self._mode:
+                still_raw = not termios.tcgetattr(1)[3] & termios.ISIG
+                self._give_back(self._mode if still_raw else None, reset=True)
+        except termios.error:
+            return  # it was closed
+
+    @staticmethod
+    def _give_back(mode: "list[Any] | None", *, reset: bool) -> None:
+        try:
+            if mode:
+                termios.tcsetattr(1, termios.TCSANOW, mode)
+            if reset and os.environ.get("TERM") != "dumb":
+                os.write(1, _RESET)
+        except (OSError, termios.error):
+            return  # it was closed
 
 
 class Raw:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 class Watchdog:
     """A forked process that calls `hang_up` when the block or this process ends, unless it was stood down."""
 
-    def __init__(self, hang_up: "Callable[[], None]") -> None:
+    def __init__(self, hang_up: "Callable[[], None]", *, keep_stdout: bool = False) -> None:
         watched, self._held = os.pipe()
         if os.fork():
             os.close(watched)
@@ -19,7 +19,7 @@ class Watchdog:
             os.setsid()
             # Whoever reads our output, or waits for our locks, must not wait for this process.
             os.dup2(watched, 0)
-            os.closerange(1, 256)
+            os.closerange(2 if keep_stdout else 1, 256)
             if not os.read(0, 1):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
                 hang_up()

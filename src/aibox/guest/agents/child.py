@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 
+from aibox.guest.agents import orphans
 from aibox.guest.errors import Refused
 
 _TERMINAL = 0
@@ -15,9 +16,11 @@ def run(argv: list[str], env: dict[str, str], started: Callable[[int], None]) ->
     # An agent that suspends itself waits for `fg`. Where no shell could ever say that, this process is its
     # shell: in a job of its own the agent really stops, and can be sent on at once.
     as_job = os.getsid(0) == os.getpid() and _has_terminal()
-    child = None
+    child, stopped = None, False
 
     def pass_on(number: int, _: object) -> None:
+        nonlocal stopped
+        stopped = stopped or number not in (signal.SIGUSR1, signal.SIGUSR2)
         with suppress(ProcessLookupError):
             if child and as_job:
                 os.killpg(child.pid, number)
@@ -26,6 +29,7 @@ def run(argv: list[str], env: dict[str, str], started: Callable[[int], None]) ->
 
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, pass_on)
+    orphans.adopt()
     try:
         child = subprocess.Popen(argv, env=env, close_fds=False, process_group=0 if as_job else None)
     except OSError as error:
@@ -35,11 +39,21 @@ def run(argv: list[str], env: dict[str, str], started: Callable[[int], None]) ->
         with suppress(OSError):  # it has already ended
             os.tcsetpgrp(_TERMINAL, child.pid)
     started(child.pid)
-    while os.WIFSTOPPED(status := os.waitpid(child.pid, os.WUNTRACED)[1]):
-        if as_job:
-            os.killpg(child.pid, signal.SIGCONT)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+    with orphans.ended_if(lambda: stopped):
+        child.returncode = _wait(child.pid, as_job)
+        code = child.returncode if child.returncode >= 0 else 128 - child.returncode
+        stopped = stopped or code > 128
+    return code
+
+
+def _wait(agent: int, as_job: bool) -> int:
+    """Adopted processes are collected on the way."""
+    while True:
+        pid, status = os.waitpid(-1, os.WUNTRACED)
+        if pid == agent and not os.WIFSTOPPED(status):
+            return os.waitstatus_to_exitcode(status)
+        if pid == agent and as_job:
+            os.killpg(agent, signal.SIGCONT)
 
 
 def _has_terminal() -> bool:

@@ -70,8 +70,11 @@ class Terminal:
 
     def signal_all(self, *numbers: signal.Signals) -> None:
         """Signal everything on this terminal, whatever process group a shell has put it in."""
+        sessions = {self.process.pid}
+        if signal.SIGKILL in numbers:  # which leaves it no time to end the commands that it is running
+            sessions |= {member.session for member in processes.family(self.process.pid)}
         for process in processes.table():
-            for number in numbers if process.session == self.process.pid else ():
+            for number in numbers if process.session in sessions else ():
                 with suppress(OSError):
                     os.kill(process.pid, number)
 

@@ -59,11 +59,11 @@ class Stall:
         pids = {member.pid for member in family(self._pid)}
         if not called:
             self._before = pids
-        self._quiet = self._quiet + 1 if called and all(map(_is_an_agents, pids - self._before)) else 0
+        self._quiet = self._quiet + 1 if called and all(map(is_an_agents, pids - self._before)) else 0
         return self._quiet >= self._LOOKS
 
 
-def _is_an_agents(pid: int) -> bool:
+def is_an_agents(pid: int) -> bool:
     with suppress(OSError):
         return os.readlink(f"/proc/{pid}/exe").startswith(f"{inside.AGENTS}/")
     return False

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import termios
 
 from aibox.guest import inside
 from aibox.host import terminal
@@ -35,22 +34,26 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
     awaited = {*forwarded, signal.SIGCHLD}
     argv = ["/usr/bin/env", f"--default-signal={','.join(map(str, awaited))}", inside.ENTER, *argv]
     tty = next((stream for stream in (0, 1, 2) if os.isatty(stream)), None)
-    # In a pipeline or the background, the terminal's mode is another program's business.
-    mode = termios.tcgetattr(0) if os.isatty(0) and os.isatty(1) and terminal.is_ours() else None
+    saved = terminal.Saved()
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
         started = Run(target, argv, env, (0, 1, 2), own_session=tty is None)
         job = _Job(started)
-        with Watchdog(job.hang_up) as watchdog:
+
+        def hang_up() -> None:
+            job.hang_up()
+            saved.rescue()
+
+        with Watchdog(hang_up, keep_stdout=bool(saved)) as watchdog:
             status = _wait(started, job, awaited, hears_terminal=tty is not None)
             watchdog.stand_down()
         if tty is not None:
             job.leave(tty)
-        if mode and os.isatty(0) and terminal.is_ours():
-            termios.tcsetattr(0, termios.TCSANOW, mode)  # a shell mends it only after a death that it sees
-        return started.outcome(status)
+        code = started.outcome(status)
+        saved.restore(code)  # a shell mends its mode only after a death that it sees
+        return code
     finally:
         while signal.sigtimedwait(awaited, 0):
             pass  # meant for the program, which has ended

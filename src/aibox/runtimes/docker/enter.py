@@ -42,7 +42,13 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
         env["AIBOX_STDERR"] = f"{inside.RUN}/{name}.stderr"
     program = Exec(target, argv, env, terminal.size() if tty else None, wake=True)
 
-    with Watchdog(lambda: _send(target, name, signal.SIGHUP)) as watchdog:
+    saved = terminal.Saved()
+
+    def hang_up() -> None:
+        saved.rescue()
+        _send(target, name, signal.SIGHUP)
+
+    with Watchdog(hang_up, keep_stdout=bool(saved)) as watchdog:
         program.start()
         program.await_announcement()
         for forwarded in _FORWARDED:
@@ -58,6 +64,7 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
             _send(target, name, signal.SIGPIPE)
             return 141
         code = program.wait()
+        saved.restore(code)
         watchdog.stand_down()
     if code == KILLED and target.ran_out_of_memory():
         os.write(2, _OUT_OF_MEMORY)
