@@ -10,12 +10,12 @@ from typing import IO
 
 from aibox.app import replacing
 from aibox.app.context import Context
-from aibox.config import closed
+from aibox.app.kits import memory
+from aibox.config import change, closed
 from aibox.core.errors import AiboxError, UsageError
 from aibox.guest.migration import jobs, sources
 from aibox.guest.migration.jobs import Planned
 from aibox.guest.store import layout
-from aibox.host.folder_names import resolved
 from aibox.runtimes.store import Reach, Wiring
 
 _PATIENCE = 60  # seconds to wait for old containers, when there is no terminal to stop them from
@@ -63,17 +63,21 @@ def migrate(context: Context, found: Sources, pairs: list[list[str]], *, dry_run
             context.ui.confirm(question)
         for moved in planned.report.moved:
             closed.follow(context.folders, moved.old, moved.new)
+            memory.follow(context, moved.old, moved.new)
         reason = "before-migration" if planned.holds_data else None
         with replacing.cleared(context, parts, live, reason), context.ui.step("Migrating"):
             if is_old and (users := store.older.users()):
                 raise _in_use(context, users)
-            return store.stream(
+            done = store.stream(
                 replacing.vouching(feed), jobs.apply, found.names, pairs, None if is_old else parts
             )
-
-
-def has_own_settings(context: Context, path: str) -> bool:
-    return path in map(resolved, context.config.tables)
+        for moved in done.report.moved:
+            if not change.follow(context.folders, moved.old, moved.new):
+                context.ui.say(
+                    f"Your config has settings for both {moved.old} and {moved.new}. "
+                    "Merge them with `aibox config edit`."
+                )
+        return done
 
 
 def _sender(context: Context, found: Sources) -> Callable[[IO[bytes]], None]:

@@ -62,6 +62,10 @@ def _on_a_current_store(context: "Context", invocation: Invocation) -> int:
 
 
 def _carry_out(context: "Context", invocation: Invocation) -> int:
+    if invocation.launches or (invocation.command == "create" and not invocation.options.help):
+        from aibox.app import moves
+
+        context = moves.follow(context)
     if invocation.launches:
         from aibox.app.launch import launch
 

@@ -57,9 +57,6 @@ def migrate(
         print(line, flush=True)
     note_missing_folders(context, [*report.conversations, *(it.new for it in report.moved)], [])
     _note_idle_maps(context, planned.projects, pairs)
-    for moved in report.moved:
-        if use_case.has_own_settings(context, moved.old):
-            context.ui.say(f"Your config has settings for {moved.old}. Rename them with `aibox config edit`.")
     if not report.changed:
         context.ui.say("There is nothing to migrate.")
     else:

@@ -53,15 +53,20 @@ class Terminal:
         if self.agreed:
             self.say(f"{question} Yes, by --yes.")
             return
-        if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        if (answer := self.ask(question)) is None:
             *lines, last = question.split("\n")
             for line in lines:
                 self.say(line)
             raise Declined(f"this needs your answer: {last}", "Nothing was changed. Add --yes to agree.")
+        if not answer:
+            raise Declined("you said no", "Nothing was changed.")
+
+    def ask(self, question: str) -> bool | None:
+        if not (sys.stdin.isatty() and sys.stderr.isatty()):
+            return None
         self._hide()
         print(f"{harmless(question)} [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise Declined("you said no", "Nothing was changed.")
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
 
     @contextmanager
     def step(self, label: str, *, routine: bool = False) -> Iterator[Task]:

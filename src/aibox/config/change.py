@@ -58,6 +58,18 @@ def put(folders: Folders, key: str, value: Any, project: str | None) -> Any:
     return old
 
 
+def follow(folders: Folders, old: str, new: str) -> bool:
+    """Give the table of a project that has moved its new path. False if that has a table already."""
+    with folders.lock("config"):
+        document = tomlkit.parse(read_text(folders.config_file))
+        tables = document.get("projects", {})
+        names = {resolved(name): name for name in tables}
+        if old in names and new not in names:
+            tables[new] = tables.pop(names[old])
+            save(folders, tomlkit.dumps(document))
+        return not (old in names and new in names)
+
+
 def save(folders: Folders, text: str) -> None:
     """Replace the file, if the text is a good config. A link to a dotfiles repository stays a link."""
     load.parse(text, folders.config_file)

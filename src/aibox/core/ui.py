@@ -24,3 +24,6 @@ class Ui(Protocol):
 
     def confirm(self, question: str) -> None:
         """Return if the user agrees or gave `--yes`, else raise Declined."""
+
+    def ask(self, question: str) -> bool | None:
+        """The user's yes or no to an offer, or None if there is no terminal to ask on."""

@@ -2,6 +2,7 @@
 
 import os
 import struct
+import sys
 from collections.abc import Iterable
 
 from aibox.core import masks
@@ -19,13 +20,15 @@ def identities(mounts: Iterable[Mount]) -> dict[str, str]:
         except OSError:
             continue
         # A file that is deleted and made again often gets the same inode number.
-        born = getattr(info, "st_birthtime", None) or _birth(path) or info.st_ctime_ns
+        born = birth(path) or info.st_ctime_ns
         found[path] = f"{info.st_dev}/{info.st_ino}/{born}"
     return found
 
 
-def _birth(path: str) -> str | None:
+def birth(path: str) -> str | None:
     """Linux gives it only through `statx`, which Python does not wrap, and not on every file system."""
+    if sys.platform == "darwin":
+        return str(os.stat(path).st_birthtime) if os.path.exists(path) else None
     import ctypes
 
     reply = ctypes.create_string_buffer(256)

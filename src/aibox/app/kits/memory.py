@@ -32,6 +32,14 @@ def forget(context: Context, sandbox: Sandbox) -> None:
     _record(context, sandbox).unlink(missing_ok=True)
 
 
+def follow(context: Context, old: str, new: str) -> None:
+    """A project that has moved keeps its kits, and so do its workspaces."""
+    before, after = Project(old).hash6, Project(new).hash6
+    for record in (context.folders.state / "kits").glob(f"{before}[.-]*"):
+        if not (moved := record.with_name(after + record.name.removeprefix(before))).exists():
+            write_whole(moved, record.read_bytes())
+
+
 def approved(context: Context, kit: Kit) -> dict[str, str] | None:
     """The digest of each of a kit's files, as the user last agreed to them."""
     digests = _read(_approval(context, kit))
