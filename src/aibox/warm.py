@@ -20,7 +20,8 @@ def launch(invocation: Invocation) -> int | None:
     """Run the program and return its exit code, or return None if this takes a full launch."""
     options = invocation.options
     try:
-        project = folder_names.resolved(options.directory or ".")
+        start = folder_names.resolved(options.directory or ".")
+        project = tickets.project_of(start, options)
     except OSError:
         return None
     issued = tickets.identity(tickets.file_for(project, options.workspace))
@@ -32,6 +33,7 @@ def launch(invocation: Invocation) -> int | None:
     env = environment.for_run(
         ticket.env | secrets.fetch(ticket.fetched), ticket.prefixes, dict(os.environ), options
     )
+    env |= entry.starting_in(start, project)
     with Lock(ticket.lock, shared=True):
         # Whoever changes a sandbox withdraws its ticket first, and that may be who we just waited for.
         if tickets.identity(tickets.file_for(project, options.workspace)) != issued:

@@ -2,6 +2,7 @@
 
 from tests.app.work.plain import sh
 from tests.guest.git_check.test_writes import MONOREPO
+from tests.support.waiting import until
 
 STATE = "git symbolic-ref HEAD; git rev-parse HEAD; git status --porcelain; git stash list"
 REFUSED = """
@@ -33,3 +34,35 @@ def test_git_refuses_what_it_cannot_finish_and_does_the_rest(machine, shop):
     said = shop.shell("git checkout far; git clean -fx; git checkout main").stderr
     assert "checkout would have to change web/b," in said and "clean would have to change .env," in said
     assert sh(shop.path, "git status --short --branch; cat web/b") == "## main\n1"
+
+
+def test_packages_share_the_sandbox_of_the_whole_repository_and_start_in_their_own_folder(
+    machine, shop, agents
+):
+    sh(shop.path, MONOREPO)
+    api, web = machine.project("shop/api"), machine.project("shop/web")
+    shop.aibox("config", "set", "--project", "whole_repository", "true")
+    api.shell("git checkout -q far; echo shared >~/note")
+    assert sh(shop.path, "git status --short --branch") == "## far"
+    web.run("true")
+    for project in (api, web, shop):
+        ran = project.run("sh", "-c", "pwd; cat ~/note", env={"PYTHONPROFILEIMPORTTIME": "1"})
+        assert ran.stdout == f"{project.path}\nshared\n"
+        assert "aibox.cli" not in ran.stderr, "each takes the warm path"
+    assert "web/.envrc" in web.shell("touch .envrc").stderr
+
+    for project in (api, web):
+        project.claude("-p", f"about {project.path.name}")
+    api.claude("--yolo", "--continue", "-p", "RUN: pwd >ran")
+    assert (api.path / "ran").read_text() == f"{api.path}\n"
+    latest, other = api.json("sessions", "list")["sessions"]
+    assert (latest["title"], other["title"]) == ("about api", "about web")
+    machine.aibox("sessions", "resume", other["id"], "--", "-p", "again")
+
+    assert api.aibox("--copy", "run", "pwd").stdout == f"{api.path}\n"
+    api.aibox("--workspace", "w", "shell", "touch new ../web/new")
+    assert "web/new" in web.aibox("work", "diff", "w").stdout
+    web.aibox("--detach", "shell", "pwd >detached")
+    until(lambda: sh(web.path, "cat detached || :") == str(web.path), "the detached program to write")
+    assert {item["path"] for item in web.json("status")["sandboxes"]} == {str(shop.path)}
+    assert "Stopped shop." in web.aibox("stop").stderr

@@ -3,10 +3,12 @@
 import os
 import sys
 import time
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from aibox.config import load
+from aibox.config import load, whole_repository
 from aibox.config.folders import Folders
 from aibox.config.load import Config
 from aibox.config.model import Settings
@@ -32,7 +34,7 @@ class Context:
 
     @cached_property
     def folder(self) -> str:
-        """The project's folder as the user wrote it, links and all. It need not exist."""
+        """The folder as the user wrote it, links and all. It need not exist."""
         given = os.path.expanduser(self.options.directory or ".")
         logical = os.environ.get("PWD", "")
         try:
@@ -47,8 +49,17 @@ class Context:
         return str(Path(logical if same else here, given))
 
     @cached_property
+    def start_folder(self) -> str:
+        """Where programs start: the project's folder, or with `whole_repository` one below it."""
+        return folder_names.resolved(self.folder)
+
+    @cached_property
     def project(self) -> Project:
-        return Project(folder_names.resolved(self.folder))
+        with suppress(AiboxError):  # `config set` can mend a broken config, and all that needs it reports it
+            top = whole_repository.top_for(self.folders, self.folder_config, self.start_folder)
+            if top and not self._basic_guard.objection(top):  # such as the home, with its dotfiles in git
+                return Project(top)
+        return Project(self.start_folder)
 
     @cached_property
     def sandbox(self) -> Sandbox:
@@ -62,11 +73,18 @@ class Context:
         return Sandbox(self.project, valid_label(name, "a workspace's name") if name else None)
 
     @cached_property
+    def folder_config(self) -> Config:
+        """As if the start folder were the project."""
+        return load.load(self.folders, self.start_folder, self.options)
+
+    @cached_property
     def config(self) -> Config:
         try:
             project = self.project.path
         except AiboxError:  # the current folder is gone, and many commands need none
-            project = "/"
+            return load.load(self.folders, "/", self.options)
+        if project == self.start_folder:
+            return self.folder_config
         return load.load(self.folders, project, self.options)
 
     @property
@@ -85,11 +103,17 @@ class Context:
 
     @cached_property
     def guard(self) -> Guard:
+        of_runtime = _spellings([*map(Path, self.runtime.guarded())])
+        return replace(self._basic_guard, own=(*self._basic_guard.own, *of_runtime))
+
+    @cached_property
+    def _basic_guard(self) -> Guard:
+        """What is known before the project's settings have chosen a runtime."""
         homes = _spellings([Path.home(), *_account_home()])
         return Guard(
             homes,
             secrets=_spellings([Path(home, name) for home in homes for name in SECRETS]),
-            own=_spellings([*self.folders.own, *map(Path, self.runtime.guarded())]),
+            own=_spellings(self.folders.own),
             ignore_case=sys.platform == "darwin",
         )
 
@@ -98,7 +122,8 @@ class Context:
         if not os.path.isdir(self.project.path):
             problem = "is not a folder" if os.path.exists(self.project.path) else "does not exist"
             raise UsageError(f"{self.folder} {problem}", "Give -C the folder of a project.")
-        if objection := self.guard.objection(os.path.normpath(self.folder), self.project.path):
+        spellings = os.path.normpath(self.folder), self.start_folder, self.project.path
+        if objection := self.guard.objection(*spellings):
             raise AiboxError(
                 f"{self.folder} cannot be a project: {objection}",
                 "Nothing was run. Go to a project's own folder, or name one with -C.",

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from aibox.app import agents, ssh
+from aibox.app import agents, authorities, ssh, whole_repository
 from aibox.app.access import places
 from aibox.app.context import Context
 from aibox.app.kits import applying as kits
@@ -36,6 +36,7 @@ def launch(context: Context, invocation: Invocation) -> int:
         watching.watched(context, plan),
     ):
         env = environment.for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
+        env |= entry.starting_in(context.start_folder, context.project.path)
         argv = invocation.argv(ticket.env["SHELL"])
         code = entry.launch(ticket.entrance, argv, env, detach=options.detach)
         if code == KILLED:
@@ -52,7 +53,9 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
 
     # All that can refuse or ask comes before anything changes.
     runtime.review(plan)
+    start_inputs = whole_repository.review(context)
     kits.approve(context, plan)
+    authorities.approve(context, plan)
     fetched = secrets.fetch(plan.fetched)
 
     with _stops_explained(context), ExitStack() as held:
@@ -69,6 +72,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
             ticket = _ticket(context, plan, started, agents.provide(context, started.entrance, program))
             kits.finish(context, plan, ticket)
             ssh.note_launch(context, sandbox, started)
+            whole_repository.note_launch(context, ticket, start_inputs, settled=started.settled)
             if started.settled and not context.options.copy:  # the next --copy is another sandbox
                 _save(context, plan, started, ticket)
         ticket.env |= fetched  # only now, so that they are in no file

@@ -1,14 +1,12 @@
 """Decide how much of a project's repository its sandbox is given."""
 
-import json
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from aibox.app.context import Context
+from aibox.config import pins
 from aibox.core.names import Project, Sandbox
-from aibox.guest.files import write_whole
 from aibox.host import repository
 from aibox.host.repository import Doubtful, Repository
 from aibox.host.work.snapshot import parts_of
@@ -26,13 +24,13 @@ def admit(context: Context, project: Project) -> Admitted:
     try:
         found = repository.find(path)
     except Doubtful as doubt:
-        _pin(context, project, None)
+        pins.pin(context.folders, project, None)
         return Admitted(None, f"{doubt}. If the worktree was moved, run `git worktree repair` in it")
     beyond = [str(place) for place in parts_of(path, found).values() if place != path]
     if found and beyond and (objection := _objection(context, found, beyond)):
-        _pin(context, project, None)
+        pins.pin(context.folders, project, None)
         return Admitted(None, objection)
-    if not _pin(context, project, beyond):
+    if not pins.pin(context.folders, project, beyond):
         return Admitted(
             None,
             f"it now needs {' and '.join(beyond)}, and a sandbox could have arranged that by changing .git. "
@@ -54,7 +52,7 @@ def inputs(project: Project) -> list[str]:
 def forget(context: Context, removed: Sandbox) -> None:
     """With the main sandbox gone, the next launch takes the repository as it finds it."""
     if not removed.workspace:
-        _pin_file(context, removed.project).unlink(missing_ok=True)
+        pins.file(context.folders, removed.project).unlink(missing_ok=True)
 
 
 def _objection(context: Context, found: Repository, beyond: list[str]) -> str | None:
@@ -67,24 +65,3 @@ def _objection(context: Context, found: Repository, beyond: list[str]) -> str | 
     if (str(common.parent) in homes and common.name.startswith(".")) or elsewhere in homes:
         return f"{common} is the repository of your home folder"
     return None
-
-
-def _pin(context: Context, project: Project, beyond: list[str] | None) -> bool:
-    """Remember what the repository needs. False if that grew in a way that a sandbox could bring about.
-
-    A sandbox can rewrite the project's `.git`, or delete it so that a repository further up is found.
-    """
-    file, has_own = _pin_file(context, project), os.path.lexists(f"{project.path}/.git")
-    pinned = None
-    with suppress(FileNotFoundError, ValueError):
-        pinned = json.loads(file.read_bytes())
-    had_own, known = pinned or (has_own, beyond or [])
-    if beyond and not set(beyond) <= set(known) and (had_own or has_own):
-        return False
-    if (now := [had_own or has_own, beyond or known]) != pinned:
-        write_whole(file, json.dumps(now).encode())
-    return True
-
-
-def _pin_file(context: Context, project: Project) -> Path:
-    return context.folders.state / "repositories" / project.hash6

@@ -100,13 +100,14 @@ def put(
     if key in ("allow_hosts", "deny_hosts") and isinstance(typed, list):
         hosts.checked(map(str, typed))
     inherited = _top_level(context, key) if project and key not in ADDING else None
-    old = change.put(context.folders, _known(key), typed, _scope(context, project))
+    scope = _scope(context, key, project)
+    old = change.put(context.folders, _known(key), typed, scope)
     if project and key == "net":
         for sandbox in {context.sandbox, Sandbox(context.project)}:
             closed.forget(context.folders, sandbox)
     old = inherited if old is None else old
     gone = [item for item in old if item not in typed] if isinstance(old, list) else []
-    whose = f" for {short(context.project.path)}" if project else ""
+    whose = f" for {short(scope)}" if scope else ""
     was = f" The new list lacks {_written(gone)[1:-1]}." if gone else ""
     context.ui.say(f"Set {key}{whose} in {short(str(context.folders.config_file))}.{was}")
     if key == "net":
@@ -119,7 +120,7 @@ def put(
 def unset(cli: typer.Context, key: Key, project: ForProject = False) -> None:
     """Take a setting out of the config file."""
     context = context_of(cli)
-    removed = change.put(context.folders, key, None, _scope(context, project)) is not None
+    removed = change.put(context.folders, key, None, _scope(context, key, project)) is not None
     context.ui.say(f"Removed {key}." if removed else f"{_known(key)} was not set there.")
 
 
@@ -153,8 +154,10 @@ def _top_level(context: Context, key: str) -> Any:
         return load.parse(read_text(file), file)[0].get(key)
 
 
-def _scope(context: Context, project: bool) -> str | None:
-    return context.project.path if project else None
+def _scope(context: Context, key: str, project: bool) -> str | None:
+    if not project:
+        return None
+    return context.start_folder if key == "whole_repository" else context.project.path  # which it decides
 
 
 def _written(value: Any, *, as_json: bool = False) -> str:

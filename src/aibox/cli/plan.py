@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import typer
 
+from aibox.app import whole_repository
 from aibox.app.net import closing
 from aibox.app.planning import make_plan
 from aibox.cli.options import Json, context_of
@@ -49,6 +50,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
     """
     context = context_of(cli)
     planned, host = make_plan(context), dict(os.environ)
+    whole_repository.review(context)
     egress, walled = planned.egress, planned.net == "allowlist"
     report = PlanReport(
         name=planned.sandbox.name,

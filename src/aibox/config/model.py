@@ -90,6 +90,9 @@ class Settings(Table):
     logins: tuple[Annotated[str, AfterValidator(_agent)], ...] = Field(
         tuple(AGENTS), description="The agents whose shared login a sandbox gets."
     )
+    whole_repository: bool = Field(
+        False, description="From a subfolder, use the repository's sandbox, and start in that subfolder."
+    )
     mounts: tuple[ExtraMount, ...] = Field(
         (), description='More folders, read-only. For one that is not: { path = "~/out", write = true }.'
     )

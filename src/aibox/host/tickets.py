@@ -11,6 +11,10 @@ from binascii import crc32
 from aibox.core.arguments import Options
 from aibox.core.environment import TRUSTING
 
+TYPE_CHECKING = False  # `typing` is slow to import
+if TYPE_CHECKING:
+    from typing import Any
+
 # The variables that can change a plan, or where it is carried out.
 _STEERING = ("AIBOX_", "DOCKER_", "XDG_", "GIT_CONFIG", "HOME", "PATH", "TZ", "SSH_AUTH_SOCK", *TRUSTING)
 
@@ -71,15 +75,8 @@ def identity(path: str) -> Stamp:
 
 def load(project: str, options: Options) -> Ticket | None:
     try:
-        with open(file_for(project, options.workspace), "rb") as file:
-            key, stamps, identities, fields = marshal.loads(file.read())
-        valid = (
-            key == _key(project, options)
-            and all(stamp(path) == known for path, known in stamps.items())
-            and all(identity(path) == known for path, known in identities.items())
-        )
-        return Ticket(**fields) if valid else None
-    except (OSError, ValueError, EOFError, TypeError):
+        return Ticket(**_read(file_for(project, options.workspace), _key(project, options)))
+    except TypeError:
         return None
 
 
@@ -87,18 +84,18 @@ def save(
     ticket: Ticket, project: str, options: Options, inputs: list[str], mounted: list[str], began: int
 ) -> None:
     """`began` is when the launch began to read `inputs`, in nanoseconds."""
-    stamps = {path: stamp(path) for path in [*inputs, __file__]}
-    if any(known and known[0] >= began for known in stamps.values()):
-        return
-    data = _key(project, options), stamps, {path: identity(path) for path in mounted}, vars(ticket)
-    path = file_for(project, options.workspace)
-    try:
-        os.makedirs(folder(), mode=0o700, exist_ok=True)
-        with open(os.open(f"{path}.part", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            marshal.dump(data, file)  # type: ignore[arg-type]
-        os.replace(f"{path}.part", path)
-    except OSError:
-        pass  # the next launch takes the long way
+    _write(file_for(project, options.workspace), _key(project, options), vars(ticket), inputs, mounted, began)
+
+
+def project_of(start: str, options: Options) -> str:
+    """The folder itself, unless a full launch from there went into the sandbox of its whole repository."""
+    return str(_read(_referral(start, options), _key(start, options)).get("project", start))
+
+
+def save_referral(start: str, project: str, options: Options, inputs: list[str], began: int) -> None:
+    """Apart from the project's ticket, which all its subfolders share."""
+    key, in_place = _key(start, options), [start, f"{project}/.git"]
+    _write(_referral(start, options), key, {"project": project}, inputs, in_place, began)
 
 
 def withdraw(project: str, workspace: str | None) -> None:
@@ -112,6 +109,41 @@ def steering() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name.startswith(_STEERING)}
 
 
+def _referral(start: str, options: Options) -> str:
+    return f"{file_for(start, options.workspace)}.referral"
+
+
+def _read(path: str, key: object) -> "dict[str, Any]":
+    """Nothing, if it no longer holds."""
+    try:
+        with open(path, "rb") as file:
+            saved_key, stamps, identities, fields = marshal.loads(file.read())
+        valid = (
+            saved_key == key
+            and all(stamp(path) == known for path, known in stamps.items())
+            and all(identity(path) == known for path, known in identities.items())
+        )
+        return dict(fields) if valid else {}
+    except (OSError, ValueError, EOFError, TypeError):
+        return {}
+
+
+def _write(
+    path: str, key: object, fields: object, inputs: list[str], in_place: list[str], began: int
+) -> None:
+    stamps = {path: stamp(path) for path in [*inputs, __file__]}
+    if any(known and known[0] >= began for known in stamps.values()):
+        return
+    data = key, stamps, {path: identity(path) for path in in_place}, fields
+    try:
+        os.makedirs(folder(), mode=0o700, exist_ok=True)
+        with open(os.open(f"{path}.part", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            marshal.dump(data, file)  # type: ignore[arg-type]
+        os.replace(f"{path}.part", path)
+    except OSError:
+        pass  # the next launch takes the long way
+
+
 def _key(project: str, options: Options) -> tuple[object, ...]:
     """All that a launch was given, less what concerns one run alone."""
     shaping = {
@@ -119,4 +151,7 @@ def _key(project: str, options: Options) -> tuple[object, ...]:
         for name, value in vars(options).items()
         if name not in ("directory", "env", "yolo", "detach")
     }
+    shaping["kits"] = [
+        os.path.abspath(kit) if "/" in kit or kit.startswith(".") else kit for kit in options.kits
+    ]
     return __file__, project, os.getuid(), os.getgid(), steering(), shaping

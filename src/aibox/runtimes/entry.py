@@ -7,6 +7,13 @@ import sys
 Entrance = tuple[str, ...]
 Streams = tuple[int, int, int]
 
+START_FOLDER = "AIBOX_START_FOLDER"  # aibox-enter goes there
+
+
+def starting_in(folder: str, project: str) -> dict[str, str]:
+    """The variables that start a program in a folder of the project."""
+    return {} if folder == project else {START_FOLDER: folder}
+
 
 def run(entrance: Entrance, argv: list[str], env: dict[str, str], streams: Streams | None = None) -> int:
     """Run a program in the project folder, and return its exit code. Raises Gone if it cannot be started.

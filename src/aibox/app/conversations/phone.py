@@ -57,7 +57,9 @@ def _moved(context: Context, project: str, workspace: str | None) -> Context:
     options = copy.copy(context.options)
     options.directory, options.workspace = project, workspace
     options.runtime = context.runtime.name  # the one whose store has it, whatever that project is set to
-    return Context(options, context.ui)
+    there = Context(options, context.ui)
+    there.project = Project(project)  # even if `whole_repository` was set since
+    return there
 
 
 def _ask(context: Context, ticket: Ticket, *words: str) -> Call | None:

@@ -45,7 +45,15 @@ def arguments(
             f"Leave that out to join it, or use: aibox send {conversation.program} TEXT",
         )
     require_folder(str(conversation.project))
-    return [*chosen_engine(context), *(["--detach"] if detach else []), *words, *more]
+    words = [*chosen_engine(context), *(["--detach"] if detach else []), *words, *more]
+    options = copy.copy(context.options)
+    options.directory = conversation.project
+    if Context(options, context.ui).project.path != conversation.project:
+        raise AiboxError(
+            f"that conversation is in the sandbox that {conversation.project} had before `whole_repository`",
+            f"To take it up there: AIBOX_WHOLE_REPOSITORY=false aibox {shlex.join(words)}",
+        )
+    return words
 
 
 def chosen_engine(context: Context) -> list[str]:

@@ -4,9 +4,10 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 
 from aibox.guest.agents import AGENTS
@@ -46,12 +47,12 @@ def is_watched(path: str) -> bool:
 class Look:
     """One pass over the watched files. Each is stamped before it is read, so no change falls between."""
 
-    def __init__(self, project: Path) -> None:
+    def __init__(self, project: Path, subfolders: Iterable[str] = ()) -> None:
         self.stamps: dict[str, Stamp] = {}
         self.items: dict[str, str] = {}
         self._project = project
-        for pattern in FILES:
-            place = project / pattern
+        for folder, pattern in product([".", *subfolders], FILES):
+            place = project / folder / pattern
             for name in self._list(place.parent) if "*" in pattern else [place.name]:
                 if fnmatchcase(name.lower(), place.name):
                     self._file(place.parent / name)

@@ -1,0 +1,114 @@
+"""A launch from a subfolder into the sandbox of its whole repository."""
+
+import os
+import shlex
+from collections.abc import Iterator
+
+from aibox.app.access import hiding
+from aibox.app.context import Context
+from aibox.config import pins
+from aibox.config.layers import Values
+from aibox.config.model import Settings
+from aibox.config.whole_repository import KEY, below
+from aibox.core.errors import AiboxError
+from aibox.core.names import Project
+from aibox.core.paths import beneath
+from aibox.core.plan import NETS
+from aibox.host import tickets
+from aibox.host.folder_names import resolved
+from aibox.host.tickets import Ticket
+from aibox.host.tripwire import changes as tripwire
+from aibox.runtimes import entry
+
+
+def review(context: Context) -> list[str]:
+    """Refuse a sandbox that allows more than the subfolder's own would. Returns the paths that were read."""
+    top, folder = context.project.path, context.start_folder
+    if folder == top:
+        return []
+    way, local = below(top, folder), context.folder_config
+    own: Values = {}
+    origins = dict(local.origins)
+    for name in sorted((name for name in local.tables if resolved(name) in way), key=resolved):
+        own |= local.tables[name]
+        origins |= dict.fromkeys(local.tables[name], f'[projects."{name}"]')
+    inputs = [*local.inputs, *(f"{step}/.git" for step in way)]
+    inputs += [str(pins.file(context.folders, Project(step))) for step in way]
+
+    lost = list(_wider(context.settings, local.settings, own))
+    lost += ["read_only"] * _writes_more(context, inputs) + ["hide"] * _shows_more(context, inputs)
+    if lost:
+        raise AiboxError(
+            f"with {KEY}, this folder would lose its "
+            + " and ".join(f"`{key}` (from {origins[key]})" for key in lost),
+            f"Nothing was run. Narrow {top} as much, with paths that count from there, or keep this folder's "
+            f"own sandbox: aibox -C {shlex.quote(folder)} config set --project {KEY} false",
+        )
+    if unused := [f"`{key}`" for key in own if key != KEY]:
+        context.ui.warn(f"this is the sandbox of {top}, so this folder's {', '.join(unused)} does not apply.")
+    return inputs
+
+
+def note_launch(context: Context, ticket: Ticket, inputs: list[str], *, settled: bool) -> None:
+    """`inputs` are those of `review`."""
+    top, folder = context.project.path, context.start_folder
+    if folder == top:
+        return
+    if not settled:
+        _require_start_folder(ticket, folder)
+    if ticket.tripwire:
+        tripwire.watch_subfolder(ticket.tripwire, top, folder)
+    if any(found.sandbox.project.path == folder for found in context.runtime.find()):
+        context.ui.say(
+            f"This is the sandbox of {top}. This folder's own, with its conversations and workspaces, is "
+            "still there. To reach it, set AIBOX_WHOLE_REPOSITORY=false."
+        )
+    if not context.options.copy:
+        tickets.save_referral(folder, top, context.options, inputs, context.began)
+
+
+def _require_start_folder(ticket: Ticket, folder: str) -> None:
+    """A sandbox that an older aibox made would run the program at the top."""
+    line = f'[ -z "${entry.START_FOLDER}" ] || echo ignored'
+    if entry.call(ticket.entrance, ["sh", "-c", line], {entry.START_FOLDER: folder})[1]:
+        raise AiboxError(
+            "the running sandbox is from an older aibox, and cannot start a program in a subfolder",
+            "Nothing was run. After `aibox stop`, the next run renews it.",
+        )
+
+
+def _wider(shared: Settings, local: Settings, own: Values) -> Iterator[str]:
+    """`own` is what the tables below the top say. With none, a subfolder has no grants to compare."""
+    wider = {
+        "net": NETS.index(shared.net) > NETS.index(local.net),
+        "inject_keys": local.inject_keys and not shared.inject_keys,
+        "logins": set(shared.logins) - set(local.logins),
+        "deny_hosts": set(local.deny_hosts) - set(shared.deny_hosts),
+    }
+    for key in own.keys() & {"allow_hosts", "share", "mounts"}:
+        wider[key] = set(getattr(shared, key)) - set(getattr(Settings.model_validate(own), key))
+    return (key for key, more in wider.items() if more)
+
+
+def _writes_more(context: Context, inputs: list[str]) -> bool:
+    top, folder = context.project.path, context.start_folder
+    shared = [os.path.normpath(f"{top}/{name}") for name in context.settings.read_only]
+    local = [
+        os.path.normpath(f"{top if beneath(name, ['.git']) else folder}/{name}")
+        for name in context.folder_config.settings.read_only
+    ]
+    inputs += (open_to_change := [path for path in local if not beneath(path, shared)])
+    return any(map(os.path.lexists, open_to_change))
+
+
+def _shows_more(context: Context, inputs: list[str]) -> bool:
+    """By what they match, since a pattern with a slash means one thing here and another at the top."""
+    top, folder = context.project.path, context.start_folder
+    shared, local = context.settings.hide, context.folder_config.settings.hide
+    if local == shared and not any("/" in pattern.rstrip("/ ") for pattern in local):
+        return False
+    private = [f"{top}/{name}" for name in context.settings.private]
+    wanted = hiding.scan(local, folder, [top], private)
+    inputs += wanted.inputs
+    hidden = [mask.target for mask in hiding.scan(shared if wanted.masks else (), top, [top], private).masks]
+    return not all(beneath(mask.target, hidden) for mask in wanted.masks)

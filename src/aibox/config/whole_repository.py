@@ -1,0 +1,47 @@
+"""`whole_repository`: find the project that a folder belongs to."""
+
+import os
+from pathlib import Path
+
+from aibox.config import pins
+from aibox.config.folders import Folders
+from aibox.config.load import Config
+from aibox.config.model import Settings
+from aibox.core.names import Project
+from aibox.host import repository
+from aibox.host.folder_names import resolved
+
+KEY = "whole_repository"
+
+
+def top_for(folders: Folders, config: Config, folder: str) -> str | None:
+    """The top of the folder's checkout, if the folder is to use its sandbox. `config` is the folder's own."""
+    if not (config.settings.whole_repository or any(table.get(KEY) for table in config.tables.values())):
+        return None
+    try:
+        found = repository.find(Path(folder)) if os.path.isdir(folder) else None
+    except repository.Doubtful:
+        return None
+    if not (found and (way := below(str(found.top), folder))):
+        return None
+    # A sandbox that deletes its own `.git` must not be given the repository around it.
+    if any(pins.had_own_repository(folders, Project(step)) for step in way):
+        return None
+    return str(found.top) if _is_set(config, folder, len(way)) else None
+
+
+def below(top: str, folder: str) -> list[str]:
+    """The folder and those above it, as far as they are below `top`."""
+    return [str(step) for step in (Path(folder), *Path(folder).parents) if Path(top) in step.parents]
+
+
+def _is_set(config: Config, folder: str, depth: int) -> bool:
+    """The nearest table in the checkout decides, and then, for a worktree, the nearest in the main one."""
+    if config.origins.get(KEY, "").startswith("AIBOX_"):
+        return config.settings.whole_repository
+    chosen = {resolved(name): table[KEY] for name, table in config.tables.items() if KEY in table}
+    starts = map(Path, filter(None, (folder, config.lineage.original)))
+    steps = [str(step) for start in starts for step in (start, *start.parents[:depth])]
+    if nearest := next((step for step in steps if step in chosen), None):
+        return Settings.model_validate({KEY: chosen[nearest]}).whole_repository
+    return config.settings.whole_repository
