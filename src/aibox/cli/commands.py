@@ -30,6 +30,7 @@ SECTIONS = {
     },
     "Copies": {
         "work": Command("work.app", "List, read, take or drop the work in copies and workspaces."),
+        "cp": Command("cp.cp", "Copy files into or out of a sandbox, running or not."),
     },
     "Conversations": {
         "sessions": Command("sessions.app", "Open a page of all conversations, or list, search or export."),
@@ -74,7 +75,7 @@ OPTIONS = {
     "-e NAME[=VALUE]": "Set a variable for this run. Repeatable.",
     "--detach": "Start the program in the background, and print its id.",
     "--yolo": "Start the agent in its bypass mode: it asks for no permission.",
-    "--copy": "Work on a snapshot of the project, which is kept only if it holds work.",
+    "--copy": "Work on a snapshot of the project, which is kept only if it holds something new.",
     "--workspace NAME": "Work in a named, kept copy. It is made on first use.",
     "--kit NAME|DIR": "Add and remember a kit: python, browser, postgres, or your own (Docker).",
     "--net MODE": "open (the default), allowlist (Docker), or none. A closed one stays closed.",

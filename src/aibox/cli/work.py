@@ -2,6 +2,7 @@
 
 import os
 import sys
+from datetime import datetime
 from functools import partial
 from tempfile import TemporaryFile
 from typing import Annotated, ClassVar, Literal
@@ -13,10 +14,11 @@ from aibox.app.work import words, workspaces
 from aibox.app.work.taking import Applied
 from aibox.cli import candidates
 from aibox.cli.options import Json, Yes, context_of
-from aibox.cli.output import Item, Report, print_table
+from aibox.cli.output import Cell, Item, Report, print_table
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Sandbox
 from aibox.core.text import harmless, one_line, plural
+from aibox.guest.work.changes import Work
 from aibox.host.tripwire import changes as tripwire
 
 app = typer.Typer(rich_markup_mode=None)
@@ -38,6 +40,11 @@ class WorkspaceItem(Item):
     changed_files: int
     commits: dict[str, int]  # new ones, by branch
     stashes: int
+    refs: list[str]  # new tags and branches that have no commit of their own
+    staged_files: int  # whose contents are in git's index alone
+    uncommitted_files: int  # in checkouts whose files `apply` does not bring
+    other_files: int  # no work, and not brought by `apply`
+    expires: datetime | None
     problem: str | None
 
 
@@ -66,6 +73,11 @@ def list_all(cli: typer.Context, json: Json = False) -> None:
             changed_files=len(one.work.files),
             commits={c.place + c.ref: c.count for c in one.work.commits if not c.is_stash},
             stashes=one.work.stashes,
+            refs=one.work.refs,
+            staged_files=len(one.work.staged),
+            uncommitted_files=len(one.work.uncommitted),
+            other_files=len(one.work.others),
+            expires=one.expires,
             problem=one.work.problem or None,
         )
         for one in listed
@@ -77,11 +89,12 @@ def list_all(cli: typer.Context, json: Json = False) -> None:
             [
                 item.name,
                 (item.state, "green" if one.running else "dim"),
-                words.summary(one.work.untaken) or ("all on a branch" if one.work.files else "none", "dim"),
+                _held(one.work),
+                f"{one.expires.astimezone():%Y-%m-%d %H:%M}" if one.expires else "",
             ]
             for item, one in zip(items, listed, strict=True)
         )
-        print_table(["NAME", "STATE", "WORK"], rows)
+        print_table(["NAME", "STATE", "WORK", "EXPIRES" * any(one.expires for one in listed)], rows)
     else:
         print("No workspace yet. `aibox --workspace NAME` and `aibox --copy` make one.")
 
@@ -128,7 +141,8 @@ def apply(
         str | None, typer.Option("--branch", metavar="BRANCH", help="Make a new branch, and change no file.")
     ] = None,
     source: Annotated[
-        str | None, typer.Option("--from", metavar="REF", help="With --branch: take this branch or stash.")
+        str | None,
+        typer.Option("--from", metavar="REF", help="With --branch: take this branch, stash or `index`."),
     ] = None,
 ) -> None:
     """Merge the work into the real folder. Your own edits survive, and a conflict changes nothing."""
@@ -156,11 +170,18 @@ def drop(
     names: Annotated[list[str], typer.Argument(metavar="NAME", autocompletion=candidates.workspaces)],
     yes: Yes = False,
 ) -> None:
-    """Delete a workspace. It asks first if work would be lost. Its conversations join the project's."""
+    """Delete a workspace. It asks first if anything would be lost. Its conversations join the project's."""
     context = context_of(cli)
     for name in names:
         workspaces.drop(context, name)
         context.ui.say(f"Dropped {name}.")
+
+
+def _held(work: Work) -> Cell:
+    left = words.summary(work.untaken)
+    if work.files and not work.holds_work:
+        return ", ".join(filter(None, ["all on a branch", left])), "dim"
+    return left or ("none", "dim")
 
 
 def _apply_files(context: Context, name: str, *, markers: bool, again: bool) -> None:
@@ -198,6 +219,7 @@ def _say_what_is_left(context: Context, name: str) -> None:
     if work.at_stake:
         left = work.untaken
         lines = [*words.file_lines(left.files), *words.undone(context, sandbox, left)]
+        lines += words.not_applied(context, sandbox, left)
         context.ui.say("\n".join([f"Still only in {name}: {words.summary(left)}", *lines]))
         for ref in [one.ref for one in left.commits][:3]:
             taking = words.command(context, sandbox, "work", "apply", name, "--branch", "NEW", "--from", ref)

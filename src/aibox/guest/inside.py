@@ -14,3 +14,4 @@ GUEST = f"{BIN}/aibox-guest"
 APT = f"{BIN}/aibox-apt"
 
 PART_OF_REPOSITORY = "AIBOX_PART_OF_REPOSITORY"  # set if the project is a linked worktree or a subfolder
+AROUND = "AIBOX_AROUND"  # in a workspace: the folder above the project, if that is its own

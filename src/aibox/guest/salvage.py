@@ -71,7 +71,7 @@ def _packaged() -> tuple[dict[str, str], set[str]]:
     digests = {path: digest for digest, path in _matches(r"^(\w{32})  (.+)$", "info/*.md5sums")}
     digests |= dict(_matches(r"^ (/.+) (\w{32})\b", "status"))
     listed = {path for path, _ in _matches(r"^(/.+)()$", "info/*.list")}
-    return {_real(path): digest for path, digest in digests.items()}, set(map(_real, listed))
+    return {real(path): digest for path, digest in digests.items()}, set(map(real, listed))
 
 
 def _matches(pattern: str, files: str) -> list[tuple[str, str]]:
@@ -79,6 +79,6 @@ def _matches(pattern: str, files: str) -> list[tuple[str, str]]:
     return [match for text in texts for match in re.findall(pattern, text, re.MULTILINE)]
 
 
-def _real(path: str) -> str:
+def real(path: str) -> str:
     """dpkg says /bin/x for what lies in /usr/bin."""
     return re.sub(r"^/(bin|sbin|lib|lib64)/", r"/usr/\1/", "/" + path.lstrip("/"))

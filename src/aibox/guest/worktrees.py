@@ -7,7 +7,7 @@ from pathlib import Path
 from aibox.guest import inside, mounts
 
 # The mounts that no host folder is behind.
-_OWN = ("/", "/tmp", inside.HOME)
+_OWN = ("/", "/tmp", "/var/tmp", inside.HOME)
 
 
 def main(args: list[str]) -> int:
@@ -18,7 +18,7 @@ def main(args: list[str]) -> int:
         if os.path.exists(place):
             continue
         mount = mounts.over(place, points)
-        if str(mount) in _OWN:
+        if str(mount) in (*_OWN, os.environ.get(inside.AROUND)):
             safe &= _make(place)
         elif mount != mounts.over(
             common, points

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
+from aibox.guest.work.tree import Entry
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.gateway import Gateway
 from aibox.runtimes.store import Store
@@ -105,6 +106,12 @@ class Runtime(Protocol):
 
     def stop(self, sandboxes: Sequence[Sandbox]) -> None:
         """End their programs, and keep everything else."""
+
+    def system_files(self, sandbox: Sandbox) -> list[str]:
+        """The files that were put in a sandbox outside its mounts, which `remove` takes with it."""
+
+    def read_stopped(self, sandbox: Sandbox, path: str) -> Iterator[Entry] | None:
+        """A file or folder, as `transfer.read` gives it. None if that takes a program in the sandbox."""
 
     def rest(self) -> None:
         """Stop what serves all sandboxes, unless one is running."""

@@ -114,5 +114,5 @@ class Bench:
         return {change.path: change.how for change in self.work().files}
 
     def drop(self, name="one", unless_work=False):
-        stopped = Wiring(feed=lambda pipe: pipe.write(b"stopped\n"))
+        stopped = Wiring(feed=lambda pipe: pipe.write(b"stopped\n[]\n"))
         return self.taking(name).drop(stopped, unless_work=unless_work).kept_for

@@ -22,7 +22,7 @@ def test_a_snapshot_has_everything_but_what_is_hidden_and_is_no_work(bench):
     (bench.real / "pipe").unlink()
     assert listing(copy) == {name: entry for name, entry in listing(bench.real).items() if name != ".env"}
     assert (copy / "a").stat().st_mtime_ns == (bench.real / "a").stat().st_mtime_ns
-    sh(copy, "git add -A; git reset -q; git gc -q; git switch -qc same; git tag old; touch a; mkdir empty")
+    sh(copy, "git add -A; git reset -q; git gc -q; git switch -qc same; touch a; mkdir empty")
     assert bench.drop(unless_work=True) is None
     assert not copy.parent.exists()
 

@@ -1,4 +1,4 @@
-"""The end of a `--copy`: dropped if it holds no work, else kept, however its run ended."""
+"""The end of a `--copy`: dropped if it holds nothing new, else kept, however its run ended."""
 
 import json
 import subprocess
@@ -10,12 +10,12 @@ from typing import IO
 from aibox.app import background
 from aibox.app.context import Context
 from aibox.app.forgetting import forget
-from aibox.app.work import names, words
+from aibox.app.work import expiry, names, words
 from aibox.app.work.taking import Taking
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.guest.files import write_whole
-from aibox.guest.work import dropping, trash
+from aibox.guest.work import changes, dropping, trash
 from aibox.guest.work.changes import Work
 from aibox.host import itself, tickets
 from aibox.runtimes.store import Wiring
@@ -30,7 +30,7 @@ def concluded(context: Context) -> Iterator[None]:
     sweep(context)
     sandbox = context.sandbox
     with context.folders.lock(f"{sandbox.id}.copy"), _reaper(context):
-        noted = [_engine(context), sandbox.project.path, sandbox.workspace]
+        noted = [names.engine(context), sandbox.project.path, sandbox.workspace]
         write_whole(_marker(context, sandbox), json.dumps(noted).encode())
         try:
             yield
@@ -43,7 +43,7 @@ def concluded(context: Context) -> Iterator[None]:
 
 
 def sweep(context: Context, *, tell: bool = True) -> None:
-    """Conclude the copies whose aibox was killed."""
+    """Conclude the copies whose aibox was killed, and drop those that have expired."""
     for marker in sorted(names.markers(context).glob("[!.]*")):
         try:
             engine, path, name = json.loads(marker.read_bytes())
@@ -51,15 +51,18 @@ def sweep(context: Context, *, tell: bool = True) -> None:
             continue
         sandbox = Sandbox(Project(path), name)
         launch = context.folders.lock(f"{sandbox.id}.copy", shared=True)
-        if engine == _engine(context) and launch.acquire(wait=False):
+        if engine == names.engine(context) and launch.acquire(wait=False):
             with launch, _warning(context, sandbox):
                 _conclude(context, sandbox, tell=tell)
+    for due in expiry.due(context) if tell else ():
+        with _warning(context, due.sandbox):
+            _expire(context, due.sandbox)
 
 
 def drop(
     context: Context, sandbox: Sandbox, *, unless_work: bool, still_applied: bool = False
 ) -> Work | None:
-    """Stop a workspace and delete it, or return the work that keeps it. The caller holds `changing`."""
+    """Stop a workspace and delete it, or return what keeps it. The caller holds `changing`."""
     runtime, path, name = context.runtime, sandbox.project.path, str(sandbox.workspace)
     tickets.withdraw(path, name)
 
@@ -67,12 +70,17 @@ def drop(
         """While the job starts up. Else a program in the background could write after the last look."""
         runtime.stop([sandbox])
         pipe.write(b"stopped\n")
+        if unless_work:
+            pipe.flush()
+            pipe.write(json.dumps(runtime.system_files(sandbox)).encode() + b"\n")
 
     dropped = dropping.Dropped()
     if runtime.store.exists():
         with context.ui.step(f"Looking through {name}" if unless_work else f"Dropping {name}"):
             taking = Taking(runtime.store, context.folders, context.ui, sandbox.project, name)
             dropped = taking.drop(Wiring(feed=stop), unless_work=unless_work, still_applied=still_applied)
+    if dropped.kept_for is None:
+        expiry.cancel(context, sandbox)
     # A large copy gets a reaper anyway. That finds it still marked, and so removes its sandbox too.
     if dropped.kept_for is None and not (dropped.in_trash and context.options.copy):
         runtime.remove(sandbox, salvage=False)
@@ -106,11 +114,27 @@ def _conclude(context: Context, sandbox: Sandbox, *, tell: bool) -> None:
                 return  # a detached program that was started from inside holds no lock on the host
             work = drop(context, sandbox, unless_work=True)
         if work and tell:
-            context.ui.say(words.kept(context, sandbox, work))
+            if not work.holds_work:
+                expiry.begin(context, sandbox, work)
+            context.ui.say((words.kept if work.holds_work else words.kept_for_now)(context, sandbox, work))
             marker.unlink()
     if work is None:
         for lock in Path(alone.path).parent.glob(f"{sandbox.id}.*"):
             lock.unlink(missing_ok=True)  # the name is never used again
+
+
+def _expire(context: Context, sandbox: Sandbox) -> None:
+    """Drop a copy whose time is up, if it is still as the user was told. Else it stays for good."""
+    runtime, name = context.runtime, str(sandbox.workspace)
+    with context.folders.changing(sandbox):
+        if not (due := expiry.of(context, sandbox)) or context.folders.in_use(sandbox):
+            return
+        stopped = runtime.store.exists() and not runtime.entrance(sandbox)
+        for work in runtime.store.call(changes.survey, sandbox.project.path, name) if stopped else ():
+            if not work.applied and due.covers(work.with_system_files(runtime.system_files(sandbox))):
+                drop(context, sandbox, unless_work=False)
+                context.ui.say(f"Dropped {name} of {sandbox.project.path}, which has expired.")
+        expiry.cancel(context, sandbox)
 
 
 @contextmanager
@@ -140,12 +164,6 @@ def _start_reaper(context: Context, stdin: int) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
         argv, cwd="/", stdin=stdin, stdout=nowhere, stderr=nowhere, start_new_session=True
     )
-
-
-def _engine(context: Context) -> str:
-    """Tells one store from another."""
-    runtime = context.runtime
-    return runtime.machine.address if runtime.machine else runtime.name
 
 
 def _marker(context: Context, sandbox: Sandbox) -> Path:

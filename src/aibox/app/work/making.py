@@ -1,12 +1,13 @@
 """Make a workspace on its first use."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
 from aibox.app.context import Context
-from aibox.app.work import access, names
-from aibox.app.work.mounts import files_of
+from aibox.app.work import access, expiry, names
+from aibox.app.work.mounts import files_of, scratch_of
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
 from aibox.core.text import one_line, plural, size
@@ -24,12 +25,12 @@ def provide(context: Context, plan: Plan) -> Plan:
     path, name = sandbox.project.path, sandbox.workspace
     if not name:
         return plan
+    expiry.cancel(context, sandbox)  # a copy that is used again stays
     made = None if context.options.copy else store.call(jobs.look, path, name)
     if made is None:
         snapshot = access.snapshot(context, path)
-        made = send_snapshot(
-            store, context.ui, sandbox, snapshot, global_ignore_rules(), context.runtime.owner()
-        )
+        owner, mounted = context.runtime.owner(), [mount.target for mount in plan.mounts]
+        made = send_snapshot(store, context.ui, sandbox, snapshot, global_ignore_rules(), owner, mounted)
         _mention_namesake(context, name)
     elif context.settings.hide:
         access.refuse_hidden(context, name, store.call(jobs.files, path, name))
@@ -41,7 +42,9 @@ def provide(context: Context, plan: Plan) -> Plan:
     others = [
         mount for mount in plan.mounts if mount.source == sandbox.home or not mount.source.startswith(own)
     ]
-    return replace(plan, mounts=(*files.mounts, *others), env={**plan.env, **files.env})
+    scratch = scratch_of(sandbox, made.scratch, others)
+    env = {**plan.env, **files.env, **scratch.env}
+    return replace(plan, mounts=(*scratch.mounts, *files.mounts, *others), env=env)
 
 
 def _mention_namesake(context: Context, name: str) -> None:
@@ -51,14 +54,28 @@ def _mention_namesake(context: Context, name: str) -> None:
 
 
 def send_snapshot(
-    store: Store, ui: Ui, sandbox: Sandbox, snapshot: Snapshot, excludes: str, owner: tuple[int, int]
+    store: Store,
+    ui: Ui,
+    sandbox: Sandbox,
+    snapshot: Snapshot,
+    excludes: str,
+    owner: tuple[int, int],
+    mounted: Sequence[str] = (),
 ) -> jobs.Made:
     parts = {part: str(place) for part, place in snapshot.parts.items()}
     path = sandbox.project.path
     with ui.step(f"Copying {os.path.basename(path)}") as step:
         wiring = Wiring(feed=lambda pipe: snapshot.send(pipe, step.progress))
         made = store.stream(
-            wiring, jobs.make, path, str(sandbox.workspace), parts, snapshot.private, excludes, [*owner]
+            wiring,
+            jobs.make,
+            path,
+            str(sandbox.workspace),
+            parts,
+            snapshot.private,
+            excludes,
+            [*owner],
+            [*mounted],
         )
     if unreadable := snapshot.unreadable:
         shown = ", ".join(map(one_line, unreadable[:3])) + ", ..." * (len(unreadable) > 3)

@@ -1,6 +1,6 @@
 """The project's part of a Plan: the real folder and its repository, or a workspace's copies of them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from aibox.app import repository
 from aibox.app.context import Context
 from aibox.core.masks import mask
 from aibox.core.names import Sandbox
+from aibox.core.paths import beneath
 from aibox.core.plan import Mount
 from aibox.guest import inside
 from aibox.guest.store import layout
@@ -48,3 +49,11 @@ def files_of(sandbox: Sandbox, parts: Mapping[str, str]) -> Files:
     ]
     env = {inside.PART_OF_REPOSITORY: "1"} if len(parts) > 1 else {}
     return Files(mounts, env, [] if name else repository.inputs(sandbox.project))
+
+
+def scratch_of(sandbox: Sandbox, places: Mapping[str, str], given: Sequence[Mount]) -> Files:
+    """A workspace's /tmp and the like are in the store, so that what is left there is found and kept."""
+    own, targets = layout.sandbox(sandbox.project.path, sandbox.workspace), [one.target for one in given]
+    free = {name: place for name, place in places.items() if not beneath(place, targets)}
+    mounts = [Mount(f"{own}/{name}", place, "rw", stored=True) for name, place in free.items()]
+    return Files(mounts, {inside.AROUND: free[layout.AROUND]} if layout.AROUND in free else {}, [])

@@ -13,3 +13,9 @@ def in_project(context: Context) -> list[str]:
 def markers(context: Context) -> Path:
     """The folder with a file for each copy that is yet to be concluded."""
     return context.folders.state / "copies"
+
+
+def engine(context: Context) -> str:
+    """Tells one store from another."""
+    runtime = context.runtime
+    return runtime.machine.address if runtime.machine else runtime.name

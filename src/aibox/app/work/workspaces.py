@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 
 from aibox.app import repository
 from aibox.app.context import Context
-from aibox.app.work import access, copies, words
+from aibox.app.work import access, copies, expiry, words
 from aibox.app.work.taking import Applied, Taking
 from aibox.core.errors import AiboxError, StoreError
 from aibox.core.names import Sandbox, valid_label
@@ -21,6 +22,7 @@ from aibox.host import git
 class Listed:
     work: Work
     running: bool
+    expires: datetime | None
 
 
 def list_all(context: Context) -> list[Listed]:
@@ -29,7 +31,13 @@ def list_all(context: Context) -> list[Listed]:
     with context.ui.step("Looking through the workspaces"):
         works = runtime.store.call(jobs.survey, project.path) if runtime.store.exists() else []
     running = {found.sandbox for found in runtime.find() if found.running}
-    return [Listed(_with_undone(context, work), Sandbox(project, work.name) in running) for work in works]
+    listed = []
+    for work in works:
+        sandbox = Sandbox(project, work.name)
+        ends = expiry.of(context, sandbox)
+        work = work if sandbox in running else work.with_system_files(runtime.system_files(sandbox))
+        listed.append(Listed(_with_undone(context, work), sandbox in running, ends.time if ends else None))
+    return listed
 
 
 def examine(context: Context, name: str) -> Work:
@@ -76,8 +84,9 @@ def branch(context: Context, name: str, new: str, source: str | None) -> Packed:
 
 
 def drop(context: Context, name: str) -> None:
-    """Ask first if that ends a program, or loses work that the real folder does not have."""
+    """Ask first if that ends a program, or loses anything that the real folder does not have."""
     work, sandbox = examine(context, name), Sandbox(context.project, name)
+    work = work.with_system_files(context.runtime.system_files(sandbox))
     programs = ", ".join(copies.programs_in(context, sandbox))
     if programs or work.at_stake:
         context.ui.confirm(_question(context, work, programs))
@@ -104,8 +113,10 @@ def _with_undone(context: Context, work: Work) -> Work:
 def _question(context: Context, work: Work, programs: str) -> str:
     unsaved = work.untaken
     losses = [f"end {programs}"] if programs else []
-    losses += [f"lose its work ({words.summary(unsaved)})"] if work.at_stake else []
-    undone = words.undone(context, Sandbox(context.project, work.name), work)
+    what = f"its work ({words.summary(unsaved)})" if work.holds_work else words.summary(unsaved)
+    losses += [f"lose {what}"] if work.at_stake else []
+    sandbox = Sandbox(context.project, work.name)
+    rest = [*words.undone(context, sandbox, work), *words.not_applied(context, sandbox, work)]
     return "\n".join(
-        [*words.file_lines(unsaved.files), *undone, f"Drop {work.name}, and {' and '.join(losses)}?"]
+        [*words.file_lines(unsaved.files), *rest, f"Drop {work.name}, and {' and '.join(losses)}?"]
     )

@@ -24,6 +24,10 @@ def text(env: Mapping[str, str]) -> str:
 def put(path: Path, env: Mapping[str, str]) -> None:
     """Keep the note at the top of a file that may also hold the user's own instructions."""
     old = path.read_bytes().decode("utf-8-sig", "surrogateescape") if path.exists() else ""
-    rest = re.sub(f"{_START}.*?{_END}\r?\n?", "", old, flags=re.DOTALL)
+    rest = without_note(old)
     if (new := f"{_START}\n{text(env)}\n{_END}\n".replace("\n", state.line_end(rest)) + rest) != old:
         write_whole(path.resolve(), new.encode("utf-8", "surrogateescape"))
+
+
+def without_note(instructions: str) -> str:
+    return re.sub(f"{_START}.*?{_END}\r?\n?", "", instructions, flags=re.DOTALL)

@@ -11,6 +11,8 @@ PROJECTS = "projects"
 PROFILE = "shared/profile"
 AGENTS = "shared/agents"
 CACHE = "cache"
+# A workspace's own /tmp, /var/tmp, and folder around the project. They lie beside its `home` and `tree`.
+SCRATCH = TMP, VAR_TMP, AROUND = "tmp", "var-tmp", "around"
 
 
 def hash6(path: str) -> str:
@@ -36,6 +38,10 @@ def home(path: str, workspace: str | None = None) -> str:
 
 def tree(path: str, workspace: str) -> str:
     return f"{sandbox(path, workspace)}/tree"
+
+
+def is_scratch(part: str) -> bool:
+    return part.split("/")[2::2] in (["workspaces", name] for name in SCRATCH)
 
 
 def private(path: str) -> str:

@@ -134,7 +134,7 @@ def _hand_over(folder: int, uid: int, gid: int) -> None:
 
 def _disk_bytes(sandbox: Path) -> int:
     total = 0
-    pending = [str(sandbox / name) for name in ("home", "private", "tree")]
+    pending = [str(sandbox / name) for name in ("home", "private", "tree", *layout.SCRATCH)]
     while pending:
         try:
             with os.scandir(pending.pop()) as entries:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from aibox.guest.errors import Refused
@@ -11,8 +12,12 @@ from aibox.guest.work import commits, tree
 from aibox.guest.work.base import Base, fingerprint
 from aibox.guest.work.checkouts import Checkout, link_file
 from aibox.guest.work.git import Git, joined, split
+from aibox.guest.work.history import History
+from aibox.guest.work.origin import Origin
 from aibox.guest.work.scan import Scan, changed, scan
 from aibox.guest.work.workspace import Workspace, held
+
+INDEX = "index"  # as a source: what is staged
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,9 @@ def pack(job: Job, path: str, name: str, source: str | None, author: list[str], 
             edits = sorted({*edits, *changed(workspace, base.snapshot(), found)})
         git = checkout.stand_in(objects=True)
         head = _resolve(git, "HEAD")
+        only_staged = partial(History(base, Origin.load(workspace)).only_staged, checkout)
         if source is None and not (edits or base.applied) and not (head and commits.count(git, head, old)):
-            source = _only_other(checkout, old, name)
+            source = _only_other(checkout, old, name, staged=bool(only_staged()))
 
         files: dict[str, str] = {}
         if source is None:
@@ -48,6 +54,12 @@ def pack(job: Job, path: str, name: str, source: str | None, author: list[str], 
             files = {path: mark for path, mark in files.items() if path not in left_out}
             if not head or snapshot != git.line("rev-parse", f"{head}^{{tree}}"):
                 tip = _commit(git, snapshot, head, f"Add the uncommitted work of {name}", author)
+        elif source == INDEX and not _resolve(git, source):
+            files = {f":{path}": blob for path, blob in only_staged().items()}
+            start, tip = (
+                head,
+                _commit(git, git.line("write-tree"), head, f"Add the staged work of {name}", author),
+            )
         else:
             start = tip = commits.tips(checkout).get(source) or _resolve(git, source)
             if start and source.startswith(commits.STASH):
@@ -79,9 +91,9 @@ def _flatten_stash(git: Git, stash: str, message: str, author: list[str]) -> str
     return _commit(git, git.line("write-tree"), _resolve(git, f"{stash}^"), message, author)
 
 
-def _only_other(checkout: Checkout, old: list[str], name: str) -> str:
+def _only_other(checkout: Checkout, old: list[str], name: str, *, staged: bool) -> str:
     """Where the work is, given that none is checked out."""
-    refs = [one.ref for one in commits.new_commits(checkout, old)]
+    refs = [one.ref for one in commits.new_commits(checkout, old, commits.tips(checkout))] + [INDEX] * staged
     if not refs:
         raise Refused(f"{name} has no commits or changes for a branch", "Nothing was changed.")
     if len(refs) > 1:

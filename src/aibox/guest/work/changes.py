@@ -7,13 +7,21 @@ from dataclasses import dataclass, field, replace
 from aibox.guest.errors import Refused
 from aibox.guest.job import Job
 from aibox.guest.store.opening import opened
-from aibox.guest.work import stream, tree
+from aibox.guest.work import others, stream, tree
 from aibox.guest.work.base import Base, fingerprint
-from aibox.guest.work.commits import Commits, new_commits
+from aibox.guest.work.commits import Commits
+from aibox.guest.work.history import History, sort_out
+from aibox.guest.work.origin import Origin
 from aibox.guest.work.scan import Scan, changed, scan
 from aibox.guest.work.workspace import Workspace, held, names
 
 OLD, NEW = "old/", "new/"
+_WRITTEN_BY_HAND = (
+    "COMMIT_EDITMSG",
+    "refs/stash",
+    "refs/notes/",
+    "refs/tags/",
+)  # in a `.git`, and by no clone
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,10 @@ class Work:
         default_factory=list
     )  # changes that went into the real folder, and to no branch
     undone: list[Change] = field(default_factory=list)  # those that it has lost. Only the host can tell
+    refs: list[str] = field(default_factory=list)  # new tags and branches that have no commit of their own
+    staged: list[str] = field(default_factory=list)  # files whose contents are in an index alone
+    uncommitted: list[str] = field(default_factory=list)  # in checkouts whose files `apply` does not bring
+    others: list[str] = field(default_factory=list)  # new and changed files that are no work: see others.py
 
     @property
     def stashes(self) -> int:
@@ -48,9 +60,21 @@ class Work:
         return replace(self, files=[change for change in self.files if not change.taken])
 
     @property
+    def holds_work(self) -> bool:
+        in_git = self.commits or self.refs or self.staged or self.uncommitted
+        return bool(self.problem or in_git or self.untaken.files or self.undone)
+
+    @property
     def at_stake(self) -> bool:
         """Whether dropping the workspace could lose anything."""
-        return bool(self.problem or self.commits or self.untaken.files or self.undone)
+        return self.holds_work or bool(self.others)
+
+    def with_system_files(self, paths: list[str]) -> "Work":
+        """Add what its runtime holds outside the store. Of those files, only the names are known."""
+        in_git = [path.partition("/.git/") for path in paths]
+        written = sorted({f"{top}/" for top, _, name in in_git if name.startswith(_WRITTEN_BY_HAND)})
+        rest = sorted({top + "/" * bool(found) for top, found, _ in in_git})
+        return replace(self, uncommitted=self.uncommitted + written, others=self.others + rest)
 
 
 @dataclass(frozen=True)
@@ -67,13 +91,7 @@ def examine(workspace: Workspace) -> Work:
         ever = _files(workspace, base.snapshot(), found, base.taken_files) if base.applied else ()
         newer = {change.path for change in files}
         applied = [change for change in ever if not (change.taken or change.path in newer)]
-        # Any repository's old tips will do, so that one which was only moved holds nothing new.
-        old = [tip for tips in base.tips.values() for tip in tips] + base.taken_tips
-        repositories = {checkout.common: checkout for checkout in reversed(found.checkouts)}
-        commits = [one for checkout in repositories.values() for one in new_commits(checkout, old)]
-        return Work(
-            workspace.name, files, sorted(commits, key=lambda one: (one.place, one.ref)), applied=applied
-        )
+        return _with_the_rest(Work(workspace.name, files, applied=applied), workspace, base, found)
     except Refused as error:
         return Work(workspace.name, problem=error.message)
     except OSError as error:
@@ -134,6 +152,24 @@ def advance(job: Job, path: str, name: str, deleted: list[str]) -> None:
             pack.flush()
             os.fsync(pack.fileno())
         base.save()
+
+
+def _with_the_rest(work: Work, workspace: Workspace, base: Base, found: Scan) -> Work:
+    """Add all that `apply` does not bring."""
+    origin, outside = Origin.load(workspace), others.find(workspace, base, found)
+    new = [
+        path
+        for path, stamp in sorted(outside.stamps.items())
+        if origin.is_new(path, stamp, base) and not others.put_by_aibox(workspace, path)
+    ]
+    uncommitted, rest = ([*map(workspace.shown, paths)] for paths in sort_out(new, outside))
+    history = History(base, origin)
+    history.add(found.checkouts, [*outside.checkouts.values()])
+    # Beside other work these are the drafts that an amend or a rebase leaves.
+    if not (work.files or history.commits or base.applied or base.taken_tips):
+        history.add_abandoned([*found.checkouts, *outside.checkouts.values()])
+    in_git = replace(work, commits=history.commits, refs=history.refs, staged=history.staged)
+    return replace(in_git, uncommitted=uncommitted, others=rest)
 
 
 def _files(workspace: Workspace, since: Base, found: Scan, taken_files: dict[str, str]) -> Iterator[Change]:

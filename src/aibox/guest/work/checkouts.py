@@ -1,5 +1,6 @@
 """The git checkouts in a workspace, and stand-ins (see git.py) that hold their data."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable
@@ -10,10 +11,13 @@ from pathlib import Path
 
 from aibox.guest.files import folder_beneath, open_beneath
 from aibox.guest.work import tree
-from aibox.guest.work.git import Git
+from aibox.guest.work.git import Git, GitFailed, split
 from aibox.guest.work.workspace import REPO, Workspace
 
 OBJECT_ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
+# Else git would open the folders of a sparse index, which takes the objects.
+_SPARSE = ("-c", "core.sparseCheckout", "-c", "core.sparseCheckoutCone", "-c", "index.sparse")
+LIST_INDEX = (*_SPARSE, "ls-files", "-z", "--sparse")
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,44 @@ class Checkout:
         """Its top in the project, with a final slash. Empty for the project's own checkout."""
         inner = self.top.startswith(self.workspace.path + "/")
         return self.top[len(self.workspace.path) + 1 :] + "/" if inner else ""
+
+    @property
+    def label(self) -> str:
+        """As `place`, but also for a checkout that is outside the project."""
+        own = self.top in (self.workspace.path, self.workspace.parts.get(REPO))
+        return "" if own else self.workspace.shown(f"{self.workspace.locate(self.top)}/")
+
+    @property
+    def branch(self) -> str:
+        """The ref that is checked out, or nothing."""
+        return os.fsdecode(self.read(f"{self.own}/HEAD")).partition("ref: ")[2].strip()
+
+    def staged(self) -> dict[str, str]:
+        """The blob of each file in the index, by git's own path."""
+        try:
+            rows = (line.split(maxsplit=2) for line in split(self.stand_in().run(*LIST_INDEX, "--stage")))
+        except GitFailed:
+            return {}
+        # Not submodules, nor the sides of a conflict.
+        return {rest[2:]: blob for mode, blob, rest in rows if mode[:2] in ("10", "12") and rest[0] == "0"}
+
+    def committed(self) -> dict[str, str]:
+        """The same for the commit that is checked out."""
+        try:
+            listing = split(self.stand_in(objects=True).run("ls-tree", "-r", "-z", "HEAD"))
+        except GitFailed:
+            return {}
+        return {name: about.split()[2] for about, _, name in (line.partition("\t") for line in listing)}
+
+    def has_blob(self, path: str, blob: str) -> bool:
+        """Whether the file at one of git's own paths has these contents."""
+        located = self.workspace.locate(f"{self.top}/{path}")
+        if not (entry := located and tree.read_one(self.workspace.folder, located)):
+            return False
+        digest = hashlib.new("sha1" if len(blob) == 40 else "sha256", b"blob %d\0" % entry.size)
+        for chunk in entry.body:
+            digest.update(chunk)
+        return digest.hexdigest() == blob
 
     def from_top(self, path: str) -> str:
         """Turn a path in the project into the one that git uses."""

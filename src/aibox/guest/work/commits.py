@@ -1,6 +1,7 @@
 """Commits and stashes that a workspace has, and its snapshot did not."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -44,9 +45,15 @@ def tips(checkout: Checkout) -> dict[str, str]:
     return found
 
 
-def new_commits(checkout: Checkout, old: Iterable[str]) -> list[Commits]:
-    """What was only fetched is no work. What cannot be read is, if it changed."""
-    old, now = set(old), tips(checkout)
+def logged(checkout: Checkout) -> list[str]:
+    """The commits that were made in a checkout, oldest first, whether or not a ref still has them."""
+    log = checkout.read(f"{checkout.own}/logs/HEAD").decode(errors="replace")
+    return re.findall(rf"^\w+ ({OBJECT_ID.pattern}) .*\tcommit", log, re.MULTILINE)
+
+
+def new_commits(checkout: Checkout, old: Iterable[str], now: dict[str, str]) -> list[Commits]:
+    """`now` are its `tips`. What was only fetched is no work. What cannot be read is, if it changed."""
+    old = set(old)
     moved = {ref: tip for ref, tip in now.items() if tip not in old and not ref.startswith(_FETCHED)}
     if not moved:
         return []
@@ -59,7 +66,7 @@ def new_commits(checkout: Checkout, old: Iterable[str]) -> list[Commits]:
         }
     except GitFailed:
         counts = dict.fromkeys(moved, 1)
-    return [Commits(checkout.place, ref.removeprefix("refs/heads/"), n) for ref, n in counts.items() if n]
+    return [Commits(checkout.label, ref.removeprefix("refs/heads/"), n) for ref, n in counts.items() if n]
 
 
 def count(git: Git, tip: str, old: Iterable[str]) -> int:

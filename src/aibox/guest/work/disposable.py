@@ -1,9 +1,9 @@
 """Dependency, build and cache folders: what tools can make again, and so is no work."""
 
-from aibox.guest.work.checkouts import Checkout
+from aibox.guest.work.checkouts import LIST_INDEX, Checkout
 from aibox.guest.work.git import joined, split
 
-# Only tools write in these. docs/copies.md lists both sets.
+# Only tools write in these. docs/copies.md lists each set.
 GENERATED = frozenset(
     """
     node_modules bower_components .pnpm-store .venv __pycache__ __pypackages__ .eggs .tox .nox
@@ -12,12 +12,10 @@ GENERATED = frozenset(
     """.split()  # noqa: SIM905
 )
 # People use these names too, so they count only where git ignores them.
-AMBIGUOUS = frozenset(
-    "build _build .build dist out target obj vendor deps Pods venv .cache coverage htmlcov".split()  # noqa: SIM905
-)
+DEPENDENCIES = frozenset(["vendor", "deps", "Pods", "venv", ".cache"])
+OUTPUTS = frozenset(["build", "_build", ".build", "dist", "out", "target", "obj", "coverage", "htmlcov"])
+AMBIGUOUS = DEPENDENCIES | OUTPUTS
 _LISTED = GENERATED | AMBIGUOUS
-# Else git would open the folders of a sparse index, which takes the objects.
-_SPARSE = ("-c", "core.sparseCheckout", "-c", "core.sparseCheckoutCone", "-c", "index.sparse")
 
 
 def is_listed(name: str) -> bool:
@@ -41,7 +39,7 @@ class Rules:
         self._excludes = excludes
         self._git = checkout.stand_in()
         above = checkout.from_top(checkout.place)
-        listing = split(self._git.run(*_SPARSE, "ls-files", "-z", "--sparse"))
+        listing = split(self._git.run(*LIST_INDEX))
         self.tracked = {checkout.place + path[len(above) :] for path in listing if path.startswith(above)}
 
     def ignored(self, paths: list[str], *, folders: bool = False) -> set[str]:

@@ -17,12 +17,12 @@ class Scan:
     entries: dict[str, os.stat_result] = field(default_factory=dict)
     checkouts: list[Checkout] = field(default_factory=list)
     tops: list[str] = field(default_factory=list)  # the folders that have a `.git`, working or not
+    listed: list[str] = field(default_factory=list)  # the outermost folders with disposable names
 
 
 def scan(workspace: Workspace, base: Base) -> Scan:
     """Every entry but git's own and the disposable ones. What the base knows always counts."""
     found = Scan(checkouts=list(filter(None, [Checkout.of_project(workspace)])))
-    listed: list[str] = []
     own_git = {
         checkout.common.removeprefix("tree/") for checkout in found.checkouts if "/" in checkout.common
     }
@@ -35,14 +35,14 @@ def scan(workspace: Workspace, base: Base) -> Scan:
         if path in base.private:
             return True
         if is_folder and disposable.is_listed(name):
-            listed.append(path)
+            found.listed.append(path)
             return True
         return False
 
     found.entries = dict(_stat_all(workspace, "", skip))
     found.checkouts += _checkouts(workspace, found.tops)
     by_checkout: dict[Checkout | None, list[str]] = {}
-    for folder in listed:
+    for folder in found.listed:
         around = [checkout for checkout in found.checkouts if folder.startswith(checkout.place)]
         by_checkout.setdefault(max(around, key=lambda c: len(c.place), default=None), []).append(folder)
     for checkout, folders in by_checkout.items():

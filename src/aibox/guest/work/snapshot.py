@@ -2,17 +2,20 @@
 
 import json
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from aibox.guest.errors import Refused
 from aibox.guest.files import remove_tree, write_whole
 from aibox.guest.job import Job
+from aibox.guest.store import layout
 from aibox.guest.store.projects import claim
-from aibox.guest.work import commits, disposable, homes, stream, trash, tree
+from aibox.guest.work import commits, disposable, homes, others, stream, trash, tree
 from aibox.guest.work.base import Base
 from aibox.guest.work.git import is_git_name
-from aibox.guest.work.scan import scan
+from aibox.guest.work.origin import Origin
+from aibox.guest.work.scan import Scan, scan
 from aibox.guest.work.workspace import PARTS_FILE, TREE, Workspace, held
 
 SPARE_BYTES = 64 << 20  # a full store would also stop every other sandbox
@@ -21,12 +24,13 @@ SPARE_BYTES = 64 << 20  # a full store would also stop every other sandbox
 @dataclass(frozen=True)
 class Made:
     parts: dict[str, str]  # where the sandbox sees each
+    scratch: dict[str, str]  # the same for the other folders that it can write in
     unseeded: list[str]  # folders of the project's home that were too large to copy
 
 
 def look(job: Job, path: str, name: str) -> Made | None:
     with held(job.root, path, name, new=True) as workspace:
-        return Made(workspace.parts, []) if _is_made(workspace) else None
+        return Made(workspace.parts, workspace.scratch_places, []) if _is_made(workspace) else None
 
 
 def files(job: Job, path: str, name: str) -> list[str]:
@@ -44,10 +48,12 @@ def make(
     private: dict[str, str],
     excludes: str,
     ids: list[int],
+    mounted: list[str] | None = None,
 ) -> Made:
     """Read how much room the snapshot needs, then its entries. It appears whole or not at all.
 
     `private` maps folders of the project to the slices of the store that they are taken from instead.
+    `mounted` are the places where the sandbox will have something else.
     """
     owner = ids[0], ids[1]
     with held(job.root, path, name, new=True) as workspace:
@@ -59,13 +65,16 @@ def make(
         staged.folder.mkdir(parents=True)
         places = {part: os.path.relpath(place, path) for part, place in parts.items()}
         write_whole(staged.state / PARTS_FILE, json.dumps(places).encode())
-        _plant(job, staged, Base(staged.state, excludes=excludes, private=list(private)), private, owner)
+        _make_scratch(staged, owner)
+        base = Base(staged.state, excludes=excludes, private=list(private))
+        found = _plant(job, staged, base, private, owner)
         unseeded = homes.seed(workspace, staged.folder, owner)
+        _record(staged, base, found, mounted or [])
         for new, place in ((staged.state, workspace.state), (staged.folder, workspace.folder)):
             remove_tree(place)
             place.parent.mkdir(parents=True, exist_ok=True)
             new.rename(place)
-        return Made(workspace.parts, unseeded)
+        return Made(workspace.parts, workspace.scratch_places, unseeded)
 
 
 def _is_made(workspace: Workspace) -> bool:
@@ -90,7 +99,7 @@ def _require_room(job: Job) -> None:
         raise Refused(f"the copy has {files:,} files, and the store has room for {disk.f_favail:,}", hint)
 
 
-def _plant(job: Job, staged: Workspace, base: Base, private: dict[str, str], owner: tuple[int, int]) -> None:
+def _plant(job: Job, staged: Workspace, base: Base, private: dict[str, str], owner: tuple[int, int]) -> Scan:
     """Write the files, and the base in the same pass."""
     with base.growing() as pack:
         with tree.Planter(staged.folder, owner) as planter:
@@ -114,9 +123,24 @@ def _plant(job: Job, staged: Workspace, base: Base, private: dict[str, str], own
         for path in found.entries.keys() - base.entries.keys():
             if late := tree.read_one(staged.tree, path):
                 base.add(pack, path, late, found.entries[path])
-    base.tips = {
-        checkout.common: sorted(set(commits.tips(checkout).values())) for checkout in found.checkouts
-    }
+    return found
+
+
+def _make_scratch(staged: Workspace, owner: tuple[int, int]) -> None:
+    with tree.Planter(staged.folder, owner) as planter:
+        for name in layout.SCRATCH:
+            mode = 0o755 if name == layout.AROUND else 0o1777
+            planter.plant(tree.Entry(name, tree.FOLDER, mode, time.time_ns()))
+
+
+def _record(staged: Workspace, base: Base, found: Scan, mounted: list[str]) -> None:
+    """Note what is there now, so that it is never taken for work."""
+    tips = {checkout.common: commits.tips(checkout) for checkout in found.checkouts}
+    base.tips = {common: sorted(set(refs.values())) for common, refs in tips.items()}
+    outside = others.find(staged, base, found)
+    refs = [*tips.values(), *map(commits.tips, outside.checkouts.values())]
+    covered = set(filter(None, map(staged.locate, mounted)))
+    Origin.of(refs, [*found.checkouts, *outside.checkouts.values()], outside, covered).save(staged)
     base.made_ns = _now(staged.state)
     base.save()
 

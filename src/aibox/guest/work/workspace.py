@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import mkdtemp
 
+from aibox.guest import inside
 from aibox.guest.errors import Refused
 from aibox.guest.files import remove_tree
 from aibox.guest.store import layout
@@ -21,6 +22,11 @@ TREE = "tree"  # the project
 GIT = "git"  # its repository's git folder
 REPO = "repo"  # the rest of its repository's files
 PARTS_FILE = "parts.json"
+HOME = "home"
+
+# An empty folder in the place of one of these would hide what the sandbox needs.
+_SYSTEM_FOLDERS = ("/", "/home", "/var", "/tmp", "/var/tmp")
+_SYSTEM_TREES = ("/usr", "/etc", "/opt", "/nix", "/run", "/var/lib", inside.HOME)
 
 
 @dataclass(frozen=True)
@@ -54,10 +60,35 @@ class Workspace:
             saved = {TREE: "."}
         return {part: os.path.normpath(os.path.join(self.path, place)) for part, place in saved.items()}
 
+    @cached_property
+    def scratch_places(self) -> dict[str, str]:
+        """Where else the sandbox can write, by the folder that keeps it. An older aibox made none."""
+        places = {layout.TMP: "/tmp", layout.VAR_TMP: "/var/tmp"}
+        above = Path(self.parts.get(REPO, self.path)).parent
+        taken = (*_SYSTEM_TREES, *self.parts.values())
+        if str(above) not in _SYSTEM_FOLDERS and not any(map(above.is_relative_to, taken)):
+            places[layout.AROUND] = str(above)
+        return places if (self.folder / layout.TMP).is_dir() else {}
+
+    @property
+    def surroundings(self) -> dict[str, str]:
+        """As `parts`, for all that it keeps which is not the project's."""
+        return {HOME: inside.HOME, **self.scratch_places}
+
+    def seen(self, located: str) -> str:
+        """The reverse of `locate`."""
+        part, slash, rest = located.partition("/")
+        return (self.parts | self.surroundings)[part] + slash + rest
+
+    def shown(self, located: str) -> str:
+        """As people write it, and as `aibox cp` takes it."""
+        part, _, rest = located.partition("/")
+        return rest if part == TREE else f"~/{rest}" if part == HOME else self.seen(located)
+
     def locate(self, seen: str) -> str | None:
         """Turn a path as the sandbox sees it into one relative to `folder`."""
         path = Path(os.path.normpath(seen))
-        for part, place in sorted(self.parts.items(), key=lambda item: -len(item[1])):
+        for part, place in sorted((self.surroundings | self.parts).items(), key=lambda item: -len(item[1])):
             if path.is_relative_to(place):
                 return str(part / path.relative_to(place))
         return None

@@ -1,12 +1,14 @@
 """Bring a bubblewrap sandbox in line with its plan, and take it down again."""
 
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator
+from pathlib import Path
 
 from aibox.config.folders import Folders
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
 from aibox.guest import inside
 from aibox.guest.files import remove_tree
+from aibox.guest.store import layout
 from aibox.host import covered
 from aibox.runtimes import joining
 from aibox.runtimes.bwrap import bubblewrap, keeper, options, overlay, seccomp
@@ -89,21 +91,39 @@ class Lifecycle:
         return keeper.start(self._base.options(), offline=offline)
 
     def _entrance(self, plan: Plan, kept: Keeper, folder: Path) -> Entrance:
-        tmp = folder / "tmp"
-        tmp.mkdir(exist_ok=True)
-        room = [*options.KERNEL, "--bind", str(tmp), "/tmp", "--bind", str(folder / "run"), inside.RUN]
-        room += ["--dir", "/var/tmp"]
-        # bubblewrap makes the folders on the way to a mount, and would follow a link that was planted there.
-        targets = [mount.target for mount in (*self._base.system.mounts, *plan.mounts)]
-        for name in sorted({PurePosixPath(path).parts[2] for path in targets if path.startswith("/tmp/")}):
-            if (tmp / name).is_symlink():
-                (tmp / name).unlink()
-            room += [] if f"/tmp/{name}" in targets else ["--tmpfs", f"/tmp/{name}"]
+        scratch = [mount for mount in plan.mounts if mount.stored and layout.is_scratch(mount.source)]
+        mounts = [mount for mount in plan.mounts if mount not in scratch]
+        (folder / "tmp").mkdir(exist_ok=True)
+        kept_in = {"/tmp": folder / "tmp"} | {one.target: self._base.store / one.source for one in scratch}
+        room = [*options.KERNEL, "--bind", str(folder / "run"), inside.RUN, "--dir", "/var/tmp"]
+        targets = [*kept_in, *(mount.target for mount in (*self._base.system.mounts, *mounts))]
+        fleeting = ["/"]
+        for place, source in sorted(kept_in.items()):
+            room += ["--bind", str(source), place]
+            for way in _ways_to(targets, place, source):
+                room += ["--tmpfs", way]
+                fleeting.append(way)
+        # What is written there would vanish with the run, and a workspace must lose nothing.
+        sealing = [word for way in fleeting for word in ("--remount-ro", way)] if scratch else []
         return (
             *("bwrap", bubblewrap.find(), bubblewrap.nsenter() if plan.net == "none" else ""),
             *(str(kept.pid), kept.birth, seccomp.program().hex()),
             *options.CONFINED,
-            *self._base.options(plan.mounts, before=room),
-            *options.setting(self._base.path(plan.mounts)),
+            *self._base.options(mounts, before=room),
+            *sealing,
+            *options.setting(self._base.path(mounts)),
             *("--chdir", plan.sandbox.project.path),
         )
+
+
+def _ways_to(targets: list[str], place: str, source: Path) -> Iterator[str]:
+    """The folders in a writable mount that lead to other mounts, and so need a tmpfs.
+
+    bubblewrap makes the folders on the way to a mount, and would follow a link that was planted there.
+    """
+    below = (path.removeprefix(f"{place}/") for path in targets if path.startswith(f"{place}/"))
+    for name in sorted({path.partition("/")[0] for path in below}):
+        if (source / name).is_symlink():
+            (source / name).unlink()
+        if f"{place}/{name}" not in targets:
+            yield f"{place}/{name}"

@@ -108,6 +108,12 @@ class BwrapRuntime:
     def stop(self, sandboxes: Sequence[Sandbox]) -> None:
         keeper.stop([record.keeper for record in map(self._lifecycle.find, sandboxes) if record])
 
+    def system_files(self, sandbox: Sandbox) -> list[str]:
+        return []  # the system is read-only
+
+    def read_stopped(self, sandbox: Sandbox, path: str) -> None:
+        return None
+
     def rest(self) -> None:
         pass  # nothing runs beside the sandboxes
 

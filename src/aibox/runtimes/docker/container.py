@@ -15,6 +15,8 @@ from aibox.guest.store import layout
 from aibox.runtimes.docker import company, limits, sources
 from aibox.runtimes.docker.engine import Engine, Json
 
+COMPARE = "compare"  # has the entrypoint end as aibox-unchanged does
+
 
 @dataclass(frozen=True)
 class Container:
@@ -95,7 +97,7 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
         "Hostname": sandbox.project.slug[:63],
         "User": "0",
         "WorkingDir": "/",
-        "Entrypoint": [f"{inside.BIN}/aibox-start", str(uid), str(gid)],
+        "Entrypoint": [f"{inside.BIN}/aibox-start", str(uid), str(gid), *[COMPARE] * bool(sandbox.workspace)],
         "Labels": labels,
         "NetworkingConfig": {"EndpointsConfig": {network: {"Aliases": aliases}}},
         "HostConfig": {

@@ -17,8 +17,9 @@ from aibox.core.plan import Limits, Plan
 from aibox.core.text import plural
 from aibox.core.ui import Ui
 from aibox.guest import hold, inside
+from aibox.guest.work.tree import Entry
 from aibox.runtimes import shipped
-from aibox.runtimes.docker import activity, company, endpoint, images, limits, nested, urls
+from aibox.runtimes.docker import activity, company, endpoint, images, layer, limits, nested, urls
 from aibox.runtimes.docker.container import Container, sandbox_of, spelled, user
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.execute import OWNING_UP
@@ -132,6 +133,18 @@ class DockerRuntime:
         with ThreadPoolExecutor(16) as threads:
             list(threads.map(self._lifecycle.stop, names))
         self._gateways.sweep()
+
+    def system_files(self, sandbox: Sandbox) -> list[str]:
+        container = self._lifecycle.find(sandbox)
+        if not (container and container.ours):
+            return []
+        return layer.added_files(self._engine, container, self._entrance(container))
+
+    def read_stopped(self, sandbox: Sandbox, path: str) -> Iterator[Entry] | None:
+        container = self._lifecycle.find(sandbox)
+        if container and container.ours and container.status == "exited":
+            return layer.read(self._engine, container, path)
+        return None
 
     def rest(self) -> None:
         self._proxy.stop()

@@ -1,0 +1,189 @@
+"""Copy files between this machine and a sandbox, or between two sandboxes."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryFile
+from typing import IO
+
+from aibox.app.context import Context
+from aibox.app.launch import ready
+from aibox.app.work import copies, expiry, workspaces
+from aibox.config import patterns
+from aibox.core.errors import AiboxError, UsageError
+from aibox.core.paths import beneath
+from aibox.guest import inside, transfer
+from aibox.guest.transfer import NOTHING_COPIED, Place
+from aibox.guest.work import changes, stream, tree
+from aibox.host.incoming import Incoming
+from aibox.host.tripwire.files import is_watched
+from aibox.runtimes import entry
+from aibox.runtimes.entry import Entrance
+
+_IN_SANDBOX = re.compile(r"([a-z0-9-]*):(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class End:
+    path: str  # absolute, and it ends as it was written: `/` and `/.` mean what they do to cp
+    sandbox: Context | None = None  # None on the host
+
+    @property
+    def name(self) -> str:
+        """What it is called in a folder that it is copied into. Empty if its contents go there."""
+        name = os.path.basename(self.path.rstrip("/"))
+        return "" if name in (".", "..") else name
+
+
+@dataclass(frozen=True)
+class Copied:
+    left_out: dict[str, str] = field(default_factory=dict)  # each path, with the reason
+    host_runs: list[str] = field(default_factory=list)
+
+
+def copy_files(context: Context, source_word: str, dest_word: str) -> Copied:
+    """Fetch all of the source, and only then write. So a failure on the way changes nothing."""
+    source, dest = _parse(context, source_word), _parse(context, dest_word)
+    if not (source.sandbox or dest.sandbox):
+        raise UsageError(
+            "neither SOURCE nor DEST is in a sandbox",
+            "Write :PATH for this project's sandbox, or NAME:PATH for a workspace or a kept copy.",
+        )
+    _refuse_same_file(context, source, dest)
+    context.folders.cache.mkdir(parents=True, exist_ok=True)
+    with TemporaryFile(dir=context.folders.cache) as spool, context.ui.step(f"Copying {source_word}"):
+        left_out = {}
+        if source.sandbox:
+            _fetch(source.sandbox, source.path, spool)
+        else:
+            left_out = _read_host(context, source, spool)
+        if not dest.sandbox:
+            return _write_host(context, spool, source, dest)
+        special = [one.path for one in transfer.entries(spool) if one.kind == transfer.SPECIAL]
+        left_out |= dict.fromkeys(special, "a socket, a pipe or a device")
+        os.lseek(spool.fileno(), 0, os.SEEK_SET)
+        with _entered(dest.sandbox) as entrance:
+            expiry.cancel(context, dest.sandbox.sandbox)
+            _run(entrance, ["receive", dest.path, source.name], reads=spool)
+        return Copied(left_out)
+
+
+def _parse(context: Context, word: str) -> End:
+    if not word:
+        raise UsageError("a path cannot be empty", "For the current folder, write a dot.")
+    if not (match := _IN_SANDBOX.fullmatch(word)):
+        return End(os.path.join("/" if os.path.isabs(word) else os.getcwd(), word))
+    options = copy(context.options)
+    options.workspace = match[1] or options.workspace
+    there, store = Context(options, context.ui), context.runtime.store
+    if name := there.sandbox.workspace:
+        known = store.call(changes.list_names, there.project.path) if store.exists() else []
+        if name not in known:
+            raise workspaces.missing(context, name)
+    path = re.sub(r"^~(?=/|$)", inside.HOME, match[2])
+    return End(os.path.join(there.project.path, path), there)
+
+
+def _refuse_same_file(context: Context, source: End, dest: End) -> None:
+    """The main sandbox has the real folder, where a hidden file would be replaced by its empty mask."""
+    if any(end.sandbox and end.sandbox.sandbox.workspace for end in (source, dest)):
+        return
+    project, start = context.project.path, os.path.realpath(source.path)
+    end = os.path.realpath(os.path.join(dest.path, source.name) if os.path.isdir(dest.path) else dest.path)
+    private = [os.path.normpath(f"{project}/{name}") for name in context.settings.private]
+    if start == end and beneath(start, [project]) and not beneath(start, private):
+        raise AiboxError(
+            f"{start} would be copied onto itself: the sandbox has the project's real folder",
+            f"{NOTHING_COPIED} Give another destination.",
+        )
+
+
+def _fetch(there: Context, path: str, spool: IO[bytes]) -> None:
+    # A start could replace a container whose plan has changed, and the very file with it.
+    if (found := there.runtime.read_stopped(there.sandbox, path)) is not None:
+        stream.send(found, spool)
+        return
+    with expiry.unchanged(there, there.sandbox), _entered(there) as entrance:
+        _run(entrance, ["send", path], writes=spool)
+
+
+def _read_host(context: Context, source: End, spool: IO[bytes]) -> dict[str, str]:
+    place, hidden = _on_host(context, source.path), {}
+    matches, project = patterns.matcher(context.settings.hide), context.project.path
+
+    def skip(path: str, is_folder: bool) -> bool:
+        whole = str(place / path)
+        if beneath(whole, [project]) and matches(os.path.relpath(whole, project), is_folder):
+            hidden[path] = "`hide` matches it"
+        return path in hidden
+
+    stream.send(transfer.read(place, skip), spool)
+    return hidden
+
+
+def _write_host(context: Context, spool: IO[bytes], source: End, dest: End) -> Copied:
+    place, top = _on_host(context, dest.path), next(transfer.entries(spool))
+    target = transfer.target_of(place, source.name, top, must_be_folder=dest.path.endswith("/"))
+    incoming = Incoming(spool, target)
+    files = [str(target / one.path) for one in incoming.entries() if one.kind != tree.FOLDER]
+    if why := incoming.left_out.get(""):
+        raise AiboxError(f"cannot write {target}: {why}", f"{NOTHING_COPIED} Give another destination.")
+    transfer.write(incoming.entries, target)
+    return Copied(incoming.left_out, list(filter(is_watched, files)))
+
+
+def _on_host(context: Context, path: str) -> Place:
+    """Follow the user's own links. One that a sandbox could have made must stay in its project."""
+    shared = {context.project.path, *(found.sandbox.project.path for found in context.runtime.find())}
+    at = "/"
+    for name in PurePosixPath(path).parts[1:]:
+        step, at = os.path.join(at, name), os.path.realpath(os.path.join(at, name))
+        around = [project for project in shared if beneath(step, [project])]
+        if os.path.islink(step) and not all(beneath(at, [project]) for project in around):
+            raise AiboxError(
+                f"{step} is a link to {at}, and a sandbox could have made it",
+                f"{NOTHING_COPIED} If that is the place you mean, give its own path.",
+            )
+    root = min((project for project in shared if beneath(at, [project])), key=len, default=None)
+    return Place(Path(root), PurePosixPath(at).relative_to(root)) if root else Place.following(at)
+
+
+@contextmanager
+def _entered(there: Context) -> Iterator[Entrance]:
+    """A sandbox that runs is taken as it is. Any other is started, and stopped again."""
+    runtime, sandbox, folders = there.runtime, there.sandbox, there.folders
+    with folders.using(sandbox):
+        if entrance := runtime.entrance(sandbox):
+            yield entrance
+            return
+    try:
+        with ready(there) as ticket:
+            yield ticket.entrance
+    finally:
+        with folders.changing(sandbox):
+            if not (folders.in_use(sandbox) or copies.programs_in(there, sandbox)):
+                runtime.stop([sandbox])
+
+
+def _run(
+    entrance: Entrance, args: list[str], *, reads: IO[bytes] | None = None, writes: IO[bytes] | None = None
+) -> None:
+    with open(os.devnull, "r+b") as nothing, TemporaryFile() as errors:
+        streams = (reads or nothing).fileno(), (writes or nothing).fileno(), errors.fileno()
+        if entry.run(entrance, [inside.GUEST, "transfer", *args], {"HOME": inside.HOME}, streams) == 0:
+            return
+        errors.seek(0)
+        said = errors.read(1 << 14).decode(errors="replace").strip()
+    if said.startswith("error: "):
+        message, _, hint = said.removeprefix("error: ").rpartition("\n")
+        raise AiboxError(message or hint, message and hint)
+    if "ModuleNotFoundError" in said:
+        raise AiboxError(
+            "the sandbox was started by an older aibox, which has no `cp`",
+            f"{NOTHING_COPIED} Try again after `aibox stop`.",
+        )
+    raise AiboxError("the copy ended early in the sandbox", "Each file is whole. Try again.", log=said)

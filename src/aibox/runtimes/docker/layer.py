@@ -1,0 +1,87 @@
+"""Read a container's files through the engine, which needs no program to run in it."""
+
+import os.path
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from tempfile import TemporaryFile
+
+from aibox.core.errors import AiboxError
+from aibox.guest import inside, salvage, transfer
+from aibox.guest.work import tree
+from aibox.runtimes import entry
+from aibox.runtimes.docker.container import COMPARE, Container, spelled
+from aibox.runtimes.docker.engine import Engine
+from aibox.runtimes.docker.failures import EngineError
+from aibox.runtimes.entry import Entrance
+
+_DELETED = 2
+_PACKAGE_LISTS = f"{salvage.DPKG}/info"
+
+
+def added_files(engine: Engine, container: Container, entrance: Entrance) -> list[str]:
+    """What was put or changed outside its mounts, but for the programs and data of apt's packages."""
+    if _is_unchanged(engine, container, entrance):
+        return []
+    changes = {change["Path"]: change["Kind"] for change in engine.api.diff(container.id) or []}
+    skipped = {os.path.dirname(path) for path in changes} | {spelled(one.target) for one in container.mounts}
+    if _PACKAGE_LISTS in changes:
+        lists = (one for one in read(engine, container, _PACKAGE_LISTS) if one.path.endswith(".list"))
+        shipped = (path for one in lists for path in os.fsdecode(b"".join(one.body)).splitlines())
+        skipped |= {salvage.real(path) for path in shipped if not path.startswith("/etc/")}
+    return sorted(
+        path
+        for path, kind in changes.items()
+        if kind != _DELETED and path not in skipped and salvage.worth_a_look(path)
+    )
+
+
+def read(engine: Engine, container: Container, path: str) -> Iterator[tree.Entry]:
+    """As `transfer.read`. The container must be stopped: the engine's archive ends early if files change."""
+    with TemporaryFile() as archive:
+        try:
+            chunks, about = engine.api.get_archive(container.id, os.fsencode(path.rstrip("/") or "/"))
+            if about and (linked := about["linkTarget"]):
+                chunks, _ = engine.api.get_archive(container.id, linked)
+            archive.writelines(chunks)
+        except EngineError as error:
+            why = "No such file or directory" if error.status == 404 else error.reason
+            raise AiboxError(f"cannot read {path}: {why}", transfer.NOTHING_COPIED) from error
+        archive.seek(0)
+        try:
+            with tarfile.open(fileobj=archive, mode="r:") as tar:
+                top = None
+                for member in tar:
+                    top = member.name if top is None else top
+                    yield _entry(tar, member, member.name.removeprefix(top).lstrip("/"))
+                # An archive that was cut between two members reads as a whole one, but for its end mark.
+                if archive.seek(0, os.SEEK_END) < tar.offset + 2 * tarfile.BLOCKSIZE:
+                    raise tarfile.ReadError("it ends early")
+        except tarfile.TarError as error:
+            hint = f"{transfer.NOTHING_COPIED} Try again."
+            raise AiboxError(f"the engine sent a damaged archive of {path}: {error}", hint) from error
+
+
+def _is_unchanged(engine: Engine, container: Container, entrance: Entrance) -> bool:
+    """Ask the container, which knows far sooner than the engine. False if it cannot say."""
+    if container.running:
+        with suppress(AiboxError):
+            return entry.call(entrance, [f"{inside.BIN}/aibox-unchanged"])[0] == 0
+        return False
+    found = engine.get(f"/containers/{container.id}/json")
+    return bool(found and COMPARE in found["Args"] and found["State"]["ExitCode"] == 0)
+
+
+def _entry(tar: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> tree.Entry:
+    mode = member.mode & 0o777
+    if member.isdir():
+        return tree.Entry(path, tree.FOLDER, mode)
+    if member.issym():
+        target = os.fsencode(member.linkname)
+        return tree.Entry(path, tree.LINK, mode, 0, len(target), (target,))
+    if not (file := tar.extractfile(member)):
+        return tree.Entry(path, transfer.SPECIAL, 0)
+    size = file.seek(0, os.SEEK_END)  # a hard link has none of its own
+    file.seek(0)
+    return tree.Entry(path, tree.FILE, mode, 0, size, iter(partial(file.read, tree.CHUNK), b""))
