@@ -147,3 +147,13 @@ def test_a_workspace_that_has_what_is_now_hidden_is_refused(shop):
     assert "AIBOX_HIDE='!*'" in shop.aibox("--workspace", "old", "run", "cat", ".env", code=125).stderr
     shop.aibox("--workspace", "old", "run", "rm", ".env", env={"AIBOX_HIDE": "!*"})
     shop.aibox("--workspace", "old", "run", "cat", ".env", code=1)
+
+
+@pytest.mark.parametrize("runtime", ["docker"])  # which alone has system folders to write in
+def test_a_workspace_can_be_dropped_whatever_it_has_nested(shop):
+    nest = "for _ in range(250): os.mkdir('d' * 20); os.chdir('d' * 20)"
+    line = f'sudo chmod 777 /opt; for at in . ~ /tmp /opt; do (cd $at; python3 -c "import os\n{nest}"); done'
+    shop.aibox("--workspace", "deep", "shell", line)
+    assert "nested more than 200 deep" in shop.aibox("work", "apply", "deep", code=1).stderr
+    shop.aibox("work", "drop", "deep", "--yes")
+    assert not names(shop)

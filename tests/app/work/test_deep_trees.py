@@ -87,10 +87,14 @@ def test_a_workspace_that_grew_deeper_is_kept_and_can_be_dropped(bench):
     assert not [path for path in left if "down" in path]
 
 
-def test_a_home_of_any_depth_is_purged(bench):
+def test_a_home_of_any_depth_is_measured_handed_over_and_purged(bench):
     home = bench.store.root / layout.home("/shop")
     bench.store.call(projects.prepare, "/shop", None, [layout.home("/shop")], [], os.getuid(), os.getgid())
     nest(home, ABYSS, mode=0o555)
+    [stored] = bench.store.call(projects.survey)
+    assert stored.disk_bytes == sum(entry.info.st_blocks * 512 for entry in walk(home))
+    bench.store.call(projects.prepare, "/shop", None, [layout.home("/shop")], [], 1234, 1234)
+    assert {entry.info.st_uid for entry in walk(home)} == {os.getuid() or 1234}
     bench.store.call(projects.purge, "/shop", None)
     assert not [path for path in modes(bench.store.root) if "down" in path]
 

@@ -1,7 +1,7 @@
 """Jobs that make, list and delete the projects in the store."""
 
 import os
-import stat
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from aibox.guest.files import folder_beneath, remove_tree, write_whole
 from aibox.guest.job import Job
 from aibox.guest.store import hosts, layout
 from aibox.guest.store.opening import opened
+from aibox.guest.walk import walk
 
 SEEN = "/seen"
 
@@ -126,23 +127,15 @@ def _hand_over(folder: int, uid: int, gid: int) -> None:
     """Give a slice to this user. Its top goes last, so an interrupted pass is made again."""
     if os.geteuid() != 0 or os.fstat(folder).st_uid == uid:
         return
-    for _, folders, files, parent in os.fwalk(dir_fd=folder):
-        for name in folders + files:
-            os.chown(name, uid, gid, dir_fd=parent, follow_symlinks=False)
+    for entry in walk(folder):
+        os.chown(entry.name, uid, gid, dir_fd=entry.parent, follow_symlinks=False)
     os.fchown(folder, uid, gid)
 
 
 def _disk_bytes(sandbox: Path) -> int:
     total = 0
-    pending = [str(sandbox / name) for name in ("home", "private", "tree", *layout.SCRATCH)]
-    while pending:
-        try:
-            with os.scandir(pending.pop()) as entries:
-                for entry in entries:
-                    info = entry.stat(follow_symlinks=False)
-                    total += info.st_blocks * 512
-                    if stat.S_ISDIR(info.st_mode):
-                        pending.append(entry.path)
-        except OSError:
-            continue  # a live program deletes as we count
+    for name in ("home", "private", "tree", *layout.SCRATCH):
+        with suppress(OSError):  # it has none, or a live program is rearranging it
+            for entry in walk(sandbox / name, unlock=False):
+                total += entry.info.st_blocks * 512
     return total

@@ -20,6 +20,11 @@ class EngineError(AiboxError):
         self.status = status
         self.reason = reason
 
+    @property
+    def too_deep(self) -> bool:
+        """Docker cannot list or save a container that has a path of over 4,096 bytes."""
+        return self.reason.endswith("file name too long")
+
 
 def refused(status: int, reason: str) -> AiboxError:
     return too_old(f"older than {OLDEST}") if "is too new" in reason else EngineError(status, reason)

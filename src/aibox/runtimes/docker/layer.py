@@ -24,7 +24,12 @@ def added_files(engine: Engine, container: Container, entrance: Entrance) -> lis
     """What was put or changed outside its mounts, but for the programs and data of apt's packages."""
     if _is_unchanged(engine, container, entrance):
         return []
-    changes = {change["Path"]: change["Kind"] for change in engine.api.diff(container.id) or []}
+    try:
+        changes = {change["Path"]: change["Kind"] for change in engine.api.diff(container.id) or []}
+    except EngineError as error:
+        if error.too_deep:
+            return ["/"]  # anything may be new
+        raise
     skipped = {os.path.dirname(path) for path in changes} | {spelled(one.target) for one in container.mounts}
     if _PACKAGE_LISTS in changes:
         lists = (one for one in read(engine, container, _PACKAGE_LISTS) if one.path.endswith(".list"))

@@ -73,8 +73,7 @@ def _or_refuse(container: Container, engine: Engine) -> Iterator[None]:
     try:
         yield
     except EngineError as error:
-        too_deep = error.reason.endswith("file name too long")
-        reason = "its folders are nested too deep for Docker" if too_deep else error.reason
+        reason = "its folders are nested too deep for Docker" if error.too_deep else error.reason
         remove = shlex.join([*engine.endpoint.client, "rm", container.sandbox.container(engine.namespace)])
         raise AiboxError(
             f"cannot save what was added to the sandbox's system: {reason}",
