@@ -90,7 +90,7 @@ class Runtime(Protocol):
         """Make the sandbox match the plan. The caller holds its `changing` lock."""
 
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
-        """The way into a sandbox as it is now, or None if it is not running."""
+        """The way into a sandbox as it is now, or None if it is not running. Programs start at `/`."""
 
     def hold_command(self, sandbox: Sandbox) -> list[str] | None:
         """What runs guest/hold.py on a sandbox's programs, or None if none of them can run now."""

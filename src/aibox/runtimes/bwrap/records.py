@@ -1,6 +1,7 @@
 """What the host keeps of each sandbox outside the store: a record of it, its /tmp and its /run/aibox."""
 
 import json
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
@@ -29,6 +30,21 @@ class Record:
     @property
     def running(self) -> bool:
         return self.keeper.process is not None
+
+    @property
+    def entrance_at_root(self) -> Entrance:
+        """For aibox's own errands, which go on without a folder that was deleted after the launch."""
+        *words, project = self.entrance
+        sealing = []
+        for at, word in enumerate(words):
+            if word not in ("--bind", "--ro-bind"):
+                continue
+            if words[at + 2] == project and not os.path.exists(words[at + 1]):
+                # Read-only, or what is written there would be lost without a word.
+                words[at : at + 3], sealing = ["--tmpfs", project], ["--remount-ro", project]
+            else:
+                words[at] = f"{word}-try"
+        return *words, "/", *sealing
 
     def save(self, folder: Path) -> None:
         write_whole(folder / _NAME, json.dumps(asdict(self)).encode(), 0o600)

@@ -87,7 +87,7 @@ class BwrapRuntime:
 
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         record = self._lifecycle.find(sandbox)
-        return record.entrance if record and record.running else None
+        return record.entrance_at_root if record and record.running else None
 
     def hold_command(self, sandbox: Sandbox) -> list[str] | None:
         record = self._lifecycle.find(sandbox)

@@ -89,7 +89,9 @@ class DockerRuntime:
 
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         container = self._lifecycle.find(sandbox)
-        return self._entrance(container) if container and container.ours and container.running else None
+        if not (container and container.ours and container.running):
+            return None
+        return *self._entrance(container)[:-1], "/"  # not the project's folder, which may have been deleted
 
     def hold_command(self, sandbox: Sandbox) -> list[str] | None:
         container = self._lifecycle.find(sandbox)
