@@ -2,10 +2,11 @@
 
 from functools import cached_property
 
+from aibox.config import authorities
+from aibox.config.folders import Folders
 from aibox.config.model import Settings
 from aibox.guest import inside
 from aibox.guest.store import projects
-from aibox.host import certificates
 from aibox.runtimes.docker import company, images
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.images import Images
@@ -13,8 +14,8 @@ from aibox.runtimes.store import Reach
 
 
 class Helpers:
-    def __init__(self, engine: Engine, builder: Images, settings: Settings) -> None:
-        self._engine, self._builder, self._settings = engine, builder, settings
+    def __init__(self, engine: Engine, builder: Images, folders: Folders, settings: Settings) -> None:
+        self._engine, self._builder, self._folders, self._settings = engine, builder, folders, settings
         self.volume = f"{engine.namespace}-home"
 
     @cached_property
@@ -24,7 +25,8 @@ class Helpers:
     @cached_property
     def _online_image(self) -> str:
         base = images.base(self._settings.node_version)
-        return self._builder.ensure(images.trusting(base, certificates.read(self._settings.ca_certs)))
+        trusted = authorities.agreed(self._folders, self._settings.ca_certs)
+        return self._builder.ensure(images.trusting(base, trusted))
 
     def volume_exists(self) -> bool:
         return self._engine.get(f"/volumes/{self.volume}") is not None

@@ -52,7 +52,7 @@ class DockerRuntime:
         self._engine = Engine(endpoint.resolve(context), folders.namespace)
         self.machine = self._engine.endpoint.machine
         self._images = Images(self._engine, folders, ui)
-        helpers = Helpers(self._engine, self._images, settings)
+        helpers = Helpers(self._engine, self._images, folders, settings)
         self.store = Store(
             f"the volume {helpers.volume}",
             folders,
