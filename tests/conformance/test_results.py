@@ -4,8 +4,11 @@ import json
 import re
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.app.work.plain import listing, sh, write
 from tests.conformance.test_copies import commit, names
+from tests.support.machine import docker
 
 
 def kept(project, line):
@@ -14,13 +17,27 @@ def kept(project, line):
     return re.search(r"copy-\w+", told)[0], told
 
 
-def test_an_agent_that_changes_nothing_leaves_nothing(shop, agents):
+def test_an_agent_that_changes_nothing_leaves_nothing(shop, agents, terminal):
     commit(shop, {"a": "1"})
     codex = f"{{name='lab',base_url='{shop.machine.model}/v1',env_key='OPENAI_API_KEY',wire_api='responses'}}"
     settings = ["-c", "model_provider=lab", "-c", f"model_providers.lab={codex}"]
     for program in (["claude", "-p"], ["run", "codex", "exec", *settings]):
         assert "Kept" not in shop.aibox("--copy", "--yolo", *program, "RUN: git status").stderr
+    screen = terminal(shop)
+    screen.type("aibox --copy --yolo 'RUN: echo $((6 * 7))x'; echo ended $?")
+    screen.expect("done: 42x")
+    screen.type("/exit")
+    screen.expect("ended 0")
     assert names(shop) == []
+
+
+@pytest.mark.parametrize("runtime", ["docker"])
+def test_a_container_that_is_unchanged_says_so_and_spares_the_engine_a_slow_look(machine, shop):
+    shop.aibox("--workspace", "w", "shell", "sudo touch /tmp/a /var/tmp/b ~/c")
+    shop.aibox("--workspace", "w", "stop")
+    assert docker("inspect", "--format={{.State.ExitCode}}", *machine.containers()) == "0"
+    shop.aibox("--workspace", "w", "shell", "sudo touch /usr/share/doc/git/deep; ! aibox-unchanged")
+    assert "/usr/share/doc/git/deep" in shop.aibox("work", "drop", "w", code=1).stderr
 
 
 def test_other_files_are_kept_for_seven_days_and_what_is_gits_for_good(machine, shop):

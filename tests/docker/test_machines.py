@@ -53,6 +53,10 @@ def test_a_workspace_runs_on_another_machine_and_its_work_comes_back(far, machin
     assert (shop.path / "app.txt").read_text() == "1\ntwo\n3\n"
     assert (shop.path / "new.txt").read_text() == "new\n"
 
+    shop.aibox(*THERE, "cp", "new.txt", "task:/tmp")
+    shop.aibox(*THERE, "cp", "task:/tmp/new.txt", "back.txt")
+    assert (shop.path / "back.txt").read_text() == "new\n"
+
     by_variable = {"DOCKER_HOST": "ssh://far"}
     assert shop.aibox("--copy", "run", "cat", "new.txt", env=by_variable).stdout == "new\n"
 

@@ -23,6 +23,7 @@ class Screen:
         env = machine.env | {
             "PATH": f"{Path(AIBOX).parent}:{machine.env['PATH']}",
             "PS1": "host$ ",
+            "HISTFILE": "/dev/null",  # or the shell writes in the home while that is being deleted
             "SHELL": "/bin/sh",
         }
         size = ["-x", str(columns), "-y", str(rows)]

@@ -221,7 +221,7 @@ def _say_what_is_left(context: Context, name: str) -> None:
         lines = [*words.file_lines(left.files), *words.undone(context, sandbox, left)]
         lines += words.not_applied(context, sandbox, left)
         context.ui.say("\n".join([f"Still only in {name}: {words.summary(left)}", *lines]))
-        for ref in [one.ref for one in left.commits][:3]:
+        for ref in [one.ref for one in left.commits if not one.place][:3]:
             taking = words.command(context, sandbox, "work", "apply", name, "--branch", "NEW", "--from", ref)
             context.ui.say(f"To take the commits of {one_line(ref)}: {one_line(taking)}")
         context.ui.say(f"To look at it: {words.command(context, sandbox, '--workspace', name, 'shell')}")

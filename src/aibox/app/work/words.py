@@ -46,7 +46,8 @@ def not_applied(context: Context, sandbox: Sandbox, work: Work) -> list[str]:
     if work.staged:
         taking = command(context, sandbox, "work", "apply", work.name, "--branch", "NEW", "--from", "index")
         told += ["Staged, and nowhere else:", *lines(work.staged), f"To take that: {one_line(taking)}"]
-    if paths := work.uncommitted + work.others:
+    repositories = [one.place for one in work.commits if one.place]
+    if paths := list(dict.fromkeys([*repositories, *work.uncommitted, *work.others])):
         told += ["Files that `apply` does not bring:", *lines(paths), _copying(context, sandbox, paths[0])]
     return told
 
@@ -74,11 +75,10 @@ def undone(context: Context, sandbox: Sandbox, work: Work) -> list[str]:
 
 
 def kept(context: Context, sandbox: Sandbox, work: Work) -> str:
-    name = work.name
+    name, has_own_commits = work.name, any(not one.place for one in work.commits)
     ways = {
-        "read it": ["work", "diff", name],
-        "take it": ["work", "apply", name],
-        **({"as a branch": ["work", "apply", name, "--branch", name]} if work.commits else {}),
+        **({"read it": ["work", "diff", name], "take it": ["work", "apply", name]} if work.files else {}),
+        **({"as a branch": ["work", "apply", name, "--branch", name]} if has_own_commits else {}),
         "go on in it": ["--workspace", name],
         "drop it": ["work", "drop", name],
     }
