@@ -174,7 +174,7 @@ def test_a_write_in_the_same_tick_as_the_last_one_is_not_missed(tmp_path, monkey
 def test_a_change_under_the_reader_is_noticed(tmp_path, change, name):
     build(tmp_path, {"a": "being read", "b": "listed"})
     time.sleep(snapshots.TICK_NS / 1e9)
-    chunks = snapshots.Tree(tmp_path, lambda path: False, lambda path: True).read(time.time_ns())
+    chunks = snapshots.Tree(tmp_path, lambda path: False).read(time.time_ns())
     next(chunks)
     change(tmp_path / name)
     with pytest.raises(snapshots.Changed, match=name):

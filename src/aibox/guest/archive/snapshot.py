@@ -7,7 +7,7 @@ import signal
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, repeat
@@ -31,7 +31,7 @@ class Changed(Exception):
 class Tree:
     root: Path
     skip: Callable[[str], bool]
-    owns: Callable[[str], bool]  # false for the folders that only lead to it
+    above: Container[str] = ()  # the folders that only lead to it
 
     def entries(self, still_since_ns: int | None = None) -> Iterator[Entry]:
         """Given a time, it raises Changed unless they are as they were at that time."""
@@ -44,7 +44,7 @@ class Tree:
 
         for entry in walk(self.root, skip):
             unseen.pop()
-            if self.owns(entry.path):
+            if entry.path not in self.above:
                 # A time in the future is from before the clock was set back.
                 if still_since_ns and still_since_ns - TICK_NS < _changed_ns(entry.info) <= time.time_ns():
                     raise Changed(entry.path)

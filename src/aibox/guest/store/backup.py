@@ -139,16 +139,15 @@ class _Reader:
             raise Changed(folder)
 
     def _tree(self, folder: str) -> Tree:
-        leave_out = omitted(self.layout)
-        project = swap.part_of(folder)
-        above = {"projects", project}
+        leave_out, project = omitted(self.layout), swap.part_of(folder)
+        above = {"projects"} if folder else set()
         if folder != project:
-            above |= {f"{project}/{name}" for name in ("state", "state/workspaces", "workspaces")}
+            above |= {project + name for name in ("", "/state", "/state/workspaces", "/workspaces")}
 
-        def owns(path: str) -> bool:
-            return _sandbox_of(path) == folder
+        def skip(path: str) -> bool:
+            return leave_out(path) or (_sandbox_of(path) != folder and path not in above)
 
-        return Tree(self.job.root, lambda path: leave_out(path) or not (owns(path) or path in above), owns)
+        return Tree(self.job.root, skip, above)
 
 
 def _sandbox_of(path: str) -> str:
