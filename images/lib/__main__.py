@@ -1,3 +1,5 @@
-"""Running this folder puts it on Python's path, and with it the guest package."""
+"""Running this folder puts it on Python's path, and with it aibox."""
 
-import aibox.guest.__main__  # noqa: F401
+import runpy
+
+runpy.run_module("aibox.guest.__main__", run_name="__main__")

@@ -54,6 +54,10 @@ def listed(context: Context) -> list[tuple[Sandbox, Program]]:
     return sorted(found, key=lambda each: each[1].started)
 
 
+def running_ids(context: Context) -> list[str]:
+    return [program.id for _, program in listed(context) if program.running]
+
+
 def runtime_of(context: Context, name: str) -> Runtime:
     """The one that has this program. It need not be the one that the current folder is set to."""
     usual, *others = context.runtimes

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from aibox import __version__
 from aibox.app.context import Context
 from aibox.core.errors import AiboxError, StoreError, UsageError
-from aibox.core.names import Sandbox
+from aibox.core.names import Sandbox, hash6
 from aibox.core.ui import Step
 from aibox.guest.archive.compression import CHUNK
 from aibox.guest.store import backup, layout
@@ -58,7 +58,7 @@ def backups_of(context: Context, folder: str | None = None) -> Backups:
     if path.resolve().is_relative_to(context.folders.data.resolve()):
         raise UsageError(f"{path} is among the data that a backup is to protect", "Pick a folder elsewhere.")
     store = context.runtime.store
-    return Backups(path, context.folders.namespace, layout.hash6(f"{store.name} {store.place}"))
+    return Backups(path, context.folders.namespace, hash6(f"{store.name} {store.place}"))
 
 
 @contextmanager

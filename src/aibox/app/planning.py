@@ -79,7 +79,7 @@ def _warn_of_doubts(context: Context) -> None:
 
 def _store_mounts(sandbox: Sandbox, logins: tuple[str, ...]) -> list[Mount]:
     return [
-        Mount(sandbox.home, inside.HOME, "rw", stored=True),
+        Mount(layout.home_of(sandbox), inside.HOME, "rw", stored=True),
         *(
             Mount(layout.login(name), agent.login_folder, "rw", stored=True)
             for name, agent in AGENTS.items()

@@ -9,7 +9,6 @@ from aibox.config import pins
 from aibox.core.names import Project, Sandbox
 from aibox.host import repository
 from aibox.host.repository import Doubtful, Repository
-from aibox.host.work.snapshot import parts_of
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ def admit(context: Context, project: Project) -> Admitted:
     except Doubtful as doubt:
         pins.pin(context.folders, project, None)
         return Admitted(None, f"{doubt}. If the worktree was moved, run `git worktree repair` in it")
-    beyond = [str(place) for place in parts_of(path, found).values() if place != path]
+    beyond = [str(place) for place in found.beyond(path)] if found else []
     if found and beyond and (objection := _objection(context, found, beyond)):
         pins.pin(context.folders, project, None)
         return Admitted(None, objection)

@@ -10,8 +10,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import typer
 
 from aibox.app import background
-from aibox.cli import candidates
-from aibox.cli.options import Json, context_of
+from aibox.cli.options import Json, completer, context_of
 from aibox.cli.output import Cell, Item, Report, print_table, short
 from aibox.core.errors import UsageError
 from aibox.core.names import Sandbox
@@ -21,14 +20,16 @@ from aibox.guest.background.records import Program
 
 Id = Annotated[
     str,
-    typer.Argument(metavar="ID", help="What `aibox --detach` printed.", autocompletion=candidates.programs),
+    typer.Argument(
+        metavar="ID", help="What `aibox --detach` printed.", autocompletion=completer(background.running_ids)
+    ),
 ]
 IdOrOnly = Annotated[
     str | None,
     typer.Argument(
         metavar="ID",
         help="By default, this project's one detached program.",
-        autocompletion=candidates.programs,
+        autocompletion=completer(background.running_ids),
     ),
 ]
 

@@ -4,58 +4,74 @@ from typing import NamedTuple
 
 
 class Command(NamedTuple):
-    target: str  # MODULE.NAME in this package: a function, or a Typer with subcommands
+    target: str  # MODULE:NAME of a function, or a Typer with subcommands
     summary: str
 
 
 SECTIONS = {
     "Run": {
-        "claude": Command("launch.claude", "Run Claude Code in this project's sandbox (the default)."),
-        "codex": Command("launch.agent", "Run Codex in it."),
-        "gemini": Command("launch.agent", "Run Gemini CLI in it."),
-        "run": Command("launch.run", "Run any program in it, such as `npm test`."),
-        "shell": Command("launch.shell", "Open a shell in it, or run one shell line."),
+        "claude": Command(
+            "aibox.cli.launch:claude", "Run Claude Code in this project's sandbox (the default)."
+        ),
+        "codex": Command("aibox.cli.launch:agent", "Run Codex in it."),
+        "gemini": Command("aibox.cli.launch:agent", "Run Gemini CLI in it."),
+        "run": Command("aibox.cli.launch:run", "Run any program in it, such as `npm test`."),
+        "shell": Command("aibox.cli.launch:shell", "Open a shell in it, or run one shell line."),
     },
     "In the background": {
-        "ps": Command("background.ps", "List the programs that were started with --detach."),
-        "attach": Command("background.attach", "Join one. Ctrl-\\ leaves it running."),
-        "peek": Command("background.peek", "Print its screen."),
-        "send": Command("background.send", "Type a line into it."),
+        "ps": Command("aibox.cli.background:ps", "List the programs that were started with --detach."),
+        "attach": Command("aibox.cli.background:attach", "Join one. Ctrl-\\ leaves it running."),
+        "peek": Command("aibox.cli.background:peek", "Print its screen."),
+        "send": Command("aibox.cli.background:send", "Type a line into it."),
     },
     "See what is there": {
-        "status": Command("status.status", "List every sandbox, with its programs, memory and disk."),
-        "ports": Command("ports.app", "List its servers and their URLs, or forward a port."),
-        "plan": Command("plan.plan", "Show exactly what this project's sandbox is given."),
-        "doctor": Command("doctor.doctor", "Try a real sandbox, and give a fix for each failure."),
+        "status": Command(
+            "aibox.cli.status:status", "List every sandbox, with its programs, memory and disk."
+        ),
+        "ports": Command("aibox.cli.ports:app", "List its servers and their URLs, or forward a port."),
+        "plan": Command("aibox.cli.plan:plan", "Show exactly what this project's sandbox is given."),
+        "doctor": Command("aibox.cli.doctor:doctor", "Try a real sandbox, and give a fix for each failure."),
     },
     "Copies": {
-        "work": Command("work.app", "List, read, take or drop the work in copies and workspaces."),
-        "cp": Command("cp.cp", "Copy files into or out of a sandbox, running or not."),
+        "work": Command("aibox.cli.work:app", "List, read, take or drop the work in copies and workspaces."),
+        "cp": Command("aibox.cli.cp:cp", "Copy files into or out of a sandbox, running or not."),
     },
     "Conversations": {
-        "sessions": Command("sessions.app", "Open a page of all conversations, or list, search or export."),
-        "usage": Command("usage.usage", "Show tokens and cost by day, project, agent and model."),
-        "serve": Command("serve.app", "Keep a page of this project's conversations, for the phone."),
-        "rc-resume": Command("rc_resume.rc_resume", "Resume a conversation for the phone."),
+        "sessions": Command(
+            "aibox.cli.sessions:app", "Open a page of all conversations, or list, search or export."
+        ),
+        "usage": Command("aibox.cli.usage:usage", "Show tokens and cost by day, project, agent and model."),
+        "serve": Command(
+            "aibox.cli.serve:app", "Keep a page of this project's conversations, for the phone."
+        ),
+        "rc-resume": Command("aibox.cli.rc_resume:rc_resume", "Resume a conversation for the phone."),
     },
     "Life cycle": {
-        "create": Command("lifecycle.create", "Make and start the sandbox, and run nothing in it."),
-        "stop": Command("lifecycle.stop", "Stop the sandbox, or one detached program. Nothing is lost."),
-        "rm": Command("lifecycle.rm", "Remove the sandbox. Its home stays, unless you purge it."),
+        "create": Command("aibox.cli.lifecycle:create", "Make and start the sandbox, and run nothing in it."),
+        "stop": Command(
+            "aibox.cli.lifecycle:stop", "Stop the sandbox, or one detached program. Nothing is lost."
+        ),
+        "rm": Command("aibox.cli.lifecycle:rm", "Remove the sandbox. Its home stays, unless you purge it."),
     },
     "Keep and move your data": {
-        "backup": Command("backup.backup", "Save every home, conversation and login to one archive."),
-        "restore": Command("backup.restore", "Bring a backup back, all or nothing."),
-        "migrate": Command("migrate.migrate", "Bring in an older aibox's data, or follow a moved folder."),
+        "backup": Command(
+            "aibox.cli.backup:backup", "Save every home, conversation and login to one archive."
+        ),
+        "restore": Command("aibox.cli.backup:restore", "Bring a backup back, all or nothing."),
+        "migrate": Command(
+            "aibox.cli.migrate:migrate", "Bring in an older aibox's data, or follow a moved folder."
+        ),
     },
     "Settings and upkeep": {
-        "config": Command("config.app", "Show or change the settings."),
-        "net": Command("net.app", "See what the allowlist let through, and allow or deny a host."),
-        "profile": Command("profile.app", "Show or change Claude's defaults for every project."),
-        "setup": Command("setup.app", "Make every sandbox an SSH host, for editors: `aibox setup ssh`."),
-        "update": Command("upkeep.update", "Update aibox, the agents and the image."),
-        "version": Command("upkeep.version", "Show the version, and the state of the runtime."),
-        "help": Command("help.show", "Show this list, or the help of one command."),
+        "config": Command("aibox.cli.config:app", "Show or change the settings."),
+        "net": Command("aibox.cli.net:app", "See what the allowlist let through, and allow or deny a host."),
+        "profile": Command("aibox.cli.profile:app", "Show or change Claude's defaults for every project."),
+        "setup": Command(
+            "aibox.cli.setup:app", "Make every sandbox an SSH host, for editors: `aibox setup ssh`."
+        ),
+        "update": Command("aibox.cli.upkeep:update", "Update aibox, the agents and the image."),
+        "version": Command("aibox.cli.upkeep:version", "Show the version, and the state of the runtime."),
+        "help": Command("aibox.cli.help:show", "Show this list, or the help of one command."),
     },
 }
 COMMANDS = {name: command for section in SECTIONS.values() for name, command in section.items()}

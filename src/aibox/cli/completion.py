@@ -8,15 +8,17 @@ from typing import Annotated, Any
 
 import typer
 
-from aibox.cli import candidates
+from aibox.app.kits import choosing
+from aibox.app.work.names import in_project
 from aibox.cli.commands import COMMANDS, OPTIONS
 from aibox.cli.main import application
+from aibox.cli.options import completer
 from aibox.core.arguments import LAUNCHES
 from aibox.core.plan import NETS
 
 _VALUES: dict[str, Callable[[], list[str]]] = {
-    "--workspace": candidates.workspaces,
-    "--kit": candidates.kits,
+    "--workspace": completer(in_project),
+    "--kit": completer(lambda context: [*choosing.known(context), choosing.NONE]),
     "--net": lambda: [*NETS],
     "--share": lambda: ["gh", "ssh"],
     "--runtime": lambda: ["docker", "bwrap"],

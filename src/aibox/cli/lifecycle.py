@@ -5,8 +5,7 @@ from typing import Annotated, ClassVar
 import typer
 
 from aibox.app import background, lifecycle, status
-from aibox.cli import candidates
-from aibox.cli.options import Json, Yes, context_of
+from aibox.cli.options import Json, Yes, completer, context_of
 from aibox.cli.output import Report
 from aibox.cli.status import SandboxItem
 from aibox.core.errors import UsageError
@@ -33,7 +32,9 @@ def stop(
     name: Annotated[
         str | None,
         typer.Argument(
-            metavar="ID", help="End only this detached program.", autocompletion=candidates.programs
+            metavar="ID",
+            help="End only this detached program.",
+            autocompletion=completer(background.running_ids),
         ),
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Stop every project's sandbox.")] = False,

@@ -86,8 +86,8 @@ def application(names: Iterable[str]) -> "typer.Typer":
     app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback()(lambda: None)  # so that even one command is a subcommand
     for name in names:
-        module, _, attribute = COMMANDS[name].target.partition(".")
-        target = getattr(import_module(f"aibox.cli.{module}"), attribute)
+        module, _, attribute = COMMANDS[name].target.partition(":")
+        target = getattr(import_module(module), attribute)
         command_help.mount(app, name, COMMANDS[name].summary, target)
     return app
 

@@ -1,10 +1,15 @@
 """What several commands share."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from aibox.app.context import Context
+from aibox.cli.terminal import Terminal
+from aibox.core.arguments import Options
+from aibox.core.errors import AiboxError
 
 
 def context_of(cli: typer.Context) -> Context:
@@ -21,3 +26,14 @@ def _agree(cli: typer.Context, value: bool) -> bool:
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 AllContexts = Annotated[bool, typer.Option("--all-contexts", help="Cover every Docker context's machine.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Agree without being asked.", callback=_agree)]
+
+
+def completer(names: Callable[[Context], list[str]]) -> Callable[[], list[str]]:
+    """For the shell's completion. Whatever goes wrong, there are just no names."""
+
+    def complete() -> list[str]:
+        with suppress(AiboxError, OSError):
+            return names(Context(Options(), Terminal()))
+        return []
+
+    return complete

@@ -1,18 +1,17 @@
 """The JSON Schemas of all `--json` output, made from the models that print it. usage: FOLDER"""
 
 import json
-import pkgutil
 import sys
 from importlib import import_module
 from pathlib import Path
 
-import aibox.cli
 from aibox.cli import output
+from aibox.cli.commands import COMMANDS
 
 
 def reports() -> list[type[output.Report]]:
-    for module in pkgutil.iter_modules(aibox.cli.__path__):
-        import_module(f"aibox.cli.{module.name}")
+    for command in COMMANDS.values():
+        import_module(command.target.partition(":")[0])
     return output.Report.__subclasses__()
 
 

@@ -11,9 +11,9 @@ import typer
 
 from aibox.app.context import Context
 from aibox.app.work import words, workspaces
+from aibox.app.work.names import in_project
 from aibox.app.work.taking import Applied
-from aibox.cli import candidates
-from aibox.cli.options import Json, Yes, context_of
+from aibox.cli.options import Json, Yes, completer, context_of
 from aibox.cli.output import Cell, Item, Report, print_table
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Sandbox
@@ -25,7 +25,7 @@ app = typer.Typer(rich_markup_mode=None)
 Name = Annotated[
     str,
     typer.Argument(
-        autocompletion=candidates.workspaces,
+        autocompletion=completer(in_project),
         metavar="NAME",
         help="A workspace or a kept copy, as `aibox work list` shows it.",
     ),
@@ -167,7 +167,7 @@ def apply(
 @app.command()
 def drop(
     cli: typer.Context,
-    names: Annotated[list[str], typer.Argument(metavar="NAME", autocompletion=candidates.workspaces)],
+    names: Annotated[list[str], typer.Argument(metavar="NAME", autocompletion=completer(in_project))],
     yes: Yes = False,
 ) -> None:
     """Delete a workspace. It asks first if anything would be lost. Its conversations join the project's."""

@@ -1,11 +1,11 @@
 """Projects and sandboxes, and what they are called."""
 
+import hashlib
 import os.path
 import re
 from dataclasses import dataclass
 
 from aibox.core.errors import UsageError
-from aibox.guest.store import layout
 
 DEFAULT_NAMESPACE = "aibox"
 _LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?")
@@ -19,7 +19,7 @@ class Project:
 
     @property
     def hash6(self) -> str:
-        return layout.hash6(self.path)
+        return hash6(self.path)
 
     @property
     def slug(self) -> str:
@@ -43,16 +43,16 @@ class Sandbox:
         """For people. Two projects may share one."""
         return self.project.slug + self._suffix
 
-    @property
-    def home(self) -> str:
-        return layout.home(self.project.path, self.workspace)
-
     def container(self, namespace: str) -> str:
         return f"{namespace}-{self.project.slug}-{self.id}"
 
     @property
     def _suffix(self) -> str:
         return f"-{self.workspace}" if self.workspace else ""
+
+
+def hash6(path: str) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:6]
 
 
 def valid_label(name: str, what: str) -> str:

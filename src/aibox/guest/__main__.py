@@ -1,12 +1,44 @@
-"""`aibox-guest MODULE [ARGS]` calls `main(ARGS)` of a module in this package."""
+"""`aibox-guest NAME [ARGS]`: the commands that aibox runs in sandboxes, helpers and sidecars."""
 
 import sys
 from importlib import import_module
 
 from aibox.guest.errors import Refused
 
-try:
-    sys.exit(import_module(f"aibox.guest.{sys.argv[1]}").main(sys.argv[2:]))
-except Refused as error:
-    print(f"error: {error.message}\n{error.hint}".rstrip(), file=sys.stderr)
-    sys.exit(125)
+# A name never changes: running sandboxes and the agents' settings hold it across an upgrade.
+COMMANDS = {
+    "agents.claude_worktrees": "aibox.guest.agents.claude_worktrees:main",
+    "agents.start": "aibox.guest.agents.start:main",
+    "background.attach": "aibox.guest.background.attach:main",
+    "background.control": "aibox.guest.background.control:main",
+    "background.keeper": "aibox.guest.background.keeper:main",
+    "conversations.command": "aibox.guest.conversations.command:main",
+    "conversations.phone": "aibox.guest.conversations.phone:main",
+    "gateway.server": "aibox.guest.gateway.server:main",
+    "git_check.main": "aibox.guest.git_check.main:main",
+    "hold": "aibox.guest.hold:main",
+    "job": "aibox.guest.job:main",
+    "page.serve": "aibox.guest.page.serve:main",
+    "ports.listing": "aibox.guest.ports.listing:main",
+    "ports.relay": "aibox.guest.ports.relay:main",
+    "ports.tunnel": "aibox.guest.ports.tunnel:main",
+    "registries": "aibox.guest.registries:main",
+    "services": "aibox.guest.services:main",
+    "transfer": "aibox.guest.transfer:main",
+    "tunnel": "aibox.guest.tunnel:main",
+    "unhex": "aibox.guest.unhex:main",
+    "worktrees": "aibox.guest.worktrees:main",
+}
+
+
+def main() -> int:
+    module, _, function = COMMANDS[sys.argv[1]].partition(":")
+    try:
+        return int(getattr(import_module(module), function)(sys.argv[2:]))
+    except Refused as error:
+        print(f"error: {error.message}\n{error.hint}".rstrip(), file=sys.stderr)
+        return 125
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -36,6 +36,13 @@ class Repository:
             if folder != self.common or other.name not in _GITS_OWN
         ]
 
+    def beyond(self, project: Path) -> list[Path]:
+        """The folders that a project in this repository needs beside its own, outermost first."""
+        needed = [self.top] * (self.top != project) + [self.common] * (
+            not self.common.is_relative_to(project)
+        )
+        return sorted(needed, key=lambda folder: len(folder.parts))
+
     def setting(self, key: str) -> str | None:
         return _setting(self.common, key)
 

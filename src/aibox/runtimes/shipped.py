@@ -3,21 +3,21 @@
 import os
 from pathlib import Path
 
-import aibox.guest
+import aibox
 from aibox.guest.agents import AGENTS
 
-GUEST = Path(aibox.guest.__file__).parent
+PACKAGE = Path(aibox.__file__).parent
 # In the package when it comes from a wheel, and at the top of a checkout.
-IMAGES = next(path for path in (GUEST.parent / "images", GUEST.parents[2] / "images") if path.is_dir())
+IMAGES = next(path for path in (PACKAGE / "images", PACKAGE.parents[1] / "images") if path.is_dir())
 
 
 def files() -> dict[str, Path]:
     """Each file's source, by its place: `etc/` goes over /etc, and `bin/` and `lib/` go in /.aibox."""
     found = {f"bin/{name}": IMAGES / "bin/aibox-agent" for name in AGENTS}
-    tops = {name: IMAGES / name for name in ("bin", "etc", "lib")} | {"lib/aibox/guest": GUEST}
+    tops = {name: IMAGES / name for name in ("bin", "etc", "lib")} | {"lib/aibox": PACKAGE}
     for place, top in tops.items():
         for folder, inner, names in os.walk(top):  # every command that runs a helper waits for this
-            inner[:] = [name for name in inner if name != "__pycache__"]
+            inner[:] = [name for name in inner if name not in ("__pycache__", "images")]
             here, source = place + folder.removeprefix(str(top)), Path(folder)
             found |= {f"{here}/{name}": source / name for name in names if name != ".DS_Store"}
     return dict(sorted(found.items()))
@@ -25,5 +25,5 @@ def files() -> dict[str, Path]:
 
 def editable() -> list[str]:
     """The files that can change without aibox being installed again: in a checkout, all of them."""
-    installed = IMAGES.parent == GUEST.parent
+    installed = IMAGES.parent == PACKAGE
     return [] if installed else [str(path) for path in (IMAGES / "Dockerfile", *files().values())]

@@ -18,7 +18,9 @@ from tests.support.waiting import until
 
 @pytest.fixture
 def home(monkeypatch):
-    monkeypatch.setattr(control, "KEEPER", [sys.executable, "-m", "aibox.guest", "background.keeper"])
+    monkeypatch.setattr(
+        control, "KEEPER", [sys.executable, "-m", "aibox.guest.__main__", "background.keeper"]
+    )
     monkeypatch.setenv("AIBOX_SANDBOX", "abc123")
     yield (folder := scratch_folder())
     for program in records.programs(folder):

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from aibox.core.names import hash6
 from aibox.guest import presence
 from aibox.guest.background import jobs, records
 from aibox.guest.background.attach import LEAVE
@@ -14,7 +15,7 @@ from aibox.guest.files import remove_tree
 from aibox.guest.job import Job
 from aibox.guest.store import layout, projects
 
-SHOP, BLOG = layout.hash6("/shop"), layout.hash6("/blog")
+SHOP, BLOG = hash6("/shop"), hash6("/blog")
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from aibox.core.names import hash6
 from aibox.guest import presence
 from aibox.guest.agents import claude_live, codex_live
 from aibox.guest.live import board, processes
@@ -32,7 +33,7 @@ def test_an_agent_that_was_killed_is_off_the_board(tmp_path):
 
 
 def test_a_notice_cannot_smuggle_text_or_claim_another_sandboxs_program(tmp_path):
-    foreign = f"{layout.hash6('/blog')}-aaaa"
+    foreign = f"{hash6('/blog')}-aaaa"
     odd = {"conversation": "--help", "remote": "x\x1b[2J", "pid": -1, "since": 1e99, "cpu_percent": "9"}
     locks = [
         post(tmp_path, "/shop", 0, agent="codex", program=foreign, state=[], **odd),

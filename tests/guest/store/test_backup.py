@@ -12,7 +12,7 @@ import pytest
 
 from aibox.guest.archive import manifest
 from aibox.guest.archive import snapshot as snapshots
-from aibox.guest.archive.omitted import IN_EACH_HOME, IN_THE_STORE
+from aibox.guest.archive.omitted import IN_THE_STORE
 from aibox.guest.errors import Refused
 from aibox.guest.files import remove_tree
 from aibox.guest.store import backup, layout
@@ -52,7 +52,7 @@ def test_downloads_are_left_out_and_work_that_looks_like_them_is_not(tmp_path):
 
 def test_the_manual_lists_all_that_is_left_out():
     manual = (Path(__file__).parents[3] / "docs/store.md").read_text()
-    assert [name for name in (*IN_EACH_HOME, *IN_THE_STORE) if f"`{name}`" not in manual] == []
+    assert [name for name in (*layout.HOME_CACHES, *IN_THE_STORE) if f"`{name}`" not in manual] == []
 
 
 def test_an_old_store_is_backed_up_as_it_is(tmp_path):

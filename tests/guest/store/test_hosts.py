@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aibox.core.names import hash6
 from aibox.guest.store import hosts, layout, projects
 
 
@@ -41,7 +42,7 @@ def test_every_candidate_is_a_valid_label(name):
 
 
 def test_the_first_of_two_keeps_the_short_label(label):
-    given = ["shop", f"shop-{layout.hash6('/b/shop')}"]
+    given = ["shop", f"shop-{hash6('/b/shop')}"]
     assert [label("/a/shop"), label("/b/shop")] == given
     assert [label("/b/shop"), label("/a/shop")] == given[::-1]
 
@@ -49,9 +50,9 @@ def test_the_first_of_two_keeps_the_short_label(label):
 def test_workspaces_and_projects_do_not_collide(label):
     assert label("/a/shop", "fix") == "shop-fix"
     assert label("/b/shop") != "shop" and label("/a/shop") == "shop"
-    assert label("/a/shop-fix") == f"shop-fix-{layout.hash6('/a/shop-fix')}"
+    assert label("/a/shop-fix") == f"shop-fix-{hash6('/a/shop-fix')}"
     assert label("/a/shop-api") == "shop-api"
-    assert label("/a/shop", "api") == f"shop-api-{layout.hash6('/a/shop')}"
+    assert label("/a/shop", "api") == f"shop-api-{hash6('/a/shop')}"
     assert label("/" + "long" * 30, "fix").endswith("lon-fix")
 
 

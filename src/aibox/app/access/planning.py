@@ -7,6 +7,7 @@ from aibox.app.access import extras, hiding, places, shares
 from aibox.app.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.plan import Mount, Plan
+from aibox.guest.store import layout
 
 MOST_MOUNTS = 1000
 
@@ -52,11 +53,12 @@ def with_access(context: Context, plan: Plan) -> Plan:
 
 def _project_parts(plan: Plan) -> list[str]:
     """Where the project and its repository are. A workspace has copies of them at the same paths."""
-    copied = f"{PurePosixPath(plan.sandbox.home).parent}/"
+    copied = f"{PurePosixPath(layout.home_of(plan.sandbox)).parent}/"
     return [
         mount.target
         for mount in plan.mounts
-        if not mount.stored or (mount.source.startswith(copied) and mount.source != plan.sandbox.home)
+        if not mount.stored
+        or (mount.source.startswith(copied) and mount.source != layout.home_of(plan.sandbox))
     ]
 
 

@@ -40,7 +40,9 @@ def provide(context: Context, plan: Plan) -> Plan:
     files = files_of(sandbox, made.parts)
     own = f"{layout.sandbox(path, name)}/"
     others = [
-        mount for mount in plan.mounts if mount.source == sandbox.home or not mount.source.startswith(own)
+        mount
+        for mount in plan.mounts
+        if mount.source == layout.home_of(sandbox) or not mount.source.startswith(own)
     ]
     scratch = scratch_of(sandbox, made.scratch, others)
     env = {**plan.env, **files.env, **scratch.env}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from aibox.core.names import hash6
 from aibox.guest.background import records
 from aibox.guest.background.records import Look, Program
 from aibox.guest.files import remove_tree
@@ -53,7 +54,7 @@ def _folders(root: Path) -> list[tuple[str, str]]:
 
 def _belongs(name: str, path: str, folder: str) -> bool:
     """A sandbox can write any id into its home, and only its own count."""
-    return name.startswith(layout.hash6(path)) and folder in (_own(path, _workspace(name)), _rescued(path))
+    return name.startswith(hash6(path)) and folder in (_own(path, _workspace(name)), _rescued(path))
 
 
 def _workspace(name: str) -> str | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from aibox.core.names import hash6
 from aibox.guest import inside, presence
 from aibox.guest.background import records
 from aibox.guest.files import folder_beneath
@@ -63,7 +64,7 @@ def stop(live: Live) -> None:
 def everywhere(root: Path) -> list[Placed]:
     """The agents of all sandboxes in a store."""
     return [
-        Placed(path, workspace, _own(live, layout.hash6(path) + (f"-{workspace}" if workspace else "")))
+        Placed(path, workspace, _own(live, hash6(path) + (f"-{workspace}" if workspace else "")))
         for path, workspace in projects.sandboxes(root)
         for live in read(root, layout.home(path, workspace))
     ]

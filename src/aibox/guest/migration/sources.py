@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
+from aibox.core.names import hash6
 from aibox.guest.archive import faults
 from aibox.guest.archive.packing import inline, pack
 from aibox.guest.archive.unpacking import unpack
@@ -60,7 +61,7 @@ def merge(draft: Draft, names: list[str], stream: IO[bytes], maps: Maps) -> None
         states = [folder / STATE, folder / _BESIDE]
         SharedFolder(draft, folder, states, _with_earlier_moves(draft, folder, maps)).take_apart()
         label = re.sub(r"[^\w.-]", "-", os.path.basename(name))[:60]
-        rest = f"{UNSORTED}/{label}-{layout.hash6(name)}"
+        rest = f"{UNSORTED}/{label}-{hash6(name)}"
         for entry in entries(folder):
             if put(draft, entry, f"{rest}/{entry.name}"):
                 draft.report.left.append(f"{rest}/{entry.name}")

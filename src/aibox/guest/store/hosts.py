@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
+from aibox.core.names import hash6
 from aibox.guest.files import write_whole
 from aibox.guest.store import layout
 
@@ -21,11 +22,11 @@ def label(root: Path, path: str, workspace: str | None) -> str:
     projects = os.open(root / layout.PROJECTS, os.O_RDONLY)
     try:
         fcntl.flock(projects, fcntl.LOCK_EX)  # two new projects may want the same one
-        own = _settle(root, layout.state(path), os.path.basename(path), layout.hash6(path))
+        own = _settle(root, layout.state(path), os.path.basename(path), hash6(path))
         if workspace is None:
             return own
         wish = f"{own[: _LONGEST - len(workspace) - 1]}-{workspace}"
-        return _settle(root, layout.state(path, workspace), wish, layout.hash6(path))
+        return _settle(root, layout.state(path, workspace), wish, hash6(path))
     finally:
         os.close(projects)
 

@@ -1,7 +1,6 @@
 """Layout 3: the names of things in the store, relative to its root."""
 
-import hashlib
-import os
+from aibox.core.names import Sandbox, hash6
 
 VERSION = 3
 MARKER = ".aibox-layout"
@@ -11,12 +10,32 @@ PROJECTS = "projects"
 PROFILE = "shared/profile"
 AGENTS = "shared/agents"
 CACHE = "cache"
+
+# Named one by one, because `~/.cache` as a whole also holds tokens and results that nothing brings back.
+HOME_CACHES = (
+    ".bun/install/cache",
+    ".cache/Cypress",
+    ".cache/composer",
+    ".cache/deno",
+    ".cache/electron",
+    ".cache/go-build",
+    ".cache/ms-playwright",
+    ".cache/node-gyp",
+    ".cache/node/corepack",
+    ".cache/pip",
+    ".cache/pnpm",
+    ".cache/puppeteer",
+    ".cache/uv",
+    ".cache/yarn",
+    ".cargo/registry",
+    ".gradle/caches",
+    ".local/share/claude/versions",
+    ".npm/_cacache",
+    ".npm/_npx",
+    "go/pkg/mod",
+)
 # A workspace's own /tmp, /var/tmp, and folder around the project. They lie beside its `home` and `tree`.
 SCRATCH = TMP, VAR_TMP, AROUND = "tmp", "var-tmp", "around"
-
-
-def hash6(path: str) -> str:
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:6]
 
 
 def login(agent: str) -> str:
@@ -34,6 +53,10 @@ def sandbox(path: str, workspace: str | None) -> str:
 
 def home(path: str, workspace: str | None = None) -> str:
     return f"{sandbox(path, workspace)}/home"
+
+
+def home_of(place: Sandbox) -> str:
+    return home(place.project.path, place.workspace)
 
 
 def tree(path: str, workspace: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from aibox.core.names import hash6
 from aibox.guest.errors import Refused
 from aibox.guest.files import folder_beneath, remove_tree, write_whole
 from aibox.guest.job import Job
@@ -108,7 +109,7 @@ def purge(job: Job, path: str, workspace: str | None) -> None:
     with opened(job.root):
         claim(job.root, path)
         # Moved aside first, so that a kill leaves it whole or gone.
-        trash = job.root / layout.CACHE / f"purged-{layout.hash6(path)}-{workspace or ''}"
+        trash = job.root / layout.CACHE / f"purged-{hash6(path)}-{workspace or ''}"
         trash.parent.mkdir(exist_ok=True)
         remove_tree(trash)
         if (folder := job.root / layout.sandbox(path, workspace)).exists():

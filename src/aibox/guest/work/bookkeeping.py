@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from aibox.guest.agents import AGENTS
-from aibox.guest.archive.omitted import IN_EACH_HOME
+from aibox.guest.store import layout
 
 # A `*` also matches slashes. What is not named here keeps a copy, so a gap costs disk and loses nothing.
 _IN_THE_HOME = """
@@ -34,7 +34,7 @@ def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
 
 _OWN = _any_of(
     [
-        *(f"~/{name}" for name in (*_IN_THE_HOME.split(), *IN_EACH_HOME)),
+        *(f"~/{name}" for name in (*_IN_THE_HOME.split(), *layout.HOME_CACHES)),
         *(f"~/{name}" for agent in AGENTS.values() for name in agent.transient),
         *(f"/tmp/{name}" for name in _IN_TMP.split()),
     ]

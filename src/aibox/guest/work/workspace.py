@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import mkdtemp
 
+from aibox.core.names import hash6
 from aibox.guest import inside
 from aibox.guest.errors import Refused
 from aibox.guest.files import remove_tree
@@ -100,7 +101,7 @@ class Workspace:
 
     @property
     def _scratches(self) -> Path:
-        return self.root / layout.CACHE / "work" / f"{layout.hash6(self.path)}-{self.name}"
+        return self.root / layout.CACHE / "work" / f"{hash6(self.path)}-{self.name}"
 
 
 @contextmanager

@@ -22,10 +22,8 @@ _BLOCK = 4096
 def parts_of(project: Path, repository: Repository | None) -> dict[str, Path]:
     """The folders that a project needs, outermost first."""
     parts = {TREE: project}
-    if repository and repository.top != project:
-        parts[REPO] = repository.top
-    if repository and not repository.common.is_relative_to(project):
-        parts[GIT] = repository.common
+    if repository:
+        parts |= {REPO if place == repository.top else GIT: place for place in repository.beyond(project)}
     return dict(sorted(parts.items(), key=lambda part: len(part[1].parts)))
 
 

@@ -94,7 +94,15 @@ class BwrapRuntime:
         if not (record and record.running):
             return None
         folder = self._lifecycle.run_folder(sandbox)
-        return [sys.executable, "-I", "-m", "aibox.guest", "hold", str(folder), str(record.keeper.pid)]
+        return [
+            sys.executable,
+            "-I",
+            "-m",
+            "aibox.guest.__main__",
+            "hold",
+            str(folder),
+            str(record.keeper.pid),
+        ]
 
     def gateway(self, sandbox: Sandbox) -> None:
         return None

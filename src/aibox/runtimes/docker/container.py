@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Self
 
-from aibox.core.names import Project, Sandbox
+from aibox.core.names import Project, Sandbox, hash6
 from aibox.core.plan import Limits, Mount, Plan
 from aibox.guest import inside
 from aibox.guest.ports import ALIAS_DOMAIN
@@ -141,7 +141,7 @@ def mount_spec(mount: Mount, volume: str, links: Path) -> Json:
         return place | {"Type": "volume", "Source": volume, "VolumeOptions": options}
     source = mount.source
     if spelled(source) != source:
-        link = links / layout.hash6(source)
+        link = links / hash6(source)
         links.mkdir(parents=True, exist_ok=True)
         link.unlink(missing_ok=True)
         link.symlink_to(source)

@@ -11,7 +11,7 @@ from aibox.core.errors import AiboxError
 from aibox.core.text import plural
 from aibox.core.ui import Ui
 from aibox.guest import salvage as guest
-from aibox.guest.store import projects
+from aibox.guest.store import layout, projects
 from aibox.runtimes.docker.container import Container, spelled
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
@@ -42,7 +42,9 @@ def salvage(container: Container, engine: Engine, helpers: Helpers, store: Store
         copy = _copy(container, engine)
         try:
             to_its_end = Wiring(drain=lambda _: None)  # or its image could not be removed
-            saved = run_job(helpers.command(Reach(sandbox.home), copy), to_its_end, guest.salvage, changed)
+            saved = run_job(
+                helpers.command(Reach(layout.home_of(sandbox)), copy), to_its_end, guest.salvage, changed
+            )
         except AiboxError as error:
             tag = f"{sandbox.id}-{time.strftime('%Y%m%d-%H%M%S')}"
             engine.api.tag(copy, f"{engine.namespace}-saved", tag)

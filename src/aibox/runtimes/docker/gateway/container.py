@@ -35,14 +35,8 @@ class GatewayContainer:
 
 
 def recipe(image: Image) -> Recipe:
-    """It has the gateway's own code alone, so most versions of aibox share it."""
-    guest = [*(shipped.GUEST / "gateway").glob("*.py"), *shipped.GUEST.glob("__*__.py")]
-    sources = {
-        **{path.name: path for path in (shipped.IMAGES / "gateway").iterdir()},
-        **{f"lib/aibox/guest/{path.relative_to(shipped.GUEST)}": path for path in guest},
-        "lib/aibox/guest/errors.py": shipped.GUEST / "errors.py",
-        "lib/__main__.py": shipped.IMAGES / "lib/__main__.py",
-    }
+    sources = {path.name: path for path in (shipped.IMAGES / "gateway").iterdir()}
+    sources |= {place: path for place, path in shipped.files().items() if place.startswith("lib/")}
     plain = Recipe(
         ROLE,
         "the gateway's image",
