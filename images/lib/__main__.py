@@ -2,4 +2,4 @@
 
 import runpy
 
-runpy.run_module("aibox.guest.__main__", run_name="__main__")
+runpy.run_module("aibox.toolbox", run_name="__main__")

@@ -9,10 +9,9 @@ import signal
 import sys
 
 from aibox.__main__ import main as aibox
-from aibox.core import arguments
+from aibox.core import arguments, inside
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
-from aibox.guest import inside
 from aibox.host import tickets
 from aibox.host.ssh_book import DEFAULT, DOMAIN, Book, Entry
 

@@ -7,7 +7,7 @@ module, and all that it imports, uses only the quick parts of the standard libra
 import os
 import sys
 
-from aibox.core import environment
+from aibox.core import variables
 from aibox.core.arguments import Invocation
 from aibox.core.errors import Gone
 from aibox.host import folder_names, secrets, tickets
@@ -30,7 +30,7 @@ def launch(invocation: Invocation) -> int | None:
     argv = invocation.argv(ticket.env["SHELL"])
     if not ticket.agents.get(argv[0], not options.yolo):
         return None
-    env = environment.for_run(
+    env = variables.for_run(
         ticket.env | secrets.fetch(ticket.fetched), ticket.prefixes, dict(os.environ), options
     )
     env |= entry.starting_in(start, project)

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from aibox.core.masks import mask
-from aibox.core.plan import Mount
+from aibox.core.plan import Mount, mask
 from aibox.runtimes.bwrap import bubblewrap, options
 
 

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from aibox.core import environment
+from aibox.core import variables
 from aibox.core.arguments import Options
 from aibox.guest.agents import VARIABLES, claude
 from tests.support.waiting import until
@@ -89,7 +89,7 @@ def test_nothing_that_an_agent_sets_for_its_commands_would_enter_a_sandbox(shop)
     )
     added = {name: value for env in inside for name, value in env.items() if name not in before}
     assert {"CLAUDE_CODE_CHILD_SESSION", "CODEX_THREAD_ID"} <= added.keys()
-    assert environment.for_run({}, VARIABLES, added, Options()) == environment.of_terminal(added)
+    assert variables.for_run({}, VARIABLES, added, Options()) == variables.of_terminal(added)
 
 
 def test_a_login_in_one_project_serves_the_others(machine, shop, blog):

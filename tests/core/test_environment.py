@@ -1,6 +1,6 @@
 import pytest
 
-from aibox.core import environment
+from aibox.core import variables
 from aibox.core.arguments import Options
 from aibox.guest.agents import VARIABLES
 
@@ -9,7 +9,7 @@ def entering(setting, *given):
     name, _, value = setting.partition("=")
     options = Options()
     options.env = given
-    return environment.for_run({}, VARIABLES, {name: value}, options).get(name) == value
+    return variables.for_run({}, VARIABLES, {name: value}, options).get(name) == value
 
 
 @pytest.mark.parametrize(

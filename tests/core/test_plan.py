@@ -2,7 +2,7 @@ import pytest
 
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Mount, grants_more
-from aibox.core.programs import Process, name_programs
+from aibox.core.processes import Command, name_programs
 from aibox.core.text import harmless
 
 PROJECT = Mount("/p", "/p", "rw")
@@ -46,7 +46,7 @@ def test_each_session_is_named_after_its_real_program():
         (3, "/usr/bin/zsh"),
         (4, "/bin/sh /.aibox/bin/aibox-signal x INT"),
     ]
-    assert name_programs(Process(*row) for row in table) == ("codex", "npm", "zsh")
+    assert name_programs(Command(*row) for row in table) == ("codex", "npm", "zsh")
 
 
 def test_text_from_a_sandbox_cannot_drive_the_terminal():

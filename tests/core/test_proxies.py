@@ -1,6 +1,6 @@
 import pytest
 
-from aibox.core import proxies
+from aibox.core import variables
 
 
 @pytest.mark.parametrize(
@@ -15,15 +15,15 @@ from aibox.core import proxies
     ],
 )
 def test_a_proxy_gets_both_spellings_and_an_address_that_works_inside(url, inside):
-    env = proxies.passed_on({"HTTPS_PROXY": url}, "host")
+    env = variables.passed_on({"HTTPS_PROXY": url}, "host")
     assert env["https_proxy"] == env["HTTPS_PROXY"] == inside
 
 
 def test_a_sandboxs_own_servers_are_exempt_beside_the_users_hosts():
-    env = proxies.passed_on({"http_proxy": "http://localhost:1", "NO_PROXY": "a.test, .b.test"}, None)
+    env = variables.passed_on({"http_proxy": "http://localhost:1", "NO_PROXY": "a.test, .b.test"}, None)
     assert env["http_proxy"] == "http://localhost:1"
     assert {"a.test", ".b.test", "localhost", "127.0.0.1"} <= set(env["no_proxy"].split(","))
 
 
 def test_without_a_proxy_nothing_is_set():
-    assert proxies.passed_on({"NO_PROXY": "a.test", "https_proxy": ""}, "host") == {}
+    assert variables.passed_on({"NO_PROXY": "a.test", "https_proxy": ""}, "host") == {}

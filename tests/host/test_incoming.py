@@ -6,17 +6,17 @@ from pathlib import Path, PurePosixPath
 
 import pytest
 
+from aibox.core import tree
+from aibox.core.errors import Refused
+from aibox.core.tree import Entry
 from aibox.guest import transfer
-from aibox.guest.errors import Refused
 from aibox.guest.transfer import Place
-from aibox.guest.work import stream
-from aibox.guest.work.tree import Entry
 from aibox.host.incoming import Incoming
 from tests.app.work.plain import listing, sh, write
 
 
 def spooled(entries):
-    stream.send(entries, spool := io.BytesIO())
+    tree.send(entries, spool := io.BytesIO())
     return spool
 
 

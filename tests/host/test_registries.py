@@ -1,8 +1,8 @@
 import pytest
 
 from aibox.core.errors import AiboxError
+from aibox.core.host_rules import Rule
 from aibox.guest import registries
-from aibox.guest.gateway.rules import Rule
 from aibox.host.registries import built_in
 from aibox.runtimes.docker.gateway.presets import Presets
 

@@ -12,7 +12,7 @@ import zlib
 from pathlib import Path
 
 from aibox.core import names
-from aibox.guest.files import remove_tree
+from aibox.core.files import remove_tree
 from aibox.runtimes.bwrap import keeper
 from aibox.runtimes.bwrap.records import Record
 

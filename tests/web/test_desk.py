@@ -2,7 +2,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 from aibox.guest.page.desk import Place
 from aibox.web.desk import HostDesk
 

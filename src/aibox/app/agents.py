@@ -3,7 +3,7 @@
 import os
 
 from aibox.app.context import Context
-from aibox.core import proxies
+from aibox.core import variables
 from aibox.guest.agents import AGENTS
 from aibox.guest.store import layout, programs
 from aibox.runtimes import entry
@@ -29,7 +29,7 @@ def npm_settings() -> dict[str, str]:
 
 
 def install(context: Context, name: str, *, renew: bool = False) -> str:
-    env = npm_settings() | proxies.passed_on(dict(os.environ), context.runtime.host_name)
+    env = npm_settings() | variables.passed_on(dict(os.environ), context.runtime.host_name)
     # npm runs the package's own scripts, so this job gets the agents' folder and nothing else.
     wiring = Wiring(reach=Reach(layout.AGENTS, online=True))
     with context.ui.step(f"Installing {AGENTS[name].title}"):

@@ -7,11 +7,10 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from aibox.app.context import Context
-from aibox.core import environment
+from aibox.core import inside, variables
 from aibox.core.errors import AiboxError, Gone, UsageError
 from aibox.core.names import Project, Sandbox
 from aibox.core.text import one_line, size
-from aibox.guest import inside
 from aibox.guest.background import control, jobs, records, wire
 from aibox.guest.background.records import Look, Program
 from aibox.host.itself import AIBOX
@@ -98,7 +97,7 @@ def attach(runtime: Runtime, name: str, host_env: dict[str, str]) -> int | None:
     """Give it the user's terminal. Returns the code to exit with, or None if its sandbox has stopped."""
     if not (entrance := _entrance(runtime, name)):
         return None
-    env = environment.of_terminal(host_env)  # not its proxy, whose password an allowlist keeps outside
+    env = variables.of_terminal(host_env)  # not its proxy, whose password an allowlist keeps outside
     try:
         return entry.run(entrance, [inside.GUEST, "background.attach", name], env)
     except Gone:

@@ -18,8 +18,8 @@ from typing import NoReturn, Self
 
 from aibox.app import ports
 from aibox.app.context import Context
+from aibox.core import inside
 from aibox.core.errors import AiboxError, Gone, UsageError
-from aibox.guest import inside
 from aibox.guest.ports.tunnel import CLOSED
 from aibox.host import loopback
 from aibox.runtimes import entry

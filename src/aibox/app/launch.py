@@ -12,7 +12,7 @@ from aibox.app.net import closing, watching
 from aibox.app.planning import make_plan
 from aibox.app.work import copies, making
 from aibox.config import lineage
-from aibox.core import environment
+from aibox.core import variables
 from aibox.core.arguments import Invocation, Options
 from aibox.core.errors import KILLED, AiboxError, Gone, UsageError
 from aibox.core.plan import Plan
@@ -35,7 +35,7 @@ def launch(context: Context, invocation: Invocation) -> int:
         ready(context, program, plan) as ticket,
         watching.watched(context, plan),
     ):
-        env = environment.for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
+        env = variables.for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
         env |= entry.starting_in(context.start_folder, context.project.path)
         argv = invocation.argv(ticket.env["SHELL"])
         code = entry.launch(ticket.entrance, argv, env, detach=options.detach)
@@ -107,7 +107,7 @@ def _check_usage(options: Options, program: str) -> None:
             f"--yolo is for the agents ({', '.join(AGENTS)}): no other program has a bypass mode",
             "Leave it out, or put it after `--` if it is the program's own.",
         )
-    environment.given(options, dict(os.environ))
+    variables.given(options, dict(os.environ))
 
 
 def _ticket(context: Context, plan: Plan, started: Started, installed: dict[str, bool]) -> Ticket:

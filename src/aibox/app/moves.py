@@ -15,9 +15,9 @@ from aibox.app.context import Context
 from aibox.config import closed
 from aibox.config.records import record_file
 from aibox.core.errors import AiboxError, Declined
+from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox
 from aibox.core.text import one_line
-from aibox.guest.files import write_whole
 from aibox.host.covered import birth
 from aibox.host.folder_names import resolved
 

@@ -11,11 +11,11 @@ from aibox.app.net.planning import with_egress
 from aibox.app.work.mounts import plan_files
 from aibox.config import doubts
 from aibox.config.model import parse_bytes
+from aibox.core import inside
 from aibox.core.egress import Egress
 from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Limits, Mount, Plan
-from aibox.guest import inside
 from aibox.guest.agents import AGENTS
 from aibox.guest.store import layout
 from aibox.host import certificates, clock, git

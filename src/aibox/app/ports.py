@@ -6,11 +6,11 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter, ValidationError
 
 from aibox.app.context import Context
+from aibox.core import inside
 from aibox.core.errors import AiboxError
+from aibox.core.files import beneath
 from aibox.core.names import Sandbox
-from aibox.core.paths import beneath
-from aibox.core.programs import Process, name_programs
-from aibox.guest import inside
+from aibox.core.processes import Command, name_programs
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Found
 
@@ -58,4 +58,4 @@ def listening(context: Context, found: Found) -> list[Open]:
 
 
 def _program(command: str) -> str | None:
-    return next(iter(name_programs([Process(0, command)])), None)
+    return next(iter(name_programs([Command(0, command)])), None)

@@ -14,11 +14,12 @@ from aibox.app.context import Context
 from aibox.app.launch import ready
 from aibox.app.work import copies, expiry, workspaces
 from aibox.config import patterns
+from aibox.core import inside, tree
 from aibox.core.errors import AiboxError, UsageError
-from aibox.core.paths import beneath
-from aibox.guest import inside, transfer
+from aibox.core.files import beneath
+from aibox.guest import transfer
 from aibox.guest.transfer import NOTHING_COPIED, Place
-from aibox.guest.work import changes, stream, tree
+from aibox.guest.work import changes
 from aibox.host.incoming import Incoming
 from aibox.host.tripwire.files import is_watched
 from aibox.runtimes import entry
@@ -105,7 +106,7 @@ def _refuse_same_file(context: Context, source: End, dest: End) -> None:
 def _fetch(there: Context, path: str, spool: IO[bytes]) -> None:
     # A start could replace a container whose plan has changed, and the very file with it.
     if (found := there.runtime.read_stopped(there.sandbox, path)) is not None:
-        stream.send(found, spool)
+        tree.send(found, spool)
         return
     with expiry.unchanged(there, there.sandbox), _entered(there) as entrance:
         _run(entrance, ["send", path], writes=spool)
@@ -121,7 +122,7 @@ def _read_host(context: Context, source: End, spool: IO[bytes]) -> dict[str, str
             hidden[path] = "`hide` matches it"
         return path in hidden
 
-    stream.send(transfer.read(place, skip), spool)
+    tree.send(transfer.read(place, skip), spool)
     return hidden
 
 

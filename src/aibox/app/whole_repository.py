@@ -11,8 +11,8 @@ from aibox.config.layers import Values
 from aibox.config.model import Settings
 from aibox.config.whole_repository import KEY, below
 from aibox.core.errors import AiboxError
+from aibox.core.files import beneath
 from aibox.core.names import Project
-from aibox.core.paths import beneath
 from aibox.core.plan import NETS
 from aibox.host import tickets
 from aibox.host.folder_names import resolved

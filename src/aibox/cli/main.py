@@ -9,9 +9,8 @@ from aibox import __version__
 from aibox.cli.commands import COMMANDS, MEANT
 from aibox.cli.help import overview
 from aibox.core.arguments import Invocation
-from aibox.core.errors import AiboxError, StoreError, UsageError
+from aibox.core.errors import AiboxError, Refused, StoreError, UsageError
 from aibox.core.text import did_you_mean
-from aibox.guest.errors import Refused
 
 if TYPE_CHECKING:
     import typer

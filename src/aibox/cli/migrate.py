@@ -11,9 +11,8 @@ from aibox.app.context import Context
 from aibox.app.migrate import Sources
 from aibox.cli.options import Yes, context_of
 from aibox.cli.output import short
-from aibox.core.errors import UsageError
+from aibox.core.errors import Refused, UsageError
 from aibox.core.text import one_line, plural
-from aibox.guest.errors import Refused
 from aibox.guest.migration.jobs import Planned
 from aibox.guest.migration.maps import Maps, within
 from aibox.guest.migration.report import Report

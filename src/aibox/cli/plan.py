@@ -10,7 +10,7 @@ from aibox.app.net import closing
 from aibox.app.planning import make_plan
 from aibox.cli.options import Json, context_of
 from aibox.cli.output import Item, Report, print_table, short
-from aibox.core import environment
+from aibox.core import variables
 from aibox.core.plan import Mode, Net
 from aibox.core.text import harmless
 from aibox.guest.agents import VARIABLES
@@ -62,7 +62,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
             for mount in planned.mounts
         ],
         variables=sorted(
-            {*environment.for_run(dict(planned.env), VARIABLES, host, context.options), *planned.fetched}
+            {*variables.for_run(dict(planned.env), VARIABLES, host, context.options), *planned.fetched}
         ),
         net=planned.net,
         allow_hosts=[*egress.allow, *egress.base_hosts] if walled else [],

@@ -15,12 +15,11 @@ from aibox.app.conversations.everywhere import catalog_of
 from aibox.cli import session_lines
 from aibox.cli.options import AllContexts, Json, Yes, context_of
 from aibox.cli.output import Item, Report
-from aibox.core.errors import UsageError
+from aibox.core.errors import Refused, UsageError
 from aibox.core.text import harmless
 from aibox.guest.conversations import markdown
 from aibox.guest.conversations.model import Listing, as_json
 from aibox.guest.conversations.search import checked
-from aibox.guest.errors import Refused
 from aibox.host.itself import AIBOX
 
 PORT = 45790

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from aibox.config.folders import Folders
-from aibox.guest.files import write_whole
+from aibox.core.files import write_whole
 from aibox.host import certificates
 
 

@@ -8,7 +8,7 @@ from aibox.config import load
 from aibox.config.folders import Folders
 from aibox.config.typed_files import read_text
 from aibox.core.errors import AiboxError, UsageError
-from aibox.guest.files import write_whole
+from aibox.core.files import write_whole
 from aibox.host.folder_names import resolved
 
 

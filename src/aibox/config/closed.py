@@ -8,9 +8,9 @@ from urllib.parse import quote
 
 from aibox.config.folders import Folders
 from aibox.config.records import record_file
+from aibox.core.files import write_whole
 from aibox.core.names import Sandbox
 from aibox.core.plan import Net
-from aibox.guest.files import write_whole
 
 
 @dataclass(frozen=True)

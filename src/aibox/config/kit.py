@@ -14,11 +14,11 @@ from aibox.config import typed_files
 from aibox.config.model import Settings, Table
 from aibox.config.problems import explain, line_of
 from aibox.core.errors import AiboxError
+from aibox.core.files import open_beneath
 from aibox.core.kit import MANIFEST, Kit, Service
 from aibox.core.text import did_you_mean, size
+from aibox.core.walk import MAX_DEPTH, is_too_deep
 from aibox.guest.agents import AGENTS
-from aibox.guest.files import open_beneath
-from aibox.guest.walk import MAX_DEPTH, is_too_deep
 
 MOST_FILES = 1000
 MOST_BYTES = 20 * 10**6

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from aibox.config.folders import Folders
 from aibox.config.records import record_file
-from aibox.guest.files import write_whole
+from aibox.core.files import write_whole
 from aibox.host import repository
 from aibox.host.folder_names import resolved
 from aibox.host.repository import Repository

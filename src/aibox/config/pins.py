@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from aibox.config.folders import Folders
+from aibox.core.files import write_whole
 from aibox.core.names import Project
-from aibox.guest.files import write_whole
 
 
 def pin(folders: Folders, project: Project, beyond: list[str] | None) -> bool:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from aibox.core import proxies
+from aibox.core import variables
+from aibox.core.host_rules import Rule
 from aibox.core.text import did_you_mean
 from aibox.guest.gateway import NAME, PROXY_PORT
 from aibox.guest.gateway.messages import Route
-from aibox.guest.gateway.rules import Rule
 
 Registries = Mapping[str, list[str]]  # the URLs that the user's own settings add to each preset
 
@@ -83,4 +83,4 @@ def through_gateway() -> dict[str, str]:
     """The variables that show programs the only way out."""
     url = f"http://{NAME}:{PROXY_PORT}"
     ways = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
-    return proxies.variables(ways, NAME) | {"AIBOX_GATEWAY": url}
+    return variables.variables(ways, NAME) | {"AIBOX_GATEWAY": url}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from aibox.guest import inside
+from aibox.core import inside
 from aibox.guest.agents import AGENTS
 
 # Relative to the user's home.

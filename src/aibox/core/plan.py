@@ -6,12 +6,23 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from aibox.core.egress import Egress
+from aibox.core.files import beneath
 from aibox.core.kit import Kit
 from aibox.core.names import Sandbox
 
 Mode = Literal["rw", "ro", "hidden"]
 Net = Literal["none", "allowlist", "open"]
 NETS: tuple[Net, ...] = ("none", "allowlist", "open")  # from narrow to wide
+
+EMPTY_FILE = "an empty file"
+EMPTY_FOLDER = "an empty folder"
+
+# Below the user's home, in folders that otherwise hold only tools and their downloads.
+CREDENTIALS = (
+    *(".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".local/share/gem/credentials"),
+    *(".gradle/gradle.properties", ".m2/settings.xml", ".m2/settings-security.xml"),
+    ".local/share/uv/credentials",
+)
 
 
 @dataclass(frozen=True)
@@ -90,3 +101,27 @@ def _within(old: Mount | None, new: Mount | None) -> bool:
     if old is None or new is None:
         return old is None
     return (old.source, old.stored) == (new.source, new.stored) and (old.mode == "ro" or new.mode == "rw")
+
+
+def mask(target: str, *, folder: bool) -> Mount:
+    return Mount(EMPTY_FOLDER if folder else EMPTY_FILE, target, "hidden")
+
+
+def shown_at(path: str, mounts: Iterable[Mount]) -> list[str]:
+    """Where these mounts show a resolved host path."""
+    return [
+        str(PurePosixPath(mount.target, PurePosixPath(path).relative_to(mount.source)))
+        for mount in mounts
+        if not mount.stored and mount.mode != "hidden" and beneath(path, [mount.source])
+    ]
+
+
+def covers(mounts: Iterable[Mount]) -> dict[str, str]:
+    """The host paths that have a mount over them, by its target. It lapses when the host replaces one."""
+    targets = {mount.target: mount for mount in mounts}
+    paths = {}
+    for target in map(PurePosixPath, targets):
+        outer = next((targets[str(folder)] for folder in target.parents if str(folder) in targets), None)
+        if outer and not outer.stored:
+            paths[str(target)] = str(outer.source / target.relative_to(outer.target))
+    return paths

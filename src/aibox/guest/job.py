@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 
 MARK = "\x1eaibox "
 

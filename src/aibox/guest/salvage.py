@@ -9,8 +9,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.guest import inside
-from aibox.guest.files import create_beneath
+from aibox.core import inside
+from aibox.core.files import create_beneath
 from aibox.guest.job import Job
 
 DPKG = "/var/lib/dpkg"

@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from aibox.guest import inside
-from aibox.guest.files import write_whole
+from aibox.core import inside
+from aibox.core.files import write_whole
 
 VARIABLE = "AIBOX_SERVICES"  # names the variables that are the plan's, and not one run's
 WANTED = "/.aibox/services"

@@ -16,11 +16,10 @@ from shutil import copyfileobj
 from tempfile import TemporaryFile
 from typing import IO
 
-from aibox.guest import mounts
-from aibox.guest.errors import Refused
-from aibox.guest.files import create_beneath, folder_beneath
-from aibox.guest.walk import require_shallow
-from aibox.guest.work import stream, tree
+from aibox.core import files, tree
+from aibox.core.errors import Refused
+from aibox.core.files import create_beneath, folder_beneath
+from aibox.core.walk import require_shallow
 
 SPECIAL = "s"  # the kind of a socket, pipe or device, which travels as its name alone
 NOTHING_COPIED = "Nothing was copied."
@@ -79,7 +78,7 @@ def entries(spool: IO[bytes]) -> Iterator[tree.Entry]:
     """Read a stream from its start. Each entry is below the top, and in a folder that came before it."""
     spool.seek(0)
     kinds: dict[str, str] = {}
-    for entry in stream.receive(spool):
+    for entry in tree.receive(spool):
         path, (parent, _, name) = entry.path, entry.path.rpartition("/")
         named = name not in ("", ".", "..") and "\0" not in name and path[0] != "/"
         placed = named and kinds.get(parent) == tree.FOLDER if kinds else not path
@@ -163,7 +162,7 @@ def _require_lasting(target: Place) -> None:
     """Under bubblewrap, the folders that nothing is mounted on are made anew for each run."""
     rows = [line.split() for line in Path("/proc/self/mountinfo").read_bytes().splitlines()]
     points = {Path(os.fsdecode(row[4].decode("unicode_escape").encode("latin-1"))): row for row in rows}
-    row = points[mounts.over(Path(str(target)), points)]
+    row = points[files.over(Path(str(target)), points)]
     # bubblewrap's own root is the folder /newroot of a tmpfs.
     if row[row.index(b"-") + 1] == b"tmpfs" and row[3] in (b"/", b"/newroot"):
         raise Refused(f"the sandbox does not keep {target}", f"{NOTHING_COPIED} Use its home, or /tmp.")
@@ -173,7 +172,7 @@ def main(args: list[str]) -> int:
     """In a sandbox: `send PATH` writes the stream, and `receive PATH NAME` reads it."""
     place = Place.following(args[1])
     if args[0] == "send":
-        stream.send(read(place), sys.stdout.buffer)
+        tree.send(read(place), sys.stdout.buffer)
         return 0
     with _explained("write", place), TemporaryFile() as spool:
         copyfileobj(sys.stdin.buffer, spool)

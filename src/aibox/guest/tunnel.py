@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPResponse
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 from aibox.guest.gateway import NAME, PROXY_PORT
 
 

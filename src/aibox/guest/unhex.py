@@ -3,7 +3,7 @@
 import os
 import signal
 
-from aibox.guest import inside
+from aibox.core import inside
 
 
 def main(args: list[str]) -> None:

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from aibox.guest import inside, mounts
+from aibox.core import files, inside
 
 # The mounts that no host folder is behind.
 _OWN = ("/", "/tmp", "/var/tmp", inside.HOME)
@@ -12,17 +12,15 @@ _OWN = ("/", "/tmp", "/var/tmp", inside.HOME)
 
 def main(args: list[str]) -> int:
     """Exit with 1 if a worktree that may well exist is left with no stand-in."""
-    common, points, safe = Path(args[0]), mounts.points(), True
+    common, points, safe = Path(args[0]), files.points(), True
     for link in common.glob("worktrees/*/gitdir"):
         place = Path(os.path.realpath(link.parent / os.fsdecode(link.read_bytes().rstrip(b"\r\n"))))
         if os.path.exists(place):
             continue
-        mount = mounts.over(place, points)
+        mount = files.over(place, points)
         if str(mount) in (*_OWN, os.environ.get(inside.AROUND)):
             safe &= _make(place)
-        elif mount != mounts.over(
-            common, points
-        ):  # beside the repository, what is missing was really deleted
+        elif mount != files.over(common, points):  # beside the repository, what is missing was really deleted
             safe = False
     return 0 if safe else 1
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from aibox.core.files import open_beneath
 from aibox.guest.archive.compression import MAGIC
-from aibox.guest.files import open_beneath
 
 _STAMP = "%Y%m%d-%H%M%S"
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from aibox.core.environment import TRUSTING
 from aibox.core.errors import AiboxError
+from aibox.core.variables import TRUSTING
 
 LARGEST = 5 * 10**6
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")

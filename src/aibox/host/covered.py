@@ -5,7 +5,7 @@ import struct
 import sys
 from collections.abc import Iterable
 
-from aibox.core import masks
+from aibox.core import plan
 from aibox.core.plan import Mount
 
 _HERE, _BIRTH = -100, 0x800  # AT_FDCWD, STATX_BTIME
@@ -14,7 +14,7 @@ _HERE, _BIRTH = -100, 0x800  # AT_FDCWD, STATX_BTIME
 def identities(mounts: Iterable[Mount]) -> dict[str, str]:
     """Which file or folder is under each mount that covers one. A path with nothing there is left out."""
     found = {}
-    for path in masks.covers(mounts).values():
+    for path in plan.covers(mounts).values():
         try:
             info = os.stat(path)
         except OSError:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import IO
 
+from aibox.core import tree
+from aibox.core.git import is_git_name
 from aibox.guest import transfer
 from aibox.guest.transfer import Place
-from aibox.guest.work import tree
-from aibox.guest.work.git import is_git_name
 
 # These make the host's git run a program, or lead it to settings that do.
 _GIT_CONTROLS = ("config", "config.worktree", "commondir", "hooks")

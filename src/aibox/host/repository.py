@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.guest.files import open_beneath
-from aibox.guest.work import git
+from aibox.core import git
+from aibox.core.files import open_beneath
 
 _GITS_OWN = (
     *("objects", "refs", "reftable", "logs", "info", "hooks"),

@@ -52,7 +52,7 @@ class Book:
     def put(self, name: str, entry: Entry) -> None:
         from pathlib import Path
 
-        from aibox.guest.files import write_whole
+        from aibox.core.files import write_whole
 
         if not (old := self.get(name)) or vars(old) != vars(entry):
             write_whole(Path(self._file(name)), json.dumps(vars(entry)).encode(), 0o600)

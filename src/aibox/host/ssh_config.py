@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from aibox.core.errors import AiboxError
-from aibox.guest.files import write_whole
+from aibox.core.files import write_whole
 from aibox.host.ssh_book import DOMAIN
 
 _CONFIG = """\

@@ -9,7 +9,7 @@ import sys
 from binascii import crc32
 
 from aibox.core.arguments import Options
-from aibox.core.environment import TRUSTING
+from aibox.core.variables import TRUSTING
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:

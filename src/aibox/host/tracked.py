@@ -5,8 +5,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from aibox.guest.files import open_beneath
-from aibox.guest.work import git
+from aibox.core import git
+from aibox.core.files import open_beneath
 from aibox.host.repository import Repository, read
 
 

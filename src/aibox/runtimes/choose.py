@@ -7,8 +7,8 @@ from contextlib import suppress
 from aibox.config.folders import Folders
 from aibox.config.model import Settings
 from aibox.core.errors import AiboxError, Unsupported
+from aibox.core.files import write_whole
 from aibox.core.ui import Ui
-from aibox.guest.files import write_whole
 from aibox.runtimes.docker import endpoint
 from aibox.runtimes.protocol import Runtime
 

@@ -9,9 +9,9 @@ import sys
 from tempfile import TemporaryFile
 from threading import Event, Thread
 
+from aibox.core import inside
 from aibox.core.errors import LAUNCH_FAILED
 from aibox.core.text import harmless
-from aibox.guest import inside
 from aibox.guest.background import records
 from aibox.host import daemon
 from aibox.runtimes import entry

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
-from aibox.guest.work.tree import Entry
+from aibox.core.tree import Entry
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.gateway import Gateway
 from aibox.runtimes.store import Store

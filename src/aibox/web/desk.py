@@ -11,12 +11,11 @@ from aibox.app.context import Context
 from aibox.app.conversations import phone, terminal
 from aibox.app.conversations.catalog import Catalog
 from aibox.app.conversations.prices import priced
-from aibox.core.errors import AiboxError
+from aibox.core.errors import AiboxError, Refused
 from aibox.guest.conversations import jobs, resuming
 from aibox.guest.conversations.model import Conversation, Listing, Message
 from aibox.guest.conversations.phone import suits
 from aibox.guest.conversations.usage import Row, by_day
-from aibox.guest.errors import Refused
 from aibox.guest.page.desk import Action, Outcome, Place
 from aibox.host.itself import AIBOX
 from aibox.host.windows import open_window

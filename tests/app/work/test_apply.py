@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from aibox.core import tree
 from aibox.core.errors import AiboxError
-from aibox.guest.files import remove_tree
-from aibox.guest.work import base, stream, tree
+from aibox.core.files import remove_tree
+from aibox.guest.work import base
 from aibox.host.work import folder
 from aibox.host.work.versions import Changes, Spool
 from tests.app.work.plain import Bench, listing, sh, write
@@ -209,7 +210,7 @@ def test_nothing_is_written_through_a_link_or_into_git(bench):
 @pytest.mark.parametrize("path", ["../x", "/x", "a//b", ".git/config", "a/.g\u200cit/x", "GIT~1/x"])
 def test_a_stream_with_a_path_that_leads_astray_is_refused(tmp_path, path):
     pipe = io.BytesIO()
-    stream.send([tree.Entry(f"new/{path}", tree.FILE, 0o644)], pipe)
+    tree.send([tree.Entry(f"new/{path}", tree.FILE, 0o644)], pipe)
     with pytest.raises(AiboxError, match="no work has"):
         Changes(Spool(tmp_path)).receive(io.BytesIO(pipe.getvalue()))
 

@@ -1,7 +1,6 @@
 import pytest
 
-from aibox.core.errors import AiboxError
-from aibox.guest.errors import Refused
+from aibox.core.errors import AiboxError, Refused
 from tests.app.work.plain import listing, sh, write
 
 TRAPS = """

@@ -12,7 +12,7 @@ from itertools import count
 import pytest
 
 from aibox.core.errors import AiboxError
-from aibox.guest.files import remove_tree
+from aibox.core.files import remove_tree
 from aibox.guest.store import layout
 from aibox.guest.work.base import Base
 from aibox.host.work import compare, open_files, rename, writer

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 from aibox.guest.job import Job
 from aibox.guest.store import layout
 from aibox.guest.work import changes, disposable, homes, snapshot, trash

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from aibox.core.agent import Surroundings
 from aibox.guest.agents import AGENTS, claude_profile, defaults, note
-from aibox.guest.agents.record import Surroundings
 from aibox.guest.agents.start import share_login
 
 

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from aibox.core.agent import Surroundings
 from aibox.guest.agents import gemini_live
 from aibox.guest.agents.gemini import ACCOUNTS, AGENT, CREDENTIALS
-from aibox.guest.agents.record import Surroundings
 from aibox.guest.agents.start import share_login
 from aibox.guest.live.sight import Run, Sight
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aibox.core.agent import Surroundings
 from aibox.guest.agents import AGENTS, jsonc, note
-from aibox.guest.agents.record import Surroundings
 from aibox.guest.agents.start import share_login
 
 BOM = b"\xef\xbb\xbf"

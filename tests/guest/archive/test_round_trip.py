@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from aibox.core.files import remove_tree
+from aibox.core.walk import walk
 from aibox.guest.archive import header
 from aibox.guest.archive.packing import Packer
 from aibox.guest.archive.reading import Reader
 from aibox.guest.archive.unpacking import unpack
-from aibox.guest.files import remove_tree
 from aibox.guest.store import layout
-from aibox.guest.walk import walk
 from tests.stores.trees import SHOP, back_up, project, restore_into, snapshot, store
 
 names = (st.binary(min_size=1, max_size=255) | st.text(min_size=1, max_size=60).map(str.encode)).filter(

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
+from aibox.core import processes
+from aibox.core.files import remove_tree
 from aibox.guest.background import control, records, wire
 from aibox.guest.background.wire import Kind
-from aibox.guest.files import remove_tree
-from aibox.guest.live import processes
 from aibox.guest.screen.emulator import Emulator
 from tests.support.machine import scratch_folder
 from tests.support.waiting import until
@@ -18,9 +18,7 @@ from tests.support.waiting import until
 
 @pytest.fixture
 def home(monkeypatch):
-    monkeypatch.setattr(
-        control, "KEEPER", [sys.executable, "-m", "aibox.guest.__main__", "background.keeper"]
-    )
+    monkeypatch.setattr(control, "KEEPER", [sys.executable, "-m", "aibox.toolbox", "background.keeper"])
     monkeypatch.setenv("AIBOX_SANDBOX", "abc123")
     yield (folder := scratch_folder())
     for program in records.programs(folder):

@@ -5,13 +5,13 @@ import os
 
 import pytest
 
+from aibox.core import presence
+from aibox.core.errors import Refused
+from aibox.core.files import remove_tree
 from aibox.core.names import hash6
-from aibox.guest import presence
 from aibox.guest.background import jobs, records
 from aibox.guest.background.attach import LEAVE
 from aibox.guest.background.records import Look, Program
-from aibox.guest.errors import Refused
-from aibox.guest.files import remove_tree
 from aibox.guest.job import Job
 from aibox.guest.store import layout, projects
 

@@ -1,7 +1,7 @@
 import pytest
 
+from aibox.core.errors import Refused
 from aibox.guest.conversations import live, phone
-from aibox.guest.errors import Refused
 from aibox.guest.live.board import Live, Placed
 from tests.transcripts import Claude, Codex
 

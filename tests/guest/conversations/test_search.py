@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from aibox.core.errors import Refused
 from aibox.guest.conversations import index, search, shelves
 from aibox.guest.conversations.entry import fold
 from aibox.guest.conversations.library import Library
-from aibox.guest.errors import Refused
 from tests.transcripts import Claude
 
 

@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
+from aibox.core.errors import Refused
 from aibox.guest.conversations import claude_shelves, jobs, shelves, usage
 from aibox.guest.conversations.library import Library
 from aibox.guest.conversations.model import merged
-from aibox.guest.errors import Refused
 from tests.transcripts import Claude, Codex
 
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aibox.core import egress
+from aibox.core.host_rules import Rule, off_limits
 from aibox.guest.gateway import squid_config
 from aibox.guest.gateway.messages import Policy
-from aibox.guest.gateway.rules import Rule, off_limits
 
 
 def barred(address, *allowed, port=443):

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 
 import pytest
 
+from aibox.core import presence, processes
 from aibox.core.names import hash6
-from aibox.guest import presence
 from aibox.guest.agents import claude_live, codex_live
-from aibox.guest.live import board, processes
+from aibox.guest.live import board
 from aibox.guest.live.sight import Run, Sight
 from aibox.guest.store import layout, projects
 

@@ -1,6 +1,6 @@
 import pytest
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 from aibox.guest.migration.maps import Maps
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 from aibox.guest.store import layout
 from aibox.guest.store.outline import projects_in
 from tests.stores.trees import BLOG, SHOP, build, migrate, project, said, snapshot, store

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 from aibox.guest.migration import jobs, sources
 from aibox.guest.store import layout, swap
 from tests.stores import older

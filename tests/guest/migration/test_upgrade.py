@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 from aibox.guest.store import layout
 from aibox.guest.store.opening import OLD_LAYOUT, opened
 from aibox.guest.store.outline import projects_in

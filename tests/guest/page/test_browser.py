@@ -6,7 +6,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 from tests.pages import chromium, visiting
 from tests.transcripts import Claude, Codex, home_in
 

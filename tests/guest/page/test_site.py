@@ -6,7 +6,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 from tests.transcripts import Claude
 
 

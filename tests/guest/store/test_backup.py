@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from aibox.core.errors import Refused
+from aibox.core.files import remove_tree
+from aibox.core.walk import walk
 from aibox.guest.archive import manifest
 from aibox.guest.archive import snapshot as snapshots
 from aibox.guest.archive.omitted import IN_THE_STORE
-from aibox.guest.errors import Refused
-from aibox.guest.files import remove_tree
 from aibox.guest.store import backup, layout
-from aibox.guest.walk import walk
 from tests.stores import older
 from tests.stores.trees import SHOP, back_up, build, killed_at, project, restore_into, snapshot, store
 

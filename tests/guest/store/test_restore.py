@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from aibox.core.errors import Refused
 from aibox.guest.archive import header, manifest
-from aibox.guest.errors import Refused
 from aibox.guest.store import hosts, layout, restore, staging, swap
 from tests.stores.trees import (
     BLOG,

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from aibox.app.context import Context
-from aibox.core import masks
+from aibox.core import plan
 from aibox.core.errors import AiboxError
+from aibox.core.files import beneath
 from aibox.core.guard import Guard
-from aibox.core.paths import beneath
 from aibox.core.plan import Mount, Plan
 
 # Whichever runtime is in use, each of these leads to the whole machine.
@@ -42,10 +42,10 @@ def mounts(context: Context, plan: Plan, own: list[str]) -> list[Mount]:
 
 def credentials(given: list[Mount]) -> tuple[list[Mount], list[str]]:
     """Masks for the toolchains' credentials that these mounts hold, and the paths that were looked for."""
-    paths = [os.path.realpath(Path.home() / name) for name in masks.CREDENTIALS]
-    shown = {path: targets for path in paths if (targets := masks.shown_at(path, given))}
+    paths = [os.path.realpath(Path.home() / name) for name in plan.CREDENTIALS]
+    shown = {path: targets for path in paths if (targets := plan.shown_at(path, given))}
     found = [
-        masks.mask(target, folder=os.path.isdir(path))
+        plan.mask(target, folder=os.path.isdir(path))
         for path, targets in shown.items()
         for target in targets
         if os.path.exists(path)

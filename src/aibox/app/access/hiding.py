@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from aibox.config.patterns import Matcher, matcher
-from aibox.core import masks
+from aibox.core import plan
 from aibox.core.errors import AiboxError
-from aibox.core.paths import beneath
+from aibox.core.files import beneath
 from aibox.core.plan import Mount
 from aibox.core.text import one_line
-from aibox.guest.walk import require_shallow
+from aibox.core.walk import require_shallow
 from aibox.host import repository, tracked
 
 _SHOWN = 5
@@ -54,7 +54,7 @@ def scan(patterns: Sequence[str], project: str, own: list[str], skip: list[str])
                 found.inputs.append(entry.path)
     hidden = {path for path in hidden if not any(beneath(part, [path]) for part in own)}
     found.inputs += refuse_tracked(patterns, project, own, checkouts, hidden)
-    found.masks = [masks.mask(path, folder=os.path.isdir(path)) for path in sorted(hidden)]
+    found.masks = [plan.mask(path, folder=os.path.isdir(path)) for path in sorted(hidden)]
     return found
 
 

@@ -7,9 +7,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from aibox.core.errors import AiboxError
-from aibox.core.paths import beneath
+from aibox.core.files import beneath, folder_beneath
 from aibox.core.plan import Mount, Plan
-from aibox.guest.files import folder_beneath
 from aibox.guest.store import layout
 from aibox.host import repository
 

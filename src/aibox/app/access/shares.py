@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from aibox.config.access import Share
+from aibox.core import inside
 from aibox.core.errors import AiboxError
 from aibox.core.plan import Mount
-from aibox.guest import inside
 
 _GITHUB_HELPER = "credential.https://github.com.helper"
 

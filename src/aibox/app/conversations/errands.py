@@ -5,10 +5,10 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from aibox.core import environment
+from aibox.core import inside
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
-from aibox.guest import inside
+from aibox.core.variables import for_run
 from aibox.host.tickets import Ticket
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
@@ -18,7 +18,7 @@ R = TypeVar("R")
 
 def variables(ticket: Ticket, options: Options) -> dict[str, str]:
     """Those of any run, for an errand that goes by them."""
-    return environment.for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
+    return for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
 
 
 def ask(entrance: Entrance, words: list[str], answer: TypeAdapter[R], env: dict[str, str] | None = None) -> R:

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 from aibox.app.context import Context
 from aibox.app.conversations.everywhere import catalog_of
-from aibox.core.errors import AiboxError, UsageError
+from aibox.core.errors import AiboxError, Refused, UsageError
 from aibox.guest.conversations import resuming
 from aibox.guest.conversations.model import Conversation
-from aibox.guest.errors import Refused
 
 
 def find(context: Context, name: str, all_contexts: bool) -> tuple[Context, Conversation]:

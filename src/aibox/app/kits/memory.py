@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 
 from aibox.app.context import Context
+from aibox.core.files import write_whole
 from aibox.core.kit import Kit
 from aibox.core.names import Project, Sandbox
-from aibox.guest.files import write_whole
 
 
 def recall(context: Context, sandbox: Sandbox) -> list[str]:

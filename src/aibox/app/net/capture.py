@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from aibox.app.net.routes import APIS
+from aibox.core.agent import Api
 from aibox.core.errors import AiboxError
+from aibox.core.files import folder_beneath
 from aibox.core.text import one_line, plural
-from aibox.guest.agents.api import Api
-from aibox.guest.files import folder_beneath
 
 
 class Capture:

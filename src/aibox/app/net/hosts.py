@@ -9,7 +9,7 @@ from aibox.config.load import Config
 from aibox.config.typed_files import read_text
 from aibox.core import egress
 from aibox.core.errors import AiboxError, UsageError
-from aibox.guest.gateway.rules import Rule
+from aibox.core.host_rules import Rule
 from aibox.host import registries
 from aibox.host.folder_names import resolved
 

@@ -8,14 +8,14 @@ from dataclasses import replace
 from aibox.app.context import Context
 from aibox.app.net import routes
 from aibox.config.model import Settings
-from aibox.core import egress, environment, proxies
+from aibox.core import egress, variables
 from aibox.core.egress import Egress
 from aibox.core.errors import UsageError
+from aibox.core.host_rules import Rule
 from aibox.core.plan import Plan
 from aibox.guest import registries
 from aibox.guest.agents import AGENTS, VARIABLES
 from aibox.guest.gateway import NAME
-from aibox.guest.gateway.rules import Rule
 from aibox.host.folder_names import resolved
 
 
@@ -26,10 +26,10 @@ def with_egress(context: Context, plan: Plan) -> Plan:
             f"--capture does not go with {'--detach' if options.detach else 'a sandbox that has no network'}",
             "It writes the requests that leave the sandbox while this command waits for the program.",
         )
-    wanted = environment.for_run(dict(plan.env), VARIABLES, host, options)
+    wanted = variables.for_run(dict(plan.env), VARIABLES, host, options)
     relayed = routes.plan(context, wanted)
     # A setting wins over the host's variable, in whichever case each is spelled.
-    company = proxies.found_in(
+    company = variables.found_in(
         {name.lower(): text for name, text in [*sorted(host.items()), *plan.env.items()]}
     )
 
@@ -37,7 +37,7 @@ def with_egress(context: Context, plan: Plan) -> Plan:
     if plan.net == "allowlist":
         env |= egress.through_gateway()
     elif relayed.routes and company:
-        env |= {name: proxies.variables(company, NAME)[name] for name in ("no_proxy", "NO_PROXY")}
+        env |= {name: variables.variables(company, NAME)[name] for name in ("no_proxy", "NO_PROXY")}
     allow = [*(name for agent in AGENTS.values() for name in agent.hosts), *settings.allow_hosts]
     allow += [name for kit in plan.image.kits for name in kit.allow_hosts]
     return replace(

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from aibox.app.context import Context
-from aibox.core import environment
+from aibox.core import variables
+from aibox.core.agent import Api
 from aibox.core.errors import AiboxError
+from aibox.core.files import write_whole
+from aibox.core.host_rules import Rule
 from aibox.guest.agents import AGENTS
-from aibox.guest.agents.api import Api
-from aibox.guest.files import write_whole
 from aibox.guest.gateway import NAME, RELAY_PORT
 from aibox.guest.gateway.messages import Key, Route
-from aibox.guest.gateway.rules import Rule
 
 APIS = {name: agent.api for name, agent in AGENTS.items()}
 PLACEHOLDER = "aibox-placeholder-for-a-key-that-the-gateway-holds"
@@ -49,7 +49,7 @@ def plan(context: Context, wanted: dict[str, str]) -> Relayed:
         relayed.env |= _without(secrets, wanted | relayed.env)
         relayed.env[api.base_variable] = f"http://{NAME}:{RELAY_PORT}/{token}"
     if relayed.env:
-        relayed.env[environment.PINNED] = " ".join(relayed.env)
+        relayed.env[variables.PINNED] = " ".join(relayed.env)
     return relayed
 
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager, nullcontext, suppress
 from aibox.app.context import Context
 from aibox.app.net import capture
 from aibox.core.egress import is_bare
+from aibox.core.host_rules import Rule
 from aibox.core.plan import Plan
 from aibox.guest.gateway.messages import Crossing
-from aibox.guest.gateway.rules import Rule
 
 MOST_NAMED = 10
 

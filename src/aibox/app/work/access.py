@@ -9,10 +9,10 @@ from aibox.app.context import Context
 from aibox.app.work import words
 from aibox.config import patterns
 from aibox.core.errors import AiboxError
+from aibox.core.files import beneath
 from aibox.core.names import Project
-from aibox.core.paths import beneath
 from aibox.core.text import one_line
-from aibox.guest.work.tree import Skip
+from aibox.core.tree import Skip
 from aibox.guest.work.workspace import GIT
 from aibox.host.work.snapshot import Snapshot, parts_of
 

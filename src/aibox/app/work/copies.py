@@ -13,8 +13,8 @@ from aibox.app.forgetting import forget
 from aibox.app.work import expiry, names, words
 from aibox.app.work.taking import Taking
 from aibox.core.errors import AiboxError
+from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox
-from aibox.guest.files import write_whole
 from aibox.guest.work import changes, dropping, trash
 from aibox.guest.work.changes import Work
 from aibox.host import itself, tickets

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from aibox.app.context import Context
 from aibox.app.work import names
+from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox
-from aibox.guest.files import write_whole
 from aibox.guest.work.changes import Work
 
 KEPT_DAYS = 7

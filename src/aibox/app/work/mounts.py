@@ -6,11 +6,10 @@ from pathlib import Path
 
 from aibox.app import repository
 from aibox.app.context import Context
-from aibox.core.masks import mask
+from aibox.core import inside
+from aibox.core.files import beneath
 from aibox.core.names import Sandbox
-from aibox.core.paths import beneath
-from aibox.core.plan import Mount
-from aibox.guest import inside
+from aibox.core.plan import Mount, mask
 from aibox.guest.store import layout
 from aibox.guest.work.workspace import REPO
 from aibox.host.work.snapshot import parts_of

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import IO
 
 from aibox.config.folders import Folders
-from aibox.core.errors import AiboxError
+from aibox.core import tree
+from aibox.core.errors import AiboxError, Refused
+from aibox.core.files import remove_tree
+from aibox.core.git import GitFailed
 from aibox.core.names import Project, Sandbox
 from aibox.core.ui import Ui
-from aibox.guest.errors import Refused
-from aibox.guest.files import remove_tree
 from aibox.guest.work import branch as branch_jobs
 from aibox.guest.work import changes as jobs
-from aibox.guest.work import dropping, stream
+from aibox.guest.work import dropping
 from aibox.guest.work.branch import Packed
-from aibox.guest.work.git import GitFailed
 from aibox.host.repository import Repository
 from aibox.host.tripwire import changes as tripwire
 from aibox.host.tripwire.files import is_watched
@@ -145,7 +145,7 @@ class Taking:
         journal.note("advanced", {"markers": markers})
         applied = (version.entry(path) for path, version in changes.new.items())
         deleted = list(changes.old.keys() - changes.new.keys())
-        wiring = Wiring(feed=partial(stream.send, applied))
+        wiring = Wiring(feed=partial(tree.send, applied))
         self.store.stream(wiring, jobs.advance, self.project.path, self.name, deleted)
 
     def _abandon_apply(self) -> None:

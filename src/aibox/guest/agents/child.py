@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 
+from aibox.core.errors import Refused
 from aibox.guest.agents import orphans
-from aibox.guest.errors import Refused
 
 _TERMINAL = 0
 

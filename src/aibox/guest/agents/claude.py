@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from aibox.core.agent import Agent, Api, KeyVariable, Part, Surroundings
 from aibox.guest.agents import claude_live, claude_worktrees, defaults, state
-from aibox.guest.agents.api import Api, KeyVariable, Part
-from aibox.guest.agents.record import Agent, Surroundings
 from aibox.guest.agents.state import Json
 
 PROFILE_FILES = (

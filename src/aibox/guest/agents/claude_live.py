@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from aibox.guest import presence
+from aibox.core import presence
 from aibox.guest.live.sight import Run, Sight, conversation_id
 
 

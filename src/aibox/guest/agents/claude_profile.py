@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from aibox.core.errors import Refused
+from aibox.core.files import folder_beneath, open_beneath
+from aibox.core.walk import require_shallow
 from aibox.guest.agents.claude import PROFILE_FILES
 from aibox.guest.agents.state import Unreadable, parse
-from aibox.guest.errors import Refused
-from aibox.guest.files import folder_beneath, open_beneath
-from aibox.guest.walk import require_shallow
 
 LARGEST = 50_000_000
 _SECRET = re.compile(

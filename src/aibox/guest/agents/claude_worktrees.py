@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from aibox.guest import inside
+from aibox.core import inside
 from aibox.guest.agents.state import Json
 
 

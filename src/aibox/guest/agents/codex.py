@@ -7,9 +7,8 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
+from aibox.core.agent import Agent, Api, KeyVariable, Part, Surroundings
 from aibox.guest.agents import codex_live, state
-from aibox.guest.agents.api import Api, KeyVariable, Part
-from aibox.guest.agents.record import Agent, Surroundings
 from aibox.guest.agents.state import Json
 
 BYPASS = "--dangerously-bypass-approvals-and-sandbox"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from aibox.guest.live import processes
+from aibox.core import processes
 from aibox.guest.live.sight import Run, Sight, conversation_id
 from aibox.guest.live.tail import Tail
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from aibox.core.files import write_whole
 from aibox.guest.agents.state import Json
-from aibox.guest.files import write_whole
 
 
 def merge(own: Json, before: Json, now: Json) -> Json:

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from aibox.core.agent import Agent, Api, KeyVariable, Part, Surroundings
 from aibox.guest.agents import defaults, gemini_live, jsonc, state
-from aibox.guest.agents.api import Api, KeyVariable, Part
-from aibox.guest.agents.record import Agent, Surroundings
 from aibox.guest.agents.state import Json
 
 BYPASS = "--yolo"

@@ -6,8 +6,9 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
+from aibox.core import processes
 from aibox.guest.agents.state import Json
-from aibox.guest.live import board, processes
+from aibox.guest.live import board
 from aibox.guest.live.sight import Run, Sight, conversation_id
 from aibox.guest.live.tail import Tail
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from string import Template
 
+from aibox.core.files import write_whole
 from aibox.guest.agents import state
-from aibox.guest.files import write_whole
 
 _START, _END = "<!-- aibox rewrites this part at each start -->", "<!-- end of aibox's part -->"
 

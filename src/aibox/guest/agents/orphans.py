@@ -12,8 +12,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from aibox.core import processes
 from aibox.guest.background.waiting import wait
-from aibox.guest.live import processes
 
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_S = 1

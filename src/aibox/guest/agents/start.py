@@ -6,11 +6,11 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from aibox.guest import inside
+from aibox.core import inside
+from aibox.core.agent import Agent, Surroundings
+from aibox.core.errors import Refused
+from aibox.core.files import write_whole
 from aibox.guest.agents import AGENTS, child, note, state
-from aibox.guest.agents.record import Agent, Surroundings
-from aibox.guest.errors import Refused
-from aibox.guest.files import write_whole
 from aibox.guest.live.notice import Notice
 
 

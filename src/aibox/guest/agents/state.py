@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from aibox.guest.files import write_whole
+from aibox.core.files import write_whole
 
 Json = dict[str, Any]
 Parser = Callable[[str], Any]

@@ -1,6 +1,6 @@
 """The ways in which an archive can be wrong. Each message follows "cannot restore FILE:"."""
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 
 KIND = "bad-archive"
 _COPY_AGAIN = "Nothing was changed. Copy the file again, or pick another backup."

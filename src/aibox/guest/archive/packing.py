@@ -6,9 +6,9 @@ import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from aibox.core.walk import VANISHED, Entry, open_entry
 from aibox.guest.archive import header
 from aibox.guest.archive.header import Extents, Member
-from aibox.guest.walk import VANISHED, Entry, open_entry
 
 _CHUNK = 1 << 20
 _WHOLE = 4 << 20  # a file up to this size is read before its header is written

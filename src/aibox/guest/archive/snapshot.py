@@ -14,8 +14,8 @@ from itertools import chain, repeat
 from pathlib import Path
 from typing import NamedTuple
 
+from aibox.core.walk import Entry, open_entry, walk
 from aibox.guest.archive.packing import Packer, batched
-from aibox.guest.walk import Entry, open_entry, walk
 
 TICK_NS = 20_000_000  # the kernel's clock for file times lags by less than this
 _COARSEST_NS = 2_000_000_000  # and a file system rounds them by no more

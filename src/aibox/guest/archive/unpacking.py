@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from aibox.core.files import folder_beneath, open_beneath
+from aibox.core.walk import Cursor, Entry
 from aibox.guest.archive import faults, header
 from aibox.guest.archive.header import Member
 from aibox.guest.archive.reading import Reader
-from aibox.guest.files import folder_beneath, open_beneath
 from aibox.guest.store import layout
 from aibox.guest.store.swap import part_of
-from aibox.guest.walk import Cursor, Entry
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL

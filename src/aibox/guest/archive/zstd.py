@@ -9,8 +9,8 @@ import os
 from collections.abc import Iterable, Iterator
 from functools import cache
 
+from aibox.core.errors import Refused
 from aibox.guest.archive import faults
-from aibox.guest.errors import Refused
 
 # From zstd.h.
 _LEVEL, _CHECKSUM, _WORKERS, _JOB_SIZE = 100, 201, 400, 401

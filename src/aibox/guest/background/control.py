@@ -11,11 +11,11 @@ import threading
 from dataclasses import asdict
 from pathlib import Path
 
-from aibox.guest import inside
+from aibox.core import inside
+from aibox.core.errors import Refused
 from aibox.guest.background import records, wire
 from aibox.guest.background.records import HOME, Look
 from aibox.guest.background.wire import Kind
-from aibox.guest.errors import Refused
 
 KEEPER = [inside.GUEST, "background.keeper"]
 _PATIENCE = 120  # seconds

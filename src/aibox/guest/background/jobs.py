@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from aibox.core.files import remove_tree
 from aibox.core.names import hash6
 from aibox.guest.background import records
 from aibox.guest.background.records import Look, Program
-from aibox.guest.files import remove_tree
 from aibox.guest.job import Job
 from aibox.guest.store import layout, projects
 

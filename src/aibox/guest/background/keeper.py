@@ -13,15 +13,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from aibox.guest import presence
+from aibox.core import presence
+from aibox.core.errors import Refused
+from aibox.core.files import remove_tree
 from aibox.guest.background import records, wire
 from aibox.guest.background.records import Look, Program
 from aibox.guest.background.terminal import Terminal
 from aibox.guest.background.typist import Typist
 from aibox.guest.background.viewers import Viewers
 from aibox.guest.background.wire import Kind
-from aibox.guest.errors import Refused
-from aibox.guest.files import remove_tree
 from aibox.guest.screen.emulator import Emulator
 
 ROWS, COLUMNS = 40, 120  # until someone attaches

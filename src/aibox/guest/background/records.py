@@ -7,9 +7,9 @@ import re
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 
-from aibox.guest import inside, presence
-from aibox.guest.errors import Refused
-from aibox.guest.files import create_beneath, folder_beneath, remove_tree
+from aibox.core import inside, presence
+from aibox.core.errors import Refused
+from aibox.core.files import create_beneath, folder_beneath, remove_tree
 
 HOME = Path(inside.HOME)
 FOLDER = ".aibox/programs"  # in a home

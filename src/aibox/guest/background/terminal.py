@@ -11,8 +11,8 @@ import termios
 from collections.abc import Mapping
 from contextlib import suppress
 
-from aibox.guest.errors import Refused
-from aibox.guest.live import processes
+from aibox.core import processes
+from aibox.core.errors import Refused
 
 _IUTF8 = 0x4000  # so that Backspace takes a whole character
 _PATIENCE = 10  # seconds, for a program to take some of its input

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
+from aibox.core.errors import Refused
 from aibox.guest.background.terminal import Terminal
-from aibox.guest.errors import Refused
 from aibox.guest.screen.emulator import Emulator
 from aibox.guest.screen.modes import PASTE
 

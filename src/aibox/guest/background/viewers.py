@@ -3,10 +3,10 @@
 import asyncio
 from contextlib import suppress
 
+from aibox.core.errors import Refused
 from aibox.guest.background import wire
 from aibox.guest.background.terminal import Terminal
 from aibox.guest.background.wire import Kind
-from aibox.guest.errors import Refused
 from aibox.guest.screen import paint
 from aibox.guest.screen.emulator import Emulator
 

@@ -5,9 +5,9 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from aibox.core.files import open_beneath
 from aibox.guest.conversations.events import fields
 from aibox.guest.conversations.shelves import OLD_LAYOUT, Shelf, of_folder, of_home
-from aibox.guest.files import open_beneath
 from aibox.guest.store import layout, projects
 
 _LARGEST_STATE = 64_000_000

@@ -6,9 +6,9 @@ import re
 import signal
 from contextlib import suppress
 
+from aibox.core.errors import Refused
 from aibox.guest.conversations import markdown, own, phone, search
 from aibox.guest.conversations.model import Listing, iso
-from aibox.guest.errors import Refused
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

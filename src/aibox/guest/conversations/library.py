@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+from aibox.core.errors import Refused
 from aibox.guest.conversations import index, scan, search, usage
 from aibox.guest.conversations.events import Said
 from aibox.guest.conversations.model import (
@@ -22,7 +23,6 @@ from aibox.guest.conversations.model import (
 )
 from aibox.guest.conversations.readers import Reader, readers
 from aibox.guest.conversations.shelves import SANDBOX, Shelf
-from aibox.guest.errors import Refused
 
 R = TypeVar("R")
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from time import gmtime, strftime
 
+from aibox.core.errors import Refused
 from aibox.guest.conversations.events import Json, Role
 from aibox.guest.conversations.shelves import HOST
-from aibox.guest.errors import Refused
 
 STOPPED = "stopped"
 UNKNOWN = "unknown"  # outside a sandbox, where aibox does not look at programs

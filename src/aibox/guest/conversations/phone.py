@@ -7,14 +7,14 @@ import uuid
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from aibox.guest import inside
+from aibox.core import inside
+from aibox.core.errors import Refused
 from aibox.guest.agents import claude
 from aibox.guest.background import control, records
 from aibox.guest.background.waiting import PATIENCE, wait
 from aibox.guest.conversations import resuming
 from aibox.guest.conversations.live import link
 from aibox.guest.conversations.model import Conversation
-from aibox.guest.errors import Refused
 from aibox.guest.live import board
 from aibox.guest.live.board import Live
 

@@ -7,10 +7,10 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
+from aibox.core.files import folder_beneath, open_beneath
 from aibox.guest.conversations.events import Event, Json
 from aibox.guest.conversations.readers import Reader
 from aibox.guest.conversations.shelves import Shelf
-from aibox.guest.files import folder_beneath, open_beneath
 
 LONGEST_LINE = 64_000_000
 LARGEST_FILE = 4_000_000_000

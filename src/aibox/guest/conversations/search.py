@@ -4,10 +4,10 @@ import re
 import sqlite3
 from bisect import bisect_left, bisect_right
 
+from aibox.core.errors import Refused
 from aibox.guest.conversations.entry import fold
 from aibox.guest.conversations.events import text
 from aibox.guest.conversations.model import Match
-from aibox.guest.errors import Refused
 
 LONGEST_QUERY = 1000
 _BEFORE, _AFTER = 60, 140

@@ -13,9 +13,9 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import cast
 
+from aibox.core.host_rules import Rule, off_limits
 from aibox.guest.gateway import CONTROL, squid_config
 from aibox.guest.gateway.messages import Crossing, Policy, Reason
-from aibox.guest.gateway.rules import Rule, off_limits
 
 _RULES = Path(CONTROL).with_name("rules.conf")
 _MARK = b"mark "

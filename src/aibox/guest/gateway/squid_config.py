@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import quote, unquote, urlsplit
 
+from aibox.core.host_rules import WEB_PORTS, Rule, off_limits
 from aibox.guest.gateway.messages import Policy
-from aibox.guest.gateway.rules import WEB_PORTS, Rule, off_limits
 
 
 def text(policy: Policy) -> str:

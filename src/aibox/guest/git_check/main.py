@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from aibox.guest import mounts
+from aibox.core import files
 from aibox.guest.git_check import writes
 from aibox.guest.git_check.checkout import Checkout, GitFailed
 from aibox.guest.git_check.command import Command, split
@@ -38,10 +38,10 @@ def main(args: list[str]) -> NoReturn:
 
 
 def _stuck(checkout: Checkout, command: Command) -> list[Path]:
-    names, points = writes.of(checkout, command), mounts.points()
+    names, points = writes.of(checkout, command), files.points()
     holding = {folder for point, writable in points.items() if not writable for folder in point.parents}
     paths = {name: Path(os.path.normpath(checkout.top / name)) for name in names}
-    stuck = {name for name, path in paths.items() if path in holding or not points[mounts.over(path, points)]}
+    stuck = {name for name, path in paths.items() if path in holding or not points[files.over(path, points)]}
     if not command.name.startswith("sparse-checkout"):
         stuck = checkout.without_sparse(stuck)
     return sorted(paths[name] for name in stuck)

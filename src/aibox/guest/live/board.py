@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from aibox.core import inside, presence
+from aibox.core.files import folder_beneath
 from aibox.core.names import hash6
-from aibox.guest import inside, presence
 from aibox.guest.background import records
-from aibox.guest.files import folder_beneath
 from aibox.guest.job import Job
 from aibox.guest.store import layout, projects
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from aibox.guest.live import processes
+from aibox.core import processes
 from aibox.guest.live.board import FOLDER, Live
 from aibox.guest.live.sight import Observer, Run, Sight
 

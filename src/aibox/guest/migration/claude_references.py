@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from aibox.core.files import open_beneath
+from aibox.core.walk import walk_only
 from aibox.guest.agents.claude import AGENT
-from aibox.guest.files import open_beneath
 from aibox.guest.migration.json_files import read_json
-from aibox.guest.walk import walk_only
 
 _LARGEST = 1 << 20
 _FOLDER = r"""(?:(?:~|\$\{?HOME\}?|/root|/(?:home|Users)/[^/\s]+)"?/\.claude|\$\{?CLAUDE_CONFIG_DIR\}?)"?/"""

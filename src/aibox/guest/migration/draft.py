@@ -12,11 +12,11 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
+from aibox.core.walk import Entry, open_entry, walk_only
 from aibox.guest.archive.unpacking import Unpacker
 from aibox.guest.migration.report import Report
 from aibox.guest.store import layout, swap
 from aibox.guest.store.outline import project_at
-from aibox.guest.walk import Entry, open_entry, walk_only
 
 _SLICE = re.compile(r"shared/[^/]+|projects/[^/]+/home")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 from aibox.guest.job import Job
 from aibox.guest.migration import sources
 from aibox.guest.migration.draft import Draft

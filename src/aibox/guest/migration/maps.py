@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import permutations
 from pathlib import PurePosixPath
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 
 
 @dataclass(frozen=True)

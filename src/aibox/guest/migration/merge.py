@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from aibox.core.walk import require_shallow
 from aibox.guest.migration.agents import Combine, movers
 from aibox.guest.migration.draft import Draft, entries, is_file, is_folder, owner_of
 from aibox.guest.store import swap
-from aibox.guest.walk import require_shallow
 
 
 def put(draft: Draft, source: Path, name: str) -> bool:

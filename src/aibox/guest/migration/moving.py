@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 from aibox.guest.migration.agents import movers
 from aibox.guest.migration.draft import Draft, entries, is_folder
 from aibox.guest.migration.maps import Maps

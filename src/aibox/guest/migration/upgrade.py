@@ -4,6 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from aibox.core.walk import walk_only
 from aibox.guest.archive import faults
 from aibox.guest.archive.packing import pack
 from aibox.guest.archive.unpacking import unpack
@@ -15,7 +16,6 @@ from aibox.guest.migration.merge import put
 from aibox.guest.migration.moving import move_projects
 from aibox.guest.store import layout, swap
 from aibox.guest.store.logins import agent_of
-from aibox.guest.walk import walk_only
 
 DOTFILES = (".ssh", ".config", ".gitconfig", ".zshrc", ".zsh_history", ".zshenv", ".zprofile", ".netrc")
 _SHARED = "shared/claude-cfg"  # layout 2

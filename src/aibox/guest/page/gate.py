@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from wsgiref.types import WSGIEnvironment
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 
 
 @dataclass(frozen=True)

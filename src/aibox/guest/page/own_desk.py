@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from aibox.core.errors import Refused
 from aibox.guest.conversations import own, phone
 from aibox.guest.conversations.model import Conversation, Listing, Message
 from aibox.guest.conversations.usage import Row, by_day
-from aibox.guest.errors import Refused
 from aibox.guest.page.desk import Action, Outcome, Place
 
 TAG = "serve"  # on the agents that it starts

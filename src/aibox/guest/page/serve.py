@@ -5,12 +5,12 @@ import os
 import sys
 from pathlib import Path
 
-from aibox.guest import inside
+from aibox.core import inside
+from aibox.core.errors import Refused
+from aibox.core.files import write_whole
 from aibox.guest.agents import state
 from aibox.guest.background import control, records
 from aibox.guest.background.waiting import wait
-from aibox.guest.errors import Refused
-from aibox.guest.files import write_whole
 from aibox.guest.page import own_desk
 from aibox.guest.page.gate import Gate
 from aibox.guest.page.server import Server

@@ -12,7 +12,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from aibox.guest import inside
+from aibox.core import inside
 from aibox.guest.ports import sockets
 from aibox.guest.ports.sockets import Listener
 

@@ -12,17 +12,17 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
+from aibox.core.errors import Refused
+from aibox.core.walk import walk
 from aibox.guest.archive import compression, header, manifest
 from aibox.guest.archive.manifest import Listed, Manifest
 from aibox.guest.archive.omitted import omitted
 from aibox.guest.archive.packing import batched, inline
 from aibox.guest.archive.snapshot import TICK_NS, Changed, Chunks, Spool, Tree
-from aibox.guest.errors import Refused
 from aibox.guest.job import Job
 from aibox.guest.store import swap
 from aibox.guest.store.opening import layout_of, locked
 from aibox.guest.store.outline import outlines, projects_in
-from aibox.guest.walk import walk
 
 # What the job asks the host, each about a sandbox's folder. To RELEASE, no means that a program ran.
 RUNS, HOLD, RELEASE = "runs", "hold", "release"

@@ -8,8 +8,8 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
+from aibox.core.files import write_whole
 from aibox.core.names import hash6
-from aibox.guest.files import write_whole
 from aibox.guest.store import layout
 
 _RECORD = "host"

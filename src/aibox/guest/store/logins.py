@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from aibox.guest.files import open_beneath
+from aibox.core.files import open_beneath
 
 ACCOUNT = "account.json"  # says who is logged in. It is a login only if it holds a key
 _PART = re.compile(r"shared/(.+)-login")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from aibox.guest.errors import Refused
-from aibox.guest.files import open_beneath, write_whole
+from aibox.core.errors import Refused
+from aibox.core.files import open_beneath, write_whole
 from aibox.guest.store import layout, staging, swap
 
 FLAT = 1  # the bash tool's first store has no marker

@@ -5,10 +5,10 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
+from aibox.core.files import open_beneath
+from aibox.core.walk import walk
 from aibox.guest.archive.omitted import omitted
-from aibox.guest.files import open_beneath
 from aibox.guest.store import layout, swap
-from aibox.guest.walk import walk
 
 
 @dataclass

@@ -5,9 +5,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from aibox.core.errors import Refused
+from aibox.core.files import create_beneath, folder_beneath
 from aibox.guest.agents import claude_profile
-from aibox.guest.errors import Refused
-from aibox.guest.files import create_beneath, folder_beneath
 from aibox.guest.job import Job
 from aibox.guest.store import layout
 from aibox.guest.store.opening import opened

@@ -10,9 +10,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from aibox.core.errors import Refused
+from aibox.core.files import remove_tree
 from aibox.guest.agents import AGENTS
-from aibox.guest.errors import Refused
-from aibox.guest.files import remove_tree
 from aibox.guest.job import Job
 from aibox.guest.store import layout
 from aibox.guest.store.opening import opened

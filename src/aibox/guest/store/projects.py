@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from aibox.core.errors import Refused
+from aibox.core.files import folder_beneath, remove_tree, write_whole
 from aibox.core.names import hash6
-from aibox.guest.errors import Refused
-from aibox.guest.files import folder_beneath, remove_tree, write_whole
+from aibox.core.walk import walk
 from aibox.guest.job import Job
 from aibox.guest.store import hosts, layout
 from aibox.guest.store.opening import opened
-from aibox.guest.walk import walk
 
 SEEN = "/seen"
 

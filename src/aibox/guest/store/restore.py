@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from aibox.core.errors import Refused
+from aibox.core.files import write_whole
 from aibox.guest.archive import compression, faults, header, manifest
 from aibox.guest.archive.manifest import Manifest
 from aibox.guest.archive.reading import Reader
 from aibox.guest.archive.unpacking import Unpacker
-from aibox.guest.errors import Refused
-from aibox.guest.files import write_whole
 from aibox.guest.job import Job
 from aibox.guest.migration.draft import Draft
 from aibox.guest.migration.maps import Maps

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from aibox.guest.files import remove_tree
+from aibox.core.files import remove_tree
 
 PREFIX = ".aibox-staged-"
 NOTE = "waiting.json"

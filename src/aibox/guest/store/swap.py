@@ -11,8 +11,8 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from aibox.guest.errors import Refused
-from aibox.guest.files import write_whole
+from aibox.core.errors import Refused
+from aibox.core.files import write_whole
 from aibox.guest.job import Job
 from aibox.guest.store import layout, staging
 

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from aibox.guest.errors import Refused
-from aibox.guest.files import write_whole
-from aibox.guest.work.tree import Entry
+from aibox.core.errors import Refused
+from aibox.core.files import write_whole
+from aibox.core.tree import Entry
 
 LARGE = 16 << 20
 _LIST, _PACK, _SNAPSHOT = "base.json", "base.pack", "snapshot.json"

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from aibox.guest.errors import Refused
-from aibox.guest.files import folder_beneath
+from aibox.core import tree
+from aibox.core.errors import Refused
+from aibox.core.files import folder_beneath
+from aibox.core.git import Git, joined, split
 from aibox.guest.job import Job
-from aibox.guest.work import commits, tree
+from aibox.guest.work import commits
 from aibox.guest.work.base import Base, fingerprint
 from aibox.guest.work.checkouts import Checkout, link_file
-from aibox.guest.work.git import Git, joined, split
 from aibox.guest.work.history import History
 from aibox.guest.work.origin import Origin
 from aibox.guest.work.scan import Scan, changed, scan

@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from aibox.guest.errors import Refused
+from aibox.core import tree
+from aibox.core.errors import Refused
 from aibox.guest.job import Job
 from aibox.guest.store.opening import opened
-from aibox.guest.work import others, stream, tree
+from aibox.guest.work import others
 from aibox.guest.work.base import Base, fingerprint
 from aibox.guest.work.commits import Commits
 from aibox.guest.work.history import History, sort_out
@@ -131,7 +132,7 @@ def export(job: Job, path: str, name: str, since_snapshot: bool) -> Exported:
                         yield new._replace(path=NEW + path)
                         job.progress(done := done + new.size)
 
-            stream.send(versions(), job.output)
+            tree.send(versions(), job.output)
         except PermissionError as error:
             hint = f"Nothing was changed. Make it readable from `aibox --workspace {name} shell`."
             raise Refused(_unreadable(error), hint) from None
@@ -147,7 +148,7 @@ def advance(job: Job, path: str, name: str, deleted: list[str]) -> None:
         for gone in deleted:
             base.entries.pop(gone, None)
         with base.growing() as pack:
-            for entry in stream.receive(job.input):
+            for entry in tree.receive(job.input):
                 base.add(pack, entry.path, entry)
             pack.flush()
             os.fsync(pack.fileno())

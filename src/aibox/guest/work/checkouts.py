@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from aibox.guest.files import folder_beneath, open_beneath
-from aibox.guest.work import tree
-from aibox.guest.work.git import Git, GitFailed, split
+from aibox.core import tree
+from aibox.core.files import folder_beneath, open_beneath
+from aibox.core.git import Git, GitFailed, split
 from aibox.guest.work.workspace import REPO, Workspace
 
 OBJECT_ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from aibox.guest.work import tree
+from aibox.core import tree
+from aibox.core.git import Git, GitFailed
 from aibox.guest.work.checkouts import OBJECT_ID, Checkout
-from aibox.guest.work.git import Git, GitFailed
 
 STASH = "stash@"
 _FETCHED = ("refs/remotes/", "refs/prefetch/")

@@ -1,7 +1,7 @@
 """Dependency, build and cache folders: what tools can make again, and so is no work."""
 
+from aibox.core.git import joined, split
 from aibox.guest.work.checkouts import LIST_INDEX, Checkout
-from aibox.guest.work.git import joined, split
 
 # Only tools write in these. docs/copies.md lists each set.
 GENERATED = frozenset(

@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass
 
+from aibox.core.errors import Refused
 from aibox.guest.background.jobs import rescue
-from aibox.guest.errors import Refused
 from aibox.guest.job import Job
 from aibox.guest.work import homes, trash
 from aibox.guest.work.changes import Work, examine

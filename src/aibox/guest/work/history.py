@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass, field
 from functools import cache
 
-from aibox.guest.work import commits, disposable, others, tree
+from aibox.core import tree
+from aibox.guest.work import commits, disposable, others
 from aibox.guest.work.base import Base
 from aibox.guest.work.checkouts import OBJECT_ID, Checkout
 from aibox.guest.work.commits import Commits

@@ -6,11 +6,11 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path, PurePosixPath
 
+from aibox.core import tree
+from aibox.core.files import create_beneath
+from aibox.core.walk import is_too_deep
 from aibox.guest.agents import AGENTS
-from aibox.guest.files import create_beneath
 from aibox.guest.store import layout
-from aibox.guest.walk import is_too_deep
-from aibox.guest.work import tree
 from aibox.guest.work.base import essence
 from aibox.guest.work.workspace import Workspace
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from aibox.guest.files import write_whole
+from aibox.core.files import write_whole
 from aibox.guest.work import commits
 from aibox.guest.work.base import Base
 from aibox.guest.work.checkouts import Checkout

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from aibox.guest.work import disposable, tree, worktrees
+from aibox.core import tree
+from aibox.core.git import GitFailed, is_git_name
+from aibox.guest.work import disposable, worktrees
 from aibox.guest.work.base import Base, essence
 from aibox.guest.work.checkouts import Checkout
-from aibox.guest.work.git import GitFailed, is_git_name
 from aibox.guest.work.workspace import Workspace
 
 

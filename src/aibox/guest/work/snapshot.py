@@ -6,14 +6,15 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.guest.errors import Refused
-from aibox.guest.files import remove_tree, write_whole
+from aibox.core import tree
+from aibox.core.errors import Refused
+from aibox.core.files import remove_tree, write_whole
+from aibox.core.git import is_git_name
 from aibox.guest.job import Job
 from aibox.guest.store import layout
 from aibox.guest.store.projects import claim
-from aibox.guest.work import commits, disposable, homes, others, stream, trash, tree
+from aibox.guest.work import commits, disposable, homes, others, trash
 from aibox.guest.work.base import Base
-from aibox.guest.work.git import is_git_name
 from aibox.guest.work.origin import Origin
 from aibox.guest.work.scan import Scan, scan
 from aibox.guest.work.workspace import PARTS_FILE, TREE, Workspace, held
@@ -104,7 +105,7 @@ def _plant(job: Job, staged: Workspace, base: Base, private: dict[str, str], own
     with base.growing() as pack:
         with tree.Planter(staged.folder, owner) as planter:
             plain = {TREE}  # folders whose entries count, whatever git says
-            for entry in stream.receive(job.input):
+            for entry in tree.receive(job.input):
                 info = planter.plant(entry)
                 parent, _, name = entry.path.rpartition("/")
                 if parent not in plain or is_git_name(name) or entry.size > tree.CHUNK:

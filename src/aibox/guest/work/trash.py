@@ -6,11 +6,11 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
-from aibox.guest.files import remove_tree
+from aibox.core.files import remove_tree
+from aibox.core.walk import walk
 from aibox.guest.job import Job
 from aibox.guest.store import layout
 from aibox.guest.store.opening import opened
-from aibox.guest.walk import walk
 
 FEW = 2000  # entries that are deleted without anyone noticing the wait
 

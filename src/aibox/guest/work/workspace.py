@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import mkdtemp
 
+from aibox.core import inside
+from aibox.core.errors import Refused
+from aibox.core.files import remove_tree
 from aibox.core.names import hash6
-from aibox.guest import inside
-from aibox.guest.errors import Refused
-from aibox.guest.files import remove_tree
 from aibox.guest.store import layout
 from aibox.guest.store.opening import opened
 from aibox.guest.store.projects import path_of

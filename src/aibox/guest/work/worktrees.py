@@ -2,7 +2,7 @@
 
 import os
 
-from aibox.guest.work import tree
+from aibox.core import tree
 from aibox.guest.work.base import Base
 from aibox.guest.work.checkouts import Checkout
 

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from aibox.core.files import write_whole
 from aibox.core.names import Project
 from aibox.core.text import one_line
-from aibox.guest.files import write_whole
 from aibox.host.tripwire.files import Look
 from aibox.host.tripwire.run import Record, runs
 

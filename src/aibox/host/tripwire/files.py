@@ -10,8 +10,8 @@ from fnmatch import fnmatchcase
 from itertools import product
 from pathlib import Path
 
+from aibox.core import git
 from aibox.guest.agents import AGENTS
-from aibox.guest.work import git
 from aibox.host import repository
 from aibox.host.tickets import Stamp, stamp
 

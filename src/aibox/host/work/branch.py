@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import IO
 
+from aibox.core import tree
 from aibox.core.errors import AiboxError, UsageError
-from aibox.guest.work import tree
-from aibox.guest.work.git import Git, run
+from aibox.core.git import Git, run
 from aibox.host.repository import Repository, read
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import IO
 
-from aibox.guest.work import git, tree
+from aibox.core import git, tree
 from aibox.guest.work.base import LARGE
 from aibox.host.work.versions import Spool, Version, encoded
 

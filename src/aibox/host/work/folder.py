@@ -8,11 +8,12 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from aibox.guest.files import folder_beneath
-from aibox.guest.walk import is_too_deep
-from aibox.guest.work import disposable, tree
+from aibox.core import tree
+from aibox.core.files import folder_beneath
+from aibox.core.git import is_git_name
+from aibox.core.walk import is_too_deep
+from aibox.guest.work import disposable
 from aibox.guest.work.base import LARGE
-from aibox.guest.work.git import is_git_name
 from aibox.host.work.steps import PART
 from aibox.host.work.versions import Spool, Version, is_file, is_folder
 

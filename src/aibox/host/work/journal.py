@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any, Literal
 
-from aibox.guest.files import remove_tree
+from aibox.core.files import remove_tree
 from aibox.host.work.versions import Spool, Version
 
 State = Literal["begun", "done", "void"]

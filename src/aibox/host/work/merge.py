@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from itertools import count
 
+from aibox.core import tree
 from aibox.core.errors import AiboxError
-from aibox.guest.work import tree
 from aibox.host.work import compare
 from aibox.host.work.folder import RealFolder, folded
 from aibox.host.work.versions import Changes, Version, is_file, is_folder

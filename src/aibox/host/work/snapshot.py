@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from aibox.guest.work import disposable, stream, tree
+from aibox.core import tree
+from aibox.guest.work import disposable
 from aibox.guest.work.base import LARGE
 from aibox.guest.work.workspace import GIT, REPO, TREE
 from aibox.host.repository import Repository
@@ -48,7 +49,7 @@ class Snapshot:
         files, total, room = self._measure()
         pipe.write(json.dumps([files, room]).encode() + b"\n")
         pipe.flush()
-        stream.send(self._entries(total, progress), pipe)
+        tree.send(self._entries(total, progress), pipe)
 
     def _measure(self) -> tuple[int, int, int]:
         """The number of entries, their bytes, and the room that they and the base will take."""

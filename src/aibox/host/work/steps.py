@@ -15,8 +15,8 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from aibox.guest.files import folder_beneath, own_like_parent
-from aibox.guest.work import tree
+from aibox.core import tree
+from aibox.core.files import folder_beneath, own_like_parent
 from aibox.guest.work.base import essence
 from aibox.host.work import open_files, rename
 from aibox.host.work.journal import Journal, Step

@@ -9,11 +9,11 @@ from itertools import count
 from pathlib import Path
 from typing import IO
 
+from aibox.core import tree
 from aibox.core.errors import AiboxError
-from aibox.guest.work import stream, tree
+from aibox.core.git import is_git_name
 from aibox.guest.work.base import essence
 from aibox.guest.work.changes import NEW, OLD
-from aibox.guest.work.git import is_git_name
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Changes:
         return files
 
     def receive(self, pipe: IO[bytes]) -> None:
-        for entry in stream.receive(pipe):
+        for entry in tree.receive(pipe):
             side, path = (
                 (self.old, entry.path[len(OLD) :])
                 if entry.path.startswith(OLD)

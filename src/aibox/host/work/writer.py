@@ -12,9 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.core import text
+from aibox.core import text, tree
 from aibox.core.errors import AiboxError
-from aibox.guest.work import tree
 from aibox.guest.work.changes import Change
 from aibox.host.work import open_files
 from aibox.host.work.folder import RealFolder, folded

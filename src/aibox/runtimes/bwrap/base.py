@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from aibox.config.folders import Folders
-from aibox.core.paths import beneath
+from aibox.core.files import beneath
 from aibox.core.plan import Mount
 from aibox.core.ui import Ui
 from aibox.host import certificates

@@ -3,7 +3,7 @@
 import os
 import signal
 
-from aibox.guest import inside
+from aibox.core import inside
 from aibox.host import terminal
 from aibox.runtimes.bwrap import processes
 from aibox.runtimes.bwrap.spawn import Run, Target

@@ -4,8 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+from aibox.core import inside
 from aibox.core.plan import Mount
-from aibox.guest import inside
 from aibox.guest.store import layout
 from aibox.runtimes.bwrap.base import Base
 from aibox.runtimes.store import Reach
@@ -16,7 +16,7 @@ def command(base: Base, reach: Reach) -> list[str]:
     for folder in (base.store.parent, base.store):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if reach == Reach():
-        guest = [sys.executable, "-I", "-m", "aibox.guest.__main__", "job", str(base.store)]
+        guest = [sys.executable, "-I", "-m", "aibox.toolbox", "job", str(base.store)]
         return ["env", "-i", "-C", "/", f"PATH=/usr/local/bin:{os.defpath}", "LANG=C.UTF-8", *guest]
     if reach.slice == layout.AGENTS:
         base.provide_node()

@@ -11,8 +11,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from aibox.core import programs
-from aibox.guest import inside
+from aibox.core import inside
+from aibox.core.processes import Command, name_programs
 from aibox.runtimes.bwrap import bubblewrap, processes, seccomp
 from aibox.runtimes.bwrap.options import CONFINED, PROC
 from aibox.runtimes.bwrap.processes import Process
@@ -54,8 +54,8 @@ class Keeper:
                 # Runs from one terminal share its session, but each has its own mounts.
                 run = hash((process.session, processes.namespace(process.pid, "mnt")))
                 command = process.read("cmdline").replace(b"\0", b" ").decode(errors="replace")
-                found.append(programs.Process(run, command))
-        return programs.name_programs(found)
+                found.append(Command(run, command))
+        return name_programs(found)
 
     def memory_bytes(self) -> int:
         total = 0

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from aibox.config.folders import Folders
+from aibox.core import inside
+from aibox.core.files import remove_tree
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
-from aibox.guest import inside
-from aibox.guest.files import remove_tree
 from aibox.guest.store import layout
 from aibox.host import covered
 from aibox.runtimes import joining

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
-from aibox.core.masks import EMPTY_FOLDER
-from aibox.core.plan import Mount
+from aibox.core.plan import EMPTY_FOLDER, Mount
 
 # As root, bubblewrap would keep every capability.
 CONFINED = ("--cap-drop", "ALL", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try")

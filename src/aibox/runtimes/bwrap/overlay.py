@@ -14,8 +14,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.guest import inside
-from aibox.guest.files import remove_tree
+from aibox.core import inside
+from aibox.core.files import remove_tree
 from aibox.runtimes import shipped
 from aibox.runtimes.bwrap.system import HOST_ETC
 

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
+from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Mount, Net
-from aibox.guest.files import write_whole
 from aibox.runtimes.bwrap.keeper import Keeper
 from aibox.runtimes.entry import Entrance
 

@@ -98,7 +98,7 @@ class BwrapRuntime:
             sys.executable,
             "-I",
             "-m",
-            "aibox.guest.__main__",
+            "aibox.toolbox",
             "hold",
             str(folder),
             str(record.keeper.pid),

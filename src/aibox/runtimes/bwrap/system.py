@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.core import masks
+from aibox.core import plan
+from aibox.core.files import beneath
 from aibox.core.guard import SECRETS
-from aibox.core.paths import beneath
 from aibox.core.plan import Mount
 from aibox.guest.agents import AGENTS
 from aibox.runtimes.bwrap import toolchains
@@ -68,7 +68,7 @@ def survey(own: list[Path]) -> System:
 
     restricted, read = _restricted("/etc")
     restricted = [path for path in restricted if not beneath(path, _AGENT_SETTINGS)]
-    credentials = [path for path in _credentials(home, added) if masks.shown_at(path, added)]
+    credentials = [path for path in _credentials(home, added) if plan.shown_at(path, added)]
     elsewhere = [path for path in (*kept_out, *restricted) if not beneath(path, [home])]
     hidden = [*personal, *_masks(elsewhere, mounts), *_masks([*kept_out, *credentials], added)]
     # Node carries its own list of authorities, which lacks those that a company adds to the system's.
@@ -81,7 +81,7 @@ def _is_alias(path: str) -> bool:
 
 
 def _credentials(home: str, tools: list[Mount]) -> Iterator[str]:
-    yield from (os.path.realpath(f"{home}/{name}") for name in masks.CREDENTIALS)
+    yield from (os.path.realpath(f"{home}/{name}") for name in plan.CREDENTIALS)
     prefixes = [os.path.dirname(entry) for entry in os.get_exec_path()]
     for folder in sorted({*prefixes, *(mount.source for mount in tools)}):
         yield from (os.path.realpath(f"{folder}/{name}") for name in toolchains.CREDENTIALS)
@@ -109,7 +109,7 @@ def _masks(paths: list[str], mounts: list[Mount]) -> list[Mount]:
     """For those paths that exist, and that are inside one of these mounts."""
     found: dict[str, Mount] = {}
     for path in sorted(filter(os.path.exists, paths)):
-        for target in masks.shown_at(path, [mount for mount in mounts if mount.source != path]):
+        for target in plan.shown_at(path, [mount for mount in mounts if mount.source != path]):
             if not beneath(target, found):
-                found[target] = masks.mask(target, folder=os.path.isdir(path))
+                found[target] = plan.mask(target, folder=os.path.isdir(path))
     return list(found.values())

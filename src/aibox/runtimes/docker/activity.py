@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from aibox.core.errors import Gone
-from aibox.core.programs import Process, name_programs
+from aibox.core.processes import Command, name_programs
 from aibox.runtimes import entry
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
@@ -25,7 +25,7 @@ def programs(engine: Engine, container: str) -> tuple[str, ...]:
         return family(parent) if places.get(parent, ("", ""))[1] == session else int(pid)
 
     return name_programs(
-        Process(family(pid), command)
+        Command(family(pid), command)
         for pid, _, session, _, state, command in rows
         if session not in own and not state.startswith("Z")
     )

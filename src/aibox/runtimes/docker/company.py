@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from aibox.core import proxies
+from aibox.core import variables
 from aibox.runtimes import shipped
 
 HOST = "host.docker.internal"
@@ -18,7 +18,7 @@ def trust_files(certificates: Sequence[str]) -> dict[str, bytes]:
 
 def build_variables() -> dict[str, str]:
     """For the `docker` client, so that no password of a proxy stands on a command line."""
-    return proxies.passed_on(dict(os.environ), HOST)
+    return variables.passed_on(dict(os.environ), HOST)
 
 
 def build_options() -> list[str]:

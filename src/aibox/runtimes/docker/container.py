@@ -7,9 +7,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Self
 
+from aibox.core import inside
 from aibox.core.names import Project, Sandbox, hash6
 from aibox.core.plan import Limits, Mount, Plan
-from aibox.guest import inside
 from aibox.guest.ports import ALIAS_DOMAIN
 from aibox.guest.store import layout
 from aibox.runtimes.docker import company, limits, sources

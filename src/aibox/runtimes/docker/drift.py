@@ -5,8 +5,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from aibox.core.files import write_whole
 from aibox.core.plan import Plan
-from aibox.guest.files import write_whole
 from aibox.host import covered
 from aibox.host.tickets import identity
 from aibox.runtimes import joining

@@ -3,8 +3,8 @@
 import os
 import signal
 
+from aibox.core import inside
 from aibox.core.errors import KILLED, AiboxError
-from aibox.guest import inside
 from aibox.host import terminal
 from aibox.runtimes.docker.execute import Exec, Target
 from aibox.runtimes.watchdog import Watchdog

@@ -5,7 +5,7 @@ from functools import cached_property
 from aibox.config import authorities
 from aibox.config.folders import Folders
 from aibox.config.model import Settings
-from aibox.guest import inside
+from aibox.core import inside
 from aibox.guest.store import projects
 from aibox.runtimes.docker import company, images
 from aibox.runtimes.docker.engine import Engine

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 from aibox.config.folders import Folders
+from aibox.core import inside
 from aibox.core.errors import AiboxError
 from aibox.core.plan import Image
 from aibox.core.ui import Ui
-from aibox.guest import inside
 from aibox.runtimes import shipped
 from aibox.runtimes.docker import company, kits
 from aibox.runtimes.docker.engine import Engine, packed

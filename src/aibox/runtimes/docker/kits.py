@@ -4,8 +4,9 @@ import json
 import shlex
 from dataclasses import asdict
 
+from aibox.core import inside
 from aibox.core.kit import MANIFEST, Kit
-from aibox.guest import inside, services
+from aibox.guest import services
 
 KITS = "/.aibox/kits"
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import partial
 from tempfile import TemporaryFile
 
+from aibox.core import inside, tree
 from aibox.core.errors import AiboxError
-from aibox.guest import inside, salvage, transfer
-from aibox.guest.work import tree
+from aibox.guest import salvage, transfer
 from aibox.runtimes import entry
 from aibox.runtimes.docker.container import COMPARE, Container, spelled
 from aibox.runtimes.docker.engine import Engine

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from aibox.core import masks
+from aibox.core import plan
 from aibox.core.errors import AiboxError, Gone
 from aibox.core.plan import Mount
 from aibox.runtimes import entry
@@ -18,7 +18,7 @@ from aibox.runtimes.entry import Entrance
 
 def require(entrance: Entrance, mounts: Iterable[Mount]) -> None:
     # One whose target is behind a link shows under another name.
-    if not (wanted := [target for target in masks.covers(mounts) if os.path.realpath(target) == target]):
+    if not (wanted := [target for target in plan.covers(mounts) if os.path.realpath(target) == target]):
         return
     with suppress(Gone):  # then nothing runs in it anyway
         code, table, _ = entry.call(entrance, ["/bin/cat", "/proc/self/mountinfo"])

@@ -10,14 +10,14 @@ from dataclasses import replace
 
 from aibox.config.folders import Folders
 from aibox.config.model import Settings
-from aibox.core import proxies
+from aibox.core import inside, variables
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
 from aibox.core.plan import Limits, Plan
 from aibox.core.text import plural
+from aibox.core.tree import Entry
 from aibox.core.ui import Ui
-from aibox.guest import hold, inside
-from aibox.guest.work.tree import Entry
+from aibox.guest import hold
 from aibox.runtimes import shipped
 from aibox.runtimes.docker import activity, company, endpoint, images, layer, limits, nested, urls
 from aibox.runtimes.docker.container import Container, sandbox_of, spelled, user
@@ -37,7 +37,7 @@ from aibox.runtimes.store import Store
 
 _ENV = {
     "SHELL": "/usr/bin/zsh",
-    proxies.HOST_NAME: company.HOST,
+    variables.HOST_NAME: company.HOST,
     "AIBOX_SYSTEM": "This is a Debian container, and you have passwordless `sudo`. "
     "What you add with `sudo apt install` is kept. `/tmp` is not.",
 }

@@ -3,9 +3,8 @@
 import sys
 from pathlib import Path
 
-from aibox.core.masks import EMPTY_FOLDER
-from aibox.core.plan import Mount
-from aibox.guest import inside
+from aibox.core import inside
+from aibox.core.plan import EMPTY_FOLDER, Mount
 
 # No socket of macOS reaches the engine's virtual machine, which offers the user's agent here instead.
 _FORWARDED_AGENT = "/run/host-services/ssh-auth.sock"

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from aibox.config.folders import Folders
-from aibox.core import egress, proxies
+from aibox.core import egress, variables
 from aibox.core.errors import AiboxError, Gone
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
@@ -41,7 +41,7 @@ class DockerGateway:
             # With a ticket, a key that is exported later would pass straight in.
             return replace(started, settled=False) if wanted.inject_keys else started
 
-        policy = Policy(proxies=proxies.found_in(dict(wanted.proxies), company.HOST))
+        policy = Policy(proxies=variables.found_in(dict(wanted.proxies), company.HOST))
         if walled:
             presets = self._presets(box, wanted.registries)
             allow, deny = presets.expand(wanted.allow), presets.expand(wanted.deny)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from aibox.guest.files import remove_tree, write_whole
+from aibox.core.files import remove_tree, write_whole
 from aibox.guest.gateway.messages import Crossing
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError

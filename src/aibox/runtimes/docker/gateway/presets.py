@@ -10,11 +10,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from aibox.core import inside
 from aibox.core.egress import PRESETS, Registries
 from aibox.core.errors import AiboxError
-from aibox.guest import inside
-from aibox.guest.files import write_whole
-from aibox.guest.gateway.rules import Rule
+from aibox.core.files import write_whole
+from aibox.core.host_rules import Rule
 from aibox.host import registries
 from aibox.runtimes.docker.engine import Engine
 

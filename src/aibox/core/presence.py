@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from aibox.guest.files import open_beneath
+from aibox.core.files import open_beneath
 
 _LARGEST_RECORD = 4_000_000
 

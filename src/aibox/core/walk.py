@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 
 # What opening an entry gives when it was deleted or replaced since it was listed.
 VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ESTALE)

@@ -1,12 +1,44 @@
-"""The processes that this one can see, from /proc."""
+"""The process table, from /proc, and the names of the programs in it."""
 
 import os
+import os.path
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from aibox.guest import inside
+from aibox.core import inside
+
+_SHELLS = ("sh", "dash", "bash", "zsh", "sudo", "env", "nohup")
+_INTERPRETERS = ("node", "python", "python3", *_SHELLS)
+
+
+@dataclass(frozen=True)
+class Command:
+    session: int
+    command: str
+
+
+def name_programs(processes: Iterable[Command]) -> tuple[str, ...]:
+    """One name for each session: that of its first process which is more than a shell."""
+    sessions: dict[int, list[str]] = {}
+    for process in processes:
+        words = process.command.split()
+        own = any(word.startswith(("/.aibox/lib", "/.aibox/bin/aibox-")) for word in words[:4])
+        if words and not own and inside.ENTER not in words:
+            sessions.setdefault(process.session, []).append(_name(words))
+    return tuple(
+        next((name for name in names if name not in _SHELLS), names[0]) for names in sessions.values()
+    )
+
+
+def _name(words: list[str]) -> str:
+    name = os.path.basename(words[0]).strip("-:")
+    if name in _INTERPRETERS and len(words) > 1 and not words[1].startswith("-"):
+        return os.path.basename(words[1]) or name
+    return name
 
 
 class Process(NamedTuple):

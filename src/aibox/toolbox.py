@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 
 # A name never changes: running sandboxes and the agents' settings hold it across an upgrade.
 COMMANDS = {

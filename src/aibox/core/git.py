@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO
 
-from aibox.guest.errors import Refused
+from aibox.core.errors import Refused
 
 # The settings that say how data is stored. Their values are single words.
 _FORMAT = ("extensions.objectformat", "extensions.refstorage", "core.autocrlf", "core.eol", "core.filemode")
