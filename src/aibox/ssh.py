@@ -12,7 +12,7 @@ from aibox.__main__ import main as aibox
 from aibox.core import arguments, inside
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
-from aibox.host import tickets
+from aibox.host import launch_cache
 from aibox.host.ssh_book import DEFAULT, DOMAIN, Book, Entry
 
 
@@ -39,7 +39,11 @@ def main(folder: str, host: str, user: str) -> int:
 def _locate(book: Book, name: str) -> list[str]:
     """Take on the environment of a host's sandbox, and return the options that lead to it."""
     entry = book.get(name)
-    if entry and (ticket := tickets.load(entry.path, _adopt(entry))) and [*ticket.entrance] == entry.entrance:
+    if (
+        entry
+        and (ticket := launch_cache.load(entry.path, _adopt(entry)))
+        and [*ticket.entrance] == entry.entrance
+    ):
         return entry.arguments
 
     from aibox.app import ssh_search
@@ -58,7 +62,7 @@ def _locate(book: Book, name: str) -> list[str]:
 def _adopt(entry: Entry) -> Options:
     """The SSH agent stays that of this login, since the one on record may be gone."""
     agent = os.environ.get("SSH_AUTH_SOCK")
-    for name in tickets.steering():
+    for name in launch_cache.steering():
         del os.environ[name]
     os.environ.update(entry.env | ({"SSH_AUTH_SOCK": agent} if agent else {}))
     return arguments.parse(entry.arguments).options

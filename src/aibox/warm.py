@@ -10,7 +10,7 @@ import sys
 from aibox.core import variables
 from aibox.core.arguments import Invocation
 from aibox.core.errors import Gone
-from aibox.host import folder_names, secrets, tickets
+from aibox.host import launch_cache, paths, secrets
 from aibox.host.locks import Lock
 from aibox.host.tripwire.run import Tripwire
 from aibox.runtimes import entry
@@ -20,12 +20,12 @@ def launch(invocation: Invocation) -> int | None:
     """Run the program and return its exit code, or return None if this takes a full launch."""
     options = invocation.options
     try:
-        start = folder_names.resolved(options.directory or ".")
-        project = tickets.project_of(start, options)
+        start = paths.resolved(options.directory or ".")
+        project = launch_cache.project_of(start, options)
     except OSError:
         return None
-    issued = tickets.identity(tickets.file_for(project, options.workspace))
-    if (ticket := tickets.load(project, options)) is None:
+    issued = launch_cache.identity(launch_cache.file_for(project, options.workspace))
+    if (ticket := launch_cache.load(project, options)) is None:
         return None
     argv = invocation.argv(ticket.env["SHELL"])
     if not ticket.agents.get(argv[0], not options.yolo):
@@ -36,7 +36,7 @@ def launch(invocation: Invocation) -> int | None:
     env |= entry.starting_in(start, project)
     with Lock(ticket.lock, shared=True):
         # Whoever changes a sandbox withdraws its ticket first, and that may be who we just waited for.
-        if tickets.identity(tickets.file_for(project, options.workspace)) != issued:
+        if launch_cache.identity(launch_cache.file_for(project, options.workspace)) != issued:
             return None
         if ticket.notice:
             print(ticket.notice, file=sys.stderr, flush=True)

@@ -1,6 +1,6 @@
 from ipaddress import IPv4Address
 
-from aibox.host import routes
+from aibox.host import network
 
 FIB_TRIE = """\
 Id 52:
@@ -29,16 +29,16 @@ default            192.168.1.1        UGScg                 en0
 
 
 def test_linux_routes_come_from_every_table():
-    found = list(map(str, routes.from_fib_trie(FIB_TRIE)))
+    found = list(map(str, network.from_fib_trie(FIB_TRIE)))
     assert found == ["10.207.0.0/20", "0.0.0.0/0", "192.168.1.0/32", "192.168.1.0/24"]
 
 
 def test_macos_routes_are_spelled_out():
-    found = list(map(str, routes.from_netstat(NETSTAT)))
+    found = list(map(str, network.from_netstat(NETSTAT)))
     assert found == ["10.8.0.0/14", "127.0.0.0/8", "192.168.1.0/24", "192.168.1.7/32"]
 
 
 def test_this_machine_routes_its_loopback_and_the_default_route_does_not_count():
-    found = routes.routed()
+    found = network.routed()
     assert any(IPv4Address("127.0.0.1") in route for route in found)
     assert all(route.prefixlen for route in found)

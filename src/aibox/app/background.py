@@ -13,7 +13,7 @@ from aibox.core.names import Project, Sandbox
 from aibox.core.text import one_line, size
 from aibox.guest.background import control, jobs, records, wire
 from aibox.guest.background.records import Look, Program
-from aibox.host.itself import AIBOX
+from aibox.host.self_command import AIBOX
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.protocol import Runtime

@@ -17,7 +17,7 @@ from aibox.core.errors import AiboxError, UsageError
 from aibox.core.guard import SECRETS, Guard
 from aibox.core.names import Project, Sandbox, valid_label
 from aibox.core.ui import Ui
-from aibox.host import folder_names
+from aibox.host.paths import resolved, spellings
 from aibox.runtimes.choose import choose, others
 from aibox.runtimes.protocol import Runtime
 
@@ -51,7 +51,7 @@ class Context:
     @cached_property
     def start_folder(self) -> str:
         """Where programs start: the project's folder, or with `whole_repository` one below it."""
-        return folder_names.resolved(self.folder)
+        return resolved(self.folder)
 
     @cached_property
     def project(self) -> Project:
@@ -131,7 +131,7 @@ class Context:
 
 
 def _spellings(paths: list[Path]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(form for path in paths for form in folder_names.spellings(path)))
+    return tuple(dict.fromkeys(form for path in paths for form in spellings(path)))
 
 
 def _account_home() -> list[Path]:

@@ -17,7 +17,7 @@ from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Plan
 from aibox.guest.agents import AGENTS
 from aibox.guest.store import programs, projects
-from aibox.host.tickets import Ticket
+from aibox.host.launch_cache import LaunchCache
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Check
 
@@ -62,7 +62,7 @@ def _trial(context: Context) -> Iterator[Check]:
             forget(context, sandbox)
 
 
-def _check_files(ticket: Ticket, path: "os.PathLike[str]") -> Check:
+def _check_files(ticket: LaunchCache, path: "os.PathLike[str]") -> Check:
     if os.path.exists(path):
         os.unlink(path)
     _, _, said = entry.call(ticket.entrance, ["touch", os.fspath(path)], ticket.env)
@@ -76,7 +76,7 @@ def _check_files(ticket: Ticket, path: "os.PathLike[str]") -> Check:
     return Check("Sandbox", "one started, and made a file that is yours")
 
 
-def _check_network(ticket: Ticket, plan: Plan) -> Iterator[Check]:
+def _check_network(ticket: LaunchCache, plan: Plan) -> Iterator[Check]:
     if plan.net != "open":
         return
     package = next(iter(AGENTS.values())).package

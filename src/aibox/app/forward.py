@@ -21,7 +21,7 @@ from aibox.app.context import Context
 from aibox.core import inside
 from aibox.core.errors import AiboxError, Gone, UsageError
 from aibox.guest.ports.tunnel import CLOSED
-from aibox.host import loopback
+from aibox.host import network
 from aibox.runtimes import entry
 
 
@@ -72,7 +72,7 @@ def forward(context: Context, routes: Sequence[Route]) -> NoReturn:
 
 def _listen(route: Route, opened: ExitStack) -> list[socket.socket]:
     """On both loopback addresses, since `localhost` may mean either."""
-    if loopback.is_served(route.host_port):
+    if network.is_served(route.host_port):
         raise _unusable(route, "is taken")
     listeners = []
     for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):

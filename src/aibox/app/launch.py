@@ -18,8 +18,8 @@ from aibox.core.errors import KILLED, AiboxError, Gone, UsageError
 from aibox.core.plan import Plan
 from aibox.core.text import harmless
 from aibox.guest.agents import AGENTS, VARIABLES
-from aibox.host import secrets, tickets
-from aibox.host.tickets import Ticket
+from aibox.host import launch_cache, secrets
+from aibox.host.launch_cache import LaunchCache
 from aibox.host.tripwire import changes as tripwire
 from aibox.host.tripwire.run import Tripwire
 from aibox.runtimes import entry
@@ -45,7 +45,7 @@ def launch(context: Context, invocation: Invocation) -> int:
 
 
 @contextmanager
-def ready(context: Context, program: str | None = None, plan: Plan | None = None) -> Iterator[Ticket]:
+def ready(context: Context, program: str | None = None, plan: Plan | None = None) -> Iterator[LaunchCache]:
     """Bring the sandbox up as planned, and keep it from being changed for as long as the block runs."""
     runtime, folders = context.runtime, context.folders
     plan = plan or make_plan(context)
@@ -60,7 +60,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
 
     with _stops_explained(context), ExitStack() as held:
         with folders.changing(sandbox):
-            tickets.withdraw(sandbox.project.path, sandbox.workspace)
+            launch_cache.withdraw(sandbox.project.path, sandbox.workspace)
             plan = making.provide(context, plan)
             places.make_mount_points(plan)
             with context.ui.step("Starting the sandbox", routine=True), runtime.store.shared():
@@ -110,9 +110,9 @@ def _check_usage(options: Options, program: str) -> None:
     variables.given(options, dict(os.environ))
 
 
-def _ticket(context: Context, plan: Plan, started: Started, installed: dict[str, bool]) -> Ticket:
+def _ticket(context: Context, plan: Plan, started: Started, installed: dict[str, bool]) -> LaunchCache:
     sandbox, folders = plan.sandbox, context.folders
-    return Ticket(
+    return LaunchCache(
         started.entrance,
         env={**started.env, **plan.env},
         prefixes=VARIABLES,
@@ -124,7 +124,7 @@ def _ticket(context: Context, plan: Plan, started: Started, installed: dict[str,
     )
 
 
-def _save(context: Context, plan: Plan, started: Started, ticket: Ticket) -> None:
+def _save(context: Context, plan: Plan, started: Started, ticket: LaunchCache) -> None:
     inputs = [*plan.inputs, *started.inputs]
     mounted = [mount.source for mount in plan.mounts if not mount.stored]
-    tickets.save(ticket, plan.sandbox.project.path, context.options, inputs, mounted, context.began)
+    launch_cache.save(ticket, plan.sandbox.project.path, context.options, inputs, mounted, context.began)

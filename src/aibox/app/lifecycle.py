@@ -8,7 +8,7 @@ from aibox.core.errors import AiboxError, Gone
 from aibox.core.names import Sandbox
 from aibox.core.text import size
 from aibox.guest.store import projects
-from aibox.host import tickets
+from aibox.host import launch_cache
 from aibox.runtimes import entry
 
 
@@ -83,5 +83,5 @@ def remove(context: Context, *, purge: bool) -> list[Sandbox]:
 def discard(context: Context, sandbox: Sandbox, *, salvage: bool) -> None:
     """Remove all of a sandbox that is not in the store, without asking."""
     with context.folders.changing(sandbox):
-        tickets.withdraw(sandbox.project.path, sandbox.workspace)
+        launch_cache.withdraw(sandbox.project.path, sandbox.workspace)
         context.runtime.remove(sandbox, salvage=salvage)

@@ -18,8 +18,8 @@ from aibox.core.errors import AiboxError, Declined
 from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox
 from aibox.core.text import one_line
-from aibox.host.covered import birth
-from aibox.host.folder_names import resolved
+from aibox.host.file_identity import birth
+from aibox.host.paths import resolved
 
 _KEPT = "home, conversations and settings"
 

@@ -18,7 +18,7 @@ from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Limits, Mount, Plan
 from aibox.guest.agents import AGENTS
 from aibox.guest.store import layout
-from aibox.host import certificates, clock, git
+from aibox.host import certificates, user
 
 
 def make_plan(context: Context) -> Plan:
@@ -33,7 +33,7 @@ def make_plan(context: Context) -> Plan:
 def plan_for(context: Context, sandbox: Sandbox) -> Plan:
     """What every sandbox has: its home, the logins, the project, and the user's own settings."""
     settings = context.settings
-    identity, files = git.identity(sandbox.project.path), plan_files(context, sandbox)
+    identity, files = user.git_identity(sandbox.project.path), plan_files(context, sandbox)
     return replace(
         _from_settings(context, sandbox),
         mounts=(*_store_mounts(sandbox, settings.logins), *files.mounts),
@@ -42,7 +42,7 @@ def plan_for(context: Context, sandbox: Sandbox) -> Plan:
             *context.config.inputs,
             *identity.inputs,
             *files.inputs,
-            clock.LOCALTIME,
+            user.LOCALTIME,
             *certificates.paths(settings.ca_certs),
         ),
     )
@@ -96,7 +96,7 @@ def _env(sandbox: Sandbox, logins: tuple[str, ...]) -> dict[str, str]:
         "HOME": inside.HOME,
         "USER": "aibox",
         "LOGNAME": "aibox",
-        "TZ": clock.time_zone(),
+        "TZ": user.time_zone(),
         "AIBOX_PROJECT": os.fsencode(sandbox.project.path).decode(errors="backslashreplace"),
         "AIBOX_SANDBOX": sandbox.id,
         "AIBOX_WORKSPACE": sandbox.workspace,
@@ -106,7 +106,7 @@ def _env(sandbox: Sandbox, logins: tuple[str, ...]) -> dict[str, str]:
     return {name: value for name, value in env.items() if name and value}
 
 
-def _git_env(identity: git.Identity) -> dict[str, str]:
+def _git_env(identity: user.GitIdentity) -> dict[str, str]:
     """A system-level git config, so that the home's and the repository's own settings still win."""
     # Git refuses a repository with another owner, which macOS mounts show now and then.
     text = "[include]\npath = /etc/gitconfig\n[safe]\ndirectory = *\n"

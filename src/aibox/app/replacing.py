@@ -10,7 +10,7 @@ from typing import IO
 from aibox.app import backup
 from aibox.app.context import Context
 from aibox.guest.store import layout, swap
-from aibox.host import tickets
+from aibox.host import launch_cache
 from aibox.host.locks import Lock
 from aibox.runtimes.protocol import Found
 from aibox.runtimes.store import Wiring
@@ -53,7 +53,9 @@ def cleared(context: Context, parts: list[str], named: list[str], reason: str | 
             # Opened first, so that a folder that cannot be written ends nobody's program.
             backups = backup.backups_of(context)
             file = saving.enter_context(backup.new_file(backups)) if reason else None
-            shutil.rmtree(tickets.folder(), ignore_errors=True)  # the warm path takes no lock on the store
+            shutil.rmtree(
+                launch_cache.folder(), ignore_errors=True
+            )  # the warm path takes no lock on the store
             found = in_the_way(context, parts)
             if unnamed := [it for it in programs(found) if it not in named]:
                 context.ui.confirm(f"Meanwhile {', '.join(unnamed)} started. End that too?")

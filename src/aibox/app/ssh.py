@@ -11,7 +11,7 @@ from aibox.core.arguments import Options
 from aibox.core.errors import Unsupported
 from aibox.core.names import Project, Sandbox
 from aibox.guest.store import hosts
-from aibox.host import ssh_config, tickets
+from aibox.host import launch_cache, ssh_config
 from aibox.host.ssh_book import DEFAULT, DOMAIN, Book, Entry
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.protocol import Machine, Started
@@ -102,7 +102,9 @@ def _entry(machine: Machine, sandbox: Sandbox, options: list[str], entrance: Ent
 def _steering() -> dict[str, str]:
     """AIBOX_ENV may hold a key, which must not reach a file that outlasts it. AIBOX_NET would open again."""
     return {
-        name: value for name, value in tickets.steering().items() if name not in ("AIBOX_ENV", "AIBOX_NET")
+        name: value
+        for name, value in launch_cache.steering().items()
+        if name not in ("AIBOX_ENV", "AIBOX_NET")
     }
 
 

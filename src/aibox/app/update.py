@@ -7,7 +7,7 @@ from aibox.app.context import Context
 from aibox.app.planning import plan_for
 from aibox.guest.agents import AGENTS
 from aibox.guest.store import programs
-from aibox.host import installation, tickets
+from aibox.host import installation, launch_cache
 
 
 def update_aibox(context: Context) -> bool:
@@ -31,7 +31,9 @@ def update_sandboxes(context: Context) -> None:
     try:
         runtime.update(plan)
     finally:
-        shutil.rmtree(tickets.folder(), ignore_errors=True)  # so that each sandbox looks at its image again
+        shutil.rmtree(
+            launch_cache.folder(), ignore_errors=True
+        )  # so that each sandbox looks at its image again
     for name, old in runtime.store.call(programs.installed).items():
         new = agents.install(context, name, renew=True)
         title = AGENTS[name].title

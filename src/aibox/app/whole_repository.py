@@ -14,9 +14,9 @@ from aibox.core.errors import AiboxError
 from aibox.core.files import beneath
 from aibox.core.names import Project
 from aibox.core.plan import NETS
-from aibox.host import tickets
-from aibox.host.folder_names import resolved
-from aibox.host.tickets import Ticket
+from aibox.host import launch_cache
+from aibox.host.launch_cache import LaunchCache
+from aibox.host.paths import resolved
 from aibox.host.tripwire import changes as tripwire
 from aibox.runtimes import entry
 
@@ -49,7 +49,7 @@ def review(context: Context) -> list[str]:
     return inputs
 
 
-def note_launch(context: Context, ticket: Ticket, inputs: list[str], *, settled: bool) -> None:
+def note_launch(context: Context, ticket: LaunchCache, inputs: list[str], *, settled: bool) -> None:
     """`inputs` are those of `review`."""
     top, folder = context.project.path, context.start_folder
     if folder == top:
@@ -64,10 +64,10 @@ def note_launch(context: Context, ticket: Ticket, inputs: list[str], *, settled:
             "still there. To reach it, set AIBOX_WHOLE_REPOSITORY=false."
         )
     if not context.options.copy:
-        tickets.save_referral(folder, top, context.options, inputs, context.began)
+        launch_cache.save_referral(folder, top, context.options, inputs, context.began)
 
 
-def _require_start_folder(ticket: Ticket, folder: str) -> None:
+def _require_start_folder(ticket: LaunchCache, folder: str) -> None:
     """A sandbox that an older aibox made would run the program at the top."""
     line = f'[ -z "${entry.START_FOLDER}" ] || echo ignored'
     if entry.call(ticket.entrance, ["sh", "-c", line], {entry.START_FOLDER: folder})[1]:

@@ -18,7 +18,7 @@ from aibox.guest.store import layout
 from aibox.guest.store.logins import agent_of
 from aibox.guest.store.outline import Outline
 from aibox.guest.store.restore import Change, Staged
-from aibox.host import folder_names
+from aibox.host import paths
 
 
 def backup(
@@ -67,7 +67,7 @@ def restore(
     context = context_of(cli)
     if projects and projects[1:]:
         raise UsageError("--project takes one project", "Restore them one after the other.")
-    path = folder_names.resolved(projects[0]) if projects else None
+    path = paths.resolved(projects[0]) if projects else None
     request = use_case.Request(archive, path, read_maps(maps or []), logins, dry_run)
     use_case.restore(context, request, lambda staged: _show(context, staged, request))
     context.ui.say("The backup is sound. Nothing was changed." if dry_run else "Restored.")

@@ -19,7 +19,7 @@ from aibox.guest.migration.report import Report
 from aibox.guest.migration.upgrade import DOTFILES
 from aibox.guest.store import layout
 from aibox.guest.store.logins import agent_of
-from aibox.host import folder_names
+from aibox.host import paths
 
 Map = Annotated[
     list[str] | None,
@@ -74,7 +74,7 @@ def read_maps(texts: list[str]) -> list[list[str]]:
         old, new = (os.path.expanduser(side) for side in (text[:at], text[at + 1 :]))
         if not (old and new):
             raise UsageError(f"--map {text} is not OLD=NEW", "For example: --map /Users/me=/home/me")
-        pairs.append([os.path.abspath(old), folder_names.resolved(new)])
+        pairs.append([os.path.abspath(old), paths.resolved(new)])
     try:
         Maps.of(pairs)
     except Refused as error:

@@ -20,7 +20,7 @@ from aibox.core.text import harmless
 from aibox.guest.conversations import markdown
 from aibox.guest.conversations.model import Listing, as_json
 from aibox.guest.conversations.search import checked
-from aibox.host.itself import AIBOX
+from aibox.host.self_command import AIBOX
 
 PORT = 45790
 _ON_A_TERMINAL = 30

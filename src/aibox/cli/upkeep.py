@@ -11,7 +11,7 @@ from aibox.app.update import update_aibox, update_sandboxes
 from aibox.cli.options import context_of
 from aibox.core.errors import AiboxError
 from aibox.core.text import one_line
-from aibox.host.itself import AIBOX
+from aibox.host.self_command import AIBOX
 
 
 def update(

@@ -9,7 +9,7 @@ from aibox.config.folders import Folders
 from aibox.config.typed_files import read_text
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.files import write_whole
-from aibox.host.folder_names import resolved
+from aibox.host.paths import resolved
 
 
 def put(folders: Folders, key: str, value: Any, project: str | None) -> Any:

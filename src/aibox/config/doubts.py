@@ -9,7 +9,7 @@ from aibox.config.model import Settings
 from aibox.config.nesting import WHOLE
 from aibox.core import egress
 from aibox.core.text import did_you_mean
-from aibox.host.folder_names import resolved
+from aibox.host.paths import resolved
 
 
 def about_project(config: Config, project: str) -> Iterator[str]:

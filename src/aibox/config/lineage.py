@@ -15,7 +15,7 @@ from aibox.config.folders import Folders
 from aibox.config.records import record_file
 from aibox.core.files import write_whole
 from aibox.host import repository
-from aibox.host.folder_names import resolved
+from aibox.host.paths import resolved
 from aibox.host.repository import Repository
 
 LONGEST_PATH = 4096

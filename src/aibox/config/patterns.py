@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from aibox.host.folder_names import folded
+from aibox.host.paths import folded
 
 Matcher = Callable[[str, bool], bool]
 

@@ -11,7 +11,7 @@ from aibox.config.layers import Layers, Values
 from aibox.config.lineage import Ancestor, Line, Lineage
 from aibox.config.nesting import ProjectTable
 from aibox.core.names import Project, Sandbox
-from aibox.host.folder_names import resolved
+from aibox.host.paths import resolved
 
 
 class Projects:

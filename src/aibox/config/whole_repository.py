@@ -9,7 +9,7 @@ from aibox.config.load import Config
 from aibox.config.model import Settings
 from aibox.core.names import Project
 from aibox.host import repository
-from aibox.host.folder_names import resolved
+from aibox.host.paths import resolved
 
 KEY = "whole_repository"
 

@@ -17,7 +17,7 @@ from aibox.guest.conversations.model import Conversation, Listing, Message
 from aibox.guest.conversations.phone import suits
 from aibox.guest.conversations.usage import Row, by_day
 from aibox.guest.page.desk import Action, Outcome, Place
-from aibox.host.itself import AIBOX
+from aibox.host.self_command import AIBOX
 from aibox.host.windows import open_window
 
 

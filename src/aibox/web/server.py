@@ -16,7 +16,7 @@ from aibox.app.conversations.catalog import Catalog
 from aibox.core.errors import AiboxError
 from aibox.guest.page.gate import Gate
 from aibox.guest.page.site import Site
-from aibox.host import loopback
+from aibox.host import network
 from aibox.web.desk import HostDesk
 
 _LAST_WORDS = 0.3  # seconds for the answer to the Close button to leave
@@ -54,7 +54,7 @@ def serving(context: Context, catalog: Catalog, port: int) -> Iterator[Page]:
 
 def _listening(port: int) -> socket.socket:
     try:
-        if port and loopback.is_served(port):
+        if port and network.is_served(port):
             raise OSError(errno.EADDRINUSE, "")
         return socket.create_server(("127.0.0.1", port))
     except OSError as error:

@@ -15,7 +15,7 @@ from aibox.core.files import beneath
 from aibox.core.plan import Mount
 from aibox.core.text import one_line
 from aibox.core.walk import require_shallow
-from aibox.host import repository, tracked
+from aibox.host import repository
 
 _SHOWN = 5
 
@@ -69,7 +69,7 @@ def refuse_tracked(
     matches, indexes, exposed = matcher(patterns), [], []
     for found in _repositories([project, *checkouts] if patterns else [], own):
         indexes.append(str(found.own / "index"))
-        for name in tracked.files(found):
+        for name in repository.tracked_files(found):
             path = f"{found.top}/{name}"
             relative = (
                 path[len(project) + 1 :] if beneath(path, [project]) else os.path.relpath(path, project)
@@ -91,7 +91,7 @@ def refuse_tracked(
 def tracked_in(folders: list[str], project: str, own: list[str]) -> list[str]:
     """Those of the folders that hold files which git tracks."""
     found = _repositories([project] if folders else [], own)
-    paths = [f"{one.top}/{name}" for one in found for name in tracked.files(one)]
+    paths = [f"{one.top}/{name}" for one in found for name in repository.tracked_files(one)]
     return [folder for folder in folders if any(path.startswith(f"{folder}/") for path in paths)]
 
 

@@ -9,14 +9,14 @@ from aibox.core import inside
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
 from aibox.core.variables import for_run
-from aibox.host.tickets import Ticket
+from aibox.host.launch_cache import LaunchCache
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
 
 R = TypeVar("R")
 
 
-def variables(ticket: Ticket, options: Options) -> dict[str, str]:
+def variables(ticket: LaunchCache, options: Options) -> dict[str, str]:
     """Those of any run, for an errand that goes by them."""
     return for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
 

@@ -17,7 +17,7 @@ from aibox.core.names import Project, Sandbox
 from aibox.guest.conversations import phone
 from aibox.guest.conversations.model import Conversation
 from aibox.guest.conversations.phone import Call
-from aibox.host.tickets import Ticket
+from aibox.host.launch_cache import LaunchCache
 
 _MODULE = "conversations.phone"
 _CALL: TypeAdapter[Call | None] = TypeAdapter(Call | None)
@@ -62,11 +62,11 @@ def _moved(context: Context, project: str, workspace: str | None) -> Context:
     return there
 
 
-def _ask(context: Context, ticket: Ticket, *words: str) -> Call | None:
+def _ask(context: Context, ticket: LaunchCache, *words: str) -> Call | None:
     return errands.ask(ticket.entrance, [_MODULE, *words], _CALL, errands.variables(ticket, context.options))
 
 
-def _await(context: Context, ticket: Ticket, name: str, program: str) -> str:
+def _await(context: Context, ticket: LaunchCache, name: str, program: str) -> str:
     with context.ui.step("Waiting for Claude to connect"):
         return _link(_ask(context, ticket, "await", name, program) or Call(name, program, True))
 

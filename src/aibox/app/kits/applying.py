@@ -8,7 +8,7 @@ from aibox.core.kit import Kit
 from aibox.core.plan import Plan
 from aibox.core.text import one_line
 from aibox.guest import services
-from aibox.host.tickets import Ticket
+from aibox.host.launch_cache import LaunchCache
 from aibox.runtimes import entry
 
 
@@ -25,7 +25,7 @@ def approve(context: Context, plan: Plan) -> None:
         memory.approve(context, kit)
 
 
-def finish(context: Context, plan: Plan, ticket: Ticket) -> None:
+def finish(context: Context, plan: Plan, ticket: LaunchCache) -> None:
     """Only now are the kits remembered, so that one which fails to build does not block the next run."""
     memory.remember(context, plan.sandbox, choosing.own(context))
     for name in dict.fromkeys(name for kit in plan.image.kits for name in kit.agents):

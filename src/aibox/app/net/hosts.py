@@ -11,7 +11,7 @@ from aibox.core import egress
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.host_rules import Rule
 from aibox.host import registries
-from aibox.host.folder_names import resolved
+from aibox.host.paths import resolved
 
 
 def allow(context: Context, hosts: Sequence[str]) -> list[str]:

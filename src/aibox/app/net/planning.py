@@ -16,7 +16,7 @@ from aibox.core.plan import Plan
 from aibox.guest import registries
 from aibox.guest.agents import AGENTS, VARIABLES
 from aibox.guest.gateway import NAME
-from aibox.host.folder_names import resolved
+from aibox.host.paths import resolved
 
 
 def with_egress(context: Context, plan: Plan) -> Plan:

@@ -17,7 +17,7 @@ from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox
 from aibox.guest.work import changes, dropping, trash
 from aibox.guest.work.changes import Work
-from aibox.host import itself, tickets
+from aibox.host import launch_cache, self_command
 from aibox.runtimes.store import Wiring
 
 
@@ -64,7 +64,7 @@ def drop(
 ) -> Work | None:
     """Stop a workspace and delete it, or return what keeps it. The caller holds `changing`."""
     runtime, path, name = context.runtime, sandbox.project.path, str(sandbox.workspace)
-    tickets.withdraw(path, name)
+    launch_cache.withdraw(path, name)
 
     def stop(pipe: IO[bytes]) -> None:
         """While the job starts up. Else a program in the background could write after the last look."""
@@ -159,7 +159,7 @@ def _reaper(context: Context) -> Iterator[None]:
 def _start_reaper(context: Context, stdin: int) -> "subprocess.Popen[bytes]":
     """It runs `tidy` when its input ends."""
     chosen = [context.project.path, context.runtime.name, context.options.context or ""]
-    argv = [*itself.PYTHON, "aibox.cli.reaper", *chosen]
+    argv = [*self_command.PYTHON, "aibox.cli.reaper", *chosen]
     nowhere = subprocess.DEVNULL
     return subprocess.Popen(
         argv, cwd="/", stdin=stdin, stdout=nowhere, stderr=nowhere, start_new_session=True

@@ -15,7 +15,7 @@ from aibox.core.text import did_you_mean
 from aibox.guest.work import changes as jobs
 from aibox.guest.work.branch import Packed
 from aibox.guest.work.changes import Work
-from aibox.host import git
+from aibox.host.user import git_identity
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def branch(context: Context, name: str, new: str, source: str | None) -> Packed:
             f"--branch needs a git repository: {admitted.refusal or f'{context.project.path} has none'}",
             "Nothing was changed. Without --branch, the files come into the folder.",
         )
-    user = git.identity(context.project.path)
+    user = git_identity(context.project.path)
     author = [admitted.repository.setting("user.name") or user.name or "aibox"]
     author += [admitted.repository.setting("user.email") or user.email or "aibox@localhost"]
     with taking(context, name) as work:

@@ -13,7 +13,7 @@ from pathlib import Path
 from aibox.core import git
 from aibox.guest.agents import AGENTS
 from aibox.host import repository
-from aibox.host.tickets import Stamp, stamp
+from aibox.host.launch_cache import Stamp, stamp
 
 FILES = (
     ".envrc",

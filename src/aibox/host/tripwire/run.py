@@ -8,7 +8,7 @@ import marshal
 import os
 import sys
 
-from aibox.host.tickets import Stamp, stamp
+from aibox.host.launch_cache import Stamp, stamp
 
 
 class Record:

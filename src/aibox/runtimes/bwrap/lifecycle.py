@@ -9,7 +9,7 @@ from aibox.core.files import remove_tree
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
 from aibox.guest.store import layout
-from aibox.host import covered
+from aibox.host import file_identity
 from aibox.runtimes import joining
 from aibox.runtimes.bwrap import bubblewrap, keeper, options, overlay, seccomp
 from aibox.runtimes.bwrap.base import Base
@@ -53,7 +53,7 @@ class Lifecycle:
                 kept,
                 plan.mounts,
                 plan.net,
-                covered.identities(plan.mounts),
+                file_identity.identities(plan.mounts),
                 (*overlays,),
                 entrance,
             )
@@ -75,7 +75,7 @@ class Lifecycle:
         overlay.clear(self._base.overlays, used | {str(self._base.overlay.folder)})
 
     def _check_live_programs(self, old: Record, plan: Plan) -> None:
-        now = covered.identities(plan.mounts)
+        now = file_identity.identities(plan.mounts)
         replaced = [path for path, was in old.covered.items() if now.get(path, was) != was]
         if objections := joining.objections(old.mounts, old.net, replaced, plan):
             starting = joining.STARTING if self._folders.in_use(plan.sandbox) else ()

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from aibox.core.files import write_whole
 from aibox.core.plan import Plan
-from aibox.host import covered
-from aibox.host.tickets import identity
+from aibox.host import file_identity
+from aibox.host.launch_cache import identity
 from aibox.runtimes import joining
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.networks import Networks
@@ -49,7 +49,7 @@ def owner() -> str:
 def mounted(container: Container) -> dict[str, str]:
     """Which file or folder is behind each host path that is mounted or masked."""
     paths = (mount.source for mount in container.mounts if not mount.stored and mount.mode != "hidden")
-    return {path: str(identity(path)) for path in paths} | covered.identities(container.mounts)
+    return {path: str(identity(path)) for path in paths} | file_identity.identities(container.mounts)
 
 
 def note_start(record: Path, identities: dict[str, str]) -> None:

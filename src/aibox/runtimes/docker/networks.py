@@ -9,7 +9,7 @@ from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
 from aibox.core.plan import NETS, Net
 from aibox.guest.ports import ALIAS_DOMAIN, SUBNET_PREFIX
-from aibox.host import routes
+from aibox.host.network import routed
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.failures import EngineError
@@ -86,7 +86,7 @@ class Networks:
         import docker  # not `docker.types`, which fails while another thread is importing `docker`
 
         taken = [subnet for network in self._engine.networks() for subnet in _subnets(network)]
-        for subnet in free_subnets(taken, routes.routed()):
+        for subnet in free_subnets(taken, routed()):
             try:
                 self._engine.api.create_network(
                     name,

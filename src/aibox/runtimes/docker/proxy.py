@@ -9,7 +9,7 @@ from functools import cached_property
 from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError
 from aibox.guest.ports import DOMAIN
-from aibox.host import loopback
+from aibox.host import network
 from aibox.runtimes import shipped
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.engine import Engine, Json, packed
@@ -136,7 +136,7 @@ class Proxy:
 
     def _is_taken(self, port: int) -> bool:
         """The engine misses a server that is on ::1 alone, or outside its virtual machine."""
-        return bool(self._engine.endpoint.socket) and loopback.is_served(port)
+        return bool(self._engine.endpoint.socket) and network.is_served(port)
 
     def _start(self, address: str, port: int) -> str | None:
         """Returns the container's id, or None if the port cannot be had."""

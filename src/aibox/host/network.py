@@ -1,6 +1,7 @@
-"""The IPv4 networks that this machine already has a route to: its LAN, its VPNs."""
+"""This machine's routes and loopback ports."""
 
 import re
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -38,3 +39,11 @@ def from_netstat(text: str) -> list[IPv4Network]:
         with suppress(ValueError):
             routes.append(IPv4Network(f"{address}{'.0' * (4 - octets)}/{length or 8 * octets}", strict=False))
     return routes
+
+
+def is_served(port: int) -> bool:
+    """Binding does not tell: macOS lets 127.0.0.1 be bound beside 0.0.0.0, and browsers try ::1 first."""
+    for address in ("127.0.0.1", "::1"):
+        with suppress(OSError), socket.create_connection((address, port), timeout=1):
+            return True
+    return False

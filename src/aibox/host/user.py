@@ -1,19 +1,21 @@
-"""The user's git settings. Reading them runs nothing that a repository names."""
+"""The user's git identity and time zone. Reading them runs nothing that a repository names."""
 
 import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+LOCALTIME = "/etc/localtime"
+
 
 @dataclass(frozen=True)
-class Identity:
+class GitIdentity:
     name: str | None
     email: str | None
     inputs: tuple[str, ...]  # the files that it could come from
 
 
-def identity(project: str) -> Identity:
+def git_identity(project: str) -> GitIdentity:
     """The name and email that the user's own config gives in this folder, `includeIf` and all."""
     config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     inputs = [
@@ -32,4 +34,20 @@ def identity(project: str) -> Identity:
         if scope not in ("local", "worktree"):  # git reads those inside too
             key, _, values[key] = entry.partition("\n")
             inputs.append(origin.removeprefix("file:"))
-    return Identity(values.get("user.name"), values.get("user.email"), tuple(inputs))
+    return GitIdentity(values.get("user.name"), values.get("user.email"), tuple(inputs))
+
+
+def time_zone() -> str | None:
+    """A name such as Europe/Berlin, or whatever the user's TZ says."""
+    zone = os.environ.get("TZ", "").removeprefix(":")
+    if zone and not zone.startswith("/"):
+        return zone
+    # macOS has /var/db/timezone/zoneinfo/NAME and /usr/share/zoneinfo.default/NAME.
+    _, _, below = os.path.realpath(zone or LOCALTIME).rpartition("/zoneinfo")
+    if not below.startswith(("/etc/", "/private/")) and "/" in below:
+        return below.partition("/")[2]
+    try:
+        with open(zone or LOCALTIME, "rb") as file:  # a copy has no name, but ends with its rule
+            return file.read().split(b"\n")[-2].decode() or None
+    except (OSError, IndexError, UnicodeDecodeError):
+        return None

@@ -21,7 +21,7 @@ _STEERING = ("AIBOX_", "DOCKER_", "XDG_", "GIT_CONFIG", "HOME", "PATH", "TZ", "S
 Stamp = tuple[int, ...] | None
 
 
-class Ticket:
+class LaunchCache:
     def __init__(
         self,
         entrance: tuple[str, ...],
@@ -73,15 +73,15 @@ def identity(path: str) -> Stamp:
     return info.st_dev, info.st_ino
 
 
-def load(project: str, options: Options) -> Ticket | None:
+def load(project: str, options: Options) -> LaunchCache | None:
     try:
-        return Ticket(**_read(file_for(project, options.workspace), _key(project, options)))
+        return LaunchCache(**_read(file_for(project, options.workspace), _key(project, options)))
     except TypeError:
         return None
 
 
 def save(
-    ticket: Ticket, project: str, options: Options, inputs: list[str], mounted: list[str], began: int
+    ticket: LaunchCache, project: str, options: Options, inputs: list[str], mounted: list[str], began: int
 ) -> None:
     """`began` is when the launch began to read `inputs`, in nanoseconds."""
     _write(file_for(project, options.workspace), _key(project, options), vars(ticket), inputs, mounted, began)
