@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aibox.config.nesting import ProjectTable, handed_down
+from aibox.config.layers import ProjectTable, handed_down
 from aibox.config.patterns import matcher
 
 names = st.sampled_from(["a", "b", "key"])

@@ -11,7 +11,7 @@ from aibox.app.launch import ready
 from aibox.app.lifecycle import discard
 from aibox.app.net.planning import with_egress
 from aibox.app.planning import plan_for
-from aibox.config import doubts
+from aibox.config import warnings
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Plan
@@ -27,7 +27,7 @@ def examine(context: Context) -> Iterator[Check]:
     step = "Config"
     try:
         file = context.folders.config_file
-        for doubt in doubts.about_file(context.config):
+        for doubt in warnings.about_file(context.config):
             context.ui.warn(doubt)
         yield Check(step, str(file) if file.exists() else "no file, so the defaults apply")
         step = "Runtime"

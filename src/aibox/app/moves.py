@@ -13,7 +13,7 @@ from pathlib import Path
 from aibox.app import migrate, status
 from aibox.app.context import Context
 from aibox.config import closed
-from aibox.config.records import record_file
+from aibox.config.folders import record_file
 from aibox.core.errors import AiboxError, Declined
 from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox

@@ -9,7 +9,7 @@ from aibox.app.context import Context
 from aibox.app.kits.choosing import equipped
 from aibox.app.net.planning import with_egress
 from aibox.app.work.mounts import plan_files
-from aibox.config import doubts
+from aibox.config import warnings
 from aibox.config.model import parse_bytes
 from aibox.core import inside
 from aibox.core.egress import Egress
@@ -73,7 +73,7 @@ def _from_settings(context: Context, sandbox: Sandbox) -> Plan:
 def _warn_of_doubts(context: Context) -> None:
     if os.environ.get("AIBOX_CONFIG") and not context.folders.config_file.parent.is_dir():
         context.ui.warn(f"AIBOX_CONFIG names {context.folders.config_file}, which does not exist.")
-    for doubt in doubts.about_project(context.config, context.project.path):
+    for doubt in warnings.about_project(context.config, context.project.path):
         context.ui.warn(doubt)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aibox.app.context import Context
-from aibox.config import pins
+from aibox.config import whole_repository
 from aibox.core.names import Project, Sandbox
 from aibox.host import repository
 from aibox.host.repository import Doubtful, Repository
@@ -23,13 +23,13 @@ def admit(context: Context, project: Project) -> Admitted:
     try:
         found = repository.find(path)
     except Doubtful as doubt:
-        pins.pin(context.folders, project, None)
+        whole_repository.pin(context.folders, project, None)
         return Admitted(None, f"{doubt}. If the worktree was moved, run `git worktree repair` in it")
     beyond = [str(place) for place in found.beyond(path)] if found else []
     if found and beyond and (objection := _objection(context, found, beyond)):
-        pins.pin(context.folders, project, None)
+        whole_repository.pin(context.folders, project, None)
         return Admitted(None, objection)
-    if not pins.pin(context.folders, project, beyond):
+    if not whole_repository.pin(context.folders, project, beyond):
         return Admitted(
             None,
             f"it now needs {' and '.join(beyond)}, and a sandbox could have arranged that by changing .git. "
@@ -51,7 +51,7 @@ def inputs(project: Project) -> list[str]:
 def forget(context: Context, removed: Sandbox) -> None:
     """With the main sandbox gone, the next launch takes the repository as it finds it."""
     if not removed.workspace:
-        pins.file(context.folders, removed.project).unlink(missing_ok=True)
+        whole_repository.pin_file(context.folders, removed.project).unlink(missing_ok=True)
 
 
 def _objection(context: Context, found: Repository, beyond: list[str]) -> str | None:

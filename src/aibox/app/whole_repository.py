@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from aibox.app.access import hiding
 from aibox.app.context import Context
-from aibox.config import pins
+from aibox.config import whole_repository
 from aibox.config.layers import Values
 from aibox.config.model import Settings
 from aibox.config.whole_repository import KEY, below
@@ -33,7 +33,7 @@ def review(context: Context) -> list[str]:
         own |= local.tables[name]
         origins |= dict.fromkeys(local.tables[name], f'[projects."{name}"]')
     inputs = [*local.inputs, *(f"{step}/.git" for step in way)]
-    inputs += [str(pins.file(context.folders, Project(step))) for step in way]
+    inputs += [str(whole_repository.pin_file(context.folders, Project(step))) for step in way]
 
     lost = list(_wider(context.settings, local.settings, own))
     lost += ["read_only"] * _writes_more(context, inputs) + ["hide"] * _shows_more(context, inputs)

@@ -14,10 +14,10 @@ from aibox.app.context import Context
 from aibox.app.net import closing, hosts
 from aibox.cli.options import context_of
 from aibox.cli.output import print_table, short
-from aibox.config import change, closed, doubts, load
+from aibox.config import change, closed, load, warnings
 from aibox.config.layers import ADDING
 from aibox.config.model import Settings
-from aibox.config.typed_files import read_text
+from aibox.config.toml_reader import read_text
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Sandbox
 from aibox.core.text import did_you_mean, harmless
@@ -55,7 +55,7 @@ def show(cli: typer.Context) -> None:
     if context.config.extra_file:
         print(harmless(f"Dockerfile.extra: {context.config.extra_file}"))
     _remind(context)
-    for doubt in doubts.about_file(context.config):
+    for doubt in warnings.about_file(context.config):
         context.ui.warn(doubt)
 
 

@@ -6,7 +6,7 @@ import tomlkit
 
 from aibox.config import load
 from aibox.config.folders import Folders
-from aibox.config.typed_files import read_text
+from aibox.config.toml_reader import read_text
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.files import write_whole
 from aibox.host.paths import resolved

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from aibox.config.folders import Folders
-from aibox.config.records import record_file
+from aibox.config.folders import Folders, record_file
 from aibox.core.files import write_whole
 from aibox.core.names import Sandbox
 from aibox.core.plan import Net

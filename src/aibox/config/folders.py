@@ -1,5 +1,6 @@
 """Where aibox keeps things on the host."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -93,3 +94,8 @@ class Folders:
         free = alone.acquire(wait=False)
         alone.release()
         return not free
+
+
+def record_file(folders: Folders, kind: str, key: str) -> Path:
+    """Named by a long hash: with a project's short one, a stranger could share its record."""
+    return folders.state / kind / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError
 
-from aibox.config import typed_files
+from aibox.config import toml_reader
+from aibox.config.load import explain, line_of
 from aibox.config.model import Settings, Table
-from aibox.config.problems import explain, line_of
 from aibox.core.errors import AiboxError
 from aibox.core.files import open_beneath
 from aibox.core.kit import MANIFEST, Kit, Service
@@ -55,7 +55,7 @@ def read(folder: Path, reference: str, *, exposed: bool) -> Kit:
     files, path = _files(folder, exposed), folder / MANIFEST
     text = _text(files.get(MANIFEST, b"")).decode(errors="replace").replace("\r", "\n")
     try:
-        manifest, shared = _checked(typed_files.toml(text, path, _HINT), files)
+        manifest, shared = _checked(toml_reader.toml(text, path, _HINT), files)
     except _Mistake as mistake:
         where = f"{path}, line {line_of(text, None, mistake.keys)}"
         raise AiboxError(f"{where}: {mistake.problem}", _HINT) from mistake
@@ -116,7 +116,7 @@ def _checked(table: dict[str, Any], files: dict[str, bytes]) -> tuple[Manifest, 
 
 def _text(data: bytes) -> bytes:
     """As Linux needs it, whichever editor saved it."""
-    if typed_files.is_utf_16(data):
+    if toml_reader.is_utf_16(data):
         data = data.decode("utf-16", "replace").encode()
     return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
 

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from glob import glob
 from pathlib import Path, PurePosixPath
 
-from aibox.config.folders import Folders
-from aibox.config.records import record_file
+from aibox.config.folders import Folders, record_file
 from aibox.core.files import write_whole
 from aibox.host import repository
 from aibox.host.paths import resolved

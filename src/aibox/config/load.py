@@ -1,27 +1,28 @@
 """Read the settings. Later layers win: old config, config, inherited, project table, variables, options."""
 
 import os
+import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, get_origin
 
 from pydantic import ValidationError
 
-from aibox.config import lineage
+from aibox.config import closed, lineage
 from aibox.config.closed import Closure
 from aibox.config.folders import Folders
-from aibox.config.layers import Layers, Values
-from aibox.config.lineage import Lineage
+from aibox.config.layers import Layers, ProjectTable, Values, handed_down
+from aibox.config.lineage import Ancestor, Line, Lineage
 from aibox.config.model import Settings
-from aibox.config.problems import explain, line_of
-from aibox.config.projects import Projects
-from aibox.config.typed_files import read_text, toml
+from aibox.config.toml_reader import read_text, toml
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import NETS, Net
+from aibox.core.text import did_you_mean
+from aibox.host.paths import resolved
 
 _LEGACY_KEYS = ("node_version", "proxy_port", "backup_dir")
 _MEND = "Mend it with `aibox config edit`."
@@ -155,3 +156,104 @@ def _options(options: Options) -> Iterator[tuple[str, Values]]:
     ):
         if value:
             yield option, checked({key: value}, option, "See `aibox --help`.", UsageError)
+
+
+class Projects:
+    def __init__(self, folders: Folders, tables: Mapping[str, Values]) -> None:
+        self._folders = folders
+        self._tables = [(resolved(name), f'[projects."{name}"]', values) for name, values in tables.items()]
+        self.closures: list[Closure] = []  # those that `close` has found
+        self.inputs: list[Path] = []  # where it looked
+
+    def lay(self, layers: Layers, project: str, lineage: Lineage) -> None:
+        own = self._of(project)
+        for line in sorted(lineage.lines, key=lambda line: line.trusted):  # a trusted `!` pattern comes last
+            self._inherit(layers, line, own)
+        if original := lineage.original:
+            for table in self._of(original):
+                layers.lay(table.origin, _equipment(table.values, original))
+        for table in own:
+            layers.lay(table.origin, table.values)
+
+    def close(self, layers: Layers, sandbox: Sandbox) -> None:
+        """Apply a sandbox's earlier `--net`, unless its table has got another `net` since."""
+        self.inputs.append(closed.file(self._folders, sandbox))
+        closure = closed.recall(self._folders, sandbox)
+        if closure and self.net(sandbox.project.path) in (None, closure.setting):
+            layers.narrow(closure.origin, {"net": closure.net})
+            self.closures.append(closure)
+
+    def net(self, folder: str) -> str | None:
+        return next((it.values["net"] for it in reversed(self._of(folder)) if "net" in it.values), None)
+
+    def _inherit(self, layers: Layers, line: Line, own: list[ProjectTable]) -> None:
+        """Along a line the nearest table wins. What comes of that can only narrow the top-level settings."""
+        inherited = Layers()
+        nearer = [*(table for ancestor in line.ancestors for table in self._seen_from_below(ancestor)), *own]
+        for ancestor in line.ancestors:
+            for table in self._seen_from_below(ancestor):
+                nearer.remove(table)
+                inherited.lay(table.origin, handed_down(table, nearer, trusted=line.trusted))
+            self.close(inherited, Sandbox(Project(ancestor.folder)))
+        # An allowlist comes with its hosts, or nothing would work under it.
+        if line.trusted and inherited.get("net") == "allowlist" and "allow_hosts" in inherited.values:
+            layers.lay(inherited.origins["allow_hosts"][0], {"allow_hosts": inherited.values["allow_hosts"]})
+        layers.narrow_by(inherited)
+
+    def _of(self, folder: str) -> list[ProjectTable]:
+        return self._seen_from_below(Ancestor(folder, PurePosixPath()))
+
+    def _seen_from_below(self, ancestor: Ancestor) -> list[ProjectTable]:
+        return [
+            ProjectTable(origin, values, ancestor.below)
+            for folder, origin, values in self._tables
+            if folder == ancestor.folder
+        ]
+
+
+def _equipment(table: Values, folder: str) -> Values:
+    """What a worktree starts with."""
+    given = {key: table[key] for key in ("packages", "kits", "allow_hosts") if key in table}
+    return given | ({"kits": [_anchored(kit, folder) for kit in given["kits"]]} if "kits" in given else {})
+
+
+def _anchored(kit: str, folder: str) -> str:
+    """A relative folder is the main checkout's, since git may not track it."""
+    is_path = "/" in kit or kit.startswith(".")
+    return os.path.normpath(os.path.join(folder, os.path.expanduser(kit))) if is_path else kit
+
+
+def explain(error: ValidationError) -> tuple[list[str], str]:
+    """The keys that lead to the first problem, and the problem in words."""
+    problem = error.errors()[0]
+    keys = [part for part in problem["loc"] if isinstance(part, str) and "[" not in part]
+    name, given = ".".join(keys), problem["input"]
+    if problem["type"] == "extra_forbidden":
+        nearest = did_you_mean(keys[-1], [*Settings.model_fields, "projects"]) if len(keys) == 1 else ""
+        return keys, f"there is no setting {name}. {nearest}".strip()
+    wording = {
+        "tuple_type": "should be a list, in square brackets",
+        "dict_type": 'should be a table, such as { NAME = "value" }',
+        "missing": "is missing",
+        **dict.fromkeys(("int_parsing", "int_type", "int_from_float"), "should be a whole number"),
+        **dict.fromkeys(("float_parsing", "float_type"), "should be a number"),
+        **dict.fromkeys(("bool_parsing", "bool_type"), "should be true or false"),
+        "string_type": "should be one piece of text, in quotes",
+    }.get(problem["type"], problem["msg"].removeprefix("Value error, ").removeprefix("Input "))
+    return keys, f"{name} {wording} (got {repr(given)[:60]})"
+
+
+def line_of(text: str, project: str | None, keys: Sequence[str]) -> int | None:
+    """The line of a key. TOML parsers drop positions, so this looks for it as a reader would."""
+    lines = text.split("\n")
+    start = next((at for at, line in enumerate(lines) if project and re.search(_quoted(project), line)), 0)
+    found = None
+    for key in keys:
+        pattern = rf"^[^#]*?(?<![\w-])[\"']?{re.escape(key)}[\"']?\s*[=.\]]"
+        start = next((at for at in range(start, len(lines)) if re.search(pattern, lines[at])), start)
+        found = start + 1
+    return found
+
+
+def _quoted(name: str) -> str:
+    return rf"^[^#]*[\"'.]{re.escape(name)}[\"'\]]"

@@ -1,12 +1,17 @@
-"""`whole_repository`: find the project that a folder belongs to."""
+"""`whole_repository`: find the project that a folder belongs to.
 
+A sandbox can rewrite the project's `.git`, or delete it so that a repository further up is found.
+"""
+
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from aibox.config import pins
 from aibox.config.folders import Folders
 from aibox.config.load import Config
 from aibox.config.model import Settings
+from aibox.core.files import write_whole
 from aibox.core.names import Project
 from aibox.host import repository
 from aibox.host.paths import resolved
@@ -25,7 +30,7 @@ def top_for(folders: Folders, config: Config, folder: str) -> str | None:
     if not (found and (way := below(str(found.top), folder))):
         return None
     # A sandbox that deletes its own `.git` must not be given the repository around it.
-    if any(pins.had_own_repository(folders, Project(step)) for step in way):
+    if any(had_own_repository(folders, Project(step)) for step in way):
         return None
     return str(found.top) if _is_set(config, folder, len(way)) else None
 
@@ -45,3 +50,30 @@ def _is_set(config: Config, folder: str, depth: int) -> bool:
     if nearest := next((step for step in steps if step in chosen), None):
         return Settings.model_validate({KEY: chosen[nearest]}).whole_repository
     return config.settings.whole_repository
+
+
+def pin(folders: Folders, project: Project, beyond: list[str] | None) -> bool:
+    """Remember what it needs beyond the project. False if that grew as a sandbox could make it grow."""
+    pinned, has_own = _read(folders, project), os.path.lexists(f"{project.path}/.git")
+    had_own, known = pinned or (has_own, beyond or [])
+    if beyond and not set(beyond) <= set(known) and (had_own or has_own):
+        return False
+    if (now := (had_own or has_own, beyond or known)) != pinned:
+        write_whole(pin_file(folders, project), json.dumps(now).encode())
+    return True
+
+
+def had_own_repository(folders: Folders, project: Project) -> bool:
+    pinned = _read(folders, project)
+    return pinned is not None and pinned[0]
+
+
+def pin_file(folders: Folders, project: Project) -> Path:
+    return folders.state / "repositories" / project.hash6
+
+
+def _read(folders: Folders, project: Project) -> tuple[bool, list[str]] | None:
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        had_own, known = json.loads(pin_file(folders, project).read_bytes())
+        return had_own, known
+    return None

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from aibox.config.access import Share
+from aibox.config.model import Share
 from aibox.core import inside
 from aibox.core.errors import AiboxError
 from aibox.core.plan import Mount

@@ -4,9 +4,9 @@ import os.path
 from collections.abc import Iterator
 from pathlib import Path
 
+from aibox.config.layers import WHOLE
 from aibox.config.load import Config
 from aibox.config.model import Settings
-from aibox.config.nesting import WHOLE
 from aibox.core import egress
 from aibox.core.text import did_you_mean
 from aibox.host.paths import resolved
