@@ -9,7 +9,7 @@ import time
 
 from aibox.guest.archive.header import END
 from aibox.guest.archive.packing import inline
-from aibox.guest.store import layout
+from aibox.store import layout
 from benchmarks.harness import Contender, command, compare, fresh_machine, memory
 from tests.support.machine import docker
 

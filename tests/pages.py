@@ -13,7 +13,7 @@ from aibox.guest.page.desk import Outcome, Place
 from aibox.guest.page.gate import Gate
 from aibox.guest.page.server import Server
 from aibox.guest.page.site import Site
-from aibox.guest.store import projects
+from aibox.store.inside import projects
 
 
 class FolderDesk:

@@ -5,7 +5,7 @@ import re
 import uuid
 from datetime import UTC, datetime
 
-from aibox.guest.store import layout
+from aibox.store import layout
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC).timestamp()
 

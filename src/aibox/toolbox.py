@@ -17,7 +17,7 @@ COMMANDS = {
     "gateway.server": "aibox.guest.gateway.server:main",
     "git_check.main": "aibox.guest.git_check.main:main",
     "hold": "aibox.guest.hold:main",
-    "job": "aibox.guest.job:main",
+    "job": "aibox.store.inside.job:main",
     "page.serve": "aibox.guest.page.serve:main",
     "ports.listing": "aibox.guest.ports.listing:main",
     "ports.relay": "aibox.guest.ports.relay:main",

@@ -8,7 +8,7 @@ import select
 import pytest
 
 from aibox.guest.agents.claude import transcript_folder
-from aibox.guest.store import layout
+from aibox.store import layout
 from tests.stores import older
 from tests.stores.trees import FROZEN, SHOP, build, said
 from tests.support.machine import docker

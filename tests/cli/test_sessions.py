@@ -3,7 +3,7 @@
 from collections import Counter
 
 from aibox.cli.sessions import SessionsReport
-from aibox.guest.store import layout
+from aibox.store import layout
 from tests.support.machine import docker
 from tests.transcripts import Claude, Codex
 

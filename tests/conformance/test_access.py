@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from aibox.guest.store.layout import hash6
+from aibox.store.layout import hash6
 from tests.app.work.plain import sh
 from tests.support.waiting import until
 

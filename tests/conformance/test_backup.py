@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from aibox.guest.store import layout, swap
+from aibox.store import layout
+from aibox.store.inside import swap
 from tests.support.waiting import until
 
 LOGIN = "shared/claude-login/.credentials.json"

@@ -1,6 +1,6 @@
 """Data as the bash tool and its first version left it."""
 
-from aibox.guest.store import layout
+from aibox.store import layout
 from tests.stores.trees import BLOG, SHOP, said
 
 SHOP_ID = "11111111-1111-4111-8111-111111111111"

@@ -13,10 +13,12 @@ import traceback
 from pathlib import Path
 from unittest import mock
 
-from aibox.guest.job import Job
 from aibox.guest.migration import jobs, sources
-from aibox.guest.store import backup, layout, restore, swap
-from aibox.guest.store.opening import opened
+from aibox.guest.store import backup, restore
+from aibox.store import layout
+from aibox.store.inside import swap
+from aibox.store.inside.job import Job
+from aibox.store.inside.locks import opened
 
 FROZEN = Path(__file__).parent / "frozen"
 SHOP, BLOG = "/code/shop", "/code/blog"

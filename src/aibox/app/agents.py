@@ -5,10 +5,11 @@ import os
 from aibox.app.context import Context
 from aibox.core import variables
 from aibox.guest.agents import AGENTS
-from aibox.guest.store import layout, programs
+from aibox.guest.store import programs
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
-from aibox.runtimes.store import Reach, Wiring
+from aibox.store import layout
+from aibox.store.client import Reach, Wiring
 
 _NPM_SETTINGS = ("npm_config_registry", "NPM_CONFIG_REGISTRY")
 

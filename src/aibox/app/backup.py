@@ -15,11 +15,12 @@ from aibox.core.errors import AiboxError, StoreError, UsageError
 from aibox.core.names import Sandbox, hash6
 from aibox.core.ui import Step
 from aibox.guest.archive.compression import CHUNK
-from aibox.guest.store import backup, layout
+from aibox.guest.store import backup
 from aibox.guest.store.backup import Written
 from aibox.host.backups import Backups
 from aibox.runtimes.holding import Holder
-from aibox.runtimes.store import Wiring
+from aibox.store import layout
+from aibox.store.client import Wiring
 
 
 @dataclass(frozen=True)

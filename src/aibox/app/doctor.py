@@ -16,10 +16,11 @@ from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Plan
 from aibox.guest.agents import AGENTS
-from aibox.guest.store import programs, projects
+from aibox.guest.store import programs
 from aibox.host.launch_cache import LaunchCache
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Check
+from aibox.store.inside import projects
 
 
 def examine(context: Context) -> Iterator[Check]:

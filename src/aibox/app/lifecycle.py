@@ -7,9 +7,9 @@ from aibox.app.launch import explain_stop, ready
 from aibox.core.errors import AiboxError, Gone
 from aibox.core.names import Sandbox
 from aibox.core.text import size
-from aibox.guest.store import projects
 from aibox.host import launch_cache
 from aibox.runtimes import entry
+from aibox.store.inside import projects
 
 
 def create(context: Context) -> None:

@@ -15,8 +15,8 @@ from aibox.config import change, closed
 from aibox.core.errors import AiboxError, UsageError
 from aibox.guest.migration import jobs, sources
 from aibox.guest.migration.jobs import Planned
-from aibox.guest.store import layout
-from aibox.runtimes.store import Reach, Wiring
+from aibox.store import layout
+from aibox.store.client import Reach, Wiring
 
 _PATIENCE = 60  # seconds to wait for old containers, when there is no terminal to stop them from
 

@@ -17,8 +17,8 @@ from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Limits, Mount, Plan
 from aibox.guest.agents import AGENTS
-from aibox.guest.store import layout
 from aibox.host import certificates, user
+from aibox.store import layout
 
 
 def make_plan(context: Context) -> Plan:

@@ -9,11 +9,12 @@ from typing import IO
 
 from aibox.app import backup
 from aibox.app.context import Context
-from aibox.guest.store import layout, swap
 from aibox.host import launch_cache
 from aibox.host.locks import Lock
 from aibox.runtimes.protocol import Found
-from aibox.runtimes.store import Wiring
+from aibox.store import layout
+from aibox.store.client import Wiring
+from aibox.store.inside import swap
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from aibox.guest.archive import faults
 from aibox.guest.archive.compression import CHUNK
 from aibox.guest.store import restore as jobs
 from aibox.guest.store.restore import Staged
-from aibox.runtimes.store import Wiring
+from aibox.store.client import Wiring
 
 
 @dataclass(frozen=True)

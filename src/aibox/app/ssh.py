@@ -10,11 +10,11 @@ from aibox.config.folders import Folders
 from aibox.core.arguments import Options
 from aibox.core.errors import Unsupported
 from aibox.core.names import Project, Sandbox
-from aibox.guest.store import hosts
 from aibox.host import launch_cache, ssh_config
 from aibox.host.ssh_book import DEFAULT, DOMAIN, Book, Entry
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.protocol import Machine, Started
+from aibox.store.inside import projects
 
 
 def user_config() -> Path:
@@ -88,7 +88,7 @@ def _name(entries: dict[str, Entry], machine: Machine, sandbox: Sandbox) -> str:
 
 def _wishes(entries: dict[str, Entry], machine: Machine, sandbox: Sandbox) -> Iterator[str]:
     project, suffix = sandbox.project, f"-{sandbox.workspace}" if sandbox.workspace else ""
-    for label in hosts.candidates(Path(project.path).name, project.hash6):
+    for label in projects.label_candidates(Path(project.path).name, project.hash6):
         yield (name := label + suffix)
         if sandbox_of(entries[name]) == sandbox:  # the same project and workspace, on another machine
             yield "-".join([name, *re.findall("[a-z0-9]+", machine.name.lower().rpartition("@")[2])])

@@ -11,9 +11,9 @@ from aibox.config.folders import Folders
 from aibox.core.names import Project, Sandbox
 from aibox.guest.live import board
 from aibox.guest.live.board import Live
-from aibox.guest.store import projects
 from aibox.host.tripwire import changes as tripwire
 from aibox.runtimes.protocol import Found, Runtime
+from aibox.store.inside import projects
 
 
 @dataclass(frozen=True)

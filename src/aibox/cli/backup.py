@@ -14,11 +14,11 @@ from aibox.cli.options import Yes, context_of
 from aibox.cli.output import Cell, print_table, short
 from aibox.core.errors import UsageError
 from aibox.core.text import one_line, plural, size
-from aibox.guest.store import layout
 from aibox.guest.store.logins import agent_of
 from aibox.guest.store.outline import Outline
 from aibox.guest.store.restore import Change, Staged
 from aibox.host import paths
+from aibox.store import layout
 
 
 def backup(

@@ -17,9 +17,9 @@ from aibox.guest.migration.jobs import Planned
 from aibox.guest.migration.maps import Maps, within
 from aibox.guest.migration.report import Report
 from aibox.guest.migration.upgrade import DOTFILES
-from aibox.guest.store import layout
 from aibox.guest.store.logins import agent_of
 from aibox.host import paths
+from aibox.store import layout
 
 Map = Annotated[
     list[str] | None,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from aibox.core import inside
 from aibox.core.files import create_beneath
-from aibox.guest.job import Job
+from aibox.store.inside.job import Job
 
 DPKG = "/var/lib/dpkg"
 FOLDER = "aibox-saved"  # in the home

@@ -10,7 +10,7 @@ from aibox.core.plan import Plan
 from aibox.core.tree import Entry
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.gateway import Gateway
-from aibox.runtimes.store import Store
+from aibox.store.client import Store
 
 
 @dataclass(frozen=True)

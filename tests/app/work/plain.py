@@ -13,12 +13,12 @@ from aibox.app.work.making import send_snapshot
 from aibox.app.work.taking import Taking
 from aibox.config.folders import Folders
 from aibox.core.names import Project, Sandbox
-from aibox.guest.job import Job
-from aibox.guest.store import layout
 from aibox.guest.work import changes
 from aibox.host import repository
 from aibox.host.work.snapshot import Snapshot, parts_of
-from aibox.runtimes.store import Wiring
+from aibox.store import layout
+from aibox.store.client import Wiring
+from aibox.store.inside.job import Job
 
 GIT_ENV = {
     "PATH": os.environ["PATH"],

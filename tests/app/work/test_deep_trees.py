@@ -13,8 +13,9 @@ from aibox.core.walk import MAX_DEPTH, walk
 from aibox.guest.agents import claude_profile
 from aibox.guest.archive.packing import pack
 from aibox.guest.archive.unpacking import unpack
-from aibox.guest.store import layout, projects
 from aibox.guest.work import changes, trash
+from aibox.store import layout
+from aibox.store.inside import projects
 from tests.app.work.plain import write
 
 ABYSS = 1100  # past Python's limit on recursion, and with these names past the longest path

@@ -13,10 +13,10 @@ import pytest
 
 from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
-from aibox.guest.store import layout
 from aibox.guest.work.base import Base
 from aibox.host.work import compare, open_files, rename, writer
 from aibox.host.work.journal import Journal
+from aibox.store import layout
 from tests.app.work.plain import listing, sh, write
 
 TEXT = "".join(f"line {number}\n" for number in range(20))

@@ -4,10 +4,10 @@ import os
 import pytest
 
 from aibox.core.errors import Refused
-from aibox.guest.job import Job
-from aibox.guest.store import layout
 from aibox.guest.work import changes, disposable, homes, snapshot, trash
 from aibox.host.work.snapshot import Snapshot
+from aibox.store import layout
+from aibox.store.inside.job import Job
 from tests.app.work.plain import listing, sh, write
 
 

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from aibox.guest.store import layout
 from aibox.guest.work.changes import Work
+from aibox.store import layout
 from tests.app.work.plain import sh, write
 
 CLONE = "git clone -q {upstream}"

@@ -1,6 +1,6 @@
 import pytest
 
-from aibox.guest.store import layout
+from aibox.store import layout
 from tests.app.work.plain import listing, sh, write
 
 TEXT = "".join(f"line {number}\n" for number in range(20))

@@ -14,7 +14,7 @@ from aibox.guest.archive import header
 from aibox.guest.archive.packing import Packer
 from aibox.guest.archive.reading import Reader
 from aibox.guest.archive.unpacking import unpack
-from aibox.guest.store import layout
+from aibox.store import layout
 from tests.stores.trees import SHOP, back_up, project, restore_into, snapshot, store
 
 names = (st.binary(min_size=1, max_size=255) | st.text(min_size=1, max_size=60).map(str.encode)).filter(

@@ -12,8 +12,9 @@ from aibox.core.names import hash6
 from aibox.guest.background import jobs, records
 from aibox.guest.background.attach import LEAVE
 from aibox.guest.background.records import Look, Program
-from aibox.guest.job import Job
-from aibox.guest.store import layout, projects
+from aibox.store import layout
+from aibox.store.inside import projects
+from aibox.store.inside.job import Job
 
 SHOP, BLOG = hash6("/shop"), hash6("/blog")
 

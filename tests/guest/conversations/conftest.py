@@ -5,7 +5,7 @@ import pytest
 
 from aibox.guest.conversations import jobs, usage
 from aibox.guest.conversations.model import Message
-from aibox.guest.job import Job
+from aibox.store.inside.job import Job
 from tests.transcripts import home_in
 
 

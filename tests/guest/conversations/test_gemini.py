@@ -3,7 +3,7 @@
 import json
 
 from aibox.guest.conversations import shelves
-from aibox.guest.store import layout
+from aibox.store import layout
 
 ID = "b447a012-3d26-462c-81b9-77cafb0645e4"
 OPENING = {"sessionId": ID, "projectHash": "6acc", "kind": "main"}

@@ -12,7 +12,8 @@ from aibox.core.names import hash6
 from aibox.guest.agents import claude_live, codex_live
 from aibox.guest.live import board
 from aibox.guest.live.sight import Run, Sight
-from aibox.guest.store import layout, projects
+from aibox.store import layout
+from aibox.store.inside import projects
 
 ONE, TWO = "11111111-1111-4111-8111-111111111111", "22222222-2222-4222-8222-222222222222"
 

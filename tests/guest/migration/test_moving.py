@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from aibox.core.errors import Refused
-from aibox.guest.store import layout
 from aibox.guest.store.outline import projects_in
+from aibox.store import layout
 from tests.stores.trees import BLOG, SHOP, build, migrate, project, said, snapshot, store
 
 STORE = "/code/store"

@@ -6,7 +6,8 @@ import pytest
 
 from aibox.core.errors import Refused
 from aibox.guest.migration import jobs, sources
-from aibox.guest.store import layout, swap
+from aibox.store import layout
+from aibox.store.inside import swap
 from tests.stores import older
 from tests.stores.trees import (
     BLOG,

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from aibox.core.errors import Refused
-from aibox.guest.store import layout
-from aibox.guest.store.opening import OLD_LAYOUT, opened
 from aibox.guest.store.outline import projects_in
+from aibox.store import layout
+from aibox.store.inside.locks import OLD_LAYOUT, opened
 from tests.stores import older
 from tests.stores.trees import BLOG, FROZEN, SHOP, build, killed_at, migrate, said, snapshot, texts, use
 

@@ -16,7 +16,8 @@ from aibox.core.walk import walk
 from aibox.guest.archive import manifest
 from aibox.guest.archive import snapshot as snapshots
 from aibox.guest.archive.omitted import IN_THE_STORE
-from aibox.guest.store import backup, layout
+from aibox.guest.store import backup
+from aibox.store import layout
 from tests.stores import older
 from tests.stores.trees import SHOP, back_up, build, killed_at, project, restore_into, snapshot, store
 

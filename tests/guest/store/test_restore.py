@@ -11,7 +11,9 @@ import pytest
 
 from aibox.core.errors import Refused
 from aibox.guest.archive import header, manifest
-from aibox.guest.store import hosts, layout, restore, staging, swap
+from aibox.guest.store import restore
+from aibox.store import layout
+from aibox.store.inside import projects, swap
 from tests.stores.trees import (
     BLOG,
     FROZEN,
@@ -96,9 +98,13 @@ def test_one_project_is_restored_and_the_others_are_left_alone(monday, today):
 
 def test_a_restored_project_does_not_take_anothers_urls(monday, today):
     build(today, project("/elsewhere/blog", {}))
-    assert hosts.label(monday, BLOG, None) == hosts.label(today, "/elsewhere/blog", None) == "blog"
+    assert (
+        projects.host_label(monday, BLOG, None)
+        == projects.host_label(today, "/elsewhere/blog", None)
+        == "blog"
+    )
     restore_into(today, back_up(monday), BLOG)
-    assert hosts.label(today, BLOG, None) != "blog"
+    assert projects.host_label(today, BLOG, None) != "blog"
 
 
 def test_a_project_that_the_archive_lacks_is_answered_with_those_it_has(monday, today):
@@ -253,7 +259,7 @@ def test_a_swap_that_could_not_be_finished_is_not_begun(monday, tmp_path):
 def test_an_unanswered_restore_is_cleared_away_after_a_day(monday, today):
     staged = stage(today, back_up(monday))
     use(today)
-    os.utime(today / staged.name / staging.NOTE, (0, 0))
+    os.utime(today / staged.name / swap.NOTE, (0, 0))
     use(today)
     assert not (today / staged.name).exists()
     with pytest.raises(Refused, match="waited too long"):
@@ -263,7 +269,7 @@ def test_an_unanswered_restore_is_cleared_away_after_a_day(monday, today):
 def visible(root):
     """The store as the next command finds it. An unpacked archive may still be waiting for its answer."""
     use(root)
-    staging.tidy(root, patience=0)
+    swap.tidy_staging(root, patience=0)
     return snapshot(root, times=False)
 
 

@@ -9,8 +9,8 @@ from urllib.parse import quote
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath, folder_beneath
 from aibox.core.plan import Mount, Plan
-from aibox.guest.store import layout
 from aibox.host import repository
+from aibox.store import layout
 
 
 def read_only(names: Sequence[str], project: str, own: list[str]) -> tuple[list[Mount], list[str]]:

@@ -7,7 +7,7 @@ from aibox.app.access import extras, hiding, places, shares
 from aibox.app.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.plan import Mount, Plan
-from aibox.guest.store import layout
+from aibox.store import layout
 
 MOST_MOUNTS = 1000
 

@@ -20,7 +20,7 @@ from aibox.guest.conversations.library import Library
 from aibox.guest.conversations.model import Conversation, Listing, Message, merged
 from aibox.guest.conversations.usage import Spending
 from aibox.runtimes.protocol import Runtime
-from aibox.runtimes.store import Reach, Store, Wiring
+from aibox.store.client import Reach, Store, Wiring
 
 R = TypeVar("R")
 

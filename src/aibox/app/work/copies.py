@@ -18,7 +18,7 @@ from aibox.core.names import Project, Sandbox
 from aibox.guest.work import changes, dropping, trash
 from aibox.guest.work.changes import Work
 from aibox.host import launch_cache, self_command
-from aibox.runtimes.store import Wiring
+from aibox.store.client import Wiring
 
 
 @contextmanager

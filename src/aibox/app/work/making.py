@@ -12,11 +12,11 @@ from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
 from aibox.core.text import one_line, plural, size
 from aibox.core.ui import Ui
-from aibox.guest.store import layout
 from aibox.guest.work import homes
 from aibox.guest.work import snapshot as jobs
 from aibox.host.work.snapshot import Snapshot, global_ignore_rules
-from aibox.runtimes.store import Store, Wiring
+from aibox.store import layout
+from aibox.store.client import Store, Wiring
 
 
 def provide(context: Context, plan: Plan) -> Plan:

@@ -10,9 +10,9 @@ from aibox.core import inside
 from aibox.core.files import beneath
 from aibox.core.names import Sandbox
 from aibox.core.plan import Mount, mask
-from aibox.guest.store import layout
 from aibox.guest.work.workspace import REPO
 from aibox.host.work.snapshot import parts_of
+from aibox.store import layout
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from aibox.host.work.journal import Journal
 from aibox.host.work.undone import undone
 from aibox.host.work.versions import Changes, Spool
 from aibox.host.work.writer import Writer
-from aibox.runtimes.store import Store, Wiring
+from aibox.store.client import Store, Wiring
 
 
 @dataclass(frozen=True)

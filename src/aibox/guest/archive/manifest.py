@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 
 from aibox.guest.archive import faults
-from aibox.guest.store import layout
+from aibox.store import layout
 
 FORMAT = 1
 MANIFEST = ".aibox-manifest.json"

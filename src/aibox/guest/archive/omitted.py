@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 
 from aibox.guest.archive import manifest
-from aibox.guest.store import layout, swap
+from aibox.store import layout
+from aibox.store.inside import swap
 
 IN_THE_STORE = (layout.AGENTS, layout.CACHE, "shared/claude-app")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from aibox.guest.archive import faults, header
 from aibox.guest.archive.header import BLOCK, Extents, Member
-from aibox.guest.store.swap import part_of
+from aibox.store.inside.swap import part_of
 
 _LONGEST_HEADER = 16 << 20
 _PREFACES = (header.PAX, header.PAX_GLOBAL, header.LONG_NAME, header.LONG_LINK)

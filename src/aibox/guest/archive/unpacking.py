@@ -13,8 +13,8 @@ from aibox.core.walk import Cursor, Entry
 from aibox.guest.archive import faults, header
 from aibox.guest.archive.header import Member
 from aibox.guest.archive.reading import Reader
-from aibox.guest.store import layout
-from aibox.guest.store.swap import part_of
+from aibox.store import layout
+from aibox.store.inside.swap import part_of
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL

@@ -7,8 +7,9 @@ from aibox.core.files import remove_tree
 from aibox.core.names import hash6
 from aibox.guest.background import records
 from aibox.guest.background.records import Look, Program
-from aibox.guest.job import Job
-from aibox.guest.store import layout, projects
+from aibox.store import layout
+from aibox.store.inside import projects
+from aibox.store.inside.job import Job
 
 
 @dataclass(frozen=True)

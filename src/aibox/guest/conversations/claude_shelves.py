@@ -8,7 +8,8 @@ from pathlib import Path
 from aibox.core.files import open_beneath
 from aibox.guest.conversations.events import fields
 from aibox.guest.conversations.shelves import OLD_LAYOUT, Shelf, of_folder, of_home
-from aibox.guest.store import layout, projects
+from aibox.store import layout
+from aibox.store.inside import projects
 
 _LARGEST_STATE = 64_000_000
 

@@ -9,10 +9,11 @@ from aibox.guest.conversations import claude_shelves, live, shelves
 from aibox.guest.conversations.library import Library
 from aibox.guest.conversations.model import Listing
 from aibox.guest.conversations.usage import Spending
-from aibox.guest.job import Job
 from aibox.guest.live import board
-from aibox.guest.store import layout, projects
-from aibox.guest.store.opening import opened
+from aibox.store import layout
+from aibox.store.inside import projects
+from aibox.store.inside.job import Job
+from aibox.store.inside.locks import opened
 
 INDEX = f"{layout.CACHE}/conversations"
 

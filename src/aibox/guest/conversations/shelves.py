@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aibox.guest.conversations.readers import readers
-from aibox.guest.store import layout, projects
+from aibox.store import layout
+from aibox.store.inside import projects
 
 SANDBOX = "sandbox"
 HOST = "host"

@@ -12,8 +12,9 @@ from aibox.core import inside, presence
 from aibox.core.files import folder_beneath
 from aibox.core.names import hash6
 from aibox.guest.background import records
-from aibox.guest.job import Job
-from aibox.guest.store import layout, projects
+from aibox.store import layout
+from aibox.store.inside import projects
+from aibox.store.inside.job import Job
 
 FOLDER = ".aibox/live"  # in a home
 State = Literal["working", "waiting"]

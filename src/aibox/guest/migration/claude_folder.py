@@ -15,8 +15,8 @@ from aibox.guest.migration.draft import Draft, entries, is_file, is_folder, owne
 from aibox.guest.migration.json_files import Json, as_json, lines_of, parse_line, read_json, table
 from aibox.guest.migration.maps import Maps, within
 from aibox.guest.migration.merge import put
-from aibox.guest.store import layout
 from aibox.guest.store.logins import ACCOUNT, logged_in
+from aibox.store import layout
 
 STATE = ".claude.json"
 CREDENTIALS = ".credentials.json"

@@ -15,8 +15,9 @@ from pathlib import Path
 from aibox.core.walk import Entry, open_entry, walk_only
 from aibox.guest.archive.unpacking import Unpacker
 from aibox.guest.migration.report import Report
-from aibox.guest.store import layout, swap
 from aibox.guest.store.outline import project_at
+from aibox.store import layout
+from aibox.store.inside import swap
 
 _SLICE = re.compile(r"shared/[^/]+|projects/[^/]+/home")
 

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aibox.core.errors import Refused
-from aibox.guest.job import Job
 from aibox.guest.migration import sources
 from aibox.guest.migration.draft import Draft
 from aibox.guest.migration.maps import Maps
 from aibox.guest.migration.moving import move_projects
 from aibox.guest.migration.report import Report
 from aibox.guest.migration.upgrade import upgrade
-from aibox.guest.store import layout, staging, swap
-from aibox.guest.store.opening import opened
+from aibox.store import layout
+from aibox.store.inside import swap
+from aibox.store.inside.job import Job
+from aibox.store.inside.locks import opened
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,13 @@ class Planned:
 
 def plan(job: Job, names: list[str], pairs: list[list[str]]) -> Planned:
     """Change nothing. The sources that `names` lists come on the job's input."""
-    with opened(job.root, old=True) as version, staging.staged(job.root) as folder:
+    with opened(job.root, old=True) as version, swap.staged(job.root) as folder:
         return _build(job, folder, version, names, Maps.of(pairs))
 
 
 def apply(job: Job, names: list[str], pairs: list[list[str]], idle: list[str] | None) -> Planned:
     """`idle` lists the parts that no sandbox is using. None means all."""
-    with opened(job.root, exclusive=True, old=True) as version, staging.staged(job.root) as folder:
+    with opened(job.root, exclusive=True, old=True) as version, swap.staged(job.root) as folder:
         swap.await_host(job)
         planned = _build(job, folder, version, names, Maps.of(pairs))
         if idle is not None and not set(planned.report.changed) <= set(idle):

@@ -11,7 +11,7 @@ from pathlib import Path
 from aibox.core.walk import require_shallow
 from aibox.guest.migration.agents import Combine, movers
 from aibox.guest.migration.draft import Draft, entries, is_file, is_folder, owner_of
-from aibox.guest.store import swap
+from aibox.store.inside import swap
 
 
 def put(draft: Draft, source: Path, name: str) -> bool:

@@ -9,7 +9,7 @@ from aibox.guest.migration.draft import Draft, entries, is_folder
 from aibox.guest.migration.maps import Maps
 from aibox.guest.migration.merge import put
 from aibox.guest.migration.report import Moved
-from aibox.guest.store import layout
+from aibox.store import layout
 
 
 def move_projects(draft: Draft, maps: Maps) -> None:

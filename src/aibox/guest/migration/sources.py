@@ -15,13 +15,13 @@ from aibox.core.walk import walk
 from aibox.guest.archive import faults
 from aibox.guest.archive.packing import inline, pack
 from aibox.guest.archive.unpacking import unpack
-from aibox.guest.job import Job
 from aibox.guest.migration import claude_transcripts
 from aibox.guest.migration.claude_folder import CREDENTIALS, STATE, SharedFolder
 from aibox.guest.migration.draft import Draft, entries
 from aibox.guest.migration.maps import Maps
 from aibox.guest.migration.merge import put
-from aibox.guest.store import layout
+from aibox.store import layout
+from aibox.store.inside.job import Job
 
 UNSORTED = "unsorted"  # in the store, for the rest of each source
 _BESIDE = ".claude.beside.json"  # the `.claude.json` that lay beside the folder

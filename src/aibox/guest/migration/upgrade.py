@@ -14,8 +14,9 @@ from aibox.guest.migration.draft import Draft, entries, is_folder, owner_of
 from aibox.guest.migration.maps import Maps
 from aibox.guest.migration.merge import put
 from aibox.guest.migration.moving import move_projects
-from aibox.guest.store import layout, swap
 from aibox.guest.store.logins import agent_of
+from aibox.store import layout
+from aibox.store.inside import swap
 
 DOTFILES = (".ssh", ".config", ".gitconfig", ".zshrc", ".zsh_history", ".zshenv", ".zprofile", ".netrc")
 _SHARED = "shared/claude-cfg"  # layout 2

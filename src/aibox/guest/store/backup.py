@@ -19,10 +19,10 @@ from aibox.guest.archive.manifest import Listed, Manifest
 from aibox.guest.archive.omitted import omitted
 from aibox.guest.archive.packing import batched, inline
 from aibox.guest.archive.snapshot import TICK_NS, Changed, Chunks, Spool, Tree
-from aibox.guest.job import Job
-from aibox.guest.store import swap
-from aibox.guest.store.opening import layout_of, locked
 from aibox.guest.store.outline import outlines, projects_in
+from aibox.store.inside import swap
+from aibox.store.inside.job import Job
+from aibox.store.inside.locks import layout_of, locked
 
 # What the job asks the host, each about a sandbox's folder. To RELEASE, no means that a program ran.
 RUNS, HOLD, RELEASE = "runs", "hold", "release"

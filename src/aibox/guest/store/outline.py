@@ -8,7 +8,8 @@ from pathlib import Path
 from aibox.core.files import open_beneath
 from aibox.core.walk import walk
 from aibox.guest.archive.omitted import omitted
-from aibox.guest.store import layout, swap
+from aibox.store import layout
+from aibox.store.inside import swap
 
 
 @dataclass

@@ -8,9 +8,9 @@ from pathlib import Path
 from aibox.core.errors import Refused
 from aibox.core.files import create_beneath, folder_beneath
 from aibox.guest.agents import claude_profile
-from aibox.guest.job import Job
-from aibox.guest.store import layout
-from aibox.guest.store.opening import opened
+from aibox.store import layout
+from aibox.store.inside.job import Job
+from aibox.store.inside.locks import opened
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from pathlib import Path
 from aibox.core.errors import Refused
 from aibox.core.files import remove_tree
 from aibox.guest.agents import AGENTS
-from aibox.guest.job import Job
-from aibox.guest.store import layout
-from aibox.guest.store.opening import opened
+from aibox.store import layout
+from aibox.store.inside.job import Job
+from aibox.store.inside.locks import opened
 
 
 def installed(job: Job) -> dict[str, str]:

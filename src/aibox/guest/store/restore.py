@@ -12,16 +12,18 @@ from aibox.guest.archive import compression, faults, header, manifest
 from aibox.guest.archive.manifest import Manifest
 from aibox.guest.archive.reading import Reader
 from aibox.guest.archive.unpacking import Unpacker
-from aibox.guest.job import Job
 from aibox.guest.migration.draft import Draft
 from aibox.guest.migration.maps import Maps
 from aibox.guest.migration.moving import move_projects
 from aibox.guest.migration.report import Report
 from aibox.guest.migration.upgrade import upgrade
-from aibox.guest.store import hosts, layout, shape, staging, swap
+from aibox.guest.store import shape
 from aibox.guest.store.logins import agent_of, logged_in
-from aibox.guest.store.opening import layout_of, locked, require_migrated
 from aibox.guest.store.outline import Outline, outlines, project_at, projects_in
+from aibox.store import layout
+from aibox.store.inside import projects, swap
+from aibox.store.inside.job import Job
+from aibox.store.inside.locks import layout_of, locked, require_migrated
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def stage(
     """Unpack the archive on the job's input, bring it up to date, and work out what it would replace."""
     maps = Maps.of(pairs)
     project = project and maps.apply(project)
-    with locked(job.root), staging.staged(job.root) as folder:
+    with locked(job.root), swap.staged(job.root) as folder:
         current = layout_of(job.root)
         if current and not dry_run:
             require_migrated(current)
@@ -66,11 +68,11 @@ def stage(
             raise
         if project:
             _require_project(job.root, tree, project, described)
-            hosts.give_way(job.root, tree, project)
+            projects.free_host_labels(job.root, tree, project)
         changes, kept = _compare(job.root, tree, project, take_logins=logins)
         if not dry_run:
             note = {"parts": [change.part for change in changes], "logins": logins}
-            write_whole(folder / staging.NOTE, json.dumps(note).encode())
+            write_whole(folder / swap.NOTE, json.dumps(note).encode())
         return Staged(folder.name, described, version, migrated, changes, kept, current)
 
 
@@ -84,7 +86,7 @@ def swap_in(job: Job, name: str) -> None:
         swap.await_host(job)
         folder = job.root / name
         try:
-            note = json.loads((folder / staging.NOTE).read_bytes())
+            note = json.loads((folder / swap.NOTE).read_bytes())
         except FileNotFoundError:
             raise Refused(
                 "the unpacked backup waited too long for an answer, and was cleared away",
@@ -97,7 +99,7 @@ def swap_in(job: Job, name: str) -> None:
 
 def abandon(job: Job, name: str) -> None:
     with locked(job.root):
-        staging.discard(job.root / name)
+        swap.discard_staged(job.root / name)
 
 
 def _unpack(job: Job, tree: Path, wanted: Callable[[str], bool]) -> Manifest | None:

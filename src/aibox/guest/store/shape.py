@@ -8,10 +8,11 @@ from pathlib import Path
 from aibox.guest.archive import faults
 from aibox.guest.archive.manifest import Manifest
 from aibox.guest.migration.upgrade import require_flat_store
-from aibox.guest.store import layout, swap
 from aibox.guest.store.logins import agent_of
-from aibox.guest.store.opening import FLAT, layout_of
 from aibox.guest.store.outline import project_at
+from aibox.store import layout
+from aibox.store.inside import swap
+from aibox.store.inside.locks import FLAT, layout_of
 
 _PROJECT = re.compile(layout.PROJECTS + "/[0-9a-f]{6}")
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from aibox.guest.agents import AGENTS
-from aibox.guest.store import layout
+from aibox.store import layout
 
 # A `*` also matches slashes. What is not named here keeps a copy, so a gap costs disk and loses nothing.
 _IN_THE_HOME = """

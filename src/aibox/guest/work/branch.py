@@ -9,7 +9,6 @@ from aibox.core import tree
 from aibox.core.errors import Refused
 from aibox.core.files import folder_beneath
 from aibox.core.git import Git, joined, split
-from aibox.guest.job import Job
 from aibox.guest.work import commits
 from aibox.guest.work.base import Base, fingerprint
 from aibox.guest.work.checkouts import Checkout, link_file
@@ -17,6 +16,7 @@ from aibox.guest.work.history import History
 from aibox.guest.work.origin import Origin
 from aibox.guest.work.scan import Scan, changed, scan
 from aibox.guest.work.workspace import Workspace, held
+from aibox.store.inside.job import Job
 
 INDEX = "index"  # as a source: what is staged
 

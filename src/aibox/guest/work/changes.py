@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 
 from aibox.core import tree
 from aibox.core.errors import Refused
-from aibox.guest.job import Job
-from aibox.guest.store.opening import opened
 from aibox.guest.work import others
 from aibox.guest.work.base import Base, fingerprint
 from aibox.guest.work.commits import Commits
@@ -15,6 +13,8 @@ from aibox.guest.work.history import History, sort_out
 from aibox.guest.work.origin import Origin
 from aibox.guest.work.scan import Scan, changed, scan
 from aibox.guest.work.workspace import Workspace, held, names
+from aibox.store.inside.job import Job
+from aibox.store.inside.locks import opened
 
 OLD, NEW = "old/", "new/"
 _WRITTEN_BY_HAND = (

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from aibox.core.errors import Refused
 from aibox.guest.background.jobs import rescue
-from aibox.guest.job import Job
 from aibox.guest.work import homes, trash
 from aibox.guest.work.changes import Work, examine
 from aibox.guest.work.workspace import held
+from aibox.store.inside.job import Job
 
 
 @dataclass(frozen=True)

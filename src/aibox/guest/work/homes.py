@@ -10,9 +10,9 @@ from aibox.core import tree
 from aibox.core.files import create_beneath
 from aibox.core.walk import is_too_deep
 from aibox.guest.agents import AGENTS
-from aibox.guest.store import layout
 from aibox.guest.work.base import essence
 from aibox.guest.work.workspace import Workspace
+from aibox.store import layout
 
 MAX_FOLDER_BYTES = 100 * 10**6
 # Caches, and the data of programs that may be running.

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 from aibox.core import tree
 from aibox.core.git import is_git_name
 from aibox.guest.agents import AGENTS, note
-from aibox.guest.store import layout
 from aibox.guest.work import disposable
 from aibox.guest.work.base import Base, essence
 from aibox.guest.work.bookkeeping import is_bookkeeping
 from aibox.guest.work.checkouts import Checkout
 from aibox.guest.work.scan import Scan
 from aibox.guest.work.workspace import HOME, TREE, Workspace
+from aibox.store import layout
 
 _NOTES = {f"{HOME}/{agent.note}" for agent in AGENTS.values()}
 

@@ -10,14 +10,14 @@ from aibox.core import tree
 from aibox.core.errors import Refused
 from aibox.core.files import remove_tree, write_whole
 from aibox.core.git import is_git_name
-from aibox.guest.job import Job
-from aibox.guest.store import layout
-from aibox.guest.store.projects import claim
 from aibox.guest.work import commits, disposable, homes, others, trash
 from aibox.guest.work.base import Base
 from aibox.guest.work.origin import Origin
 from aibox.guest.work.scan import Scan, scan
 from aibox.guest.work.workspace import PARTS_FILE, TREE, Workspace, held
+from aibox.store import layout
+from aibox.store.inside.job import Job
+from aibox.store.inside.projects import claim
 
 SPARE_BYTES = 64 << 20  # a full store would also stop every other sandbox
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from aibox.core.files import remove_tree
 from aibox.core.walk import walk
-from aibox.guest.job import Job
-from aibox.guest.store import layout
-from aibox.guest.store.opening import opened
+from aibox.store import layout
+from aibox.store.inside.job import Job
+from aibox.store.inside.locks import opened
 
 FEW = 2000  # entries that are deleted without anyone noticing the wait
 

@@ -14,9 +14,9 @@ from aibox.core import inside
 from aibox.core.errors import Refused
 from aibox.core.files import remove_tree
 from aibox.core.names import hash6
-from aibox.guest.store import layout
-from aibox.guest.store.opening import opened
-from aibox.guest.store.projects import path_of
+from aibox.store import layout
+from aibox.store.inside.locks import opened
+from aibox.store.inside.projects import path_of
 
 # The parts of a snapshot. The last two exist only where they lie outside the project.
 TREE = "tree"  # the project

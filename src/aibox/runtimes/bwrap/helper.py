@@ -6,9 +6,9 @@ from pathlib import Path
 
 from aibox.core import inside
 from aibox.core.plan import Mount
-from aibox.guest.store import layout
 from aibox.runtimes.bwrap.base import Base
-from aibox.runtimes.store import Reach
+from aibox.store import layout
+from aibox.store.client import Reach
 
 
 def command(base: Base, reach: Reach) -> list[str]:

@@ -8,7 +8,6 @@ from aibox.core import inside
 from aibox.core.files import remove_tree
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
-from aibox.guest.store import layout
 from aibox.host import file_identity
 from aibox.runtimes import joining
 from aibox.runtimes.bwrap import bubblewrap, keeper, options, overlay, seccomp
@@ -16,6 +15,7 @@ from aibox.runtimes.bwrap.base import Base
 from aibox.runtimes.bwrap.keeper import Keeper
 from aibox.runtimes.bwrap.records import Record
 from aibox.runtimes.entry import Entrance
+from aibox.store import layout
 
 
 class Lifecycle:

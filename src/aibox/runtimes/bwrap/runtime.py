@@ -11,14 +11,14 @@ from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Plan
 from aibox.core.ui import Ui
-from aibox.guest.store import projects
 from aibox.runtimes.bwrap import bubblewrap, helper, keeper, node
 from aibox.runtimes.bwrap.base import Base
 from aibox.runtimes.bwrap.lifecycle import Lifecycle
 from aibox.runtimes.bwrap.records import Record
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.protocol import Check, Found, Started
-from aibox.runtimes.store import Store
+from aibox.store.client import Store
+from aibox.store.inside import projects
 
 _SYSTEM = (
     "The system and its tools are the user's own, read-only, and there is no `sudo`. `/tmp` is not backed up."

@@ -11,9 +11,9 @@ from aibox.core import inside
 from aibox.core.names import Project, Sandbox, hash6
 from aibox.core.plan import Limits, Mount, Plan
 from aibox.guest.ports import ALIAS_DOMAIN
-from aibox.guest.store import layout
 from aibox.runtimes.docker import company, limits, sources
 from aibox.runtimes.docker.engine import Engine, Json
+from aibox.store import layout
 
 COMPARE = "compare"  # has the entrypoint end as aibox-unchanged does
 

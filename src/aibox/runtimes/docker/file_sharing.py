@@ -13,12 +13,12 @@ from pathlib import Path
 
 from aibox.core.errors import AiboxError
 from aibox.core.plan import Mount, Plan
-from aibox.guest.store.projects import SEEN, Prepared, prepare, prepare_if_seen
 from aibox.runtimes.docker import sources
 from aibox.runtimes.docker.container import mount_spec
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
-from aibox.runtimes.store import Reach, Store, Wiring
+from aibox.store.client import Reach, Store, Wiring
+from aibox.store.inside.projects import SEEN, Prepared, prepare, prepare_if_seen
 
 
 @dataclass(frozen=True)

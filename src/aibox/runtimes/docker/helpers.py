@@ -6,11 +6,11 @@ from aibox.config import authorities
 from aibox.config.folders import Folders
 from aibox.config.model import Settings
 from aibox.core import inside
-from aibox.guest.store import projects
 from aibox.runtimes.docker import company, images
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.images import Images
-from aibox.runtimes.store import Reach
+from aibox.store.client import Reach
+from aibox.store.inside import projects
 
 
 class Helpers:

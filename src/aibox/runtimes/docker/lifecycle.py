@@ -9,7 +9,6 @@ from aibox.core.names import Sandbox
 from aibox.core.plan import NETS, Plan
 from aibox.core.text import one_line
 from aibox.core.ui import Ui
-from aibox.guest.store import projects
 from aibox.runtimes import joining
 from aibox.runtimes.docker import activity, container, drift, images
 from aibox.runtimes.docker.container import Container
@@ -21,7 +20,8 @@ from aibox.runtimes.docker.helpers import Helpers
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.networks import Networks
 from aibox.runtimes.docker.salvage import salvage
-from aibox.runtimes.store import Store
+from aibox.store.client import Store
+from aibox.store.inside import projects
 
 
 class Lifecycle:

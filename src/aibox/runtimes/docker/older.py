@@ -3,7 +3,7 @@
 import shlex
 
 from aibox.runtimes.docker.engine import Engine, Json
-from aibox.runtimes.older import Older
+from aibox.store.client import Older
 
 _V1_LABELS = {"aibox.instance", "aibox.pf.target"}
 

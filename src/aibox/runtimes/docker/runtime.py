@@ -33,7 +33,7 @@ from aibox.runtimes.docker.older import DockerOlder
 from aibox.runtimes.docker.proxy import Proxy
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.protocol import Check, Found, Started
-from aibox.runtimes.store import Store
+from aibox.store.client import Store
 
 _ENV = {
     "SHELL": "/usr/bin/zsh",

@@ -11,12 +11,13 @@ from aibox.core.errors import AiboxError
 from aibox.core.text import plural
 from aibox.core.ui import Ui
 from aibox.guest import salvage as guest
-from aibox.guest.store import layout, projects
 from aibox.runtimes.docker.container import Container, spelled
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.helpers import Helpers
-from aibox.runtimes.store import Reach, Store, Wiring, run_job
+from aibox.store import layout
+from aibox.store.client import Reach, Store, Wiring, run_job
+from aibox.store.inside import projects
 
 _PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9]+)?")
 _DELETED = 2

@@ -10,7 +10,7 @@ from aibox.guest.migration.draft import Draft, entries, is_folder
 from aibox.guest.migration.json_files import Json, as_json, combine_lines, read_json, table
 from aibox.guest.migration.maps import Maps
 from aibox.guest.migration.merge import put
-from aibox.guest.store import layout
+from aibox.store import layout
 
 
 def follow(draft: Draft, home: str, old: str, maps: Maps) -> None:

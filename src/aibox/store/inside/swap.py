@@ -3,24 +3,33 @@
 A part is a project, a folder of `shared`, or anything else at the root. The new parts wait under `new/` in
 a staging folder. Renaming that folder to `.aibox-swap` is the one step that decides: before it the store is
 untouched, and after it only renames remain, which whoever opens the store next can finish.
+
+One is locked while a job works in it. Between two jobs, a note in it says that it is still wanted.
 """
 
+import fcntl
 import json
 import os
 import stat
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from aibox.core.errors import Refused
-from aibox.core.files import write_whole
-from aibox.guest.job import Job
-from aibox.guest.store import layout, staging
+from aibox.core.files import remove_tree, write_whole
+from aibox.store import layout
+from aibox.store.inside.job import Job
 
 FOLDER = ".aibox-swap"
 NEW = "new"
 GROUPS = (layout.PROJECTS, "shared")
 READY = b"ready\n"
 _JOURNAL = "parts.json"
+
+PREFIX = ".aibox-staged-"
+NOTE = "waiting.json"
+_ABANDONED_AFTER_S = 24 * 3600  # seconds that the user may take to answer a question
 
 
 def part_of(name: str) -> str:
@@ -41,7 +50,7 @@ def parts(root: Path) -> list[str]:
 
 
 def is_scaffolding(name: str) -> bool:
-    return name in (FOLDER, "lost+found") or name.startswith(staging.PREFIX)
+    return name in (FOLDER, "lost+found") or name.startswith(PREFIX)
 
 
 def await_host(job: Job) -> None:
@@ -63,7 +72,7 @@ def commit(root: Path, staged: Path, changed: Iterable[str]) -> None:
     _require_movable(root, leaving, coming)
     for group in {part.rpartition("/")[0] for part in coming}:
         (staged / NEW / group).chmod(0o700)
-    (staged / staging.NOTE).unlink(missing_ok=True)
+    (staged / NOTE).unlink(missing_ok=True)
     (staged / "old").mkdir()
     write_whole(staged / _JOURNAL, json.dumps({"out": sorted(leaving), "in": sorted(coming)}).encode())
     flush(staged)
@@ -91,9 +100,9 @@ def finish(root: Path) -> None:
             (root / part).parent.mkdir(exist_ok=True)
             move(swap / NEW / part, root / part)
     _sync_folders(root, *(root / group for group in GROUPS))
-    done = swap.rename(root / staging.fresh_name())
+    done = swap.rename(root / staging_name())
     _sync_folders(root)
-    staging.discard(done)
+    discard_staged(done)
 
 
 def flush(folder: Path) -> None:
@@ -140,3 +149,52 @@ def _sync_folders(*folders: Path) -> None:
             os.fsync(handle)
         finally:
             os.close(handle)
+
+
+def staging_name() -> str:
+    return PREFIX + os.urandom(6).hex()
+
+
+@contextmanager
+def staged(root: Path) -> Iterator[Path]:
+    """A new, empty folder. It outlasts the block only if the block succeeds and leaves a note in it."""
+    tidy_staging(root, patience=0)
+    while True:
+        folder = root / staging_name()
+        folder.mkdir(mode=0o700)
+        with suppress(FileNotFoundError):  # another job's `tidy` can get there before the lock does
+            lock = os.open(folder, os.O_RDONLY)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if folder.exists():
+                break
+            os.close(lock)
+    wanted = False
+    try:
+        yield folder
+        wanted = (folder / NOTE).exists()
+    finally:
+        if not wanted:
+            discard_staged(folder)
+        os.close(lock)
+
+
+def tidy_staging(root: Path, patience: float = _ABANDONED_AFTER_S) -> None:
+    """Delete what killed jobs left behind."""
+    for name in os.listdir(root):
+        if name.startswith(PREFIX):
+            with suppress(OSError):
+                lock = os.open(root / name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    note = root / name / NOTE
+                    if not (patience and note.exists() and time.time() - note.stat().st_mtime < patience):
+                        discard_staged(root / name)
+                finally:
+                    os.close(lock)
+
+
+def discard_staged(folder: Path) -> None:
+    """Delete a staging folder. What resists is only wasted room, and must not fail the job."""
+    with suppress(OSError):
+        (folder / NOTE).unlink(missing_ok=True)  # first, so that half a folder is never taken for whole
+        remove_tree(folder)

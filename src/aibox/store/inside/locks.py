@@ -8,7 +8,8 @@ from pathlib import Path
 
 from aibox.core.errors import Refused
 from aibox.core.files import open_beneath, write_whole
-from aibox.guest.store import layout, staging, swap
+from aibox.store import layout
+from aibox.store.inside import swap
 
 FLAT = 1  # the bash tool's first store has no marker
 OLD_LAYOUT = "old-layout"  # the kind of refusal that a migration mends
@@ -45,7 +46,7 @@ def locked(root: Path, *, exclusive: bool = False) -> Iterator[None]:
             fcntl.flock(folder, fcntl.LOCK_EX)
             swap.finish(root)
             fcntl.flock(folder, kind)
-        staging.tidy(root)
+        swap.tidy_staging(root)
         if not any(_counts(name) for name in os.listdir(root)):
             write_whole(root / layout.MARKER, b"%d\n" % layout.VERSION)
         yield
@@ -86,4 +87,4 @@ def _refuse_newer(root: Path) -> None:
 
 def _counts(name: str) -> bool:
     """Whether a store that holds this name is in use. A twin may be writing the marker right now."""
-    return not (name.endswith(".part") or name == "lost+found" or name.startswith(staging.PREFIX))
+    return not (name.endswith(".part") or name == "lost+found" or name.startswith(swap.PREFIX))

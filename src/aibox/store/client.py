@@ -17,11 +17,27 @@ from pydantic import TypeAdapter
 from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError, StoreError
 from aibox.core.ui import Step
-from aibox.guest.job import MARK, Job
-from aibox.runtimes.older import Older
+from aibox.store.inside.job import MARK, Job
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+class Older:
+    def users(self) -> list[str]:
+        """The running containers that have the store mounted, and that this aibox did not make."""
+        return []
+
+    def volumes(self) -> list[str]:
+        """v1's volumes, each a Claude config folder."""
+        return []
+
+    def stop_command(self, users: list[str]) -> str:
+        return ""
+
+    def clean_up_commands(self) -> list[str]:
+        """What would delete all that v1 left. It is for the user to run."""
+        return []
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aibox.core.names import hash6
-from aibox.guest.store import hosts, layout, projects
+from aibox.store import layout
+from aibox.store.inside import projects
 
 
 @pytest.fixture
 def label(tmp_path):
     def of(path, workspace=None):
         projects.claim(tmp_path, path)
-        return hosts.label(tmp_path, path, workspace)
+        return projects.host_label(tmp_path, path, workspace)
 
     return of
 
@@ -32,12 +33,12 @@ def label(tmp_path):
     ],
 )
 def test_a_label_reads_like_the_folder(name, best):
-    assert next(hosts.candidates(name, "abc123")) == best
+    assert next(projects.label_candidates(name, "abc123")) == best
 
 
 @given(st.text() | st.text("ab-", min_size=55, max_size=80))
 def test_every_candidate_is_a_valid_label(name):
-    for candidate in itertools.islice(hosts.candidates(name, "abc123"), 4):
+    for candidate in itertools.islice(projects.label_candidates(name, "abc123"), 4):
         assert re.fullmatch("[a-z0-9]+(-[a-z0-9]+)*", candidate) and len(candidate) <= 63
 
 
@@ -70,8 +71,8 @@ def test_a_damaged_record_is_made_again(label, tmp_path):
 def test_a_restored_project_gives_up_a_label_that_another_has_got_since(label, tmp_path):
     tree = tmp_path / "restored"
     projects.claim(tree, "/a/shop")
-    hosts.label(tree, "/a/shop", "fix")
+    projects.host_label(tree, "/a/shop", "fix")
     label("/b/shop")
-    hosts.give_way(tmp_path, tree, "/a/shop")
+    projects.free_host_labels(tmp_path, tree, "/a/shop")
     kept = [record.read_text() for record in tree.rglob("host")]
     assert kept == ["shop-fix"]
