@@ -16,7 +16,7 @@ COMMANDS = {
     "conversations.phone": "aibox.guest.conversations.phone:main",
     "gateway.server": "aibox.guest.gateway.server:main",
     "git_check.main": "aibox.guest.git_check.main:main",
-    "hold": "aibox.guest.hold:main",
+    "hold": "aibox.runtimes.inside.pause:main",
     "job": "aibox.store.inside.job:main",
     "page.serve": "aibox.guest.page.serve:main",
     "ports.listing": "aibox.guest.ports.listing:main",
@@ -24,9 +24,9 @@ COMMANDS = {
     "ports.tunnel": "aibox.guest.ports.tunnel:main",
     "registries": "aibox.guest.registries:main",
     "services": "aibox.guest.services:main",
-    "transfer": "aibox.guest.transfer:main",
+    "transfer": "aibox.runtimes.inside.transfer:main",
     "tunnel": "aibox.guest.tunnel:main",
-    "unhex": "aibox.guest.unhex:main",
+    "unhex": "aibox.runtimes.inside.unhex:main",
     "worktrees": "aibox.guest.worktrees:main",
 }
 

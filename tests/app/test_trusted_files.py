@@ -5,10 +5,10 @@ import os
 import pytest
 
 from aibox.app import authorities
-from aibox.app.context import Context
 from aibox.app.kits import applying
 from aibox.app.planning import make_plan
 from aibox.config.authorities import agreed
+from aibox.context import Context
 from aibox.core.arguments import parse
 from aibox.core.errors import AiboxError, Declined
 from tests.app.access.conftest import planner  # noqa: F401

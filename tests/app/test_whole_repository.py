@@ -3,8 +3,8 @@
 import pytest
 
 from aibox.app import whole_repository
-from aibox.app.context import Context
 from aibox.app.planning import make_plan
+from aibox.context import Context
 from aibox.core.arguments import parse
 from aibox.core.errors import AiboxError
 from tests.app.access.conftest import planner  # noqa: F401

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from aibox.app.context import Context
 from aibox.app.forgetting import forget
 from aibox.app.kits import memory
 from aibox.app.net import closing
 from aibox.config import closed, lineage
 from aibox.config.patterns import matcher
+from aibox.context import Context
 from aibox.core.arguments import parse
 from tests.app.work.plain import sh
 

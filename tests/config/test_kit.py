@@ -6,7 +6,7 @@ from aibox.app.kits.choosing import SHIPPED
 from aibox.config import kit
 from aibox.core.errors import AiboxError
 from aibox.core.kit import Service
-from aibox.runtimes.docker.kits import build_context
+from aibox.runtimes.docker.images import kit_context
 
 
 @pytest.fixture
@@ -88,6 +88,6 @@ def test_folders_that_are_nested_too_deep_are_refused(read, tmp_path):
 
 
 def test_variables_are_no_part_of_the_image(read):
-    assert build_context(read('env = { A = "1" }')) == {}
-    first, second = (build_context(read(f'packages = ["jq"]\nenv.A = {value}')) for value in (1, 2))
+    assert kit_context(read('env = { A = "1" }')) == {}
+    first, second = (kit_context(read(f'packages = ["jq"]\nenv.A = {value}')) for value in (1, 2))
     assert first == second != {}

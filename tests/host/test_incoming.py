@@ -9,9 +9,9 @@ import pytest
 from aibox.core import tree
 from aibox.core.errors import Refused
 from aibox.core.tree import Entry
-from aibox.guest import transfer
-from aibox.guest.transfer import Place
 from aibox.host.incoming import Incoming
+from aibox.runtimes.inside import transfer
+from aibox.runtimes.inside.transfer import Place
 from tests.app.work.plain import listing, sh, write
 
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from aibox.core import names
 from aibox.core.files import remove_tree
-from aibox.runtimes.bwrap import keeper
-from aibox.runtimes.bwrap.records import Record
+from aibox.runtimes.bwrap import init
+from aibox.runtimes.bwrap.lifecycle import Record
 
 AIBOX = str(Path(sys.executable).with_name("aibox"))
 RUNTIMES = ["docker", "bwrap"]
@@ -145,7 +145,7 @@ class Machine:
             if not keep_store and (volumes := docker("volume", "ls", "-q", named).split()):
                 docker("volume", "rm", *volumes, check=False)
         folders = (self.home / ".local/state/aibox" / self.namespace).glob("bwrap/*")
-        keeper.stop([record.keeper for record in map(Record.load, folders) if record])
+        init.stop([record.keeper for record in map(Record.load, folders) if record])
         if not keep_store:
             remove_tree(self.root)
 

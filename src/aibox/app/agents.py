@@ -2,7 +2,7 @@
 
 import os
 
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core import variables
 from aibox.guest.agents import AGENTS
 from aibox.guest.store import programs

@@ -1,7 +1,7 @@
 """Ask before a certificate that was added to a file of `ca_certs` is trusted."""
 
-from aibox.app.context import Context
 from aibox.config import authorities
+from aibox.context import Context
 from aibox.core.errors import Declined
 from aibox.core.plan import Plan
 from aibox.core.text import plural

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core import inside, variables
 from aibox.core.errors import AiboxError, Gone, UsageError
 from aibox.core.names import Project, Sandbox

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from aibox import __version__
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core.errors import AiboxError, StoreError, UsageError
 from aibox.core.names import Sandbox, hash6
 from aibox.core.ui import Step
@@ -18,7 +18,7 @@ from aibox.guest.archive.compression import CHUNK
 from aibox.guest.store import backup
 from aibox.guest.store.backup import Written
 from aibox.host.backups import Backups
-from aibox.runtimes.holding import Holder
+from aibox.runtimes.pause import Holder
 from aibox.store import layout
 from aibox.store.client import Wiring
 

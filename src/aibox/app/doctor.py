@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from aibox.app import agents
-from aibox.app.context import Context
 from aibox.app.forgetting import forget
 from aibox.app.launch import ready
 from aibox.app.lifecycle import discard
 from aibox.app.net.planning import with_egress
 from aibox.app.planning import plan_for
 from aibox.config import warnings
+from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Plan

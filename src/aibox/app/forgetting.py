@@ -1,9 +1,9 @@
 """What the host lets go of when a sandbox is deleted for good."""
 
 from aibox.app import ssh
-from aibox.app.context import Context
 from aibox.app.kits import memory
 from aibox.config import closed, lineage
+from aibox.context import Context
 from aibox.core.names import Sandbox
 
 

@@ -17,7 +17,7 @@ from threading import Thread
 from typing import NoReturn, Self
 
 from aibox.app import ports
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core import inside
 from aibox.core.errors import AiboxError, Gone, UsageError
 from aibox.guest.ports.tunnel import CLOSED

@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager
 
 from aibox.app import agents, authorities, ssh, whole_repository
 from aibox.app.access import places
-from aibox.app.context import Context
 from aibox.app.kits import applying as kits
 from aibox.app.net import closing, watching
 from aibox.app.planning import make_plan
 from aibox.app.work import copies, making
 from aibox.config import lineage
+from aibox.context import Context
 from aibox.core import variables
 from aibox.core.arguments import Invocation, Options
 from aibox.core.errors import KILLED, AiboxError, Gone, UsageError

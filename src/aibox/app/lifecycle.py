@@ -1,9 +1,9 @@
 """Create, stop and remove sandboxes."""
 
 from aibox.app import repository, status
-from aibox.app.context import Context
 from aibox.app.forgetting import forget
 from aibox.app.launch import explain_stop, ready
+from aibox.context import Context
 from aibox.core.errors import AiboxError, Gone
 from aibox.core.names import Sandbox
 from aibox.core.text import size

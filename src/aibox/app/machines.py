@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core.errors import AiboxError, UsageError
-from aibox.runtimes import machines
+from aibox.runtimes import choose
 
 R = TypeVar("R")
 
@@ -19,9 +19,9 @@ class Machines:
         if context.options.context:
             raise UsageError("--all-contexts does not go with --context", "Leave one of them out.")
         self.silent: dict[str, str] = {}  # with the reason
-        every = {name: on(context, name) for name in machines.contexts()}
+        every = {name: on(context, name) for name in choose.contexts()}
         with context.ui.step("Reaching the machines"):
-            engines = self._each(every, machines.identify)
+            engines = self._each(every, choose.identify)
         first = {engine: name for name, engine in reversed(engines.items())}
         self.contexts = {name: every[name] for name, engine in engines.items() if first[engine] == name}
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import IO
 
 from aibox.app import replacing
-from aibox.app.context import Context
 from aibox.app.kits import memory
 from aibox.config import change, closed
+from aibox.context import Context
 from aibox.core.errors import AiboxError, UsageError
 from aibox.guest.migration import jobs, sources
 from aibox.guest.migration.jobs import Planned

@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from aibox.app import migrate, status
-from aibox.app.context import Context
 from aibox.config import closed
 from aibox.config.folders import record_file
+from aibox.context import Context
 from aibox.core.errors import AiboxError, Declined
 from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox

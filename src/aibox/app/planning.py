@@ -5,12 +5,12 @@ from binascii import crc32
 from dataclasses import replace
 
 from aibox.app.access.planning import with_access
-from aibox.app.context import Context
 from aibox.app.kits.choosing import equipped
 from aibox.app.net.planning import with_egress
 from aibox.app.work.mounts import plan_files
 from aibox.config import warnings
 from aibox.config.model import parse_bytes
+from aibox.context import Context
 from aibox.core import inside
 from aibox.core.egress import Egress
 from aibox.core.errors import AiboxError, Unsupported

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core import inside
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath

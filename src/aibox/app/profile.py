@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core.errors import AiboxError, UsageError
 from aibox.guest.agents import claude_profile
 from aibox.guest.agents.claude import MERGED_FILES, PROFILE_FILES

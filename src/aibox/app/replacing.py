@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from aibox.app import backup
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.host import launch_cache
 from aibox.host.locks import Lock
 from aibox.runtimes.protocol import Found

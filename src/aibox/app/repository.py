@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.app.context import Context
 from aibox.config import whole_repository
+from aibox.context import Context
 from aibox.core.names import Project, Sandbox
 from aibox.host import repository
 from aibox.host.repository import Doubtful, Repository

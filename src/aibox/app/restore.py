@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import IO, BinaryIO
 
 from aibox.app import replacing
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core.errors import AiboxError, StoreError, UsageError
 from aibox.core.text import plural
 from aibox.guest.archive import faults

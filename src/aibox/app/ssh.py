@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from aibox.app.context import Context
 from aibox.config.folders import Folders
+from aibox.context import Context
 from aibox.core.arguments import Options
 from aibox.core.errors import Unsupported
 from aibox.core.names import Project, Sandbox

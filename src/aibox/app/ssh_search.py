@@ -1,7 +1,7 @@
 """Find the sandbox behind an SSH host name by asking its engine, which alone knows what exists."""
 
 from aibox.app import ssh, status
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core import arguments
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError

@@ -10,20 +10,20 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
 from typing import IO
 
-from aibox.app.context import Context
 from aibox.app.launch import ready
 from aibox.app.work import copies, expiry, workspaces
 from aibox.config import patterns
+from aibox.context import Context
 from aibox.core import inside, tree
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.files import beneath
-from aibox.guest import transfer
-from aibox.guest.transfer import NOTHING_COPIED, Place
 from aibox.guest.work import changes
 from aibox.host.incoming import Incoming
 from aibox.host.tripwire.files import is_watched
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
+from aibox.runtimes.inside import transfer
+from aibox.runtimes.inside.transfer import NOTHING_COPIED, Place
 
 _IN_SANDBOX = re.compile(r"([a-z0-9-]*):(.*)", re.DOTALL)
 

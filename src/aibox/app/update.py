@@ -3,8 +3,8 @@
 import shutil
 
 from aibox.app import agents, authorities
-from aibox.app.context import Context
 from aibox.app.planning import plan_for
+from aibox.context import Context
 from aibox.guest.agents import AGENTS
 from aibox.guest.store import programs
 from aibox.host import installation, launch_cache

@@ -5,11 +5,11 @@ import shlex
 from collections.abc import Iterator
 
 from aibox.app.access import hiding
-from aibox.app.context import Context
 from aibox.config import whole_repository
 from aibox.config.layers import Values
 from aibox.config.model import Settings
 from aibox.config.whole_repository import KEY, below
+from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath
 from aibox.core.names import Project

@@ -10,7 +10,6 @@ import tomli_w
 import typer
 
 from aibox.app import planning
-from aibox.app.context import Context
 from aibox.app.net import closing, hosts
 from aibox.cli.options import context_of
 from aibox.cli.output import print_table, short
@@ -18,6 +17,7 @@ from aibox.config import change, closed, load, warnings
 from aibox.config.layers import ADDING
 from aibox.config.model import Settings
 from aibox.config.toml_reader import read_text
+from aibox.context import Context
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Sandbox
 from aibox.core.text import did_you_mean, harmless

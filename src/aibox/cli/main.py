@@ -15,7 +15,7 @@ from aibox.core.text import did_you_mean
 if TYPE_CHECKING:
     import typer
 
-    from aibox.app.context import Context
+    from aibox.context import Context
 
 
 def run(invocation: Invocation) -> int:
@@ -36,8 +36,8 @@ def run(invocation: Invocation) -> int:
         print(overview(), end="")
         return 0
 
-    from aibox.app.context import Context
     from aibox.cli.terminal import Terminal
+    from aibox.context import Context
 
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

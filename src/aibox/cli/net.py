@@ -7,11 +7,11 @@ from typing import Annotated, ClassVar
 
 import typer
 
-from aibox.app.context import Context
 from aibox.app.net import hosts
 from aibox.cli.failures import in_red
 from aibox.cli.options import Json, context_of
 from aibox.cli.output import Item, Report, short
+from aibox.context import Context
 from aibox.core.egress import PRESETS
 from aibox.core.errors import Unsupported
 from aibox.core.text import one_line, size

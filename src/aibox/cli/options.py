@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from aibox.app.context import Context
 from aibox.cli.terminal import Terminal
+from aibox.context import Context
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
 

@@ -7,9 +7,9 @@ def main(project: str, runtime: str, engine: str) -> None:
     sys.stdin.buffer.read()  # ends when the other end is closed, by whatever cause
 
     # Imported only now, since most reapers are never needed.
-    from aibox.app.context import Context
     from aibox.app.work import copies
     from aibox.cli.terminal import Terminal
+    from aibox.context import Context
     from aibox.core.arguments import Options
 
     options = Options()

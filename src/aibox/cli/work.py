@@ -9,12 +9,12 @@ from typing import Annotated, ClassVar, Literal
 
 import typer
 
-from aibox.app.context import Context
 from aibox.app.work import words, workspaces
 from aibox.app.work.names import in_project
 from aibox.app.work.taking import Applied
 from aibox.cli.options import Json, Yes, completer, context_of
 from aibox.cli.output import Cell, Item, Report, print_table
+from aibox.context import Context
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Sandbox
 from aibox.core.text import harmless, one_line, plural

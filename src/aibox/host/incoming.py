@@ -9,8 +9,8 @@ from typing import IO
 
 from aibox.core import tree
 from aibox.core.git import is_git_name
-from aibox.guest import transfer
-from aibox.guest.transfer import Place
+from aibox.runtimes.inside import transfer
+from aibox.runtimes.inside.transfer import Place
 
 # These make the host's git run a program, or lead it to settings that do.
 _GIT_CONTROLS = ("config", "config.worktree", "commondir", "hooks")

@@ -1,6 +1,8 @@
 """Pick the runtime. Each has a store of its own, so `auto` never changes its mind."""
 
 import os
+import os.path
+import subprocess
 import sys
 from contextlib import suppress
 
@@ -10,7 +12,10 @@ from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.files import write_whole
 from aibox.core.ui import Ui
 from aibox.runtimes.docker import endpoint
+from aibox.runtimes.docker.failures import no_client
 from aibox.runtimes.protocol import Runtime
+
+IDENTIFY_TIMEOUT_S = 6  # seconds
 
 
 def choose(folders: Folders, settings: Settings, context: str | None, ui: Ui) -> Runtime:
@@ -66,3 +71,39 @@ def _make(name: str, folders: Folders, settings: Settings, context: str | None, 
     from aibox.runtimes.docker.runtime import DockerRuntime
 
     return DockerRuntime(folders, settings, context, ui)
+
+
+def contexts() -> list[str]:
+    """One for each address, the current one first."""
+    names = endpoint.contexts()
+    with suppress(AiboxError):  # the current one may have been deleted
+        names.insert(0, endpoint.resolve(None).context or "default")
+    by_address: dict[str, str] = {}
+    for name in names:
+        with suppress(AiboxError):  # one with no Docker endpoint
+            at = endpoint.resolve(name)
+            # `default` is always listed, even on a machine that has never had an engine there.
+            if at.host != endpoint.DEFAULT_HOST or os.path.exists(at.socket) or set(names) == {"default"}:
+                by_address.setdefault(at.machine.address, name)
+    return list(by_address.values())
+
+
+def identify(context: str) -> str:
+    """The id of a context's engine. A process asks, since one that gets no answer can be ended."""
+    argv = [*endpoint.resolve(context).client, "info", "--format={{.ID}}"]
+    try:
+        done = subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=IDENTIFY_TIMEOUT_S,
+        )
+    except FileNotFoundError as error:
+        raise no_client() from error
+    except subprocess.TimeoutExpired as error:
+        raise AiboxError(f"no answer within {IDENTIFY_TIMEOUT_S} s") from error
+    if not (engine := done.stdout.strip()):
+        raise AiboxError(" ".join(done.stderr.split()) or "no answer")
+    return engine

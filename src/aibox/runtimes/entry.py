@@ -9,6 +9,10 @@ Streams = tuple[int, int, int]
 
 START_FOLDER = "AIBOX_START_FOLDER"  # aibox-enter goes there
 
+TYPE_CHECKING = False  # on the warm path, where `typing` is too slow to import
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 
 def starting_in(folder: str, project: str) -> dict[str, str]:
     """The variables that start a program in a folder of the project."""
@@ -48,3 +52,35 @@ def call(
         stdout.seek(0)
         stderr.seek(0)
         return code, stdout.read(), stderr.read()
+
+
+class Watchdog:
+    """A forked process that calls `hang_up` when the block or this process ends, unless it was stood down."""
+
+    def __init__(self, hang_up: "Callable[[], None]", *, keep_stdout: bool = False) -> None:
+        watched, self._held = os.pipe()
+        if os.fork():
+            os.close(watched)
+            return
+        try:
+            os.setsid()
+            # Whoever reads our output, or waits for our locks, must not wait for this process.
+            os.dup2(watched, 0)
+            os.closerange(2 if keep_stdout else 1, 256)
+            if not os.read(0, 1):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+                hang_up()
+        finally:
+            os._exit(0)
+
+    def stand_down(self) -> None:
+        try:
+            os.write(self._held, b".")
+        except BrokenPipeError:
+            return
+
+    def __enter__(self) -> "Watchdog":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._held)

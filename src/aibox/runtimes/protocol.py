@@ -1,16 +1,60 @@
 """What every runtime does. tests/conformance holds each of them to it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
+from aibox.core.egress import Registries
+from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
-from aibox.core.plan import Plan
+from aibox.core.plan import NETS, Mount, Net, Plan, grants_more
 from aibox.core.tree import Entry
+from aibox.guest.gateway.messages import Crossing
 from aibox.runtimes.entry import Entrance
-from aibox.runtimes.gateway import Gateway
 from aibox.store.client import Store
+
+# A run that has only just begun holds the `using` lock before it shows as a process.
+STARTING = ("a program that is just starting",)
+
+Tap = Callable[[str, str, bytes], None]  # takes a route's token, and a request's path and body
+
+
+def objections(mounts: Iterable[Mount], net: Net, replaced: Iterable[str], plan: Plan) -> list[str]:
+    """What a running sandbox has and its plan does not. The host put others at the `replaced` paths."""
+    found = [f"it still has {target}" for target in grants_more(mounts, plan.mounts)]
+    if NETS.index(net) > NETS.index(plan.net):
+        found.append(f"its network is still {net}")
+    return found + [f"{path} was replaced on the host" for path in replaced]
+
+
+def refusal(objections: Sequence[str], programs: Sequence[str]) -> AiboxError:
+    return AiboxError(
+        f"the sandbox must restart ({'; '.join(objections)}), but these run in it: {', '.join(programs)}",
+        "Nothing was run. End them, or run `aibox stop`, then try again.",
+    )
+
+
+@dataclass
+class Seen:
+    """What a watch found. It is complete once the watch has ended."""
+
+    refused: list[Crossing] = field(default_factory=list)
+    cut_short: bool = False  # the gateway stopped before the watch did
+
+
+class Gateway(Protocol):
+    def running(self) -> bool: ...
+
+    def amend(self, allow: Sequence[str], deny: Sequence[str], registries: Registries) -> None:
+        """Add entries to the rules of a running gateway, and return once they are in force."""
+
+    def watch(self, tokens: Sequence[str], tap: Tap | None) -> AbstractContextManager[Seen]:
+        """Note refusals for as long as the block runs, and tap the routes with these tokens."""
+
+    def log(self, *, follow: bool = False) -> Iterator[Crossing]:
+        """Oldest first. Following goes on through restarts, and never ends."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +137,7 @@ class Runtime(Protocol):
         """The way into a sandbox as it is now, or None if it is not running. Programs start at `/`."""
 
     def hold_command(self, sandbox: Sandbox) -> list[str] | None:
-        """What runs guest/hold.py on a sandbox's programs, or None if none of them can run now."""
+        """What runs inside/pause.py on a sandbox's programs, or None if none of them can run now."""
 
     def gateway(self, sandbox: Sandbox) -> Gateway | None:
         """A sandbox's gateway, running or not. None if this runtime has none."""

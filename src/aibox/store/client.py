@@ -1,4 +1,4 @@
-"""The host's handle on the store: it runs jobs (see guest/job.py) where the store is."""
+"""The host's handle on the store: it runs jobs (see inside/job.py) where the store is."""
 
 import json
 import os

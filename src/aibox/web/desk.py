@@ -7,10 +7,10 @@ from contextlib import contextmanager
 import segno
 
 from aibox.app import machines
-from aibox.app.context import Context
 from aibox.app.conversations import phone, terminal
 from aibox.app.conversations.catalog import Catalog
 from aibox.app.conversations.prices import priced
+from aibox.context import Context
 from aibox.core.errors import AiboxError, Refused
 from aibox.guest.conversations import jobs, resuming
 from aibox.guest.conversations.model import Conversation, Listing, Message

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from waitress.server import create_server
 
-from aibox.app.context import Context
 from aibox.app.conversations.catalog import Catalog
+from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.guest.page.gate import Gate
 from aibox.guest.page.site import Site

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from aibox.app.context import Context
 from aibox.app.planning import make_plan
+from aibox.context import Context
 from aibox.core.arguments import parse
 
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core import plan
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath

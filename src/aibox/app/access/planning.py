@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from aibox.app.access import extras, hiding, places, shares
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.plan import Mount, Plan
 from aibox.store import layout

@@ -12,7 +12,7 @@ from typing import IO, Protocol, TypeVar
 
 from pydantic import TypeAdapter
 
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core.errors import UsageError
 from aibox.core.ui import Step
 from aibox.guest.conversations import claude_shelves, jobs, shelves

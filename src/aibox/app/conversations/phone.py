@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pydantic import TypeAdapter
 
 from aibox.app import background
-from aibox.app.context import Context
 from aibox.app.conversations import errands
 from aibox.app.conversations.terminal import require_folder
 from aibox.app.launch import ready
+from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.guest.conversations import phone

@@ -5,9 +5,9 @@ from typing import Annotated
 from pydantic import BaseModel, Field, TypeAdapter
 
 from aibox.app import background
-from aibox.app.context import Context
 from aibox.app.conversations import errands
 from aibox.app.launch import ready
+from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.guest.conversations import phone
 from aibox.guest.page import serve

@@ -5,8 +5,8 @@ import os
 import shlex
 from collections.abc import Sequence
 
-from aibox.app.context import Context
 from aibox.app.conversations.everywhere import catalog_of
+from aibox.context import Context
 from aibox.core.errors import AiboxError, Refused, UsageError
 from aibox.guest.conversations import resuming
 from aibox.guest.conversations.model import Conversation

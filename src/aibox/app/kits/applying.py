@@ -1,8 +1,8 @@
 """The kits' steps of a launch: one before the sandbox is built, and one once it runs."""
 
 from aibox.app import agents
-from aibox.app.context import Context
 from aibox.app.kits import choosing, memory
+from aibox.context import Context
 from aibox.core.errors import Declined
 from aibox.core.kit import Kit
 from aibox.core.plan import Plan

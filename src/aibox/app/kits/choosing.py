@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from aibox.app.context import Context
 from aibox.app.kits import memory
 from aibox.config import kit as manifests
+from aibox.context import Context
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.kit import MANIFEST, Kit
 from aibox.core.plan import Plan

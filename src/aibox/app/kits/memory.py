@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core.files import write_whole
 from aibox.core.kit import Kit
 from aibox.core.names import Project, Sandbox

@@ -3,9 +3,9 @@
 import shlex
 from dataclasses import replace
 
-from aibox.app.context import Context
 from aibox.config import closed
 from aibox.config.closed import Closure
+from aibox.context import Context
 from aibox.core.plan import NETS
 
 

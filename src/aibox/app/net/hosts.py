@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from aibox.app.context import Context
 from aibox.app.net.planning import users_registries
 from aibox.config import change, lineage, load
 from aibox.config.load import Config
 from aibox.config.toml_reader import read_text
+from aibox.context import Context
 from aibox.core import egress
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.host_rules import Rule

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from aibox.app.context import Context
 from aibox.app.net import routes
 from aibox.config.model import Settings
+from aibox.context import Context
 from aibox.core import egress, variables
 from aibox.core.egress import Egress
 from aibox.core.errors import UsageError

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core import variables
 from aibox.core.agent import Api
 from aibox.core.errors import AiboxError

@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
-from aibox.app.context import Context
 from aibox.app.net import capture
+from aibox.context import Context
 from aibox.core.egress import is_bare
 from aibox.core.host_rules import Rule
 from aibox.core.plan import Plan

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from aibox.app import repository
 from aibox.app.access import hiding, places
-from aibox.app.context import Context
 from aibox.app.work import words
 from aibox.config import patterns
+from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath
 from aibox.core.names import Project

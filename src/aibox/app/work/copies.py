@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import IO
 
 from aibox.app import background
-from aibox.app.context import Context
 from aibox.app.forgetting import forget
 from aibox.app.work import expiry, names, words
 from aibox.app.work.taking import Taking
+from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox

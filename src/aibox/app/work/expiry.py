@@ -11,8 +11,8 @@ from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
 
-from aibox.app.context import Context
 from aibox.app.work import names
+from aibox.context import Context
 from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox
 from aibox.guest.work.changes import Work

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
-from aibox.app.context import Context
 from aibox.app.work import access, expiry, names
 from aibox.app.work.mounts import files_of, scratch_of
+from aibox.context import Context
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
 from aibox.core.text import one_line, plural, size

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aibox.app import repository
-from aibox.app.context import Context
+from aibox.context import Context
 from aibox.core import inside
 from aibox.core.files import beneath
 from aibox.core.names import Sandbox

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from aibox.app.context import Context
+from aibox.context import Context
 
 
 def in_project(context: Context) -> list[str]:

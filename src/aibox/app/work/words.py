@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
-from aibox.app.context import Context
 from aibox.app.work.expiry import KEPT_DAYS
+from aibox.context import Context
 from aibox.core.names import Sandbox
 from aibox.core.text import one_line, plural
 from aibox.guest.work.changes import Change, Work

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from aibox.app import repository
-from aibox.app.context import Context
 from aibox.app.work import access, copies, expiry, words
 from aibox.app.work.taking import Applied, Taking
+from aibox.context import Context
 from aibox.core.errors import AiboxError, StoreError
 from aibox.core.names import Sandbox, valid_label
 from aibox.core.text import did_you_mean

@@ -1,15 +1,23 @@
-"""The `bwrap` program: where it is, and what to do when it cannot start."""
+"""The `bwrap` program: where it is, its options, and what to do when it cannot start."""
 
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
 
 from aibox.core.errors import AiboxError, Unsupported
+from aibox.core.plan import EMPTY_FOLDER, Mount
 
 _OR_DOCKER = "Or install Docker, and run `aibox config set runtime docker`."
 _INSTALL = {"apt-get": "install", "dnf": "install", "zypper": "install", "pacman": "-S", "apk": "add"}
 APPARMOR_PROFILE = Path(__file__).with_name("aibox-bwrap.apparmor")
+
+# As root, bubblewrap would keep every capability.
+CONFINED = ("--cap-drop", "ALL", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try")
+# Root owns the kernel's settings, and needs no capability to change them.
+PROC = ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys")
+KERNEL = (*PROC, "--dev", "/dev")
 
 
 def find() -> str:
@@ -67,3 +75,29 @@ def _diagnose(root: Path) -> tuple[str, str]:
             "--security-opt systempaths=unconfined, so that it may make namespaces.",
         )
     return "", "It needs user namespaces: check that `bwrap --unshare-all --ro-bind / / true` works."
+
+
+def mount_options(mounts: Sequence[Mount], store: Path, empty_file: Path) -> list[str]:
+    """Outer mounts go first, and masks last, so that nothing uncovers what they hide."""
+    shown = [mount.target for mount in mounts if mount.mode != "hidden"]
+    # But for a mask that has the project or a toolchain in it, such as a home below /usr.
+    holding = {str(folder) for target in shown for folder in PurePosixPath(target).parents}
+
+    def turn(mount: Mount) -> tuple[bool, int]:
+        return mount.mode == "hidden" and mount.target not in holding, mount.target.count("/")
+
+    options, sealing = [], []
+    for mount in sorted(mounts, key=turn):
+        if mount.mode != "hidden":
+            source = str(store / mount.source) if mount.stored else mount.source
+            options += ["--bind" if mount.mode == "rw" else "--ro-bind", source, mount.target]
+        elif mount.source == EMPTY_FOLDER:
+            options += ["--tmpfs", mount.target]
+            sealing += ["--remount-ro", mount.target]
+        else:
+            options += ["--ro-bind", str(empty_file), mount.target]
+    return options + sealing
+
+
+def env_options(env: Mapping[str, str]) -> list[str]:
+    return [word for name, value in env.items() for word in ("--setenv", name, value)]

@@ -7,7 +7,7 @@ from aibox.core import inside
 from aibox.host import terminal
 from aibox.runtimes.bwrap import processes
 from aibox.runtimes.bwrap.spawn import Run, Target
-from aibox.runtimes.watchdog import Watchdog
+from aibox.runtimes.entry import Watchdog
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_TERMINAL = 0x80  # SI_KERNEL

@@ -1,21 +1,77 @@
 """Bring a bubblewrap sandbox in line with its plan, and take it down again."""
 
+import json
+import os
 from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Self
 
 from aibox.config.folders import Folders
 from aibox.core import inside
-from aibox.core.files import remove_tree
-from aibox.core.names import Sandbox
-from aibox.core.plan import Plan
+from aibox.core.files import remove_tree, write_whole
+from aibox.core.names import Project, Sandbox
+from aibox.core.plan import Mount, Net, Plan
 from aibox.host import file_identity
-from aibox.runtimes import joining
-from aibox.runtimes.bwrap import bubblewrap, keeper, options, overlay, seccomp
+from aibox.runtimes import protocol
+from aibox.runtimes.bwrap import bubblewrap, init, overlay
 from aibox.runtimes.bwrap.base import Base
-from aibox.runtimes.bwrap.keeper import Keeper
-from aibox.runtimes.bwrap.records import Record
+from aibox.runtimes.bwrap.init import Init
 from aibox.runtimes.entry import Entrance
 from aibox.store import layout
+
+_NAME = "record.json"
+
+
+@dataclass(frozen=True)
+class Record:
+    """A sandbox as its latest launch left it. Only the process table tells whether it still runs."""
+
+    sandbox: Sandbox
+    keeper: Init
+    mounts: tuple[Mount, ...]
+    net: Net
+    covered: dict[str, str]  # which file or folder was under each mask and read-only mount
+    overlays: tuple[str, ...]  # those that its programs may be using
+    entrance: Entrance
+
+    @property
+    def running(self) -> bool:
+        return self.keeper.process is not None
+
+    @property
+    def entrance_at_root(self) -> Entrance:
+        """For aibox's own errands, which go on without a folder that was deleted after the launch."""
+        *words, project = self.entrance
+        sealing = []
+        for at, word in enumerate(words):
+            if word not in ("--bind", "--ro-bind"):
+                continue
+            if words[at + 2] == project and not os.path.exists(words[at + 1]):
+                # Read-only, or what is written there would be lost without a word.
+                words[at : at + 3], sealing = ["--tmpfs", project], ["--remount-ro", project]
+            else:
+                words[at] = f"{word}-try"
+        return *words, "/", *sealing
+
+    def save(self, folder: Path) -> None:
+        write_whole(folder / _NAME, json.dumps(asdict(self)).encode(), 0o600)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        try:
+            data = json.loads((folder / _NAME).read_bytes())
+            return cls(
+                Sandbox(Project(**data["sandbox"]["project"]), data["sandbox"]["workspace"]),
+                Init(**data["keeper"]),
+                tuple(Mount(**mount) for mount in data["mounts"]),
+                data["net"],
+                data["covered"],
+                tuple(data["overlays"]),
+                tuple(data["entrance"]),
+            )
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
 
 
 class Lifecycle:
@@ -41,7 +97,7 @@ class Lifecycle:
         if old and old.running:
             self._check_live_programs(old, plan)
             if plan.net == "none" != old.net:
-                keeper.stop([old.keeper])
+                init.stop([old.keeper])
         if old and old.running:
             kept, overlays = old.keeper, overlays | set(old.overlays)
         else:
@@ -61,13 +117,13 @@ class Lifecycle:
                 record.save(folder)
         except BaseException:
             if not old or kept != old.keeper:
-                keeper.stop([kept])
+                init.stop([kept])
             raise
         return record
 
     def remove(self, sandbox: Sandbox) -> None:
         if record := self.find(sandbox):
-            keeper.stop([record.keeper])
+            init.stop([record.keeper])
             remove_tree(self._all / sandbox.id)
 
     def clear_overlays(self) -> None:
@@ -77,25 +133,25 @@ class Lifecycle:
     def _check_live_programs(self, old: Record, plan: Plan) -> None:
         now = file_identity.identities(plan.mounts)
         replaced = [path for path, was in old.covered.items() if now.get(path, was) != was]
-        if objections := joining.objections(old.mounts, old.net, replaced, plan):
-            starting = joining.STARTING if self._folders.in_use(plan.sandbox) else ()
+        if objections := protocol.objections(old.mounts, old.net, replaced, plan):
+            starting = protocol.STARTING if self._folders.in_use(plan.sandbox) else ()
             if live := old.keeper.programs() or starting:
-                raise joining.refusal(objections, live)
+                raise protocol.refusal(objections, live)
 
-    def _start(self, folder: Path, *, offline: bool) -> Keeper:
+    def _start(self, folder: Path, *, offline: bool) -> Init:
         self._all.mkdir(mode=0o700, parents=True, exist_ok=True)
         remove_tree(folder / "run")
         (folder / "run").mkdir(parents=True)
         (folder / "run/ready").touch()
         self.clear_overlays()
-        return keeper.start(self._base.options(), offline=offline)
+        return init.start(self._base.options(), offline=offline)
 
-    def _entrance(self, plan: Plan, kept: Keeper, folder: Path) -> Entrance:
+    def _entrance(self, plan: Plan, kept: Init, folder: Path) -> Entrance:
         scratch = [mount for mount in plan.mounts if mount.stored and layout.is_scratch(mount.source)]
         mounts = [mount for mount in plan.mounts if mount not in scratch]
         (folder / "tmp").mkdir(exist_ok=True)
         kept_in = {"/tmp": folder / "tmp"} | {one.target: self._base.store / one.source for one in scratch}
-        room = [*options.KERNEL, "--bind", str(folder / "run"), inside.RUN, "--dir", "/var/tmp"]
+        room = [*bubblewrap.KERNEL, "--bind", str(folder / "run"), inside.RUN, "--dir", "/var/tmp"]
         targets = [*kept_in, *(mount.target for mount in (*self._base.system.mounts, *mounts))]
         fleeting = ["/"]
         for place, source in sorted(kept_in.items()):
@@ -107,11 +163,11 @@ class Lifecycle:
         sealing = [word for way in fleeting for word in ("--remount-ro", way)] if scratch else []
         return (
             *("bwrap", bubblewrap.find(), bubblewrap.nsenter() if plan.net == "none" else ""),
-            *(str(kept.pid), kept.birth, seccomp.program().hex()),
-            *options.CONFINED,
+            *(str(kept.pid), kept.birth, init.seccomp_filter().hex()),
+            *bubblewrap.CONFINED,
             *self._base.options(mounts, before=room),
             *sealing,
-            *options.setting(self._base.path(mounts)),
+            *bubblewrap.env_options(self._base.path(mounts)),
             *("--chdir", plan.sandbox.project.path),
         )
 

@@ -11,10 +11,9 @@ from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Plan
 from aibox.core.ui import Ui
-from aibox.runtimes.bwrap import bubblewrap, helper, keeper, node
-from aibox.runtimes.bwrap.base import Base
-from aibox.runtimes.bwrap.lifecycle import Lifecycle
-from aibox.runtimes.bwrap.records import Record
+from aibox.runtimes.bwrap import base, bubblewrap, init
+from aibox.runtimes.bwrap.base import Base, job_command
+from aibox.runtimes.bwrap.lifecycle import Lifecycle, Record
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.protocol import Check, Found, Started
 from aibox.store.client import Store
@@ -38,7 +37,7 @@ class BwrapRuntime:
         self.store = Store(
             f"the folder {base.store}",
             folders,
-            partial(helper.command, base),
+            partial(job_command, base),
             base.store.is_dir,
             place=str(base.store),
         )
@@ -114,7 +113,7 @@ class BwrapRuntime:
         return [_found(record, detailed) for record in self._lifecycle.find_all()]
 
     def stop(self, sandboxes: Sequence[Sandbox]) -> None:
-        keeper.stop([record.keeper for record in map(self._lifecycle.find, sandboxes) if record])
+        init.stop([record.keeper for record in map(self._lifecycle.find, sandboxes) if record])
 
     def system_files(self, sandbox: Sandbox) -> list[str]:
         return []  # the system is read-only
@@ -141,10 +140,10 @@ class BwrapRuntime:
             return error.message
 
     def diagnose(self) -> Iterator[Check]:
-        keeper.stop([keeper.start(self._base.options())])
+        init.stop([init.start(self._base.options())])
         yield Check("bubblewrap", f"{bubblewrap.version()} at {bubblewrap.find()}")
         version = self._base.node_version
-        yield Check("Node", str(version) if version >= node.OLDEST else "fetched with the first agent")
+        yield Check("Node", str(version) if version >= base.OLDEST_NODE else "fetched with the first agent")
 
 
 def _found(record: Record, detailed: bool) -> Found:

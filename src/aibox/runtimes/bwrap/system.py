@@ -1,10 +1,14 @@
-"""What a sandbox sees of the host: its system and the user's toolchains, read-only, less their secrets."""
+"""What a sandbox sees of the host: its system and the user's toolchains, read-only, less their secrets.
+
+Only the parts that hold programs are mounted. Tools look for their download caches and settings in the home,
+so in a sandbox they make the project's own, and the user's stay outside with what other projects put there.
+"""
 
 import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from aibox.core import plan
@@ -12,7 +16,6 @@ from aibox.core.files import beneath
 from aibox.core.guard import SECRETS
 from aibox.core.plan import Mount
 from aibox.guest.agents import AGENTS
-from aibox.runtimes.bwrap import toolchains
 
 # /etc itself is aibox's, with links into this one. It is at the top, so that links like ../usr still work.
 HOST_ETC = "/.etc"
@@ -52,7 +55,7 @@ def survey(own: list[Path]) -> System:
     kept_out = [os.path.realpath(path) for path in (*own, *(Path(home, name) for name in SECRETS))]
     # Some sites keep homes below /usr. A service account's may be /usr/sbin, which must stay.
     personal = _masks([*_CHECKOUTS, *([] if home in os.get_exec_path() else [home])], mounts)
-    tools = toolchains.find(_USUAL_PATH)
+    tools = find_toolchains(_USUAL_PATH)
     # The guest's code runs on the Python that aibox runs on, since the system's may be too old.
     version = "{}.{}".format(*sys.version_info) + sys.abiflags
     python = os.path.realpath(f"{sys.base_exec_prefix}/bin/python{version}")
@@ -84,7 +87,7 @@ def _credentials(home: str, tools: list[Mount]) -> Iterator[str]:
     yield from (os.path.realpath(f"{home}/{name}") for name in plan.CREDENTIALS)
     prefixes = [os.path.dirname(entry) for entry in os.get_exec_path()]
     for folder in sorted({*prefixes, *(mount.source for mount in tools)}):
-        yield from (os.path.realpath(f"{folder}/{name}") for name in toolchains.CREDENTIALS)
+        yield from (os.path.realpath(f"{folder}/{name}") for name in TOOLCHAIN_CREDENTIALS)
 
 
 def _restricted(top: str) -> tuple[list[str], list[str]]:
@@ -113,3 +116,71 @@ def _masks(paths: list[str], mounts: list[Mount]) -> list[Mount]:
             if not beneath(target, found):
                 found[target] = plan.mask(target, folder=os.path.isdir(path))
     return list(found.values())
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    folder: str  # where it usually is, from the home
+    variable: str = ""  # says where it is instead
+    parts: tuple[str, ...] = ("",)
+    told: bool = False  # it needs its variable inside, where the home is another one
+
+
+TOOLCHAINS = (
+    Toolchain(".cargo", "CARGO_HOME", ("bin",)),
+    Toolchain(".rustup", "RUSTUP_HOME", told=True),
+    Toolchain("go", "GOPATH", ("bin",)),
+    Toolchain(".nvm", "NVM_DIR", told=True),
+    Toolchain(".volta", "VOLTA_HOME", told=True),
+    Toolchain(".local/share/fnm", "FNM_DIR", told=True),
+    Toolchain(".npm-global", parts=("bin", "lib")),
+    Toolchain(".bun", "BUN_INSTALL", ("bin", "install/global")),
+    Toolchain(".deno", "DENO_INSTALL", ("bin",)),
+    Toolchain(".pyenv", "PYENV_ROOT", told=True),
+    Toolchain(".local/share/uv", parts=("python", "tools")),
+    Toolchain(".local/share/pipx", "PIPX_HOME", ("venvs",)),
+    *(Toolchain(name) for name in ("miniconda3", "miniforge3", "anaconda3")),
+    Toolchain(".rbenv", "RBENV_ROOT", told=True),
+    Toolchain(".gem", parts=("ruby",)),
+    Toolchain(".local/share/gem", parts=("ruby",)),
+    Toolchain(".sdkman", "SDKMAN_DIR", ("candidates",)),
+    Toolchain(".dotnet", "DOTNET_ROOT", told=True),
+    Toolchain(".ghcup"),
+    Toolchain(".asdf", "ASDF_DATA_DIR", told=True),
+    Toolchain(".local/share/mise", "MISE_DATA_DIR", told=True),
+    Toolchain(".nix-profile"),
+    Toolchain("/home/linuxbrew/.linuxbrew", "HOMEBREW_PREFIX"),
+    Toolchain(".local/bin"),
+)
+# Relative to a toolchain's folder, or to the folder above one on PATH.
+TOOLCHAIN_CREDENTIALS = (".npmrc", "etc/npmrc", ".condarc", "credentials", "credentials.toml")
+
+
+@dataclass
+class Toolchains:
+    mounts: list[Mount] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+
+
+def find_toolchains(system_path: Iterable[str]) -> Toolchains:
+    found = Toolchains()
+    for toolchain in TOOLCHAINS:
+        folder = Path.home() / (os.environ.get(toolchain.variable) or toolchain.folder)
+        present = [folder / part for part in toolchain.parts if os.path.isdir(folder / part)]
+        found.mounts += [Mount(os.path.realpath(path), os.path.normpath(path), "ro") for path in present]
+        if present and toolchain.told:
+            found.env[toolchain.variable] = str(folder)
+    found.mounts += [Mount(os.path.realpath(path), path, "ro") for path in _optional(system_path)]
+    return found
+
+
+def _optional(system_path: Iterable[str]) -> list[str]:
+    """The folders of /opt that a command comes from. The rest may be checkouts, or a service's data."""
+    places = os.get_exec_path()
+    for folder in (*system_path, "/etc/alternatives"):
+        if os.path.isdir(folder) and not os.path.islink(folder):
+            links = (entry.path for entry in os.scandir(folder) if entry.is_symlink())
+            places += [os.path.join(folder, os.readlink(link)) for link in links]
+    paths = (os.path.normpath(place) for place in places if "/opt/" in place)
+    tops = {"/".join(path.split("/")[:3]) for path in paths if path.startswith("/opt/")}
+    return sorted(filter(os.path.exists, tops))

@@ -2,20 +2,28 @@
 
 import json
 import os
+import sys
 from dataclasses import astuple, dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Self
 
 from aibox.core import inside
+from aibox.core.errors import Unsupported
 from aibox.core.names import Project, Sandbox, hash6
-from aibox.core.plan import Limits, Mount, Plan
+from aibox.core.plan import EMPTY_FOLDER, Limits, Mount, Plan
 from aibox.guest.ports import ALIAS_DOMAIN
-from aibox.runtimes.docker import company, limits, sources
+from aibox.runtimes.docker import images
 from aibox.runtimes.docker.engine import Engine, Json
 from aibox.store import layout
 
 COMPARE = "compare"  # has the entrypoint end as aibox-unchanged does
+
+_PERIOD = 100_000
+_NO_MEMORY_LIMIT = 2**60  # an update reads 0 as "leave it"
+
+# No socket of macOS reaches the engine's virtual machine, which offers the user's agent here instead.
+_FORWARDED_AGENT = "/run/host-services/ssh-auth.sock"
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Container:
             found["State"]["StartedAt"],
             found["Config"]["Labels"] or {},
             tuple(found["NetworkSettings"]["Networks"] or ()),
-            limits.of(found["HostConfig"]),
+            limits_of(found["HostConfig"]),
             found["Image"],
         )
 
@@ -103,21 +111,21 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
         "HostConfig": {
             "Init": True,
             "NetworkMode": network,
-            "ExtraHosts": [company.HOST_ENTRY],
+            "ExtraHosts": [images.HOST_ENTRY],
             "Mounts": list(mounts.values()),
             "Tmpfs": {inside.RUN: "mode=1777"},
             "ShmSize": 2**31,
             "CapDrop": ["NET_RAW"],
             # Under SELinux the project would be unreadable, and relabelling it would change the user's files.
             "SecurityOpt": ["label=disable"],
-            **(limits.resources(engine.info, plan.limits) if plan.limits != Limits() else {}),
+            **(resources(engine.info, plan.limits) if plan.limits != Limits() else {}),
         },
     }
     engine.create(sandbox.container(engine.namespace), config)
 
 
 def limit(engine: Engine, container: Container, wanted: Limits) -> None:
-    if container.limits != wanted and (settings := limits.resources(engine.info, wanted)):
+    if container.limits != wanted and (settings := resources(engine.info, wanted)):
         engine.api.update_container(
             container.id,
             mem_limit=settings.get("Memory"),
@@ -134,7 +142,7 @@ def user(engine: Engine) -> tuple[int, int]:
 
 
 def mount_spec(mount: Mount, volume: str, links: Path) -> Json:
-    mount = sources.substitute(mount, links)
+    mount = substitute(mount, links)
     place = {"Target": spelled(mount.target), "ReadOnly": mount.mode != "rw"}
     if mount.stored:
         options = {"Subpath": mount.source, "NoCopy": True}
@@ -147,3 +155,47 @@ def mount_spec(mount: Mount, volume: str, links: Path) -> Json:
         link.symlink_to(source)
         source = str(link)
     return place | {"Type": "bind", "Source": source}
+
+
+def limits_of(host_config: Json) -> Limits:
+    memory, quota = host_config["Memory"], host_config["CpuQuota"]
+    return Limits(memory if 0 < memory < _NO_MEMORY_LIMIT else None, quota / _PERIOD if quota > 0 else None)
+
+
+def require_limits(info: Json, limits: Limits) -> None:
+    """`info` is what the engine says of itself."""
+    asked = (("memory", limits.memory_bytes, "MemoryLimit"), ("cpus", limits.cpus, "CpuCfsQuota"))
+    if lacking := [key for key, value, ability in asked if value and not info.get(ability)]:
+        raise Unsupported(
+            f"this Docker engine cannot limit {' or '.join(f'`{key}`' for key in lacking)}",
+            f"Nothing was run. Run `aibox config unset {lacking[0]}`, or give the engine that cgroup. "
+            "A rootless one needs cgroup v2, with its controllers delegated by systemd.",
+        )
+
+
+def resources(info: Json, limits: Limits) -> dict[str, int]:
+    """Even to say "no limit" is an error where the cgroup is missing."""
+    settings = {}
+    if info.get("MemoryLimit"):
+        settings["Memory"] = settings["MemorySwap"] = limits.memory_bytes or _NO_MEMORY_LIMIT
+    if info.get("CpuCfsQuota"):
+        settings |= {"CpuPeriod": _PERIOD, "CpuQuota": round(limits.cpus * _PERIOD) if limits.cpus else -1}
+    return settings
+
+
+def is_forwarded(mount: Mount) -> bool:
+    return mount.target == inside.SSH_AGENT and sys.platform == "darwin"
+
+
+def substitute(mount: Mount, folder: Path) -> Mount:
+    """`folder` is a host folder of aibox's own, for the empty file and folder that masks are made of."""
+    if is_forwarded(mount):
+        return Mount(_FORWARDED_AGENT, mount.target, "rw")  # it is root's, so aibox-start opens it up
+    if mount.mode != "hidden":
+        return mount
+    folder.mkdir(parents=True, exist_ok=True)
+    if mount.source == EMPTY_FOLDER:
+        (empty := folder / "empty-folder").mkdir(exist_ok=True)
+    else:
+        (empty := folder / "empty-file").touch()
+    return Mount(str(empty), mount.target, "ro")

@@ -1,17 +1,27 @@
-"""How a container differs from its plan."""
+"""How a container differs from its plan.
+
+Some versions of Docker Desktop drop such mounts without a word, which would uncover the real files.
+"""
 
 import json
 import os
+import os.path
+import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from aibox.core import plan
+from aibox.core.errors import AiboxError, Gone
 from aibox.core.files import write_whole
-from aibox.core.plan import Plan
+from aibox.core.plan import Mount, Plan
 from aibox.host import file_identity
 from aibox.host.launch_cache import identity
-from aibox.runtimes import joining
-from aibox.runtimes.docker.container import Container
+from aibox.runtimes import entry, protocol
+from aibox.runtimes.docker.container import Container, spelled
 from aibox.runtimes.docker.networks import Networks
+from aibox.runtimes.entry import Entrance
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,7 @@ class Drift:
 def measure(container: Container, plan: Plan, image: str | None, networks: Networks, record: Path) -> Drift:
     """`image` is the planned image's id, if it is built. `record` is the file that `note_start` wrote."""
     replaced = _replaced(container, record) if container.running else []
-    objections = joining.objections(container.mounts, networks.kind_of(container), replaced or [], plan)
+    objections = protocol.objections(container.mounts, networks.kind_of(container), replaced or [], plan)
     if stranger := container.labels.get("aibox.owner") != owner():
         objections.append("it was made for another user")
     outdated = container.labels["aibox.image"] != image
@@ -63,3 +73,21 @@ def _replaced(container: Container, record: Path) -> list[str] | None:
     except (OSError, ValueError):
         return None
     return [path for path, now in mounted(container).items() if known.get(path) != now]
+
+
+def require_nested_mounts(entrance: Entrance, mounts: Iterable[Mount]) -> None:
+    # One whose target is behind a link shows under another name.
+    if not (wanted := [target for target in plan.covers(mounts) if os.path.realpath(target) == target]):
+        return
+    with suppress(Gone):  # then nothing runs in it anyway
+        code, table, _ = entry.call(entrance, ["/bin/cat", "/proc/self/mountinfo"])
+        present = set(map(_unescaped, re.findall(rb"^(?:[^ \n]+ ){4}([^ \n]+)", table, re.MULTILINE)))
+        if code == 0 and (missing := [target for target in wanted if spelled(target) not in present]):
+            raise AiboxError(
+                f"the engine has dropped the mount that protects {missing[0]}",
+                "Nothing was run. Try again after `aibox stop`. If it recurs, update Docker or use --copy.",
+            )
+
+
+def _unescaped(path: bytes) -> str:
+    return re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), path).decode(errors="replace")

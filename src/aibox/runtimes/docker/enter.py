@@ -7,7 +7,7 @@ from aibox.core import inside
 from aibox.core.errors import KILLED, AiboxError
 from aibox.host import terminal
 from aibox.runtimes.docker.execute import Exec, Target
-from aibox.runtimes.watchdog import Watchdog
+from aibox.runtimes.entry import Watchdog
 
 _FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 # The engine ends this loop if the entrypoint fails.

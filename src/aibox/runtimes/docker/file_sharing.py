@@ -13,7 +13,7 @@ from pathlib import Path
 
 from aibox.core.errors import AiboxError
 from aibox.core.plan import Mount, Plan
-from aibox.runtimes.docker import sources
+from aibox.runtimes.docker import container
 from aibox.runtimes.docker.container import mount_spec
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
@@ -107,7 +107,7 @@ class FileSharing:
 
 def _of_host(plan: Plan) -> list[Mount]:
     bound = (mount for mount in plan.mounts if not mount.stored and mount.mode != "hidden")
-    return [mount for mount in bound if os.path.exists(mount.source) and not sources.is_forwarded(mount)]
+    return [mount for mount in bound if os.path.exists(mount.source) and not container.is_forwarded(mount)]
 
 
 def _times(path: str) -> list[str]:

@@ -1,16 +1,19 @@
 """Short-lived containers that run jobs on the store's volume."""
 
+import shlex
 from functools import cached_property
 
 from aibox.config import authorities
 from aibox.config.folders import Folders
 from aibox.config.model import Settings
 from aibox.core import inside
-from aibox.runtimes.docker import company, images
-from aibox.runtimes.docker.engine import Engine
+from aibox.runtimes.docker import images
+from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.images import Images
-from aibox.store.client import Reach
+from aibox.store.client import Older, Reach
 from aibox.store.inside import projects
+
+_V1_LABELS = {"aibox.instance", "aibox.pf.target"}
 
 
 class Helpers:
@@ -42,7 +45,7 @@ class Helpers:
             *("--log-driver=none", "--security-opt=label=disable"),
             "--cap-add=LEASE",  # by which a backup tells the files that are open for writing
             *self._engine.label_options("helper"),
-            f"--add-host={company.HOST_ENTRY}" if reach.online else "--network=none",
+            f"--add-host={images.HOST_ENTRY}" if reach.online else "--network=none",
             f"--mount={mount},volume-subpath={reach.slice}" if reach.slice else f"--mount={mount}",
             *(_bind(path, f"{projects.SEEN}/{at}") for at, path in enumerate(reach.seen)),
             *(f"--entrypoint={inside.GUEST}", image, "job", "/store"),
@@ -52,3 +55,39 @@ class Helpers:
 def _bind(source: str, target: str) -> str:
     quoted = source.replace('"', '""')  # the option is a line of CSV
     return f'--mount=type=bind,"source={quoted}",target={target},readonly'
+
+
+class DockerOlder(Older):
+    def __init__(self, engine: Engine, volume: str) -> None:
+        self._engine, self._volume = engine, volume
+
+    def users(self) -> list[str]:
+        # By mount and not by label, since the earliest containers have none.
+        running = self._engine.api.containers(filters={"volume": self._volume})
+        return sorted(_name(item) for item in running if "aibox.role" not in (item["Labels"] or {}))
+
+    def volumes(self) -> list[str]:
+        names = (item["Name"] for item in self._engine.api.volumes()["Volumes"] or [])
+        return sorted(name for name in names if name.startswith(f"{self._engine.namespace}-auth-"))
+
+    def stop_command(self, users: list[str]) -> str:
+        return self._docker("stop", *users)
+
+    def clean_up_commands(self) -> list[str]:
+        volumes = self.volumes()
+
+        def is_v1(item: Json) -> bool:
+            named = _name(item).startswith(f"{self._engine.namespace}-")
+            mounted = {mount.get("Name") for mount in item["Mounts"] or []}
+            return bool(mounted.intersection(volumes) or (named and _V1_LABELS & set(item["Labels"] or {})))
+
+        containers = sorted(_name(item) for item in self._engine.api.containers(all=True) if is_v1(item))
+        commands = [self._docker("rm", "--force", *containers)] if containers else []
+        return commands + ([self._docker("volume", "rm", *volumes)] if volumes else [])
+
+    def _docker(self, *words: str) -> str:
+        return shlex.join([*self._engine.endpoint.client, *words])
+
+
+def _name(container: Json) -> str:
+    return str(container["Names"][0]).lstrip("/")

@@ -1,25 +1,33 @@
 """Build images. Each is tagged by a hash of its inputs, so one that exists is up to date."""
 
 import hashlib
+import json
 import os
 import re
+import shlex
 import subprocess
 import tempfile
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cache, cached_property
 
 from aibox.config.folders import Folders
-from aibox.core import inside
+from aibox.core import inside, variables
 from aibox.core.errors import AiboxError
+from aibox.core.kit import MANIFEST, Kit
 from aibox.core.plan import Image
 from aibox.core.ui import Ui
+from aibox.guest import services
 from aibox.runtimes import shipped
-from aibox.runtimes.docker import company, kits
 from aibox.runtimes.docker.engine import Engine, packed
 from aibox.runtimes.docker.failures import EngineError
+
+KITS = "/.aibox/kits"
+
+HOST = "host.docker.internal"
+HOST_ENTRY = f"{HOST}:host-gateway"  # Docker Engine on Linux knows that name only if it is told
 
 
 @dataclass(frozen=True)
@@ -57,15 +65,13 @@ def trusting(parent: Recipe, certificates: Sequence[str]) -> Recipe:
     if not certificates:
         return parent
     hint = "Your sandbox is unchanged. Check the files that `ca_certs` names."
-    return Recipe(
-        "trusting", "your `ca_certs` into the image", hint, company.trust_files(certificates), parent
-    )
+    return Recipe("trusting", "your `ca_certs` into the image", hint, trust_files(certificates), parent)
 
 
 def planned(image: Image) -> Recipe:
     recipe = _custom(image)
     for kit in image.kits:
-        if files := kits.build_context(kit):
+        if files := kit_context(kit):
             hint = "Your sandbox is unchanged. Mend what the log names, or go on without it: --kit none"
             recipe = Recipe("kit", f"the kit {kit.name}", hint, files, parent=recipe)
     return recipe
@@ -157,7 +163,7 @@ class Images:
         if recipe.pulls:
             self.pull(recipe.pulls)
         files = dict(recipe.files)
-        argv = ["build", "--tag", recipe.tag, *company.build_options(), *(["--no-cache"] if fresh else [])]
+        argv = ["build", "--tag", recipe.tag, *build_options(), *(["--no-cache"] if fresh else [])]
         argv += [f"--build-arg={name}={value}" for name, value in recipe.arguments.items()]
         if recipe.parent:
             files["Dockerfile"] = f"FROM {recipe.parent.tag}\n".encode() + files["Dockerfile"]
@@ -180,7 +186,7 @@ class Images:
                 stdin=context,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=os.environ | company.build_variables() | {"BUILDKIT_PROGRESS": "plain"},
+                env=os.environ | build_variables() | {"BUILDKIT_PROGRESS": "plain"},
                 text=True,
                 errors="replace",
             ) as process:
@@ -188,3 +194,43 @@ class Images:
                     log.append(line.rstrip())
                     step.note(re.sub(r"^#\d+ (\d+\.\d+ )?", "", line.strip()))  # BuildKit's own counters
         return "\n".join(log) or "(no output)" if process.returncode else None
+
+
+def kit_context(kit: Kit) -> dict[str, bytes]:
+    """Slow steps first, so that Docker keeps them when a later one changes. Empty if it has no step."""
+    folder = f"{KITS}/{kit.name}"
+    # Without kit.toml, a change of its variables or hosts builds nothing.
+    own = {f"kit/{name}": data for name, data in kit.files.items() if name != MANIFEST}
+    wanted = {
+        f"services/{name}.json": json.dumps(asdict(service) | {"folder": folder}).encode()
+        for name, service in kit.services.items()
+    }
+    steps = [f"RUN {inside.APT} install {' '.join(kit.packages)}"] if kit.packages else []
+    steps += [f"COPY kit {folder}"] if own else [f"RUN mkdir -p {folder}"] if wanted else []
+    if kit.setup:
+        shell = "" if kit.files[kit.setup].startswith(b"#!") else "sh -e "
+        script = shlex.quote(f"./{kit.setup}")
+        steps.append(f"RUN cd {folder} && DEBIAN_FRONTEND=noninteractive {shell}{script}")
+    if not steps:
+        return {}
+    steps.append(f"RUN {inside.APT} baseline && install -d -m 1777 {services.LOGS}")
+    steps += [f"COPY services {services.WANTED}"] if wanted else []
+    return own | wanted | {"Dockerfile": "\n".join(steps).encode()}
+
+
+def trust_files(certificates: Sequence[str]) -> dict[str, bytes]:
+    """The build context of a layer that trusts these authorities."""
+    files = {f"certificates/{number}.crt": text.encode() for number, text in enumerate(certificates)}
+    return files | {"Dockerfile": (shipped.IMAGES / "trust.dockerfile").read_bytes()}
+
+
+def build_variables() -> dict[str, str]:
+    """For the `docker` client, so that no password of a proxy stands on a command line."""
+    return variables.passed_on(dict(os.environ), HOST)
+
+
+def build_options() -> list[str]:
+    """Docker keeps these arguments out of the image, its history and its cache."""
+    env = build_variables()
+    options = [f"--build-arg={name}" for name in env if name.lower().endswith("_proxy")]
+    return options + [f"--add-host={HOST_ENTRY}"] * any(HOST in value for value in env.values())

@@ -9,12 +9,12 @@ from tempfile import TemporaryFile
 
 from aibox.core import inside, tree
 from aibox.core.errors import AiboxError
-from aibox.guest import salvage, transfer
 from aibox.runtimes import entry
 from aibox.runtimes.docker.container import COMPARE, Container, spelled
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.entry import Entrance
+from aibox.runtimes.inside import salvage, transfer
 
 _DELETED = 2
 _PACKAGE_LISTS = f"{salvage.DPKG}/info"

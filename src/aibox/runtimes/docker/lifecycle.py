@@ -9,7 +9,7 @@ from aibox.core.names import Sandbox
 from aibox.core.plan import NETS, Plan
 from aibox.core.text import one_line
 from aibox.core.ui import Ui
-from aibox.runtimes import joining
+from aibox.runtimes import protocol
 from aibox.runtimes.docker import activity, container, drift, images
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.drift import Drift
@@ -56,7 +56,7 @@ class Lifecycle:
             unused = alone.acquire(wait=False)
             programs = activity.programs(self._engine, found.id) if found.running else ()
             if found.running and (programs or not unused):
-                self._join(found, change, programs or joining.STARTING)
+                self._join(found, change, programs or protocol.STARTING)
                 return self._start(found, plan), False
             return self._start(self._change(found, plan, change), plan), True
         finally:
@@ -78,7 +78,7 @@ class Lifecycle:
     def _join(self, found: Container, change: Drift, programs: tuple[str, ...]) -> None:
         """Go on in a container that live programs keep from changing, unless it grants too much."""
         if change.objections:
-            raise joining.refusal(change.objections, programs)
+            raise protocol.refusal(change.objections, programs)
         if change.recreate or change.rewire:
             live = ", ".join(programs)
             old = f"set-up (network: {self._networks.kind_of(found)})" if change.rewire else "set-up"

@@ -17,27 +17,26 @@ from aibox.core.plan import Limits, Plan
 from aibox.core.text import plural
 from aibox.core.tree import Entry
 from aibox.core.ui import Ui
-from aibox.guest import hold
 from aibox.runtimes import shipped
-from aibox.runtimes.docker import activity, company, endpoint, images, layer, limits, nested, urls
-from aibox.runtimes.docker.container import Container, sandbox_of, spelled, user
+from aibox.runtimes.docker import activity, drift, endpoint, images, layer, urls
+from aibox.runtimes.docker.container import Container, require_limits, sandbox_of, spelled, user
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.execute import OWNING_UP
 from aibox.runtimes.docker.failures import no_client
 from aibox.runtimes.docker.gateway.gateway import DockerGateway
 from aibox.runtimes.docker.gateway.gateways import Gateways
-from aibox.runtimes.docker.helpers import Helpers
+from aibox.runtimes.docker.helpers import DockerOlder, Helpers
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.lifecycle import Lifecycle
-from aibox.runtimes.docker.older import DockerOlder
 from aibox.runtimes.docker.proxy import Proxy
 from aibox.runtimes.entry import Entrance
+from aibox.runtimes.inside import pause
 from aibox.runtimes.protocol import Check, Found, Started
 from aibox.store.client import Store
 
 _ENV = {
     "SHELL": "/usr/bin/zsh",
-    variables.HOST_NAME: company.HOST,
+    variables.HOST_NAME: images.HOST,
     "AIBOX_SYSTEM": "This is a Debian container, and you have passwordless `sudo`. "
     "What you add with `sudo apt install` is kept. `/tmp` is not.",
 }
@@ -45,7 +44,7 @@ _ENV = {
 
 class DockerRuntime:
     name = "docker"
-    host_name = company.HOST
+    host_name = images.HOST
 
     def __init__(self, folders: Folders, settings: Settings, context: str | None, ui: Ui) -> None:
         self._ui = ui
@@ -79,10 +78,10 @@ class DockerRuntime:
 
     def start(self, plan: Plan) -> Started:
         if plan.limits != Limits():  # not in `review`, which works with the engine down
-            limits.require(self._engine.info, plan.limits)
+            require_limits(self._engine.info, plan.limits)
         with self._urls.preparing(plan):
             container, settled = self._lifecycle.bring_up(plan)
-        nested.require(self._entrance(container), {*plan.mounts} & {*container.mounts})
+        drift.require_nested_mounts(self._entrance(container), {*plan.mounts} & {*container.mounts})
         inputs = (*self._engine.endpoint.inputs, *shipped.editable())
         started = Started(self._entrance(container), _ENV, settled, inputs)
         return self.gateway(plan.sandbox).serve(self._urls.add(started, container), container, plan)
@@ -98,7 +97,7 @@ class DockerRuntime:
         if not container or container.status != "running":
             return None
         as_root = [*self._engine.client, "exec", "--interactive", "--user=0", "--workdir=/", container.id]
-        return [*as_root, "/usr/bin/python3", "-I", "-S", "-c", inspect.getsource(hold), inside.RUN]
+        return [*as_root, "/usr/bin/python3", "-I", "-S", "-c", inspect.getsource(pause), inside.RUN]
 
     def gateway(self, sandbox: Sandbox) -> DockerGateway:
         return self._gateways.of(sandbox)

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from aibox.core.errors import AiboxError
 from aibox.core.text import plural
 from aibox.core.ui import Ui
-from aibox.guest import salvage as guest
 from aibox.runtimes.docker.container import Container, spelled
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.helpers import Helpers
+from aibox.runtimes.inside import salvage as guest
 from aibox.store import layout
 from aibox.store.client import Reach, Store, Wiring, run_job
 from aibox.store.inside import projects

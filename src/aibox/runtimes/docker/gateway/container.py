@@ -9,7 +9,7 @@ from aibox.core.names import Sandbox
 from aibox.core.plan import Image
 from aibox.guest.gateway import CONTROL, NAME
 from aibox.runtimes import shipped
-from aibox.runtimes.docker import company
+from aibox.runtimes.docker import images
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.images import Recipe, trusting
 
@@ -58,7 +58,7 @@ def start(engine: Engine, sandbox: Sandbox, image: str, outside: str, inside: st
         "NetworkingConfig": {"EndpointsConfig": {outside: {}} | {inside: {"Aliases": [NAME]}}},
         "HostConfig": {
             "NetworkMode": outside,
-            "ExtraHosts": [company.HOST_ENTRY],
+            "ExtraHosts": [images.HOST_ENTRY],
             "Sysctls": {"net.ipv4.ip_forward": "0"},  # it is a proxy, and must not be a router
             "CapDrop": ["ALL"],
             "SecurityOpt": ["no-new-privileges"],

@@ -11,7 +11,7 @@ from aibox.core.errors import AiboxError, Gone
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
 from aibox.guest.gateway.messages import Crossing, Policy
-from aibox.runtimes.docker import activity, company
+from aibox.runtimes.docker import activity, images
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.failures import EngineError
@@ -21,8 +21,7 @@ from aibox.runtimes.docker.gateway.logs import Log
 from aibox.runtimes.docker.gateway.presets import Presets
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.networks import NONE, Networks
-from aibox.runtimes.gateway import Seen, Tap
-from aibox.runtimes.protocol import Started
+from aibox.runtimes.protocol import Seen, Started, Tap
 
 
 class DockerGateway:
@@ -41,7 +40,7 @@ class DockerGateway:
             # With a ticket, a key that is exported later would pass straight in.
             return replace(started, settled=False) if wanted.inject_keys else started
 
-        policy = Policy(proxies=variables.found_in(dict(wanted.proxies), company.HOST))
+        policy = Policy(proxies=variables.found_in(dict(wanted.proxies), images.HOST))
         if walled:
             presets = self._presets(box, wanted.registries)
             allow, deny = presets.expand(wanted.allow), presets.expand(wanted.deny)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from aibox.core.plan import Mount, mask
-from aibox.runtimes.bwrap import bubblewrap, options
+from aibox.runtimes.bwrap import bubblewrap
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_masks_come_last_but_for_one_that_holds_the_project():
         mask("/usr/home/me", folder=True),
         Mount("/usr", "/usr", "ro"),
     ]
-    assert " ".join(options.mounting(mounts, Path("/store"), Path("/empty"))) == (
+    assert " ".join(bubblewrap.mount_options(mounts, Path("/store"), Path("/empty"))) == (
         "--ro-bind /usr /usr --tmpfs /usr/home/me --bind /usr/home/me/shop /usr/home/me/shop "
         "--ro-bind /empty /tools/.npmrc --remount-ro /usr/home/me"
     )

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from aibox.runtimes.bwrap import node
+from aibox.runtimes.bwrap import base
 from tests.support.machine import free_port
 
-TOP = Path(__file__).parents[2]
+TOP = Path(__file__).parents[3]
 # How this machine reaches its package registries, which a fresh one would have to be told too.
 REGISTRIES = ("pip_", "npm_config_", "http_proxy", "https_proxy", "no_proxy", "ssl_cert", "node_extra_ca")
 
@@ -48,5 +48,5 @@ def test_one_command_gets_claude_to_write_a_file(machine, shop, loopback_model):
 
     assert run("run", "cat", feed="kept for the program").stdout == "kept for the program"
     assert "done" in run("--yolo", "-p", "RUN: node --version > made.txt").stdout
-    assert (shop.path / "made.txt").read_text() == f"v{node.PINNED}\n"
+    assert (shop.path / "made.txt").read_text() == f"v{base.PINNED_NODE}\n"
     assert run("run", "true").stderr == ""

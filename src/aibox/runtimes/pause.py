@@ -1,4 +1,4 @@
-"""The host's side of guest/hold.py. Whatever ends this process lets the programs go."""
+"""The host's side of inside/pause.py. Whatever ends this process lets the programs go."""
 
 import subprocess
 from contextlib import suppress

@@ -1,0 +1,1 @@
+"""What runtimes run in sandboxes and helpers."""
