@@ -40,7 +40,7 @@ def main() -> int:
         _explain_strays(invocation, code)
         return code
     except (AiboxError, OSError, KeyboardInterrupt) as error:
-        from aibox.cli.failures import report
+        from aibox.console.terminal import report
 
         return report(error, launching=bool(invocation and invocation.launches))
     finally:

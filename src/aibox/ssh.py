@@ -27,7 +27,7 @@ def main(folder: str, host: str, user: str) -> int:
         }
         options = _locate(Book(folder), host.lower().removesuffix(DOMAIN))
     except (AiboxError, OSError, KeyboardInterrupt) as error:
-        from aibox.cli.failures import report
+        from aibox.console.terminal import report
 
         return report(error, launching=True)
     # This list is no process's command line, so the key does not show in `ps`.
@@ -47,7 +47,7 @@ def _locate(book: Book, name: str) -> list[str]:
         return entry.arguments
 
     from aibox.app import ssh_search
-    from aibox.cli.terminal import Terminal
+    from aibox.console.terminal import Terminal
 
     if entry and (confirmed := ssh_search.confirm(name, entry, Terminal())):
         return confirmed

@@ -10,8 +10,8 @@ from typing import Annotated, ClassVar, Literal, Self
 import typer
 
 from aibox.app import background
-from aibox.cli.options import Json, completer, context_of
-from aibox.cli.output import Cell, Item, Report, print_table, short
+from aibox.console.options import Json, completer, context_of
+from aibox.console.output import Cell, Item, Report, print_table, short
 from aibox.core.errors import UsageError
 from aibox.core.names import Sandbox
 from aibox.core.text import duration, harmless

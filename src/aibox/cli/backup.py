@@ -9,8 +9,8 @@ import typer
 from aibox.app import restore as use_case
 from aibox.app.backup import back_up
 from aibox.cli.migrate import DryRun, Map, describe_leftovers, note_missing_folders, read_maps
-from aibox.cli.options import Yes, context_of
-from aibox.cli.output import Cell, print_table, short
+from aibox.console.options import Yes, context_of
+from aibox.console.output import Cell, print_table, short
 from aibox.context import Context
 from aibox.core.errors import UsageError
 from aibox.core.text import one_line, plural, size

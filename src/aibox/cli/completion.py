@@ -12,7 +12,7 @@ from aibox.app.kits import choosing
 from aibox.app.work.names import in_project
 from aibox.cli.commands import COMMANDS, OPTIONS
 from aibox.cli.main import application
-from aibox.cli.options import completer
+from aibox.console.options import completer
 from aibox.core.arguments import LAUNCHES
 from aibox.core.plan import NETS
 

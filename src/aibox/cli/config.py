@@ -11,12 +11,12 @@ import typer
 
 from aibox.app import planning
 from aibox.app.net import closing, hosts
-from aibox.cli.options import context_of
-from aibox.cli.output import print_table, short
 from aibox.config import change, closed, load, warnings
 from aibox.config.layers import ADDING
 from aibox.config.model import Settings
 from aibox.config.toml_reader import read_text
+from aibox.console.options import context_of
+from aibox.console.output import print_table, short
 from aibox.context import Context
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Sandbox

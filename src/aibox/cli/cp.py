@@ -6,7 +6,7 @@ import typer
 
 from aibox.app import transfer
 from aibox.app.work import words
-from aibox.cli.options import context_of
+from aibox.console.options import context_of
 from aibox.core.text import plural
 from aibox.host.tripwire import changes as tripwire
 

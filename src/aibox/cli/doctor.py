@@ -3,8 +3,8 @@
 import typer
 
 from aibox.app.doctor import examine
-from aibox.cli.options import context_of
-from aibox.cli.output import console
+from aibox.console.options import context_of
+from aibox.console.output import console
 from aibox.core.errors import FAILED
 from aibox.core.text import harmless
 

@@ -5,9 +5,9 @@ from typing import Annotated, ClassVar
 import typer
 
 from aibox.app import background, lifecycle, status
-from aibox.cli.options import Json, Yes, completer, context_of
-from aibox.cli.output import Report
 from aibox.cli.status import SandboxItem
+from aibox.console.options import Json, Yes, completer, context_of
+from aibox.console.output import Report
 from aibox.core.errors import UsageError
 
 

@@ -36,7 +36,7 @@ def run(invocation: Invocation) -> int:
         print(overview(), end="")
         return 0
 
-    from aibox.cli.terminal import Terminal
+    from aibox.console.terminal import Terminal
     from aibox.context import Context
 
     for stream in (sys.stdout, sys.stderr):

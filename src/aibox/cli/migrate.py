@@ -8,8 +8,8 @@ import typer
 
 from aibox.app import migrate as use_case
 from aibox.app.migrate import Sources
-from aibox.cli.options import Yes, context_of
-from aibox.cli.output import short
+from aibox.console.options import Yes, context_of
+from aibox.console.output import short
 from aibox.context import Context
 from aibox.core.errors import Refused, UsageError
 from aibox.core.text import one_line, plural

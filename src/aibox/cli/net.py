@@ -8,9 +8,9 @@ from typing import Annotated, ClassVar
 import typer
 
 from aibox.app.net import hosts
-from aibox.cli.failures import in_red
-from aibox.cli.options import Json, context_of
-from aibox.cli.output import Item, Report, short
+from aibox.console.options import Json, context_of
+from aibox.console.output import Item, Report, short
+from aibox.console.terminal import in_red
 from aibox.context import Context
 from aibox.core.egress import PRESETS
 from aibox.core.errors import Unsupported

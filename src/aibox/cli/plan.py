@@ -8,8 +8,8 @@ import typer
 from aibox.app import whole_repository
 from aibox.app.net import closing
 from aibox.app.planning import make_plan
-from aibox.cli.options import Json, context_of
-from aibox.cli.output import Item, Report, print_table, short
+from aibox.console.options import Json, context_of
+from aibox.console.output import Item, Report, print_table, short
 from aibox.core import variables
 from aibox.core.plan import Mode, Net
 from aibox.core.text import harmless

@@ -10,8 +10,8 @@ import typer
 from aibox.app import ports as use_case
 from aibox.app.forward import Route
 from aibox.app.forward import forward as carry
-from aibox.cli.options import Json, context_of
-from aibox.cli.output import Cell, Item, Report, print_table
+from aibox.console.options import Json, context_of
+from aibox.console.output import Cell, Item, Report, print_table
 from aibox.core.names import Project, Sandbox
 from aibox.runtimes.protocol import Found, Machine
 

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from aibox.app import profile as use_case
-from aibox.cli.options import Yes, context_of
-from aibox.cli.output import print_table
+from aibox.console.options import Yes, context_of
+from aibox.console.output import print_table
 from aibox.core.errors import AiboxError
 from aibox.core.text import did_you_mean, harmless, one_line, plural, size
 from aibox.guest.agents.claude import MERGED_FILES

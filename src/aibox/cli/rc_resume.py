@@ -8,7 +8,7 @@ import typer
 
 from aibox.app.conversations import phone
 from aibox.app.conversations.catalog import Catalog
-from aibox.cli.options import Yes, context_of
+from aibox.console.options import Yes, context_of
 
 
 def rc_resume(

@@ -8,7 +8,7 @@ def main(project: str, runtime: str, engine: str) -> None:
 
     # Imported only now, since most reapers are never needed.
     from aibox.app.work import copies
-    from aibox.cli.terminal import Terminal
+    from aibox.console.terminal import Terminal
     from aibox.context import Context
     from aibox.core.arguments import Options
 

@@ -5,8 +5,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from aibox.cli import output
 from aibox.cli.commands import COMMANDS
+from aibox.console import output
 
 
 def reports() -> list[type[output.Report]]:

@@ -3,7 +3,7 @@
 import typer
 
 from aibox.app.conversations import serve as use_case
-from aibox.cli.options import context_of
+from aibox.console.options import context_of
 from aibox.core.text import plural
 
 app = typer.Typer(rich_markup_mode=None)

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from rich.cells import cell_len, set_cell_size
 
-from aibox.cli.output import console, short
+from aibox.console.output import console, short
 from aibox.core.text import duration, one_line
 from aibox.guest.conversations.model import Conversation, Match
 from aibox.guest.conversations.shelves import SANDBOX

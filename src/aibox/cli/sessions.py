@@ -13,8 +13,8 @@ from aibox.app.conversations import terminal
 from aibox.app.conversations.catalog import Catalog
 from aibox.app.conversations.everywhere import catalog_of
 from aibox.cli import session_lines
-from aibox.cli.options import AllContexts, Json, Yes, context_of
-from aibox.cli.output import Item, Report
+from aibox.console.options import AllContexts, Json, Yes, context_of
+from aibox.console.output import Item, Report
 from aibox.core.errors import Refused, UsageError
 from aibox.core.text import harmless
 from aibox.guest.conversations import markdown

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from aibox.app import ssh as use_case
-from aibox.cli.options import context_of
-from aibox.cli.output import short
+from aibox.console.options import context_of
+from aibox.console.output import short
 
 app = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="Connect aibox to your other tools.")
 

@@ -10,8 +10,8 @@ from aibox.app import status as use_case
 from aibox.app.machines import Machines
 from aibox.app.status import Listed
 from aibox.app.work import names
-from aibox.cli.options import AllContexts, Json, context_of
-from aibox.cli.output import Cell, Item, Report, print_table, short
+from aibox.console.options import AllContexts, Json, context_of
+from aibox.console.output import Cell, Item, Report, print_table, short
 from aibox.core.text import duration, harmless, size
 from aibox.host.tripwire import changes as tripwire
 

@@ -8,7 +8,7 @@ import typer
 
 from aibox import __version__
 from aibox.app.update import update_aibox, update_sandboxes
-from aibox.cli.options import context_of
+from aibox.console.options import context_of
 from aibox.core.errors import AiboxError
 from aibox.core.text import one_line
 from aibox.host.self_command import AIBOX

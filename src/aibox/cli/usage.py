@@ -10,9 +10,9 @@ import typer
 
 from aibox.app.conversations.everywhere import catalog_of
 from aibox.app.conversations.prices import priced
-from aibox.cli.options import AllContexts, Json, context_of
-from aibox.cli.output import Cell, Item, Report, print_table, short
 from aibox.cli.sessions import ClaudeDirs
+from aibox.console.options import AllContexts, Json, context_of
+from aibox.console.output import Cell, Item, Report, print_table, short
 from aibox.core.text import one_line
 from aibox.guest.conversations.shelves import SANDBOX
 from aibox.guest.conversations.usage import Row, by_day

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 from aibox.app import status as use_case
 from aibox.app.machines import Machines
-from aibox.cli.output import Cell, Item, Report, console, short, table
+from aibox.console.output import Cell, Item, Report, console, short, table
 from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox

@@ -12,8 +12,8 @@ import typer
 from aibox.app.work import words, workspaces
 from aibox.app.work.names import in_project
 from aibox.app.work.taking import Applied
-from aibox.cli.options import Json, Yes, completer, context_of
-from aibox.cli.output import Cell, Item, Report, print_table
+from aibox.console.options import Json, Yes, completer, context_of
+from aibox.console.output import Cell, Item, Report, print_table
 from aibox.context import Context
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Sandbox

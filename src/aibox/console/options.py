@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from aibox.cli.terminal import Terminal
+from aibox.console.terminal import Terminal
 from aibox.context import Context
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError

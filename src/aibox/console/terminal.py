@@ -1,21 +1,22 @@
-"""aibox's own words, on stderr. Rich is imported only once there is a spinner to draw."""
+"""aibox's own words on stderr: progress, questions and errors. Rich is imported only for a spinner."""
 
+import os
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
-from aibox.core.errors import Declined
+from aibox.core.errors import FAILED, LAUNCH_FAILED, USAGE, AiboxError, Declined, UsageError
 from aibox.core.text import harmless, one_line, size
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
 
-PATIENCE = 0.7  # seconds before a step is worth showing
+SHOW_AFTER_S = 0.7  # seconds before a step is worth showing
 
 
 @dataclass
@@ -73,7 +74,7 @@ class Terminal:
         task = Task(one_line(label))
         if routine:
             self._announced.add(task.label)
-        timer = threading.Timer(PATIENCE, self._show, [task])
+        timer = threading.Timer(SHOW_AFTER_S, self._show, [task])
         timer.daemon = True
         self._tasks.append(task)
         timer.start()
@@ -128,3 +129,30 @@ def _line(spinner: "RenderableType", tasks: list[Task]) -> "RenderableType":
             spinner, Text.assemble(label, "  ", (task.detail, "dim"), no_wrap=True, overflow="ellipsis")
         )
     return line
+
+
+def report(error: BaseException, *, launching: bool) -> int:
+    if isinstance(error, KeyboardInterrupt):
+        return 130
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python tries again as it exits, and complains
+    if isinstance(error, BrokenPipeError):
+        return 141
+    if not isinstance(error, AiboxError):
+        error = AiboxError(str(error), "Check that path's permissions, and that its disk has room.")
+    prefix = in_red("error:", sys.stderr)
+    log = "".join(f"  | {line}\n" for line in error.log.strip().splitlines())
+    with suppress(OSError):
+        print(
+            f"{harmless(log)}{prefix} {harmless(error.message)}\n{harmless(error.hint)}".rstrip(),
+            file=sys.stderr,
+        )
+    return USAGE if isinstance(error, UsageError) else LAUNCH_FAILED if launching else FAILED
+
+
+def in_red(text: str, stream: TextIO | None) -> str:
+    """Without Rich, whose import would take longer than most commands that fail."""
+    coloured = stream and stream.isatty() and not os.environ.get("NO_COLOR")
+    return f"\x1b[1;31m{text}\x1b[0m" if coloured else text

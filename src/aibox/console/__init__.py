@@ -1,0 +1,1 @@
+"""What all commands share: options, tables, JSON, progress and questions."""
