@@ -23,7 +23,7 @@ def main() -> int:
 
         invocation = arguments.parse(argv)
         if invocation.launches and invocation.options.detach:
-            from aibox.host import daemon
+            from aibox.detached import daemon
 
             daemon.split()
         if invocation.launches and (code := warm.launch(invocation)) is not None:

@@ -9,9 +9,9 @@ from aibox.core.errors import Refused
 COMMANDS = {
     "agents.claude_worktrees": "aibox.guest.agents.claude_worktrees:main",
     "agents.start": "aibox.guest.agents.start:main",
-    "background.attach": "aibox.guest.background.attach:main",
-    "background.control": "aibox.guest.background.control:main",
-    "background.keeper": "aibox.guest.background.keeper:main",
+    "background.attach": "aibox.detached.inside.attach:main",
+    "background.control": "aibox.detached.inside.control:main",
+    "background.keeper": "aibox.detached.inside.pty_host:main",
     "conversations.command": "aibox.guest.conversations.command:main",
     "conversations.phone": "aibox.guest.conversations.phone:main",
     "gateway.server": "aibox.guest.gateway.server:main",

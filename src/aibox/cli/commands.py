@@ -19,10 +19,10 @@ SECTIONS = {
         "shell": Command("aibox.cli.launch:shell", "Open a shell in it, or run one shell line."),
     },
     "In the background": {
-        "ps": Command("aibox.cli.background:ps", "List the programs that were started with --detach."),
-        "attach": Command("aibox.cli.background:attach", "Join one. Ctrl-\\ leaves it running."),
-        "peek": Command("aibox.cli.background:peek", "Print its screen."),
-        "send": Command("aibox.cli.background:send", "Type a line into it."),
+        "ps": Command("aibox.detached.command:ps", "List the programs that were started with --detach."),
+        "attach": Command("aibox.detached.command:attach", "Join one. Ctrl-\\ leaves it running."),
+        "peek": Command("aibox.detached.command:peek", "Print its screen."),
+        "send": Command("aibox.detached.command:send", "Type a line into it."),
     },
     "See what is there": {
         "status": Command(

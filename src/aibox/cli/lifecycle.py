@@ -4,11 +4,12 @@ from typing import Annotated, ClassVar
 
 import typer
 
-from aibox.app import background, lifecycle, status
+from aibox.app import lifecycle, status
 from aibox.cli.status import SandboxItem
 from aibox.console.options import Json, Yes, completer, context_of
 from aibox.console.output import Report
 from aibox.core.errors import UsageError
+from aibox.detached import client
 
 
 class CreateReport(Report):
@@ -34,7 +35,7 @@ def stop(
         typer.Argument(
             metavar="ID",
             help="End only this detached program.",
-            autocompletion=completer(background.running_ids),
+            autocompletion=completer(client.running_ids),
         ),
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Stop every project's sandbox.")] = False,
@@ -44,7 +45,7 @@ def stop(
     if name is not None:
         if everything:
             raise UsageError("`aibox stop` takes an id or --all, not both", "Nothing was stopped.")
-        ended = background.stop(background.runtime_of(context, name), name)
+        ended = client.stop(client.runtime_of(context, name), name)
         context.ui.say(f"{name} has ended, with exit code {ended.exit_code}.")
         return
     names = ", ".join(sandbox.name for sandbox in lifecycle.stop(context, everything=everything))

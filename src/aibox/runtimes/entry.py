@@ -35,9 +35,9 @@ def launch(entrance: Entrance, argv: list[str], env: dict[str, str], *, detach: 
     """Run the user's program, on their terminal or on one of its own."""
     if not detach:
         return run(entrance, argv, env)
-    from aibox.runtimes import detached
+    from aibox.detached import start
 
-    return detached.run(entrance, argv, env)
+    return start.run(entrance, argv, env)
 
 
 def call(

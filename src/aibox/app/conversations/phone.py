@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 from pydantic import TypeAdapter
 
-from aibox.app import background
 from aibox.app.conversations import errands
 from aibox.app.conversations.terminal import require_folder
 from aibox.app.launch import ready
 from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
+from aibox.detached import client
 from aibox.guest.conversations import phone
 from aibox.guest.conversations.model import Conversation
 from aibox.guest.conversations.phone import Call
@@ -36,14 +36,14 @@ def resume(context: Context, conversation: Conversation, confirm: Callable[[str]
             if call and not call.wanted:
                 confirm(f"“{conversation.title}” is active. Stop its agent, and resume it for the phone?")
                 call = _ask(there, ticket, "stop", name)
-            program = str(call.program) if call else background.start(there, phone.command(name, new=False))
+            program = str(call.program) if call else client.start(there, phone.command(name, new=False))
         return _await(there, ticket, name, program)
 
 
 def begin(context: Context, project: str, workspace: str | None) -> str:
     there, name = _moved(context, project, workspace), str(uuid.uuid4())
     with ready(there, phone.AGENT.name) as ticket:
-        return _await(there, ticket, name, background.start(there, phone.command(name, new=True)))
+        return _await(there, ticket, name, client.start(there, phone.command(name, new=True)))
 
 
 def stop(context: Context, conversation: Conversation) -> None:

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from aibox.app import background
 from aibox.app.conversations import errands
 from aibox.app.launch import ready
 from aibox.context import Context
 from aibox.core.errors import AiboxError
+from aibox.detached import client
 from aibox.guest.conversations import phone
 from aibox.guest.page import serve
 
@@ -37,7 +37,7 @@ def start(context: Context) -> str:
         with context.folders.lock(f"{context.sandbox.id}.serve"):
             page = errands.ask(ticket.entrance, [_MODULE, "find"], _FOUND, env)
             if page is None:
-                program = background.start(context, serve.COMMAND, serve.TAG)
+                program = client.start(context, serve.COMMAND, serve.TAG)
                 page = errands.ask(ticket.entrance, [_MODULE, "await", program], TypeAdapter(_Serving))
     return f"http://{f'{page.port}.{base}' if base else f'127.0.0.1:{page.port}'}/?token={page.token}"
 

@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from aibox.app import background
 from aibox.app.forgetting import forget
 from aibox.app.work import expiry, names, words
 from aibox.app.work.taking import Taking
@@ -15,6 +14,7 @@ from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox
+from aibox.detached import client
 from aibox.guest.work import changes, dropping, trash
 from aibox.guest.work.changes import Work
 from aibox.host import launch_cache, self_command
@@ -110,7 +110,7 @@ def _conclude(context: Context, sandbox: Sandbox, *, tell: bool) -> None:
         if not marker.exists() or not alone.acquire(wait=False):
             return  # someone has joined it, and a later sweep finds it
         with alone:
-            if programs_in(context, sandbox) and background.running_in(context.runtime, sandbox):
+            if programs_in(context, sandbox) and client.running_in(context.runtime, sandbox):
                 return  # a detached program that was started from inside holds no lock on the host
             work = drop(context, sandbox, unless_work=True)
         if work and tell:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from aibox.core import processes
-from aibox.guest.background.waiting import wait
+from aibox.detached.inside.control import wait
 
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_S = 1

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from aibox.core import inside
 from aibox.core.errors import Refused
+from aibox.detached.inside import control, records
+from aibox.detached.inside.control import WAIT_TIMEOUT_S, wait
 from aibox.guest.agents import claude
-from aibox.guest.background import control, records
-from aibox.guest.background.waiting import PATIENCE, wait
 from aibox.guest.conversations import resuming
 from aibox.guest.conversations.live import link
 from aibox.guest.conversations.model import Conversation
@@ -99,7 +99,7 @@ def connected(call: Call) -> Call:
 
     if call.link or not call.wanted:
         return call
-    wait(look, 6 if call.obstacle else PATIENCE)
+    wait(look, 6 if call.obstacle else WAIT_TIMEOUT_S)
     return replace(call, link=look())
 
 

@@ -11,7 +11,7 @@ from typing import Literal
 from aibox.core import inside, presence
 from aibox.core.files import folder_beneath
 from aibox.core.names import hash6
-from aibox.guest.background import records
+from aibox.detached.inside import records
 from aibox.store import layout
 from aibox.store.inside import projects
 from aibox.store.inside.job import Job

@@ -8,9 +8,9 @@ from pathlib import Path
 from aibox.core import inside
 from aibox.core.errors import Refused
 from aibox.core.files import write_whole
+from aibox.detached.inside import control, records
+from aibox.detached.inside.control import wait
 from aibox.guest.agents import state
-from aibox.guest.background import control, records
-from aibox.guest.background.waiting import wait
 from aibox.guest.page import own_desk
 from aibox.guest.page.gate import Gate
 from aibox.guest.page.server import Server

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from aibox.core.errors import Refused
-from aibox.guest.background.jobs import rescue
+from aibox.detached.inside.records import rescue
 from aibox.guest.work import homes, trash
 from aibox.guest.work.changes import Work, examine
 from aibox.guest.work.workspace import held

@@ -12,8 +12,8 @@ from threading import Event, Thread
 from aibox.core import inside
 from aibox.core.errors import LAUNCH_FAILED
 from aibox.core.text import harmless
-from aibox.guest.background import records
-from aibox.host import daemon
+from aibox.detached import daemon
+from aibox.detached.inside import records
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
 

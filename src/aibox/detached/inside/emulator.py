@@ -2,10 +2,9 @@
 
 import codecs
 import re
+from itertools import groupby
 
-from aibox.guest.screen import style
-from aibox.guest.screen.grid import Grid
-from aibox.guest.screen.modes import ALTERNATE, ORIGIN, WRAP, Modes
+from aibox.detached.inside.grid import Grid, apply, sequence
 
 _TOKEN = re.compile(
     r"(?P<text>[^\x00-\x1f\x7f-\x9f]+)"
@@ -18,6 +17,14 @@ _TOKEN = re.compile(
 )
 _LONGEST_SEQUENCE = 1 << 20
 _LINE_DRAWING = str.maketrans("`afgjklmnopqrstuvwxyz{|}~", "◆▒°±┘┐┌└┼⎺⎻─⎼⎽├┤┴┬│≤≥π≠£·")
+
+ORIGIN, WRAP, CURSOR, PASTE = 6, 7, 25, 2004
+ALTERNATE = (47, 1047, 1049)
+# Also: cursor keys, the mouse, focus, and changes of theme.
+_CARRIED = (ORIGIN, WRAP, CURSOR, PASTE, 1, 1000, 1002, 1003, 1004, 1006, 1007, 1015, 1016, 2031)
+_USUALLY_ON = frozenset({WRAP, CURSOR})
+
+_CANCEL = "\x18"  # ends a sequence that was cut off
 
 
 class Emulator:
@@ -108,7 +115,7 @@ class Emulator:
     def _command(self, name: str, parameters: str) -> None:
         grid = self.grid
         if name == "m":
-            grid.style = style.apply(grid.style, parameters)
+            grid.style = apply(grid.style, parameters)
             return
         numbers = [int(part.partition(":")[0] or 0) for part in parameters.split(";")]
         first, second = [*numbers, 0][:2]
@@ -195,3 +202,83 @@ class Emulator:
         elif self.grid is self.main:
             self.grid = Grid(len(self.main.rows), self.main.columns)
             self.grid.y, self.grid.x, self.grid.style = self.main.y, self.main.x, self.main.style
+
+
+class Modes:
+    def __init__(self) -> None:
+        self.keypad = False
+        self._on = set(_USUALLY_ON)
+        # Two ways in which a program asks to tell Shift+Enter from Enter: kitty's stack, and xterm's level.
+        self._key_flags: list[int] = []
+        self._other_keys = 0
+        self._cursor_shape = 0
+
+    def on(self, mode: int) -> bool:
+        return mode in self._on
+
+    def switch(self, mode: int, on: bool) -> None:
+        if mode in _CARRIED:
+            self._on = self._on | {mode} if on else self._on - {mode}
+
+    def note(self, command: str, first: int, second: int) -> None:
+        match command:
+            case ">u":
+                self._key_flags = [*self._key_flags[-15:], first]
+            case "<u":
+                del self._key_flags[-(first or 1) :]
+            case "=u":
+                self._key_flags[-1:] = [first]
+            case ">m" if first in (0, 4):
+                self._other_keys = second
+            case " q":
+                self._cursor_shape = first
+
+    def sequence(self, *, undo: bool = False) -> str:
+        """What brings a terminal from its usual state to this one, or back."""
+        changed = sorted(self._on ^ _USUALLY_ON)
+        parts = [f"\x1b[?{mode}{'h' if self.on(mode) != undo else 'l'}" for mode in changed]
+        parts += ["\x1b[<u" if undo else f"\x1b[>{flags}u" for flags in self._key_flags]
+        if self._other_keys:
+            parts.append("\x1b[>4m" if undo else f"\x1b[>4;{self._other_keys}m")
+        if self._cursor_shape:
+            parts.append(f"\x1b[{0 if undo else self._cursor_shape} q")
+        if self.keypad:
+            parts.append("\x1b>" if undo else "\x1b=")
+        return "".join(parts)
+
+
+def arrive(screen: Emulator) -> bytes:
+    """After this, the terminal can be given the rest of the program's output as it comes."""
+    grid = screen.grid
+    parts = ["\n" * len(grid.rows), _cells(screen.main)]  # what it showed before goes to its scrollback
+    if grid is not screen.main:
+        parts += [_place(screen.main.y, screen.main.x), "\x1b[?1049h", _cells(grid)]
+    if (grid.top, grid.bottom) != (0, len(grid.rows) - 1):
+        parts.append(f"\x1b[{grid.top + 1};{grid.bottom + 1}r")
+    origin = grid.top if screen.modes.on(ORIGIN) else 0
+    parts += [screen.modes.sequence(), _place(grid.y - origin, grid.x), sequence(grid.style)]
+    return "".join(parts).encode() + screen.unfinished
+
+
+def leave(screen: Emulator) -> bytes:
+    """Undo the program's modes, and put the cursor on a free line below what it wrote."""
+    parts = [_CANCEL if screen.unfinished else "", screen.modes.sequence(undo=True)]
+    if screen.grid is not screen.main:
+        parts.append("\x1b[?1049l")
+    used = len(screen.main.lines())
+    parts += ["\x1b[r\x1b(B", sequence(""), _place(max(used - 1, 0), 0), "\r\n" if used else ""]
+    return "".join(parts).encode()
+
+
+def _cells(grid: Grid) -> str:
+    parts = ["\x1b[m\x1b[H\x1b[J"]
+    for y, row in enumerate(grid.rows):
+        fits = grid.columns - (len(row) > grid.columns and not row[grid.columns][0])
+        parts.append(_place(y, 0) if row else "")
+        for look, cells in groupby(row[:fits], key=lambda cell: cell[1]):
+            parts += [sequence(look), *(text for text, _ in cells)]
+    return "".join(parts) + sequence("")
+
+
+def _place(y: int, x: int) -> str:
+    return f"\x1b[{y + 1};{x + 1}H"

@@ -8,24 +8,28 @@ import socket
 import subprocess
 import sys
 import threading
+import time
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
 from aibox.core import inside
 from aibox.core.errors import Refused
-from aibox.guest.background import records, wire
-from aibox.guest.background.records import HOME, Look
-from aibox.guest.background.wire import Kind
+from aibox.detached.inside import records, terminal
+from aibox.detached.inside.records import HOME, Peek
+from aibox.detached.inside.terminal import Kind
 
-KEEPER = [inside.GUEST, "background.keeper"]
-_PATIENCE = 120  # seconds
+PTY_HOST = [inside.GUEST, "background.keeper"]
+_REPLY_TIMEOUT_S = 120  # seconds
+
+WAIT_TIMEOUT_S = 30  # seconds
 
 
 def start(argv: list[str], tag: str = "", home: Path = HOME) -> str:
     """Returns its id. It has this process's variables and folder, and outlives it."""
     pipe = subprocess.PIPE
     keeper = subprocess.Popen(
-        [*KEEPER, home, tag, *argv],
+        [*PTY_HOST, home, tag, *argv],
         stdin=subprocess.DEVNULL,
         stdout=pipe,
         stderr=pipe,
@@ -40,10 +44,10 @@ def start(argv: list[str], tag: str = "", home: Path = HOME) -> str:
     raise Refused(message.removeprefix("error: "), hint.strip())
 
 
-def look(name: str, home: Path = HOME) -> Look:
+def look(name: str, home: Path = HOME) -> Peek:
     present = _ask(name, home, Kind.PEEK)
     saved = recorded(name, home)
-    return Look(saved.program, present) if present is not None and saved.program.running else saved
+    return Peek(saved.program, present) if present is not None and saved.program.running else saved
 
 
 def screen(name: str, home: Path = HOME) -> str:
@@ -63,7 +67,7 @@ def stop(name: str, home: Path = HOME) -> None:
         _ask(name, home, Kind.STOP)
 
 
-def ended(last: Look) -> Refused:
+def ended(last: Peek) -> Refused:
     name, code = last.program.id, last.program.exit_code
     return Refused(
         f"{name} has ended, with exit code {code}",
@@ -71,7 +75,7 @@ def ended(last: Look) -> Refused:
     )
 
 
-def recorded(name: str, home: Path = HOME) -> Look:
+def recorded(name: str, home: Path = HOME) -> Peek:
     if found := records.read(name, home):
         return found
     raise records.unknown(name)
@@ -92,9 +96,9 @@ def _ask(name: str, home: Path, kind: Kind, body: bytes = b"") -> str | None:
     """Returns the screen, or None if the program has ended."""
     try:
         with connect(name, home) as connection:
-            connection.settimeout(_PATIENCE)
-            connection.sendall(wire.pack(kind, body))
-            kind, body = wire.receive(connection)
+            connection.settimeout(_REPLY_TIMEOUT_S)
+            connection.sendall(terminal.pack(kind, body))
+            kind, body = terminal.receive(connection)
     except OSError as error:
         if not recorded(name, home).program.running:
             return None
@@ -116,3 +120,12 @@ def main(args: list[str]) -> int:
         print(json.dumps([error.message, error.hint]))
         return 1
     return 0
+
+
+def wait(condition: Callable[[], object], seconds: float = WAIT_TIMEOUT_S) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.1)
+    return True

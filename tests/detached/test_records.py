@@ -9,9 +9,9 @@ from aibox.core import presence
 from aibox.core.errors import Refused
 from aibox.core.files import remove_tree
 from aibox.core.names import hash6
-from aibox.guest.background import jobs, records
-from aibox.guest.background.attach import LEAVE
-from aibox.guest.background.records import Look, Program
+from aibox.detached.inside import records
+from aibox.detached.inside.attach import LEAVE
+from aibox.detached.inside.records import Peek, Program
 from aibox.store import layout
 from aibox.store.inside import projects
 from aibox.store.inside.job import Job
@@ -31,7 +31,7 @@ def home(job, path, workspace=None):
 
 
 def record(folder, name, screen="", code=0, started=1):
-    records.write(Look(Program(name, ["make"], "", started, code), screen), folder)
+    records.write(Peek(Program(name, ["make"], "", started, code), screen), folder)
     return folder / records.FOLDER / name
 
 
@@ -46,11 +46,11 @@ def test_a_sandbox_cannot_answer_to_the_id_of_another(job):
     name = f"{SHOP}-aaaa"
     record(home(job, "/blog"), name, "by the blog")
     record(home(job, "/shop", "fix"), name, "by a workspace")
-    assert jobs.everywhere(job) == []
+    assert records.everywhere(job) == []
     with pytest.raises(Refused, match="no detached program"):
-        jobs.last_look(job, name)
+        records.last_look(job, name)
     record(home(job, "/shop"), name, "its own")
-    assert jobs.last_look(job, name).screen == "its own"
+    assert records.last_look(job, name).screen == "its own"
 
 
 @pytest.mark.parametrize(
@@ -69,21 +69,21 @@ def test_a_spoiled_record_hides_no_other(job, spoil):
     record(home(job, "/shop"), f"{SHOP}-good")
     (path := record(home(job, "/shop"), f"{SHOP}-evil") / records.RECORD).unlink()
     spoil(path)
-    assert [placed.program.id for placed in jobs.everywhere(job)] == [f"{SHOP}-good"]
+    assert [placed.program.id for placed in records.everywhere(job)] == [f"{SHOP}-good"]
 
 
 def test_odd_values_become_plain_ones(tmp_path):
     odd = {"argv": ["a\ud800", 1], "tag": [], "started": 1e300, "exit_code": 256, "screen": None}
     (record(tmp_path, f"{BLOG}-aaaa") / records.RECORD).write_text(json.dumps(odd))
-    assert records.looks(tmp_path) == [Look(Program(f"{BLOG}-aaaa", ["a?", ""], "", 0, 137), "")]
+    assert records.looks(tmp_path) == [Peek(Program(f"{BLOG}-aaaa", ["a?", ""], "", 0, 137), "")]
 
 
 def test_a_last_screen_outlives_its_workspace(job):
     record(home(job, "/shop", "copy-1"), f"{SHOP}-copy-1-aaaa", "all passed\n", code=3)
-    jobs.rescue(job.root, "/shop", "copy-1")
+    records.rescue(job.root, "/shop", "copy-1")
     remove_tree(job.root / layout.sandbox("/shop", "copy-1"))
-    assert jobs.last_look(job, f"{SHOP}-copy-1-aaaa").screen == "all passed\n"
-    assert [(each.workspace, each.program.exit_code) for each in jobs.everywhere(job)] == [("copy-1", 3)]
+    assert records.last_look(job, f"{SHOP}-copy-1-aaaa").screen == "all passed\n"
+    assert [(each.workspace, each.program.exit_code) for each in records.everywhere(job)] == [("copy-1", 3)]
 
 
 def test_only_the_oldest_ended_programs_are_forgotten(tmp_path, monkeypatch):

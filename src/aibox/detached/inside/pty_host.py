@@ -16,13 +16,10 @@ from pathlib import Path
 from aibox.core import presence
 from aibox.core.errors import Refused
 from aibox.core.files import remove_tree
-from aibox.guest.background import records, wire
-from aibox.guest.background.records import Look, Program
-from aibox.guest.background.terminal import Terminal
-from aibox.guest.background.typist import Typist
-from aibox.guest.background.viewers import Viewers
-from aibox.guest.background.wire import Kind
-from aibox.guest.screen.emulator import Emulator
+from aibox.detached.inside import records, terminal
+from aibox.detached.inside.emulator import Emulator
+from aibox.detached.inside.records import Peek, Program
+from aibox.detached.inside.terminal import Kind, Terminal, Typist, Viewers
 
 ROWS, COLUMNS = 40, 120  # until someone attaches
 _SAVE_EVERY = 2  # seconds: all that the last screen can lose if the keeper is killed
@@ -44,7 +41,7 @@ async def _keep(home: Path, argv: list[str], tag: str) -> int:
     try:
         folder = records.claim(os.environ["AIBOX_SANDBOX"], home)
         presence.hold(folder / records.LOCK)
-        keeper = Keeper(home, Program(folder.name, argv, tag, time.time()))
+        keeper = PtyHost(home, Program(folder.name, argv, tag, time.time()))
         await asyncio.start_unix_server(keeper.serve, folder / records.SOCKET)
     except OSError as error:
         if folder:
@@ -58,9 +55,9 @@ async def _keep(home: Path, argv: list[str], tag: str) -> int:
         (folder / records.SOCKET).unlink(missing_ok=True)
 
 
-class Keeper:
+class PtyHost:
     def __init__(self, home: Path, program: Program) -> None:
-        self._home, self._saved = home, Look(program, "")
+        self._home, self._saved = home, Peek(program, "")
         records.write(self._saved, home)
         env = os.environ | {"AIBOX_PROGRAM": program.id}
         if env.get("TERM", "dumb") == "dumb":  # started by a script or by cron
@@ -97,7 +94,7 @@ class Keeper:
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._clients.add(asyncio.current_task())
         try:
-            kind, body = await wire.read(reader)
+            kind, body = await terminal.read(reader)
             if kind == Kind.ATTACH and self._saved.program.running:
                 await self._viewers.serve(reader, writer, body)
             elif kind != Kind.ATTACH:
@@ -116,9 +113,9 @@ class Keeper:
             elif kind == Kind.STOP:
                 await self._stop()
         except Refused as error:
-            return wire.pack(Kind.REFUSED, f"{error.message}\n{error.hint}".encode())
+            return terminal.pack(Kind.REFUSED, f"{error.message}\n{error.hint}".encode())
         self._take_output()
-        return wire.pack(Kind.DONE, self._screen.text().encode())
+        return terminal.pack(Kind.DONE, self._screen.text().encode())
 
     async def _stop(self) -> None:
         """A shell with a prompt ignores TERM, and ends when its terminal hangs up."""
@@ -156,7 +153,7 @@ class Keeper:
     def _save(self, code: int | None = None) -> None:
         program = self._saved.program if code is None else replace(self._saved.program, exit_code=code)
         wiped = self._interrupted if self._screen.grid is self._screen.main else ""
-        if (look := Look(program, wiped + self._screen.text())) != self._saved:
+        if (look := Peek(program, wiped + self._screen.text())) != self._saved:
             self._saved = look
             with suppress(OSError):  # a full disk must not end the program
                 records.write(look, self._home)

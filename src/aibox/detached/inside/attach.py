@@ -11,8 +11,8 @@ import threading
 import tty
 from contextlib import suppress
 
-from aibox.guest.background import control, wire
-from aibox.guest.background.wire import Kind
+from aibox.detached.inside import control, terminal
+from aibox.detached.inside.terminal import Kind
 
 # Ctrl-\, also as terminals spell it for a program that has asked to tell more keys apart.
 LEAVE = re.compile(rb"\x1c|\x1b\[92(?::\d*)*;(?:5|69|133|197)(?::1)?u|\x1b\[27;5;92~")
@@ -49,9 +49,9 @@ def _carry(keeper: socket.socket) -> int | None:
     caught: list[int] = []  # as when the sandbox stops. The terminal must still be given back as it was
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: caught.append(128 + number))
-    keeper.sendall(wire.pack(Kind.ATTACH, _size()))
+    keeper.sendall(terminal.pack(Kind.ATTACH, _size()))
     threading.Thread(target=_pass_keys, args=(keeper, signals), daemon=True).start()
-    while (message := wire.receive(keeper))[0] == Kind.OUTPUT:
+    while (message := terminal.receive(keeper))[0] == Kind.OUTPUT:
         sys.stdout.buffer.write(message[1])
         sys.stdout.buffer.flush()
     return message[1][0] if message[0] == Kind.ENDED else next(iter(caught), None)
@@ -63,16 +63,16 @@ def _pass_keys(keeper: socket.socket, signals: int) -> None:
             if signals in select.select([0, signals], [], [])[0]:
                 if os.read(signals, 1)[0] != signal.SIGWINCH:
                     break
-                keeper.sendall(wire.pack(Kind.RESIZE, _size()))
+                keeper.sendall(terminal.pack(Kind.RESIZE, _size()))
                 continue
             keys, *after = LEAVE.split(os.read(0, 1 << 16))
-            keeper.sendall(wire.pack(Kind.KEYS, keys))
+            keeper.sendall(terminal.pack(Kind.KEYS, keys))
             if after or not keys:
                 break
     with suppress(OSError):
-        keeper.sendall(wire.pack(Kind.DETACH))
+        keeper.sendall(terminal.pack(Kind.DETACH))
 
 
 def _size() -> bytes:
     columns, rows = os.get_terminal_size(0)
-    return wire.SIZE.pack(rows, columns)
+    return terminal.SIZE.pack(rows, columns)

@@ -9,9 +9,9 @@ import pytest
 
 from aibox.core import processes
 from aibox.core.files import remove_tree
-from aibox.guest.background import control, records, wire
-from aibox.guest.background.wire import Kind
-from aibox.guest.screen.emulator import Emulator
+from aibox.detached.inside import control, records
+from aibox.detached.inside.emulator import Emulator
+from aibox.detached.inside.terminal import SIZE, Kind, pack, receive
 from tests.support.machine import scratch_folder
 from tests.support.waiting import until
 
@@ -35,16 +35,16 @@ def start(home, line):
 def test_a_terminal_that_stalls_holds_nothing_up_and_then_catches_up(home):
     name = start(home, "echo ready; read -r _; seq 600000; printf '\\033[?2004h'; read -r _; exit 3")
     with control.connect(name, home) as viewer:
-        viewer.sendall(wire.pack(Kind.ATTACH, wire.SIZE.pack(5, 20)) + wire.pack(Kind.KEYS, b"\r"))
+        viewer.sendall(pack(Kind.ATTACH, SIZE.pack(5, 20)) + pack(Kind.KEYS, b"\r"))
         until(lambda: "600000" in control.screen(name, home))
 
         terminal = Emulator(5, 20)
         while not terminal.modes.on(2004):
-            terminal.feed(wire.receive(viewer)[1])
+            terminal.feed(receive(viewer)[1])
         assert terminal.text() == "599997\n599998\n599999\n600000\n"
 
-        viewer.sendall(wire.pack(Kind.KEYS, b"\r"))
-        while (message := wire.receive(viewer))[0] == Kind.OUTPUT:
+        viewer.sendall(pack(Kind.KEYS, b"\r"))
+        while (message := receive(viewer))[0] == Kind.OUTPUT:
             terminal.feed(message[1])
         assert (message, terminal.modes.sequence()) == ((Kind.ENDED, b"\3"), "")
 

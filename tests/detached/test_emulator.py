@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aibox.guest.screen import paint, style
-from aibox.guest.screen.emulator import Emulator
+from aibox.detached.inside import emulator, grid
+from aibox.detached.inside.emulator import Emulator
 from tests.support.waiting import until
 
 
@@ -93,15 +93,15 @@ def test_narrowing_loses_no_text():
     ],
 )
 def test_a_style_keeps_only_what_still_applies(steps, result):
-    assert reduce(style.apply, steps, "") == result
+    assert reduce(grid.apply, steps, "") == result
 
 
 def test_leaving_undoes_the_modes_that_arriving_sets():
     screen = shown("^[?1049h^[?2004h^[?25l^[?1000;1006h^[>1u^[>4;2m^[5 q^=")
     terminal = Emulator(4, 10)
-    terminal.feed(paint.arrive(screen))
+    terminal.feed(emulator.arrive(screen))
     assert terminal.modes.sequence() == screen.modes.sequence() != ""
-    terminal.feed(paint.leave(screen))
+    terminal.feed(emulator.leave(screen))
     assert (terminal.modes.sequence(), terminal.grid) == ("", terminal.main)
 
 
@@ -131,7 +131,7 @@ def test_no_output_breaks_it_wherever_that_is_cut(pieces, noise):
 @pytest.mark.parametrize("output", [output for output, _ in SCREENS.values()], ids=SCREENS)
 def test_a_terminal_that_arrives_late_gets_the_same_cells(output):
     screen, terminal = shown(f"^[1;32m{output}^[3"), shown("what it showed before")
-    terminal.feed(paint.arrive(screen))
+    terminal.feed(emulator.arrive(screen))
     for each in (screen, terminal):
         each.feed(b"1m\r!")
     assert terminal.grid.rows == screen.grid.rows

@@ -9,19 +9,19 @@ from typing import Annotated, ClassVar, Literal, Self
 
 import typer
 
-from aibox.app import background
 from aibox.console.options import Json, completer, context_of
 from aibox.console.output import Cell, Item, Report, print_table, short
 from aibox.core.errors import UsageError
 from aibox.core.names import Sandbox
 from aibox.core.text import duration, harmless
-from aibox.guest.background import wire
-from aibox.guest.background.records import Program
+from aibox.detached import client
+from aibox.detached.inside import terminal
+from aibox.detached.inside.records import Program
 
 Id = Annotated[
     str,
     typer.Argument(
-        metavar="ID", help="What `aibox --detach` printed.", autocompletion=completer(background.running_ids)
+        metavar="ID", help="What `aibox --detach` printed.", autocompletion=completer(client.running_ids)
     ),
 ]
 IdOrOnly = Annotated[
@@ -29,7 +29,7 @@ IdOrOnly = Annotated[
     typer.Argument(
         metavar="ID",
         help="By default, this project's one detached program.",
-        autocompletion=completer(background.running_ids),
+        autocompletion=completer(client.running_ids),
     ),
 ]
 
@@ -67,18 +67,18 @@ def attach(cli: typer.Context, name: IdOrOnly = None) -> None:
     If the program ends, or has ended, this shows its last screen and exits with its code.
     """
     context = context_of(cli)
-    name = background.only_one(context) if name is None else name
-    runtime = background.runtime_of(context, name)
-    look = background.look(runtime, name)
+    name = client.only_one(context) if name is None else name
+    runtime = client.runtime_of(context, name)
+    look = client.look(runtime, name)
     if look.program.running:
         if not (os.isatty(0) and os.isatty(1)):
             raise UsageError(
                 f"{name} is running, and `aibox attach` needs a terminal",
                 f"From a script, use `aibox peek {name}` and `aibox send {name} TEXT`.",
             )
-        if (code := background.attach(runtime, name, dict(os.environ))) is not None:
+        if (code := client.attach(runtime, name, dict(os.environ))) is not None:
             raise typer.Exit(code)
-        look = background.look(runtime, name)
+        look = client.look(runtime, name)
     print(harmless(look.screen), end="", flush=True)
     raise typer.Exit(look.program.exit_code or 0)
 
@@ -86,8 +86,8 @@ def attach(cli: typer.Context, name: IdOrOnly = None) -> None:
 def peek(cli: typer.Context, name: IdOrOnly = None) -> None:
     """Print a detached program's screen as plain text: the present one, or its last."""
     context = context_of(cli)
-    name = background.only_one(context) if name is None else name
-    look = background.look(background.runtime_of(context, name), name)
+    name = client.only_one(context) if name is None else name
+    look = client.look(client.runtime_of(context, name), name)
     print(harmless(look.screen), end="", flush=True)
     if not look.program.running:
         context.ui.say(f"{name} has ended, with exit code {look.program.exit_code}.")
@@ -109,11 +109,11 @@ def send(
     if text is None:
         if sys.stdin.isatty():
             raise UsageError("`aibox send` needs a text", f"For example: aibox send {name} 'run the tests'")
-        given = sys.stdin.buffer.read(wire.LONGEST_TEXT + 2).decode("utf-8-sig", "surrogateescape")
+        given = sys.stdin.buffer.read(terminal.LONGEST_TEXT + 2).decode("utf-8-sig", "surrogateescape")
         if not given:
             raise UsageError("there is no text on stdin", f"To press only Enter: aibox send {name} ''")
         text = given.replace("\r\n", "\n").removesuffix("\n")
-    background.send(background.runtime_of(context_of(cli), name), name, text)
+    client.send(client.runtime_of(context_of(cli), name), name, text)
 
 
 def ps(
@@ -122,7 +122,7 @@ def ps(
     json: Json = False,
 ) -> None:
     """List the detached programs of every project."""
-    found = background.listed(context_of(cli))
+    found = client.listed(context_of(cli))
     items = [ProgramItem.of(sandbox, program) for sandbox, program in found if everything or program.running]
     if json:
         PsReport(programs=items).print()

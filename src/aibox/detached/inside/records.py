@@ -10,6 +10,10 @@ from pathlib import Path, PurePosixPath
 from aibox.core import inside, presence
 from aibox.core.errors import Refused
 from aibox.core.files import create_beneath, folder_beneath, remove_tree
+from aibox.core.names import hash6
+from aibox.store import layout
+from aibox.store.inside import projects
+from aibox.store.inside.job import Job
 
 HOME = Path(inside.HOME)
 FOLDER = ".aibox/programs"  # in a home
@@ -36,7 +40,7 @@ class Program:
 
 
 @dataclass(frozen=True)
-class Look:
+class Peek:
     program: Program
     screen: str
 
@@ -63,12 +67,12 @@ def claim(sandbox: str, home: Path = HOME) -> Path:
         return folder
 
 
-def write(look: Look, root: Path = HOME, folder: str = FOLDER) -> None:
+def write(look: Peek, root: Path = HOME, folder: str = FOLDER) -> None:
     with create_beneath(root, f"{folder}/{look.program.id}/{RECORD}", 0o600) as file:
         file.write(json.dumps(asdict(look.program) | {"screen": look.screen}).encode())
 
 
-def read(name: str, root: Path = HOME, folder: str = FOLDER) -> Look | None:
+def read(name: str, root: Path = HOME, folder: str = FOLDER) -> Peek | None:
     """A running program's screen is up to a few seconds old. Its keeper has the present one."""
     if not sandbox_of(name):
         return None
@@ -82,10 +86,10 @@ def read(name: str, root: Path = HOME, folder: str = FOLDER) -> Look | None:
         code = None if alive else KILLED
     words, tag = [presence.text(word) for word in argv], presence.text(record.get("tag"))
     program = Program(name, words, tag, presence.number(record.get("started")), code)
-    return Look(program, presence.text(record.get("screen")))
+    return Peek(program, presence.text(record.get("screen")))
 
 
-def looks(root: Path = HOME, folder: str = FOLDER) -> list[Look]:
+def looks(root: Path = HOME, folder: str = FOLDER) -> list[Peek]:
     """Oldest first."""
     try:
         with folder_beneath(root, PurePosixPath(folder)) as opened:
@@ -98,3 +102,61 @@ def looks(root: Path = HOME, folder: str = FOLDER) -> list[Look]:
 
 def programs(root: Path = HOME, folder: str = FOLDER) -> list[Program]:
     return [look.program for look in looks(root, folder)]
+
+
+@dataclass(frozen=True)
+class Placed:
+    path: str
+    workspace: str | None
+    program: Program
+
+
+def everywhere(job: Job) -> list[Placed]:
+    found = [
+        Placed(path, _workspace(program.id), program)
+        for path, folder in _folders(job.root)
+        for program in programs(job.root, folder)
+        if _belongs(program.id, path, folder)
+    ]
+    return sorted(found, key=lambda placed: placed.program.started)
+
+
+def last_look(job: Job, name: str) -> Peek:
+    for path, folder in _folders(job.root):
+        if _belongs(name, path, folder) and (look := read(name, job.root, folder)):
+            return look
+    raise unknown(name)
+
+
+def rescue(root: Path, path: str, workspace: str) -> None:
+    """Keep the last screens of a workspace that is about to be dropped."""
+    own = _own(path, workspace)
+    for look in looks(root, own):
+        if _belongs(look.program.id, path, own):
+            write(look, root, _rescued(path))
+    for old in programs(root, _rescued(path))[:-KEPT]:
+        remove_tree(root / _rescued(path) / old.id)
+
+
+def _folders(root: Path) -> list[tuple[str, str]]:
+    """Each folder of records, after its project's path."""
+    paths = filter(None, map(projects.path_of, sorted((root / layout.PROJECTS).glob("*"))))
+    homes = [(path, _own(path, workspace)) for path, workspace in projects.sandboxes(root)]
+    return homes + [(path, _rescued(path)) for path in paths]
+
+
+def _belongs(name: str, path: str, folder: str) -> bool:
+    """A sandbox can write any id into its home, and only its own count."""
+    return name.startswith(hash6(path)) and folder in (_own(path, _workspace(name)), _rescued(path))
+
+
+def _workspace(name: str) -> str | None:
+    return (sandbox_of(name) or "").partition("-")[2] or None
+
+
+def _own(path: str, workspace: str | None) -> str:
+    return f"{layout.home(path, workspace)}/{FOLDER}"
+
+
+def _rescued(path: str) -> str:
+    return f"{layout.state(path)}/programs"

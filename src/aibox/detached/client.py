@@ -11,8 +11,8 @@ from aibox.core import inside, variables
 from aibox.core.errors import AiboxError, Gone, UsageError
 from aibox.core.names import Project, Sandbox
 from aibox.core.text import one_line, size
-from aibox.guest.background import control, jobs, records, wire
-from aibox.guest.background.records import Look, Program
+from aibox.detached.inside import control, records, terminal
+from aibox.detached.inside.records import Peek, Program
 from aibox.host.self_command import AIBOX
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
@@ -43,7 +43,7 @@ def start(context: Context, argv: list[str], tag: str = "") -> str:
 
 def everywhere(runtime: Runtime) -> list[tuple[Sandbox, Program]]:
     """Those of all sandboxes, ended ones too, oldest first."""
-    found = runtime.store.call(jobs.everywhere) if runtime.store.exists() else []
+    found = runtime.store.call(records.everywhere) if runtime.store.exists() else []
     return [(Sandbox(Project(each.path), each.workspace), each.program) for each in found]
 
 
@@ -71,16 +71,16 @@ def running_in(runtime: Runtime, sandbox: Sandbox) -> bool:
     return bool(runtime.entrance(sandbox)) and any(each.running for each in programs(runtime, sandbox))
 
 
-def look(runtime: Runtime, name: str) -> Look:
+def look(runtime: Runtime, name: str) -> Peek:
     """A stopped sandbox is not started for this."""
     return _ask(runtime, "look", name) or _last_look(runtime, name)
 
 
 def send(runtime: Runtime, name: str, text: str) -> None:
     typed = text.encode(errors="surrogateescape")
-    if len(typed) > wire.LONGEST_TEXT:
+    if len(typed) > terminal.LONGEST_TEXT:
         raise UsageError(
-            f"the text is longer than {size(wire.LONGEST_TEXT)}",
+            f"the text is longer than {size(terminal.LONGEST_TEXT)}",
             "Nothing was typed. Put it in a file in the project, and send that file's name.",
         )
     if not _ask(runtime, "send", name, typed):
@@ -136,7 +136,7 @@ def _entrance(runtime: Runtime, name: str) -> Entrance | None:
     return runtime.entrance(sandbox) if sandbox else None
 
 
-def _ask(runtime: Runtime, verb: str, name: str, feed: bytes = b"") -> Look | None:
+def _ask(runtime: Runtime, verb: str, name: str, feed: bytes = b"") -> Peek | None:
     """Ask in the program's sandbox. Returns None if that is not running."""
     if not (entrance := _entrance(runtime, name)):
         return None
@@ -144,7 +144,7 @@ def _ask(runtime: Runtime, verb: str, name: str, feed: bytes = b"") -> Look | No
         code, answer, log = entry.call(entrance, [inside.GUEST, "background.control", verb, name], feed=feed)
         if code == 1:
             raise AiboxError(*_parse(tuple[str, str], answer))
-        return _parse(Look, answer)
+        return _parse(Peek, answer)
     except Gone:
         return None
     except ValidationError as error:
@@ -161,8 +161,8 @@ def _parse(kind: type[T], answer: bytes) -> T:
     return TypeAdapter(kind).validate_json(answer)
 
 
-def _last_look(runtime: Runtime, name: str) -> Look:
+def _last_look(runtime: Runtime, name: str) -> Peek:
     if not runtime.store.exists():
         refusal = records.unknown(name)
         raise AiboxError(refusal.message, refusal.hint)
-    return runtime.store.call(jobs.last_look, name)
+    return runtime.store.call(records.last_look, name)

@@ -1,1 +1,0 @@
-"""A terminal with no window: it takes a program's output, and knows what a real one would show."""
