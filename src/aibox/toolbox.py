@@ -7,8 +7,8 @@ from aibox.core.errors import Refused
 
 # A name never changes: running sandboxes and the agents' settings hold it across an upgrade.
 COMMANDS = {
-    "agents.claude_worktrees": "aibox.guest.agents.claude_worktrees:main",
-    "agents.start": "aibox.guest.agents.start:main",
+    "agents.claude_worktrees": "aibox.agents.inside.claude:worktree_hook",
+    "agents.start": "aibox.agents.inside.start:main",
     "background.attach": "aibox.detached.inside.attach:main",
     "background.control": "aibox.detached.inside.control:main",
     "background.keeper": "aibox.detached.inside.pty_host:main",

@@ -7,7 +7,7 @@ import select
 
 import pytest
 
-from aibox.guest.agents.claude import transcript_folder
+from aibox.agents.inside.claude import transcript_folder
 from aibox.store import layout
 from tests.stores import older
 from tests.stores.trees import FROZEN, SHOP, build, said

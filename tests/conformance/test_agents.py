@@ -6,9 +6,10 @@ import re
 
 import pytest
 
+from aibox.agents.inside import claude
+from aibox.agents.inside.records import VARIABLES
 from aibox.core import variables
 from aibox.core.arguments import Options
-from aibox.guest.agents import VARIABLES, claude
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("agents")

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aibox.agents.inside.records import AGENTS
 from aibox.core.arguments import AGENT_NAMES, parse
 from aibox.core.errors import UsageError
-from aibox.guest.agents import AGENTS
 
 
 @pytest.mark.parametrize(

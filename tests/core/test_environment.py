@@ -1,8 +1,8 @@
 import pytest
 
+from aibox.agents.inside.records import VARIABLES
 from aibox.core import variables
 from aibox.core.arguments import Options
-from aibox.guest.agents import VARIABLES
 
 
 def entering(setting, *given):

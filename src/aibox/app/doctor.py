@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from aibox.app import agents
+from aibox.agents import install
+from aibox.agents.inside.install import installed
+from aibox.agents.inside.records import AGENTS
 from aibox.app.forgetting import forget
 from aibox.app.launch import ready
 from aibox.app.lifecycle import discard
@@ -15,8 +17,6 @@ from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Plan
-from aibox.guest.agents import AGENTS
-from aibox.guest.store import programs
 from aibox.host.launch_cache import LaunchCache
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Check
@@ -34,7 +34,7 @@ def examine(context: Context) -> Iterator[Check]:
         step = "Runtime"
         yield from context.runtime.diagnose()
         step = "Store"
-        versions = context.runtime.store.call(programs.installed)
+        versions = context.runtime.store.call(installed)
         yield Check(step, context.runtime.store.name)
         for name, agent in AGENTS.items():
             yield Check(agent.title, versions.get(name, "installed on first use"))
@@ -82,7 +82,7 @@ def _check_network(ticket: LaunchCache, plan: Plan) -> Iterator[Check]:
         return
     package = next(iter(AGENTS.values())).package
     argv = ["npm", "view", "--fetch-retries=0", "--fetch-timeout=20000", package, "version"]
-    code, _, said = entry.call(ticket.entrance, argv, agents.npm_settings() | ticket.env)
+    code, _, said = entry.call(ticket.entrance, argv, install.npm_settings() | ticket.env)
     if code == 127:
         return  # npm comes with the first agent
     if code:

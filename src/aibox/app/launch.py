@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from aibox.app import agents, authorities, ssh, whole_repository
+from aibox.agents import install
+from aibox.agents.inside.records import AGENTS, VARIABLES
+from aibox.app import authorities, ssh, whole_repository
 from aibox.app.access import places
 from aibox.app.kits import applying as kits
 from aibox.app.net import closing, watching
@@ -17,7 +19,6 @@ from aibox.core.arguments import Invocation, Options
 from aibox.core.errors import KILLED, AiboxError, Gone, UsageError
 from aibox.core.plan import Plan
 from aibox.core.text import harmless
-from aibox.guest.agents import AGENTS, VARIABLES
 from aibox.host import launch_cache, secrets
 from aibox.host.launch_cache import LaunchCache
 from aibox.host.tripwire import changes as tripwire
@@ -69,7 +70,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
             lineage.remember(folders, context.config.lineage)
             closing.note_launch(context)
 
-            ticket = _ticket(context, plan, started, agents.provide(context, started.entrance, program))
+            ticket = _ticket(context, plan, started, install.provide(context, started.entrance, program))
             kits.finish(context, plan, ticket)
             ssh.note_launch(context, sandbox, started)
             whole_repository.note_launch(context, ticket, start_inputs, settled=started.settled)

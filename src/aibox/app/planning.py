@@ -4,6 +4,7 @@ import os
 from binascii import crc32
 from dataclasses import replace
 
+from aibox.agents.inside.records import AGENTS
 from aibox.app.access.planning import with_access
 from aibox.app.kits.choosing import equipped
 from aibox.app.net.planning import with_egress
@@ -16,7 +17,6 @@ from aibox.core.egress import Egress
 from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Limits, Mount, Plan
-from aibox.guest.agents import AGENTS
 from aibox.host import certificates, user
 from aibox.store import layout
 

@@ -6,11 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from aibox.agents.inside.status import Live, survey
 from aibox.app import ssh
 from aibox.config.folders import Folders
 from aibox.core.names import Project, Sandbox
-from aibox.guest.live import board
-from aibox.guest.live.board import Live
 from aibox.host.tripwire import changes as tripwire
 from aibox.runtimes.protocol import Found, Runtime
 from aibox.store.inside import projects
@@ -92,5 +91,5 @@ def stored(runtime: Runtime) -> dict[Sandbox, int]:
 
 def agents(runtime: Runtime) -> list[tuple[Sandbox, Live]]:
     """Those that are running. It is one look at the store, however many sandboxes there are."""
-    found = runtime.store.call(board.survey) if runtime.store.exists() else []
+    found = runtime.store.call(survey) if runtime.store.exists() else []
     return [(Sandbox(Project(each.path), each.workspace), each.live) for each in found]

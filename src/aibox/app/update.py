@@ -2,11 +2,12 @@
 
 import shutil
 
-from aibox.app import agents, authorities
+from aibox.agents import install
+from aibox.agents.inside.install import installed
+from aibox.agents.inside.records import AGENTS
+from aibox.app import authorities
 from aibox.app.planning import plan_for
 from aibox.context import Context
-from aibox.guest.agents import AGENTS
-from aibox.guest.store import programs
 from aibox.host import installation, launch_cache
 
 
@@ -34,8 +35,8 @@ def update_sandboxes(context: Context) -> None:
         shutil.rmtree(
             launch_cache.folder(), ignore_errors=True
         )  # so that each sandbox looks at its image again
-    for name, old in runtime.store.call(programs.installed).items():
-        new = agents.install(context, name, renew=True)
+    for name, old in runtime.store.call(installed).items():
+        new = install.install(context, name, renew=True)
         title = AGENTS[name].title
         context.ui.say(
             f"{title} {old} is the newest." if new == old else f"Updated {title} from {old} to {new}."

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import typer
 
+from aibox.agents.inside.records import VARIABLES
 from aibox.app import whole_repository
 from aibox.app.net import closing
 from aibox.app.planning import make_plan
@@ -13,7 +14,6 @@ from aibox.console.output import Item, Report, print_table, short
 from aibox.core import variables
 from aibox.core.plan import Mode, Net
 from aibox.core.text import harmless
-from aibox.guest.agents import VARIABLES
 
 
 class MountItem(Item):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, ClassVar, Self
 
+from aibox.agents.inside.status import Live, State
 from aibox.app import status as use_case
 from aibox.app.machines import Machines
 from aibox.console.output import Cell, Item, Report, console, short, table
@@ -13,7 +14,6 @@ from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
 from aibox.core.text import duration, one_line, plural, size
-from aibox.guest.live.board import Live, State
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError
 
+from aibox.agents.inside.records import AGENTS
 from aibox.config import toml_reader
 from aibox.config.load import explain, line_of
 from aibox.config.model import Settings, Table
@@ -18,7 +19,6 @@ from aibox.core.files import open_beneath
 from aibox.core.kit import MANIFEST, Kit, Service
 from aibox.core.text import did_you_mean, size
 from aibox.core.walk import MAX_DEPTH, is_too_deep
-from aibox.guest.agents import AGENTS
 
 MOST_FILES = 1000
 MOST_BYTES = 20 * 10**6

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
+from aibox.agents.inside.records import AGENTS
 from aibox.core import egress
 from aibox.core.plan import Net
 from aibox.core.text import did_you_mean
-from aibox.guest.agents import AGENTS
 
 
 def full_path(path: str) -> str:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from aibox.agents.inside.status import Observer, blind
 from aibox.core import inside
-from aibox.guest.live.sight import Observer, blind
 
 Part = tuple[str, Any]  # of a request: its name for people, and its JSON
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from aibox.agents.inside.records import AGENTS
 from aibox.core import inside
-from aibox.guest.agents import AGENTS
 
 # Relative to the user's home.
 SECRETS = (

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import aibox
-from aibox.guest.agents import AGENTS
+from aibox.agents.inside.records import AGENTS
 
 PACKAGE = Path(aibox.__file__).parent
 # In the package when it comes from a wheel, and at the top of a checkout.

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from aibox.agents.inside import claude_profile
 from aibox.app.access import hiding
 from aibox.core.errors import Refused
 from aibox.core.files import remove_tree
 from aibox.core.walk import MAX_DEPTH, walk
-from aibox.guest.agents import claude_profile
 from aibox.guest.archive.packing import pack
 from aibox.guest.archive.unpacking import unpack
 from aibox.guest.work import changes, trash

@@ -1,8 +1,8 @@
 import pytest
 
+from aibox.agents.inside.status import Live, Placed
 from aibox.core.errors import Refused
 from aibox.guest.conversations import live, phone
-from aibox.guest.live.board import Live, Placed
 from tests.transcripts import Claude, Codex
 
 

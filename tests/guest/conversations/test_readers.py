@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aibox.guest.agents import AGENTS
-from aibox.guest.conversations.readers import readers
+from aibox.agents.inside.records import AGENTS
+from aibox.agents.inside.transcripts import readers
 from tests.transcripts import Claude, Codex
 
 

@@ -1,6 +1,6 @@
 """The kits' steps of a launch: one before the sandbox is built, and one once it runs."""
 
-from aibox.app import agents
+from aibox.agents import install
 from aibox.app.kits import choosing, memory
 from aibox.context import Context
 from aibox.core.errors import Declined
@@ -29,7 +29,7 @@ def finish(context: Context, plan: Plan, ticket: LaunchCache) -> None:
     """Only now are the kits remembered, so that one which fails to build does not block the next run."""
     memory.remember(context, plan.sandbox, choosing.own(context))
     for name in dict.fromkeys(name for kit in plan.image.kits for name in kit.agents):
-        ticket.agents |= agents.provide(context, ticket.entrance, name)
+        ticket.agents |= install.provide(context, ticket.entrance, name)
     if wanted := [name for kit in plan.image.kits for name in kit.services]:
         ticket.env[services.VARIABLE] = " ".join(ticket.env)
         # Any program would wait for them, but this one shows why.

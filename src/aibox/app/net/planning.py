@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from aibox.agents.inside.records import AGENTS, VARIABLES
 from aibox.app.net import routes
 from aibox.config.model import Settings
 from aibox.context import Context
@@ -14,7 +15,6 @@ from aibox.core.errors import UsageError
 from aibox.core.host_rules import Rule
 from aibox.core.plan import Plan
 from aibox.guest import registries
-from aibox.guest.agents import AGENTS, VARIABLES
 from aibox.guest.gateway import NAME
 from aibox.host.paths import resolved
 

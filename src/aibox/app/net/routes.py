@@ -4,13 +4,13 @@ import os
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from aibox.agents.inside.records import AGENTS
 from aibox.context import Context
 from aibox.core import variables
 from aibox.core.agent import Api
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
 from aibox.core.host_rules import Rule
-from aibox.guest.agents import AGENTS
 from aibox.guest.gateway import NAME, RELAY_PORT
 from aibox.guest.gateway.messages import Key, Route
 

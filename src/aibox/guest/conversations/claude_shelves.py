@@ -5,8 +5,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from aibox.agents.inside.transcripts import fields
 from aibox.core.files import open_beneath
-from aibox.guest.conversations.events import fields
 from aibox.guest.conversations.shelves import OLD_LAYOUT, Shelf, of_folder, of_home
 from aibox.store import layout
 from aibox.store.inside import projects

@@ -5,7 +5,7 @@ import sqlite3
 import unicodedata
 from dataclasses import dataclass, fields
 
-from aibox.guest.conversations.events import Event, Named, Ran, Said, Spent
+from aibox.agents.inside.transcripts import Event, Named, Ran, Said, Spent
 
 LONGEST_CALL = 1000  # of a tool call, this much is searched
 _PREVIEW = 200

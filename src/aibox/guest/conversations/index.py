@@ -9,10 +9,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from aibox.agents.inside.transcripts import Belongs, readers, text
 from aibox.guest.conversations import scan
 from aibox.guest.conversations.entry import Entry, File
-from aibox.guest.conversations.events import Belongs, text
-from aibox.guest.conversations.readers import readers
 from aibox.guest.conversations.shelves import Shelf
 
 VERSION = 1

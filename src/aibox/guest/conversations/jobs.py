@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 
+from aibox.agents.inside import status
 from aibox.guest.conversations import claude_shelves, live, shelves
 from aibox.guest.conversations.library import Library
 from aibox.guest.conversations.model import Listing
 from aibox.guest.conversations.usage import Spending
-from aibox.guest.live import board
 from aibox.store import layout
 from aibox.store.inside import projects
 from aibox.store.inside.job import Job
@@ -21,7 +21,7 @@ INDEX = f"{layout.CACHE}/conversations"
 def listing(job: Job, query: str | None, volume: str | None = None) -> Listing:
     with _library(job, volume) as library:
         found = library.listing(query)
-        return live.laid_over(found, [] if volume else board.everywhere(job.root), add_new=query is None)
+        return live.laid_over(found, [] if volume else status.everywhere(job.root), add_new=query is None)
 
 
 def messages(job: Job, conversation: str, volume: str | None = None) -> None:

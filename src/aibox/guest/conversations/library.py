@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+from aibox.agents.inside.transcripts import Reader, Said, readers
 from aibox.core.errors import Refused
 from aibox.guest.conversations import index, scan, search, usage
-from aibox.guest.conversations.events import Said
 from aibox.guest.conversations.model import (
     STOPPED,
     UNKNOWN,
@@ -21,7 +21,6 @@ from aibox.guest.conversations.model import (
     is_argument,
     once,
 )
-from aibox.guest.conversations.readers import Reader, readers
 from aibox.guest.conversations.shelves import SANDBOX, Shelf
 
 R = TypeVar("R")

@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
+from aibox.agents.inside.status import Live, Placed
+from aibox.agents.inside.transcripts import readers
 from aibox.guest.conversations.model import Conversation, Listing, is_argument, once
-from aibox.guest.conversations.readers import readers
 from aibox.guest.conversations.shelves import SANDBOX
-from aibox.guest.live.board import Live, Placed
 
 
 def link(live: Live) -> str | None:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from time import gmtime, strftime
 
+from aibox.agents.inside.transcripts import Json, Role
 from aibox.core.errors import Refused
-from aibox.guest.conversations.events import Json, Role
 from aibox.guest.conversations.shelves import HOST
 
 STOPPED = "stopped"

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from aibox.agents.inside import status
 from aibox.guest.conversations import live, shelves
 from aibox.guest.conversations.library import Library
 from aibox.guest.conversations.model import Conversation, Listing, Message
-from aibox.guest.live import board
 
 
 def project() -> str:
@@ -26,7 +26,7 @@ def library() -> Library:
 
 def listing(query: str | None = None) -> Listing:
     found = library().listing(query)
-    agents = [board.Placed(project(), workspace(), each) for each in board.read()]
+    agents = [status.Placed(project(), workspace(), each) for each in status.read()]
     return live.laid_over(found, agents, add_new=query is None)
 
 

@@ -7,16 +7,15 @@ import uuid
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from aibox.agents.inside import claude, status
+from aibox.agents.inside.status import Live
 from aibox.core import inside
 from aibox.core.errors import Refused
 from aibox.detached.inside import control, records
 from aibox.detached.inside.control import WAIT_TIMEOUT_S, wait
-from aibox.guest.agents import claude
 from aibox.guest.conversations import resuming
 from aibox.guest.conversations.live import link
 from aibox.guest.conversations.model import Conversation
-from aibox.guest.live import board
-from aibox.guest.live.board import Live
 
 AGENT = claude.AGENT
 OVERVIEW = "https://claude.ai/code"
@@ -69,7 +68,7 @@ def command(conversation: str, *, new: bool) -> list[str]:
 
 def find(conversation: str) -> Call | None:
     """None if it is not live. An agent counts from its start, so that a twin starts no second one."""
-    live, posted = _live(conversation), {each.program for each in board.read() if each.conversation}
+    live, posted = _live(conversation), {each.program for each in status.read() if each.conversation}
     for program in records.programs():
         starting = program.id not in posted and conversation in program.argv
         named = program.id == live.program if live else starting
@@ -105,17 +104,17 @@ def connected(call: Call) -> Call:
 
 def stop(conversation: str) -> None:
     """End every agent that has a conversation open, whether detached or in someone's terminal."""
-    for live in board.read():
+    for live in status.read():
         if live.conversation == conversation and live.program:
             control.stop(live.program)
         elif live.conversation == conversation:
-            board.stop(live)
+            status.stop(live)
     if not wait(lambda: not _live(conversation)):
         raise Refused("its agent does not end", "`aibox stop` ends everything in its sandbox.")
 
 
 def _live(conversation: str) -> Live | None:
-    return next((live for live in board.read() if live.conversation == conversation), None)
+    return next((live for live in status.read() if live.conversation == conversation), None)
 
 
 def _running(program: str | None) -> bool:

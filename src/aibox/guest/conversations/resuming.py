@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from aibox.guest.agents import AGENTS
+from aibox.agents.inside.records import AGENTS
 from aibox.guest.conversations.model import Conversation
 
 

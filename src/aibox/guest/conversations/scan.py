@@ -7,9 +7,8 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
+from aibox.agents.inside.transcripts import Event, Json, Reader
 from aibox.core.files import folder_beneath, open_beneath
-from aibox.guest.conversations.events import Event, Json
-from aibox.guest.conversations.readers import Reader
 from aibox.guest.conversations.shelves import Shelf
 
 LONGEST_LINE = 64_000_000

@@ -4,9 +4,9 @@ import re
 import sqlite3
 from bisect import bisect_left, bisect_right
 
+from aibox.agents.inside.transcripts import text
 from aibox.core.errors import Refused
 from aibox.guest.conversations.entry import fold
-from aibox.guest.conversations.events import text
 from aibox.guest.conversations.model import Match
 
 LONGEST_QUERY = 1000

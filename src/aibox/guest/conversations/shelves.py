@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.guest.conversations.readers import readers
+from aibox.agents.inside.transcripts import readers
 from aibox.store import layout
 from aibox.store.inside import projects
 

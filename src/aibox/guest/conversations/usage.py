@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
 
-from aibox.guest.conversations.events import Tokens
+from aibox.agents.inside.transcripts import Tokens
 
 _Group = tuple[str, str | None, str, str, str]  # the first fields of a Row
 

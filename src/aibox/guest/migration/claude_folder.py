@@ -7,7 +7,7 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
-from aibox.guest.agents.claude import ACCOUNT_KEYS, PROFILE_FILES, transcript_folder
+from aibox.agents.inside.claude import ACCOUNT_KEYS, PROFILE_FILES, transcript_folder
 from aibox.guest.migration import claude_transcripts
 from aibox.guest.migration.claude_references import named_files
 from aibox.guest.migration.claude_transcripts import is_path

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from aibox.agents.inside.claude import AGENT
 from aibox.core.files import open_beneath
 from aibox.core.walk import walk_only
-from aibox.guest.agents.claude import AGENT
 from aibox.guest.migration.json_files import read_json
 
 _LARGEST = 1 << 20

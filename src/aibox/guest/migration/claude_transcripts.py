@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from aibox.guest.agents.claude import transcript_folder
+from aibox.agents.inside.claude import transcript_folder
 from aibox.guest.migration.draft import Draft, entries, is_file, is_folder
 from aibox.guest.migration.maps import Maps, decode, field
 

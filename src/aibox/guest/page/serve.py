@@ -5,12 +5,12 @@ import os
 import sys
 from pathlib import Path
 
+from aibox.agents.inside import settings
 from aibox.core import inside
 from aibox.core.errors import Refused
 from aibox.core.files import write_whole
 from aibox.detached.inside import control, records
 from aibox.detached.inside.control import wait
-from aibox.guest.agents import state
 from aibox.guest.page import own_desk
 from aibox.guest.page.gate import Gate
 from aibox.guest.page.server import Server
@@ -45,7 +45,7 @@ def _base() -> str:
 
 def _find() -> str:
     """The record of the server, or null. One that expects another host name is of no use, and is ended."""
-    if _running(TAG) and (record := state.read(_RECORD)) and record.get("base") == _base():
+    if _running(TAG) and (record := settings.read(_RECORD)) and record.get("base") == _base():
         return json.dumps(record)
     _stop(TAG)
     _RECORD.unlink(missing_ok=True)

@@ -9,9 +9,9 @@ from pathlib import Path
 from urllib.parse import parse_qsl
 from wsgiref.types import StartResponse, WSGIEnvironment
 
+from aibox.agents.inside.transcripts import Json
 from aibox.core.errors import Refused
 from aibox.guest.conversations import markdown, phone, resuming, search
-from aibox.guest.conversations.events import Json
 from aibox.guest.conversations.model import Conversation, as_json
 from aibox.guest.page.desk import Desk, Outcome, Place
 from aibox.guest.page.feed import Feed

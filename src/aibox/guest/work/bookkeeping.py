@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
-from aibox.guest.agents import AGENTS
+from aibox.agents.inside.records import AGENTS
 from aibox.store import layout
 
 # A `*` also matches slashes. What is not named here keeps a copy, so a gap costs disk and loses nothing.

@@ -6,10 +6,10 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path, PurePosixPath
 
+from aibox.agents.inside.records import AGENTS
 from aibox.core import tree
 from aibox.core.files import create_beneath
 from aibox.core.walk import is_too_deep
-from aibox.guest.agents import AGENTS
 from aibox.guest.work.base import essence
 from aibox.guest.work.workspace import Workspace
 from aibox.store import layout

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from aibox.agents.inside import start
+from aibox.agents.inside.records import AGENTS
 from aibox.core import tree
 from aibox.core.git import is_git_name
-from aibox.guest.agents import AGENTS, note
 from aibox.guest.work import disposable
 from aibox.guest.work.base import Base, essence
 from aibox.guest.work.bookkeeping import is_bookkeeping
@@ -142,7 +143,7 @@ def _walk(
 def _stamp(workspace: Workspace, path: str, info: os.stat_result) -> str | None:
     kind = tree.kind_of(info)
     if path in _NOTES and (entry := tree.read_one(workspace.folder, path)):
-        rest = note.without_note(os.fsdecode(essence(entry))).strip()
+        rest = start.without_note(os.fsdecode(essence(entry))).strip()
         return _digest(os.fsencode(rest)) if rest else None
     installed = kind == tree.LINK and path.startswith(f"{HOME}/.local/bin/")
     return f"{info.st_size}:{info.st_mtime_ns}" if kind in (tree.FILE, tree.LINK) and not installed else None

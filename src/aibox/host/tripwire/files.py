@@ -10,8 +10,8 @@ from fnmatch import fnmatchcase
 from itertools import product
 from pathlib import Path
 
+from aibox.agents.inside.records import AGENTS
 from aibox.core import git
-from aibox.guest.agents import AGENTS
 from aibox.host import repository
 from aibox.host.launch_cache import Stamp, stamp
 

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from aibox.agents.inside.records import AGENTS
 from aibox.core import plan
 from aibox.core.files import beneath
 from aibox.core.guard import SECRETS
 from aibox.core.plan import Mount
-from aibox.guest.agents import AGENTS
 
 # /etc itself is aibox's, with links into this one. It is at the top, so that links like ../usr still work.
 HOST_ETC = "/.etc"

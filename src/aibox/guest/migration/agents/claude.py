@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from aibox.guest.agents.claude import transcript_folder
+from aibox.agents.inside.claude import transcript_folder
 from aibox.guest.migration import claude_transcripts
 from aibox.guest.migration.agents import ANY_HOME, Combine
 from aibox.guest.migration.claude_folder import STATE

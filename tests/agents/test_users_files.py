@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aibox.agents.inside.records import AGENTS
+from aibox.agents.inside.settings import parse_jsonc, updated_jsonc
+from aibox.agents.inside.start import share_login, write_note
 from aibox.core.agent import Surroundings
-from aibox.guest.agents import AGENTS, jsonc, note
-from aibox.guest.agents.start import share_login
 
 BOM = b"\xef\xbb\xbf"
 COMMA = b'{\r\n  "a": 1\r\n  "b": 2\r\n}'
@@ -88,7 +89,7 @@ def test_comments_and_line_ends_are_kept(start, tmp_path):
     start("codex", {".codex/config.toml": BOM + toml, ".codex/AGENTS.md": BOM + b"Mine.\r\n"})
     start("gemini", {".gemini/settings.json": BOM + settings})
     for _ in range(2):
-        note.put(tmp_path / ".codex/AGENTS.md", {})
+        write_note(tmp_path / ".codex/AGENTS.md", {})
     toml_now, text, settings_now = written = [
         (tmp_path / name).read_bytes()
         for name in (".codex/config.toml", ".codex/AGENTS.md", ".gemini/settings.json")
@@ -99,7 +100,7 @@ def test_comments_and_line_ends_are_kept(start, tmp_path):
     assert text.endswith(b"part -->\r\nMine.\r\n")
     assert b"// mine" in settings_now
     assert b"/* too */" in settings_now
-    general = jsonc.loads(settings_now.decode())["general"]
+    general = parse_jsonc(settings_now.decode())["general"]
     assert (general["vimMode"], general["sessionRetention"]["enabled"]) == (True, False)
 
 
@@ -112,5 +113,5 @@ OBJECTS = st.dictionaries(
 @given(OBJECTS, OBJECTS)
 def test_json_with_comments_can_be_changed_to_any_value(old, new):
     text = "// {\n" + json.dumps(old, indent=1).replace("\n", ' /* " */ // }\n')
-    assert jsonc.updated(text, old) == text
-    assert jsonc.loads(jsonc.updated(text, new)) == new
+    assert updated_jsonc(text, old) == text
+    assert parse_jsonc(updated_jsonc(text, new)) == new

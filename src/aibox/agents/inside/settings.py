@@ -1,10 +1,12 @@
 """Read and write an agent's own files, from inside its sandbox. One that cannot be read is left as it is."""
 
+import hashlib
 import json
+import re
 import sys
 import time
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,9 @@ Parser = Callable[[str], Any]
 
 _REWRITE_TIMEOUT_S = 1
 _MEND = "Mend it in `aibox shell`."
+
+_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\r\n]*|/\*.*?\*/', re.DOTALL)
+_KEY = re.compile(r'[\s,]*("(?:\\.|[^"\\])*")\s*:\s*')
 
 
 class Unreadable(ValueError):
@@ -115,3 +120,76 @@ def table(parent: Json, key: str) -> Json:
     if not isinstance(child := parent[key], dict):
         raise Unreadable(f'"{key}" should be an object, in {{ }}')
     return child
+
+
+def merge_defaults(own: Json, before: Json, now: Json) -> Json:
+    """Follow the change of the defaults from `before` to `now`, wherever `own` still has the old default."""
+    merged = dict(own)
+    for key in [*now, *(before.keys() - now.keys())]:
+        mine, old, new = own.get(key), before.get(key), now.get(key)
+        if mine == old or (mine is None and new != old):
+            merged[key] = new
+        elif isinstance(mine, dict) and isinstance(new or {}, dict):
+            merged[key] = merge_defaults(mine, old if isinstance(old, dict) else {}, new or {})
+        elif mine is None:
+            merged[key] = new
+        if merged.get(key) is None:
+            merged.pop(key, None)
+    return merged
+
+
+def copy_defaults(profile: Path, names: Iterable[str], target: Path, before: Json) -> Json:
+    """The same for files and folders. `before` and the result map each file of the profile to its digest."""
+    found = (path for name in names for path in [profile / name, *(profile / name).rglob("*")])
+    now = {str(path.relative_to(profile)): _digest(path) for path in found if path.is_file()}
+    for name in before.keys() | now.keys():
+        mine = _digest(target / name)
+        if mine == now.get(name) or mine not in (None, before.get(name)):
+            continue
+        if name in now:
+            source = profile / name
+            write_whole(target / name, source.read_bytes(), source.stat().st_mode & 0o777 | 0o600)
+        else:
+            (target / name).unlink()
+    return now
+
+
+def _digest(path: Path) -> Any:
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
+
+
+def parse_jsonc(text: str) -> Any:
+    return json.loads(_blanked(text))
+
+
+def updated_jsonc(text: str, wanted: Json) -> str:
+    """The text of one object, changed so that it holds `wanted`."""
+    if not text.strip():
+        return json.dumps(wanted, indent=2) + "\n"
+    plain = _blanked(text)
+    for start, end, new in sorted(_edits(plain, plain.index("{"), wanted, 1), reverse=True):
+        text = text[:start] + new.replace("\n", line_end(text)) + text[end:]
+    return text
+
+
+def _blanked(text: str) -> str:
+    """With spaces for its comments, so that all else keeps its line and column."""
+    return _STRING_OR_COMMENT.sub(lambda found: found[1] or re.sub(r"[^\r\n]", " ", found[0]), text)
+
+
+def _edits(plain: str, start: int, wanted: Any, depth: int) -> Iterator[tuple[int, int, str]]:
+    """Each span to replace, and its new text, for the value that begins at `start`."""
+    decode = json.JSONDecoder().raw_decode
+    present, end = decode(plain, start)
+    if present == wanted:
+        return
+    if not (isinstance(present, dict) and isinstance(wanted, dict) and present.keys() <= wanted.keys()):
+        yield start, end, json.dumps(wanted, ensure_ascii=False)
+        return
+    added = [json.dumps({key: wanted[key]})[1:-1] for key in wanted if key not in present]
+    lines = ",".join(f"\n{'  ' * depth}{member}" for member in added)
+    yield start + 1, start + 1, lines + "," * bool(added and present)
+    at = start + 1
+    while member := _KEY.match(plain, at):
+        yield from _edits(plain, member.end(), wanted[json.loads(member[1])], depth + 1)
+        at = decode(plain, member.end())[1]

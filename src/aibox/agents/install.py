@@ -2,10 +2,10 @@
 
 import os
 
+from aibox.agents.inside import install as programs
+from aibox.agents.inside.records import AGENTS
 from aibox.context import Context
 from aibox.core import variables
-from aibox.guest.agents import AGENTS
-from aibox.guest.store import programs
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
 from aibox.store import layout

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from aibox.guest.conversations.events import (
+from aibox.agents.inside.transcripts import (
     Belongs,
     Event,
     Json,

@@ -1,17 +1,87 @@
-"""`aibox profile`."""
+"""`aibox profile`: show, edit and import the profile."""
 
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 from typing import Annotated
 
 import typer
 
-from aibox.app import profile as use_case
+from aibox.agents.inside import claude_profile
+from aibox.agents.inside.claude import MERGED_FILES, PROFILE_FILES
 from aibox.console.options import Yes, context_of
 from aibox.console.output import print_table
-from aibox.core.errors import AiboxError
+from aibox.context import Context
+from aibox.core.errors import AiboxError, UsageError
 from aibox.core.text import did_you_mean, harmless, one_line, plural, size
-from aibox.guest.agents.claude import MERGED_FILES
+from aibox.host import editor
 
 app = typer.Typer(rich_markup_mode=None)
+
+
+@dataclass(frozen=True)
+class Import:
+    source: str
+    files: dict[str, bytes]  # only those that differ from the profile's
+    replaces: set[str]
+    left_out: list[str]
+
+
+def stored_files(context: Context) -> dict[str, bytes]:
+    store = context.runtime.store
+    return claude_profile.decode(store.call(claude_profile.read)) if store.exists() else {}
+
+
+def save(context: Context, changed: dict[str, bytes]) -> None:
+    context.runtime.store.call(claude_profile.write, claude_profile.encode(changed))
+
+
+def edit_file(context: Context, name: str) -> bool:
+    path = PurePosixPath(name)
+    top, present = "".join(path.parts[:1]), stored_files(context)
+    usual = top in (*PROFILE_FILES, *MERGED_FILES) and ("." in top) == (len(path.parts) == 1)
+    if ".." in path.parts or not (usual or str(path) in present):
+        raise UsageError(
+            f"Claude reads no file {name} from the profile",
+            "Name CLAUDE.md, settings.json, mcp.json, or a file such as commands/review.md.",
+        )
+
+    def check_and_save(draft: Path) -> None:
+        data = draft.read_bytes()
+        try:
+            if path.suffix == ".json":
+                json.loads(data)
+        except ValueError as error:
+            raise AiboxError(f"{name} is not valid JSON: {error}") from error
+        save(context, {str(path): data})
+
+    empty = b"{\n}\n" if path.suffix == ".json" else b""
+    return editor.edit(path.name, present.get(str(path), empty), check_and_save)
+
+
+def prepare_import(context: Context, *, from_project: bool) -> Import:
+    if from_project:
+        sandbox = context.sandbox
+        offer = context.runtime.store.call(
+            claude_profile.offer_of_project, sandbox.project.path, sandbox.workspace
+        )
+        source, offered, left_out = (
+            f"the sandbox {sandbox.name}",
+            claude_profile.decode(offer.files),
+            offer.left_out,
+        )
+    else:
+        moved = os.environ.get("CLAUDE_CONFIG_DIR")
+        folder = Path(moved or Path.home() / ".claude").absolute()
+        state = (folder if moved else Path.home()) / ".claude.json"
+        if not (folder.is_dir() or state.exists()):
+            raise AiboxError(f"there is no {folder} to import", "`aibox profile edit` starts from nothing.")
+        source = str(folder)
+        offered, left_out = claude_profile.collect(Path("/"), folder, state, trusted=True)
+    current = stored_files(context)
+    changed = {name: data for name, data in sorted(offered.items()) if current.get(name) != data}
+    return Import(source, changed, changed.keys() & current.keys(), left_out)
 
 
 @app.callback(invoke_without_command=True)
@@ -29,7 +99,7 @@ def show(
     cli: typer.Context, file: Annotated[str | None, typer.Argument(help="A file to print.")] = None
 ) -> None:
     """List the profile's files, or print one."""
-    files = use_case.files(context_of(cli))
+    files = stored_files(context_of(cli))
     if inside := {
         name: data for name, data in files.items() if name.startswith(f"{file}/".replace("//", "/"))
     }:
@@ -54,7 +124,7 @@ def edit(
 ) -> None:
     """Open one of the profile's files in your editor."""
     context = context_of(cli)
-    if use_case.edit(context, file):
+    if edit_file(context, file):
         context.ui.say(f"Saved {file}. Each project gets it when its Claude next starts.")
 
 
@@ -70,7 +140,7 @@ def bring_in(
     """Copy a Claude set-up into the profile. It shows what it found, and asks. Logins are left out."""
     context = context_of(cli)
     context.options.directory = folder or context.options.directory
-    found = use_case.prepare_import(context, from_project=from_project or folder is not None)
+    found = prepare_import(context, from_project=from_project or folder is not None)
     if found.files:
         print_table(
             ["FILE", "SIZE", ""],
@@ -87,7 +157,7 @@ def bring_in(
         return
     count = plural(len(found.files), "file")
     context.ui.confirm(f"Import {count} from {found.source}, for every project?")
-    use_case.save(context, found.files)
+    save(context, found.files)
     context.ui.say(f"Imported {count}.")
 
 

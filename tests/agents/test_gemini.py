@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from aibox.agents.inside import gemini
+from aibox.agents.inside.gemini import ACCOUNTS, AGENT, CREDENTIALS
+from aibox.agents.inside.start import share_login
+from aibox.agents.inside.status import Observation, Run
 from aibox.core.agent import Surroundings
-from aibox.guest.agents import gemini_live
-from aibox.guest.agents.gemini import ACCOUNTS, AGENT, CREDENTIALS
-from aibox.guest.agents.start import share_login
-from aibox.guest.live.sight import Run, Sight
 
 
 def start(root, name, **env):
@@ -68,7 +68,7 @@ def test_the_users_own_settings_win(tmp_path):
 
 def test_it_works_until_it_has_answered_or_asks_for_consent(tmp_path):
     (chats := tmp_path / ".gemini/tmp/shop/chats").mkdir(parents=True)
-    sights = gemini_live.observe(Run(os.getpid(), [], tmp_path, time.time() - 1))
+    sights = gemini.observe(Run(os.getpid(), [], tmp_path, time.time() - 1))
 
     def after(name, kind, content, **more):
         if not (path := chats / f"session-{name}.jsonl").exists():
@@ -78,7 +78,7 @@ def test_it_works_until_it_has_answered_or_asks_for_consent(tmp_path):
             file.write(json.dumps(message) + "\n")
         return next(sights)
 
-    assert after("one", "user", [{"text": "<session_context>"}]) == Sight(False, "one")
+    assert after("one", "user", [{"text": "<session_context>"}]) == Observation(False, "one")
     assert after("one", "user", [{"text": "hello"}]).working
     assert after("one", "gemini", "", toolCalls=[{"name": "replace", "status": "scheduled"}]).working
     assert [next(sights).working for _ in range(2)] == [True, False]
@@ -86,4 +86,4 @@ def test_it_works_until_it_has_answered_or_asks_for_consent(tmp_path):
     assert after("one", "gemini", "", toolCalls=[{"name": "web_fetch", "status": "scheduled"}]).working
     assert not after("one", "gemini", "Done.").working
     os.utime(chats / "session-one.jsonl", (1, 1))
-    assert after("two", "user", [{"text": "after /clear"}]) == Sight(True, "two")
+    assert after("two", "user", [{"text": "after /clear"}]) == Observation(True, "two")

@@ -7,11 +7,10 @@ from datetime import UTC, datetime
 
 import pytest
 
+from aibox.agents.inside import claude, codex, status
+from aibox.agents.inside.status import Observation, Run
 from aibox.core import presence, processes
 from aibox.core.names import hash6
-from aibox.guest.agents import claude_live, codex_live
-from aibox.guest.live import board
-from aibox.guest.live.sight import Run, Sight
 from aibox.store import layout
 from aibox.store.inside import projects
 
@@ -20,17 +19,17 @@ ONE, TWO = "11111111-1111-4111-8111-111111111111", "22222222-2222-4222-8222-2222
 
 def post(root, path, place, **notice):
     projects.claim(root, path)
-    (folder := root / layout.home(path) / board.FOLDER).mkdir(parents=True, exist_ok=True)
+    (folder := root / layout.home(path) / status.FOLDER).mkdir(parents=True, exist_ok=True)
     (folder / f"{place}.json").write_text(json.dumps(notice))
     return presence.hold(folder / f"{place}.lock")
 
 
 def test_an_agent_that_was_killed_is_off_the_board(tmp_path):
     lock = post(tmp_path, "/shop", 0, agent="claude", state="working", conversation=ONE)
-    (placed,) = board.everywhere(tmp_path)
+    (placed,) = status.everywhere(tmp_path)
     assert (placed.path, placed.live.state, placed.live.conversation) == ("/shop", "working", ONE)
     os.close(lock)
-    assert board.everywhere(tmp_path) == []
+    assert status.everywhere(tmp_path) == []
 
 
 def test_a_notice_cannot_smuggle_text_or_claim_another_sandboxs_program(tmp_path):
@@ -40,8 +39,8 @@ def test_a_notice_cannot_smuggle_text_or_claim_another_sandboxs_program(tmp_path
         post(tmp_path, "/shop", 0, agent="codex", program=foreign, state=[], **odd),
         post(tmp_path, "/shop", 1, agent="\x1b]0;title\a"),
     ]
-    assert [placed.live for placed in board.everywhere(tmp_path)] == [
-        board.Live("codex", "", "waiting", 0, None, None, 0, 0, 0, 0)
+    assert [placed.live for placed in status.everywhere(tmp_path)] == [
+        status.Live("codex", "", "waiting", 0, None, None, 0, 0, 0, 0)
     ]
     for lock in locks:
         os.close(lock)
@@ -50,27 +49,32 @@ def test_a_notice_cannot_smuggle_text_or_claim_another_sandboxs_program(tmp_path
 @pytest.mark.parametrize(
     ("args", "sight"),
     [
-        ([], Sight()),
-        (["-p", "hello"], Sight(working=True)),
-        (["--session-id", ONE], Sight(conversation=ONE)),
-        ([f"--resume={ONE}"], Sight(conversation=ONE)),
-        (["--resume", ONE, "--fork-session"], Sight()),
-        (["--resume", "a title"], Sight()),
+        ([], Observation()),
+        (["-p", "hello"], Observation(working=True)),
+        (["--session-id", ONE], Observation(conversation=ONE)),
+        ([f"--resume={ONE}"], Observation(conversation=ONE)),
+        (["--resume", ONE, "--fork-session"], Observation()),
+        (["--resume", "a title"], Observation()),
     ],
 )
 def test_claude_is_known_from_its_arguments_until_it_says_more(tmp_path, args, sight):
-    assert next(claude_live.observe(Run(7, args, tmp_path, time.time()))) == sight
+    assert next(claude.observe(Run(7, args, tmp_path, time.time()))) == sight
 
 
 def test_claude_is_believed_but_not_an_earlier_one_with_its_pid(tmp_path):
     (file := tmp_path / ".claude/sessions/7.json").parent.mkdir(parents=True)
-    sights = claude_live.observe(Run(7, [], tmp_path, started=1_800_000_000))
-    for started, status, sight in [
-        (1_700_000_000_000, "busy", Sight()),
-        (1_800_000_000_500, "busy", Sight(True, TWO, "session_01")),
-        (1_800_000_000_500, "waiting", Sight(False, TWO, "session_01")),
+    sights = claude.observe(Run(7, [], tmp_path, started=1_800_000_000))
+    for started, said_status, sight in [
+        (1_700_000_000_000, "busy", Observation()),
+        (1_800_000_000_500, "busy", Observation(True, TWO, "session_01")),
+        (1_800_000_000_500, "waiting", Observation(False, TWO, "session_01")),
     ]:
-        said = {"startedAt": started, "status": status, "sessionId": TWO, "bridgeSessionId": "session_01"}
+        said = {
+            "startedAt": started,
+            "status": said_status,
+            "sessionId": TWO,
+            "bridgeSessionId": "session_01",
+        }
         file.write_text(json.dumps(said))
         assert next(sights) == sight
 
@@ -86,8 +90,10 @@ def test_codex_works_from_the_start_of_a_turn_to_its_end(tmp_path, monkeypatch):
             file.write(json.dumps(line, separators=(",", ":")) + end)
         return next(sights)
 
-    sights = codex_live.observe(Run(os.getpid(), ["resume"], tmp_path, time.time()))
-    assert after("task_started", when="2020-01-01T10:00:00.000Z") == Sight(False, ONE)  # killed, long ago
+    sights = codex.observe(Run(os.getpid(), ["resume"], tmp_path, time.time()))
+    assert after("task_started", when="2020-01-01T10:00:00.000Z") == Observation(
+        False, ONE
+    )  # killed, long ago
     assert after("task_started").working
     assert not after("function_call", name="request_user_input").working
     assert after("function_call_output").working

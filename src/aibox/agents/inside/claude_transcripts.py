@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from aibox.guest.conversations.events import (
+from aibox.agents.inside.transcripts import (
     Belongs,
     Event,
     Json,

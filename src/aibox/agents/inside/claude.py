@@ -1,16 +1,35 @@
-"""Claude Code."""
+"""Claude Code.
+
+Claude puts its worktrees in the main checkout. These hooks put them in the project instead, where they can
+be written, and where the user finds them.
+"""
 
 import copy
 import json
 import re
+import subprocess
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from aibox.agents.inside.settings import (
+    Json,
+    Unreadable,
+    copy_defaults,
+    has_login,
+    load,
+    merge_defaults,
+    read,
+    read_or_warn,
+    table,
+    warn,
+    write,
+)
+from aibox.agents.inside.status import Observation, Run, conversation_id
+from aibox.core import inside, presence
 from aibox.core.agent import Agent, Api, KeyVariable, Part, Surroundings
-from aibox.guest.agents import claude_live, claude_worktrees, defaults, state
-from aibox.guest.agents.state import Json
 
 PROFILE_FILES = (
     *("CLAUDE.md", "skills", "commands", "agents", "rules", "output-styles", "keybindings.json"),
@@ -44,6 +63,54 @@ _OF_THE_HOST = (
 )
 
 
+def observe(run: Run) -> Iterator[Observation]:
+    resumed = "" if run.has("--fork-session") else run.value_of("--resume", "-r")
+    sight = Observation(run.has("-p", "--print"), conversation_id(run.value_of("--session-id") or resumed))
+    while True:
+        said = presence.read_record(run.home / ".claude/sessions", f"{run.pid}.json")
+        # The file outlives a kill, and a later Claude may get the same pid.
+        if presence.number(said.get("startedAt"), limit=2**47) >= 1000 * run.started - 1:
+            sight = Observation(
+                working=said["status"] == "busy" if "status" in said else sight.working,
+                conversation=presence.text(said.get("sessionId")),
+                remote=presence.text(said.get("bridgeSessionId")),
+            )
+        yield sight
+
+
+def with_hooks(settings: Json, env: Mapping[str, str]) -> Json:
+    """Add the hooks to Claude's default settings, unless those have their own."""
+    own = settings.get("hooks", {})
+    if inside.PART_OF_REPOSITORY not in env or not isinstance(own, dict) or "WorktreeCreate" in own:
+        return settings
+    command = f'{inside.GUEST} agents.claude_worktrees "$AIBOX_PROJECT"'
+    hook = [{"hooks": [{"type": "command", "command": command}]}]
+    return settings | {"hooks": {"WorktreeCreate": hook, "WorktreeRemove": hook} | own}
+
+
+def worktree_hook(args: list[str]) -> int:
+    event = json.load(sys.stdin)
+
+    def git(*words: str) -> int:
+        return subprocess.run(["git", "-C", args[0], *words], stdout=sys.stderr).returncode
+
+    if event["hook_event_name"] == "WorktreeRemove":
+        place = Path(event["worktree_path"])
+        # Neither step is forced, so uncommitted files and unmerged commits stay.
+        if (code := git("worktree", "remove", str(place))) == 0:
+            git("branch", "--delete", f"worktree-{place.name}")
+        return code
+
+    place = Path(args[0], ".claude/worktrees", event["name"].replace("/", "+"))
+    branch = f"worktree-{place.name}"
+    if not (place / ".git").exists():
+        known = git("show-ref", "--verify", "--quiet", f"refs/heads/{branch}") == 0
+        if code := git("worktree", "add", str(place), *([branch] if known else ["-b", branch])):
+            return code
+    print(place)
+    return 0
+
+
 def transcript_folder(path: str) -> str:
     """The folder under ~/.claude/projects that holds the conversations of a working directory."""
     raw = path.encode("utf-16-le", "surrogatepass")
@@ -71,7 +138,7 @@ def _retention_option(args: list[str]) -> list[str]:
     files = (
         folder / ".claude" / name for folder in folders for name in ("settings.json", "settings.local.json")
     )
-    overridden = any((state.read(path) or {}).get(_RETENTION, _DAYS) != _DAYS for path in files)
+    overridden = any((read(path) or {}).get(_RETENTION, _DAYS) != _DAYS for path in files)
     if overridden and args[:1] not in (["remote-control"], ["rc"]):
         return ["--settings", json.dumps({_RETENTION: _DAYS})]
     return []
@@ -80,73 +147,73 @@ def _retention_option(args: list[str]) -> list[str]:
 def _prepare(at: Surroundings) -> None:
     own = at.home / ".claude"
     record = at.home / ".aibox" / "claude-defaults.json"
-    before = state.read(record) or {}
+    before = read(record) or {}
     given = dict(before)  # a part that cannot be given now is given at a later start
     whole = {path.name for path in at.profile.glob("*")} - {*MERGED_FILES}
     try:
         given["settings"] = _give_settings(at, before.get("settings", {}))
-        given["files"] = defaults.copy_files(at.profile, whole, own, before.get("files", {}))
+        given["files"] = copy_defaults(at.profile, whole, own, before.get("files", {}))
         given["mcp"] = _give_state(at, before.get("mcp", {}))
     finally:
         if given != before:
-            state.write(record, given)
+            write(record, given)
 
 
 def _give_settings(at: Surroundings, before: Json) -> Json:
     """Returns the defaults that the home's settings now follow."""
     path = at.home / ".claude/settings.json"
-    if (settings := state.read_or_warn(path)) is None:
+    if (settings := read_or_warn(path)) is None:
         return before
     profile = _of_profile(at, "settings.json")
-    now = (before if profile is None else claude_worktrees.with_hooks(profile, at.env)) | _SETTINGS
-    if (merged := defaults.merge(settings, before, now)) != settings:
-        state.write(path, merged)
+    now = (before if profile is None else with_hooks(profile, at.env)) | _SETTINGS
+    if (merged := merge_defaults(settings, before, now)) != settings:
+        write(path, merged)
     return now
 
 
 def _give_state(at: Surroundings, before: Json) -> Json:
     """Answer the questions of a first start. Returns the MCP servers that the home now follows."""
-    logged_in = state.has_login((at.login or at.home / ".claude") / ".credentials.json")
+    logged_in = has_login((at.login or at.home / ".claude") / ".credentials.json")
     profile = _of_profile(at, "mcp.json")
-    now = before if profile is None else state.table(profile, "mcpServers")
+    now = before if profile is None else table(profile, "mcpServers")
     path = at.home / ".claude.json"
     try:
         with _editing(path) as config:
             config["hasCompletedOnboarding"] = True
-            state.table(state.table(config, "projects"), at.project)["hasTrustDialogAccepted"] = True
-            config["mcpServers"] = defaults.merge(state.table(config, "mcpServers"), before, now)
+            table(table(config, "projects"), at.project)["hasTrustDialogAccepted"] = True
+            config["mcpServers"] = merge_defaults(table(config, "mcpServers"), before, now)
             # With no login to choose instead, the question whether to use the key has one answer.
             if (key := at.env.get("ANTHROPIC_API_KEY")) and not logged_in:
-                approved = state.table(config, "customApiKeyResponses").setdefault("approved", [])
+                approved = table(config, "customApiKeyResponses").setdefault("approved", [])
                 approved += [key[-20:]] if key[-20:] not in approved else []
-    except state.Unreadable as error:
-        state.warn(path, error)
+    except Unreadable as error:
+        warn(path, error)
         return before
     return now
 
 
 def _of_profile(at: Surroundings, name: str) -> Json | None:
-    return state.read_or_warn(at.profile / name, hint=f"Mend it with `aibox profile edit {name}`.")
+    return read_or_warn(at.profile / name, hint=f"Mend it with `aibox profile edit {name}`.")
 
 
 def _share_login(at: Surroundings) -> None:
     """Whichever side changed since the last look, this home or the shared folder, gives to the other."""
-    if at.login is None or (config := state.read(at.home / ".claude.json")) is None:
+    if at.login is None or (config := read(at.home / ".claude.json")) is None:
         return
     record = at.home / ".aibox" / "claude-account.json"
-    mine, last = _account(config), _account(state.read(record))
+    mine, last = _account(config), _account(read(record))
     # Neither an unreadable file nor a home that has lost its state is a logout.
-    shared = last if (account := state.read(at.login / "account.json")) is None else _account(account)
+    shared = last if (account := read(at.login / "account.json")) is None else _account(account)
     agreed = shared | mine if not last else shared if mine == last or not config else mine
     if agreed != shared:
-        state.write(at.login / "account.json", agreed)
+        write(at.login / "account.json", agreed)
     if agreed != mine:
         with _editing(at.home / ".claude.json") as config:
             for key in ACCOUNT_KEYS:
                 config.pop(key, None)
             config |= agreed
     if agreed != last:
-        state.write(record, agreed)
+        write(record, agreed)
 
 
 def _account(config: Json | None) -> Json:
@@ -163,11 +230,11 @@ def _editing(path: Path) -> Iterator[Json]:
             break
         time.sleep(0.02)  # after two seconds its holder is taken for dead
     try:
-        config = state.load(path)
+        config = load(path)
         original = copy.deepcopy(config)
         yield config
         if config != original:
-            state.write(path, config)
+            write(path, config)
     finally:
         with suppress(OSError):
             lock.rmdir()
@@ -212,7 +279,7 @@ AGENT = Agent(
     arguments=_arguments,
     prepare=_prepare,
     share_login=_share_login,
-    observe=claude_live.observe,
+    observe=observe,
     login_variable="CLAUDE_SECURESTORAGE_CONFIG_DIR",
     # IS_SANDBOX lets root use bypass mode.
     env={"DISABLE_AUTOUPDATER": "1", "DISABLE_INSTALLATION_CHECKS": "1", "IS_SANDBOX": "1"},

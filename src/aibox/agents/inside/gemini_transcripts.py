@@ -6,7 +6,7 @@ A message is written again, whole, each time that it gains something. Older vers
 import re
 from collections.abc import Iterator
 
-from aibox.guest.conversations.events import (
+from aibox.agents.inside.transcripts import (
     Belongs,
     Event,
     Json,

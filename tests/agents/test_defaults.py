@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from aibox.agents.inside import claude_profile, settings, start
+from aibox.agents.inside.records import AGENTS
+from aibox.agents.inside.start import share_login
 from aibox.core.agent import Surroundings
-from aibox.guest.agents import AGENTS, claude_profile, defaults, note
-from aibox.guest.agents.start import share_login
 
 
 @pytest.mark.parametrize(
@@ -22,7 +23,7 @@ from aibox.guest.agents.start import share_login
     ],
 )
 def test_the_profile_gives_defaults_and_the_project_wins(own, before, now, merged):
-    assert defaults.merge(own, before, now) == merged
+    assert settings.merge_defaults(own, before, now) == merged
 
 
 def test_files_follow_the_profile_until_the_project_changes_them(tmp_path):
@@ -30,12 +31,12 @@ def test_files_follow_the_profile_until_the_project_changes_them(tmp_path):
     (profile / "commands").mkdir(parents=True)
     for name in "abc":
         (profile / "commands" / name).write_text("first")
-    seen = defaults.copy_files(profile, ["commands"], own, {})
+    seen = settings.copy_defaults(profile, ["commands"], own, {})
     (own / "commands/a").write_text("mine")
     for name in "ab":
         (profile / "commands" / name).write_text("second")
     (profile / "commands/c").unlink()
-    defaults.copy_files(profile, ["commands"], own, seen)
+    settings.copy_defaults(profile, ["commands"], own, seen)
     assert {path.name: path.read_text() for path in (own / "commands").iterdir()} == {
         "a": "mine",
         "b": "second",
@@ -66,9 +67,9 @@ def test_an_import_from_a_sandbox_follows_no_link_and_takes_no_login(tmp_path):
 def test_the_note_fits_the_sandbox_and_keeps_the_users_own_text(tmp_path):
     path = tmp_path / "AGENTS.md"
     path.write_text("Mine.\n")
-    note.put(path, {"AIBOX_PROJECT": "/p", "AIBOX_WORKSPACE": "fix"})
+    start.write_note(path, {"AIBOX_PROJECT": "/p", "AIBOX_WORKSPACE": "fix"})
     assert "workspace `fix`" in path.read_text()
-    note.put(path, {"AIBOX_PROJECT": "/p"})
+    start.write_note(path, {"AIBOX_PROJECT": "/p"})
     assert "`fix`" not in path.read_text()
     assert path.read_text().count("`/p`") == 1
     assert path.read_text().endswith("\nMine.\n")

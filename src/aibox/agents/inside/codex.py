@@ -2,16 +2,84 @@
 
 import json
 import os
+import re
 import sys
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
+from aibox.agents.inside.settings import (
+    Json,
+    has_login,
+    line_end,
+    read,
+    read_or_warn,
+    read_text,
+    table,
+    write_text,
+)
+from aibox.agents.inside.status import Observation, Run, Tail, conversation_id
+from aibox.core import processes
 from aibox.core.agent import Agent, Api, KeyVariable, Part, Surroundings
-from aibox.guest.agents import codex_live, state
-from aibox.guest.agents.state import Json
+
+_ROLLOUT = re.compile(r"/rollout-[^/]*([0-9a-f-]{36})\.jsonl$")
+_RECORD = re.compile(
+    rb'\{"timestamp":"([^"]*)",(?:"ordinal":\d+,)?"type":"(?:event_msg|response_item)","payload":\{"type":"(\w+)"'
+)
+_WORKS_AFTER = {b"task_started": True, b"task_complete": False, b"turn_aborted": False}
+_QUESTION = re.compile(rb'"name":"request_user_input"')
+_COMMAND = re.compile(rb'(?:"name":"|tools\.)(?:exec_command|apply_patch)\b')  # it may ask before these
+_ROOT = re.compile(rb'"session_id":"([0-9a-f-]{36})"')
 
 BYPASS = "--dangerously-bypass-approvals-and-sandbox"
+
+
+class _Thread:
+    """A conversation, or one of its subagents."""
+
+    def __init__(self, path: str, name: str, started: float) -> None:
+        self._tail = Tail(path)
+        # A turn that an earlier Codex was killed in has a start and no end.
+        self._since = datetime.fromtimestamp(started, UTC).strftime("%Y-%m-%dT%H:%M:%S").encode()
+        self.conversation, self.latest = name, b""
+        self.working = False
+        self.call = b""  # the record of a tool's call that has no answer yet
+        with suppress(OSError), open(path, "rb") as file:
+            if root := _ROOT.search(file.readline(4096)):
+                self.conversation = root[1].decode()
+
+    def catch_up(self) -> None:
+        for line in self._tail.lines():
+            if (record := _RECORD.match(line)) and record[1] >= self._since:
+                self.latest, kind = record.groups()
+                self.working = _WORKS_AFTER.get(kind, self.working)
+                if kind in _WORKS_AFTER or kind.endswith((b"_call", b"_call_output")):
+                    self.call = line if kind.endswith(b"_call") else b""
+
+
+def observe(run: Run) -> Iterator[Observation]:
+    sight = Observation(run.has("exec", "review"), conversation_id(run.value_of("resume")))
+    threads: dict[str, _Thread] = {}
+    stall = processes.Stall(run.pid)
+    while True:
+        threads = {
+            path: threads.get(path) or _Thread(path, name[1], run.started)
+            for process in processes.family(run.pid)
+            if run.pid in (process.pid, process.parent)  # its command may be a script that starts it
+            for path in processes.open_files(process.pid)
+            if (name := _ROLLOUT.search(path))
+        }
+        for thread in threads.values():
+            thread.catch_up()
+        asking = stall.look(called=any(_COMMAND.search(thread.call) for thread in threads.values()))
+        if threads:
+            current = max(threads.values(), key=lambda thread: thread.latest)
+            asking = asking or bool(_QUESTION.search(current.call))
+            busy = any(thread.working for thread in threads.values()) and not asking
+            sight = Observation(busy or run.has("exec", "review"), current.conversation)
+        yield sight
 
 
 def _arguments(args: list[str], yolo: bool) -> list[str]:
@@ -27,7 +95,7 @@ def _base_url_settings() -> list[str]:
     # A compressed request could not be captured as JSON.
     settings = [f"openai_base_url={json.dumps(url)}", "features.enable_request_compression=false"]
     own = Path.home() / ".codex"
-    config = state.read(own / "config.toml", tomllib.loads)
+    config = read(own / "config.toml", tomllib.loads)
     chosen = config is None or "model_provider" in config
     if os.environ.get("OPENAI_API_KEY") and not (chosen or (own / "auth.json").exists()):
         provider = f'name="aibox",base_url={json.dumps(url)},env_key="OPENAI_API_KEY"'
@@ -36,24 +104,24 @@ def _base_url_settings() -> list[str]:
 
 
 def _prepare(at: Surroundings) -> None:
-    login = state.has_login((at.login or at.home / ".codex") / "auth.json")
+    login = has_login((at.login or at.home / ".codex") / "auth.json")
     if not (login or at.env.get("OPENAI_API_KEY")) and "AIBOX_URL_BASE" in at.env and os.isatty(2):
         hint = (
             "use a device code, or for the browser's way run `aibox ports forward 1455` in another terminal"
         )
         print(f"aibox: to sign in to Codex, {hint}.", file=sys.stderr)
     path = at.home / ".codex" / "config.toml"
-    config = state.read_or_warn(path, tomllib.loads)
-    if config is None or at.project in state.table(config, "projects"):
+    config = read_or_warn(path, tomllib.loads)
+    if config is None or at.project in table(config, "projects"):
         return
-    text = state.read_text(path)
+    text = read_text(path)
     trust = f'\n[projects.{json.dumps(at.project, ensure_ascii=False)}]\ntrust_level = "trusted"\n'
-    text += trust.replace("\n", state.line_end(text))
+    text += trust.replace("\n", line_end(text))
     try:
         tomllib.loads(text)
     except ValueError:
         return  # `projects` is written in a form that takes no more tables, so Codex asks for itself
-    state.write_text(path, text)
+    write_text(path, text)
 
 
 def _parts(request: Json) -> Iterator[Part]:
@@ -92,6 +160,6 @@ AGENT = Agent(
     resume=("resume",),
     arguments=_arguments,
     prepare=_prepare,
-    observe=codex_live.observe,
+    observe=observe,
     login_links=(".codex/auth.json",),
 )

@@ -1,17 +1,22 @@
 """Pick the parts of a Claude Code set-up that belong in the profile. A login never does."""
 
+import base64
 import json
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from aibox.agents.inside.claude import PROFILE_FILES
+from aibox.agents.inside.settings import Unreadable, parse
 from aibox.core.errors import Refused
-from aibox.core.files import folder_beneath, open_beneath
+from aibox.core.files import create_beneath, folder_beneath, open_beneath
 from aibox.core.walk import require_shallow
-from aibox.guest.agents.claude import PROFILE_FILES
-from aibox.guest.agents.state import Unreadable, parse
+from aibox.store import layout
+from aibox.store.inside.job import Job
+from aibox.store.inside.locks import opened
 
 LARGEST = 50_000_000
 _SECRET = re.compile(
@@ -98,3 +103,45 @@ def _without_logins(value: Any, where: str, left_out: list[str], secrets_here: b
                 left_out.append(f"nothing of {where}.args, but check it: it may hold a secret")
             kept[key] = _without_logins(item, f"{where}.{key}", left_out, key in ("env", "headers", "oauth"))
     return kept
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Files by name, in base64, and a line for each thing that was left out."""
+
+    files: dict[str, str]
+    left_out: list[str]
+
+
+def encode(files: dict[str, bytes]) -> dict[str, str]:
+    return {name: base64.b64encode(data).decode() for name, data in sorted(files.items())}
+
+
+def decode(files: dict[str, str]) -> dict[str, bytes]:
+    return {name: base64.b64decode(data) for name, data in files.items()}
+
+
+def read(job: Job) -> dict[str, str]:
+    with opened(job.root):
+        folder = job.root / layout.PROFILE
+        paths = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
+        return encode({str(path.relative_to(folder)): path.read_bytes() for path in paths})
+
+
+def write(job: Job, files: dict[str, str]) -> None:
+    with opened(job.root):
+        with folder_beneath(job.root, layout.PROFILE, make=True) as folder:
+            os.fchmod(folder, 0o755)
+        for name, data in decode(files).items():
+            mode = 0o755 if data.startswith(b"#!") else 0o644
+            with create_beneath(job.root / layout.PROFILE, name, mode) as file:
+                file.write(data)
+
+
+def offer_of_project(job: Job, path: str, workspace: str | None) -> Offer:
+    with opened(job.root):
+        home = job.root / layout.home(path, workspace)
+        if not home.is_dir():
+            raise Refused(f"{path} has no sandbox to import from", "`aibox status` lists the projects.")
+        files, left_out = collect(home, Path(".claude"), Path(".claude.json"), trusted=False)
+        return Offer(encode(files), left_out)

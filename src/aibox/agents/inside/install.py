@@ -10,9 +10,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from aibox.agents.inside.records import AGENTS
 from aibox.core.errors import Refused
 from aibox.core.files import remove_tree
-from aibox.guest.agents import AGENTS
 from aibox.store import layout
 from aibox.store.inside.job import Job
 from aibox.store.inside.locks import opened

@@ -2,9 +2,14 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from functools import cache
+from importlib import import_module
+from typing import Any, Literal, NamedTuple, Protocol
+
+from aibox.agents.inside.records import AGENTS
 
 Json = dict[str, Any]
 # `tool` is a call that the agent made, and `output` is what came back.
@@ -120,3 +125,26 @@ def call(tool: object, arguments: object) -> str:
             break
     shown = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
     return f"{text(tool)}: {text(shown)}"
+
+
+class Reader(Protocol):
+    FOLDER: str  # the agent's own folder in a home
+    FOLDER_VARIABLE: str  # the variable that moves it
+    SOURCES: tuple[str, ...]  # the files and folders in there that hold conversations
+
+    def owner(self, path: str) -> Belongs | None:
+        """What a file's path says about its conversation, or None if it is not to be read."""
+
+    def is_bulk(self, line: bytes) -> bool:
+        """Whether a line is surely just boilerplate or a tool's output, which the index need not parse."""
+
+    def read(self, record: Json, memo: Json) -> Iterator[Event]:
+        """Interpret a line of a `.jsonl` file, or the whole of a `.json` file.
+
+        `memo` is the reader's own, from one record of a file to the next, and is saved as JSON.
+        """
+
+
+@cache
+def readers() -> dict[str, Reader]:
+    return {name: import_module(f"{__package__}.{name}_transcripts") for name in AGENTS}

@@ -1,0 +1,1 @@
+"""The coding agents: their records, their programs and the profile."""

@@ -1,0 +1,241 @@
+"""Start an agent inside its sandbox, and stay by it to pass on a login as soon as there is one.
+
+An agent gives each command a session of its own, which no signal to the agent's terminal reaches. If it
+dies first, the command would go on writing to the project, unseen.
+"""
+
+import ctypes
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from string import Template
+
+from aibox.agents.inside import settings
+from aibox.agents.inside.records import AGENTS
+from aibox.agents.inside.status import Notice
+from aibox.core import inside, processes
+from aibox.core.agent import Agent, Surroundings
+from aibox.core.errors import Refused
+from aibox.core.files import write_whole
+from aibox.detached.inside.control import wait
+
+_TERMINAL = 0
+
+_START, _END = "<!-- aibox rewrites this part at each start -->", "<!-- end of aibox's part -->"
+
+_PR_SET_CHILD_SUBREAPER = 36
+_GRACE_S = 1
+_LOOK_EVERY_S = 0.5
+
+
+def main(args: list[str]) -> int:
+    agent, args = AGENTS[args[0]], args[1:]
+    if not os.path.exists(agent.program):
+        raise Refused(
+            f"{agent.title} is not installed yet", f"Run `aibox run {agent.name}` on the host once."
+        )
+    yolo = bool(os.environ.pop("AIBOX_YOLO", ""))
+    login, folder = Path(agent.login_folder), os.getcwd()
+    at = Surroundings(
+        home=Path.home(),
+        folder=folder,
+        project=os.environ.get("AIBOX_PROJECT", folder),
+        profile=Path(inside.PROFILE),
+        login=login if login.is_dir() else None,
+        env=os.environ,
+    )
+    try:
+        share_login(agent, at)
+        agent.prepare(at)
+        share_login(agent, at)
+        write_note(at.home / agent.note, os.environ)
+    except (OSError, ValueError) as error:
+        print(f"aibox: could not set up {agent.title}'s files: {error}", file=sys.stderr)
+
+    ended = threading.Event()
+    sharer = threading.Thread(target=_keep_sharing, args=(agent, at, ended))
+    sharer.start()
+    try:
+        with Notice(agent.name, agent.observe, at.home) as notice:
+            argv = [agent.program, *agent.arguments(args, yolo)]
+            code = run_agent(argv, {**os.environ, **agent.env}, lambda pid: notice.follow(pid, argv[1:]))
+    finally:
+        ended.set()
+        sharer.join()
+    if code == 0 and args[:1] == ["logout"] and at.login:  # it deleted only its link
+        for name in agent.login_links:
+            (at.login / Path(name).name).unlink(missing_ok=True)
+    return code
+
+
+def share_login(agent: Agent, at: Surroundings) -> None:
+    agent.share_login(at)
+    for name in agent.login_links:
+        own = at.home / name
+        shared = Path(at.login or agent.login_folder, own.name)
+        if at.login is None:
+            if own.is_symlink() and own.readlink() == shared:
+                own.unlink()
+        elif not own.is_symlink():
+            # A browser login replaces the link with a file. An older file must not undo a newer login.
+            if own.is_file() and (not shared.exists() or own.stat().st_mtime >= shared.stat().st_mtime):
+                if not _is_whole(data := own.read_bytes()):
+                    continue  # still being written
+                write_whole(shared, data, 0o600)
+            elif own.exists():
+                own.rename(own.with_name(f"{own.name}.replaced"))
+            own.parent.mkdir(parents=True, exist_ok=True)
+            # In one step, since a live agent that finds no file is signed out.
+            (link := own.with_name(f".aibox-{os.urandom(6).hex()}.part")).symlink_to(shared)
+            link.replace(own)
+
+
+def _is_whole(login: bytes) -> bool:
+    with suppress(settings.Unreadable):
+        return bool(settings.parse_login(login))
+    return False
+
+
+def _keep_sharing(agent: Agent, at: Surroundings, ended: threading.Event) -> None:
+    last = False
+    while not last:
+        last = ended.wait(2)
+        with suppress(OSError, settings.Unreadable):
+            share_login(agent, at)
+
+
+def run_agent(argv: list[str], env: dict[str, str], started: Callable[[int], None]) -> int:
+    # An agent that suspends itself waits for `fg`. Where no shell could ever say that, this process is its
+    # shell: in a job of its own the agent really stops, and can be sent on at once.
+    as_job = os.getsid(0) == os.getpid() and _has_terminal()
+    child, stopped = None, False
+
+    def pass_on(number: int, _: object) -> None:
+        nonlocal stopped
+        stopped = stopped or number not in (signal.SIGUSR1, signal.SIGUSR2)
+        with suppress(ProcessLookupError):
+            if child and as_job:
+                os.killpg(child.pid, number)
+            elif child and number == signal.SIGTERM:  # the others come to the whole group anyway
+                os.kill(child.pid, number)
+
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, pass_on)
+    adopt_orphans()
+    try:
+        child = subprocess.Popen(argv, env=env, close_fds=False, process_group=0 if as_job else None)
+    except OSError as error:
+        raise Refused(f"cannot start {argv[0]}: {error}", "`aibox update` installs it again.") from error
+    signal.signal(signal.SIGTERM, pass_on)
+    if as_job:
+        with suppress(OSError):  # it has already ended
+            os.tcsetpgrp(_TERMINAL, child.pid)
+    started(child.pid)
+    with ended_if(lambda: stopped):
+        child.returncode = _wait(child.pid, as_job)
+        code = child.returncode if child.returncode >= 0 else 128 - child.returncode
+        stopped = stopped or code > 128
+    return code
+
+
+def _wait(agent: int, as_job: bool) -> int:
+    """Adopted processes are collected on the way."""
+    while True:
+        pid, status = os.waitpid(-1, os.WUNTRACED)
+        if pid == agent and not os.WIFSTOPPED(status):
+            return os.waitstatus_to_exitcode(status)
+        if pid == agent and as_job:
+            os.killpg(agent, signal.SIGCONT)
+
+
+def _has_terminal() -> bool:
+    try:
+        return os.tcgetpgrp(_TERMINAL) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def note_text(env: Mapping[str, str]) -> str:
+    """note.md, less each paragraph that names a variable which this sandbox does not have."""
+    paragraphs = []
+    for paragraph in Path(__file__).with_name("note.md").read_text(encoding="utf-8").strip().split("\n\n"):
+        with suppress(KeyError):
+            paragraphs.append(Template(paragraph).substitute(env))
+    return "\n\n".join(paragraphs)
+
+
+def write_note(path: Path, env: Mapping[str, str]) -> None:
+    """Keep the note at the top of a file that may also hold the user's own instructions."""
+    old = path.read_bytes().decode("utf-8-sig", "surrogateescape") if path.exists() else ""
+    rest = without_note(old)
+    if (new := f"{_START}\n{note_text(env)}\n{_END}\n".replace("\n", settings.line_end(rest)) + rest) != old:
+        write_whole(path.resolve(), new.encode("utf-8", "surrogateescape"))
+
+
+def without_note(instructions: str) -> str:
+    return re.sub(f"{_START}.*?{_END}\r?\n?", "", instructions, flags=re.DOTALL)
+
+
+def adopt_orphans() -> None:
+    """From now on, a process below this one becomes its child when its own parent ends."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+@contextmanager
+def ended_if(stopped: Callable[[], bool]) -> Iterator[None]:
+    """Around the wait for an agent. What its finished commands left running, such as a server, is spared."""
+    over = threading.Event()
+    looks = deque([_children()] * 2, maxlen=2)
+
+    def watch() -> None:
+        while not (over.wait(_LOOK_EVERY_S) or stopped()):
+            looks.append(_children())
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield
+    over.set()
+    if stopped():
+        _end(spared=looks[0])  # the latest look may have come as the agent died
+
+
+def _children() -> set[int]:
+    return {process.pid for process in processes.table() if process.parent == os.getpid()}
+
+
+def _end(spared: set[int]) -> None:
+    """End this process's children, with all below them and all in their sessions."""
+    sessions: set[int] = set()
+
+    def left() -> set[int]:
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        commands = (pid for pid in _children() - spared if not _is_agents_daemon(pid))
+        found = [member for pid in commands for member in processes.family(pid)]
+        sessions.update({member.session for member in found} - {os.getsid(0)})
+        found += [process for process in processes.table() if process.session in sessions]
+        return {process.pid for process in found}
+
+    def none_left_after(*numbers: signal.Signals) -> bool:
+        for pid in (pids := left()):
+            for number in numbers:
+                with suppress(OSError):
+                    os.kill(pid, number)
+        return not pids
+
+    if not none_left_after(signal.SIGTERM, signal.SIGCONT) and not wait(none_left_after, _GRACE_S):
+        wait(lambda: none_left_after(signal.SIGKILL), _GRACE_S)
+
+
+def _is_agents_daemon(pid: int) -> bool:
+    """Such as the one that keeps Claude's background sessions, which are meant to outlive a terminal."""
+    with suppress(OSError):
+        return os.getsid(pid) == pid and processes.is_an_agents(pid)
+    return False
