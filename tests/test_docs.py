@@ -10,8 +10,9 @@ import typer
 
 from aibox.cli.commands import COMMANDS
 from aibox.cli.main import application
-from aibox.config import kit, load
+from aibox.config import load
 from aibox.core import arguments
+from aibox.environment import manifest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -91,6 +92,6 @@ def test_every_settings_file_in_the_manual_is_valid(page, text, tmp_path):
     if "description =" in text:
         (tmp_path / "kit.toml").write_text(text)
         (tmp_path / "setup.sh").touch()
-        assert kit.read(tmp_path, "example", exposed=False).grants
+        assert manifest.read(tmp_path, "example", exposed=False).grants
     else:
         assert any(load.parse(text, Path(page)))

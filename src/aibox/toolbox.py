@@ -23,7 +23,7 @@ COMMANDS = {
     "ports.relay": "aibox.guest.ports.relay:main",
     "ports.tunnel": "aibox.guest.ports.tunnel:main",
     "registries": "aibox.guest.registries:main",
-    "services": "aibox.guest.services:main",
+    "services": "aibox.environment.inside.services:main",
     "transfer": "aibox.runtimes.inside.transfer:main",
     "tunnel": "aibox.guest.tunnel:main",
     "unhex": "aibox.runtimes.inside.unhex:main",

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from aibox.app.forgetting import forget
-from aibox.app.kits import memory
 from aibox.app.net import closing
 from aibox.config import closed, lineage
 from aibox.config.patterns import matcher
 from aibox.context import Context
 from aibox.core.arguments import parse
+from aibox.environment import kits
 from tests.app.work.plain import sh
 
 SHOP = """
@@ -92,10 +92,10 @@ def test_a_worktree_starts_with_its_projects_kits_and_packages(home):
     assert home.launch("shop/web").kits == ()
 
     shop, fix = home.context("shop"), home.context("fix")
-    memory.remember(shop, shop.sandbox, ["browser"])
-    assert memory.recall(fix, fix.sandbox) == ["browser"]
-    memory.remember(fix, fix.sandbox, [])
-    assert memory.recall(fix, fix.sandbox) == []
+    kits.remember(shop, shop.sandbox, ["browser"])
+    assert kits.recall(fix, fix.sandbox) == ["browser"]
+    kits.remember(fix, fix.sandbox, [])
+    assert kits.recall(fix, fix.sandbox) == []
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 from aibox.agents import install
 from aibox.agents.inside.records import AGENTS, VARIABLES
-from aibox.app import authorities, ssh, whole_repository
+from aibox.app import ssh, whole_repository
 from aibox.app.access import places
-from aibox.app.kits import applying as kits
 from aibox.app.net import closing, watching
 from aibox.app.planning import make_plan
 from aibox.app.work import copies, making
@@ -19,6 +18,7 @@ from aibox.core.arguments import Invocation, Options
 from aibox.core.errors import KILLED, AiboxError, Gone, UsageError
 from aibox.core.plan import Plan
 from aibox.core.text import harmless
+from aibox.environment import authorities, kits
 from aibox.host import launch_cache, secrets
 from aibox.host.launch_cache import LaunchCache
 from aibox.host.tripwire import changes as tripwire

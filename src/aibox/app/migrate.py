@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import IO
 
 from aibox.app import replacing
-from aibox.app.kits import memory
 from aibox.config import change, closed
 from aibox.context import Context
 from aibox.core.errors import AiboxError, UsageError
+from aibox.environment import kits
 from aibox.guest.migration import jobs, sources
 from aibox.guest.migration.jobs import Planned
 from aibox.store import layout
@@ -63,7 +63,7 @@ def migrate(context: Context, found: Sources, pairs: list[list[str]], *, dry_run
             context.ui.confirm(question)
         for moved in planned.report.moved:
             closed.follow(context.folders, moved.old, moved.new)
-            memory.follow(context, moved.old, moved.new)
+            kits.follow(context, moved.old, moved.new)
         reason = "before-migration" if planned.holds_data else None
         with replacing.cleared(context, parts, live, reason), context.ui.step("Migrating"):
             if is_old and (users := store.older.users()):

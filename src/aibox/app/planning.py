@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from aibox.agents.inside.records import AGENTS
 from aibox.app.access.planning import with_access
-from aibox.app.kits.choosing import equipped
 from aibox.app.net.planning import with_egress
 from aibox.app.work.mounts import plan_files
 from aibox.config import warnings
@@ -17,6 +16,7 @@ from aibox.core.egress import Egress
 from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Limits, Mount, Plan
+from aibox.environment.kits import equipped
 from aibox.host import certificates, user
 from aibox.store import layout
 

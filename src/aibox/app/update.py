@@ -5,9 +5,9 @@ import shutil
 from aibox.agents import install
 from aibox.agents.inside.install import installed
 from aibox.agents.inside.records import AGENTS
-from aibox.app import authorities
 from aibox.app.planning import plan_for
 from aibox.context import Context
+from aibox.environment import authorities
 from aibox.host import installation, launch_cache
 
 

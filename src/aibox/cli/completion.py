@@ -8,17 +8,17 @@ from typing import Annotated, Any
 
 import typer
 
-from aibox.app.kits import choosing
 from aibox.app.work.names import in_project
 from aibox.cli.commands import COMMANDS, OPTIONS
 from aibox.cli.main import application
 from aibox.console.options import completer
 from aibox.core.arguments import LAUNCHES
 from aibox.core.plan import NETS
+from aibox.environment import kits
 
 _VALUES: dict[str, Callable[[], list[str]]] = {
     "--workspace": completer(in_project),
-    "--kit": completer(lambda context: [*choosing.known(context), choosing.NONE]),
+    "--kit": completer(lambda context: [*kits.known(context), kits.NONE]),
     "--net": lambda: [*NETS],
     "--share": lambda: ["gh", "ssh"],
     "--runtime": lambda: ["docker", "bwrap"],

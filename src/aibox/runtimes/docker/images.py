@@ -19,7 +19,7 @@ from aibox.core.errors import AiboxError
 from aibox.core.kit import MANIFEST, Kit
 from aibox.core.plan import Image
 from aibox.core.ui import Ui
-from aibox.guest import services
+from aibox.environment.inside import services
 from aibox.runtimes import shipped
 from aibox.runtimes.docker.engine import Engine, packed
 from aibox.runtimes.docker.failures import EngineError

@@ -1,7 +1,7 @@
 import json
 import os
 
-from aibox.guest import services
+from aibox.environment.inside import services
 
 
 def service(folder, ready):

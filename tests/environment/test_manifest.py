@@ -2,10 +2,10 @@ import os
 
 import pytest
 
-from aibox.app.kits.choosing import SHIPPED
-from aibox.config import kit
 from aibox.core.errors import AiboxError
 from aibox.core.kit import Service
+from aibox.environment import manifest as kit
+from aibox.environment.kits import SHIPPED
 from aibox.runtimes.docker.images import kit_context
 
 

@@ -4,13 +4,12 @@ import os
 
 import pytest
 
-from aibox.app import authorities
-from aibox.app.kits import applying
 from aibox.app.planning import make_plan
 from aibox.config.authorities import agreed
 from aibox.context import Context
 from aibox.core.arguments import parse
 from aibox.core.errors import AiboxError, Declined
+from aibox.environment import authorities, kits
 from tests.app.access.conftest import planner  # noqa: F401
 from tests.app.work.plain import sh
 from tests.net.outside import authority
@@ -32,7 +31,7 @@ def user(planner):  # noqa: F811
         (planner.home / ".config/aibox/config.toml").write_text(config)
         planner.context = Context(parse(["-C", str(planner.project)]).options, planner)
         plan = make_plan(planner.context)
-        applying.approve(planner.context, plan)
+        kits.approve(planner.context, plan)
         authorities.approve(planner.context, plan)
         return "".join(questions)
 

@@ -21,7 +21,7 @@ from aibox.core.files import write_whole
 VARIABLE = "AIBOX_SERVICES"  # names the variables that are the plan's, and not one run's
 WANTED = "/.aibox/services"
 LOGS = "/var/log/aibox"
-PATIENCE = 60  # seconds for a service to become ready
+READY_TIMEOUT_S = 60  # seconds for a service to become ready
 LARGEST_LOG = 5 * 10**6
 
 _ENV = Path(inside.RUN, "services.env")
@@ -47,7 +47,7 @@ class Service:
             self._ended.set()
             time.sleep(pause)
 
-    def trouble(self, patience: float = PATIENCE) -> str:
+    def trouble(self, patience: float = READY_TIMEOUT_S) -> str:
         """Wait until it is ready. If it does not get there, say why."""
         deadline = time.monotonic() + patience
         while not self._ended.wait(0.05):
@@ -105,7 +105,7 @@ def wake() -> int:
         names = ("PATH", "LANG", *os.environ[VARIABLE].split())
         planned = {name: os.environ[name] for name in names if name in os.environ}
         write_whole(_ENV, json.dumps(planned).encode(), 0o600)
-    if not _wait_for(_UP, 2 * PATIENCE + 10):
+    if not _wait_for(_UP, 2 * READY_TIMEOUT_S + 10):
         write_whole(_UP, b"the services did not start: `aibox stop` lets the next run try again\n")
     for line in _UP.read_text().splitlines():
         print(f"warning: {line}", file=sys.stderr)

@@ -1,1 +1,0 @@
-"""Kits: what a sandbox is equipped with, beyond the base image."""

@@ -1,0 +1,1 @@
+"""What a sandbox is equipped with, beyond the base image."""
