@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from aibox.app.forward import Route
 from aibox.core.errors import UsageError
+from aibox.ports.servers import Route
 from tests.ports.visiting import echoes, read_to, serve, websocket
 from tests.support.machine import docker, free_port
 

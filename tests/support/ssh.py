@@ -6,7 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from aibox.runtimes.docker import images, proxy
+from aibox.ports import proxy
+from aibox.runtimes.docker import images
 from tests.support.machine import docker
 from tests.support.waiting import until
 

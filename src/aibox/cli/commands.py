@@ -28,7 +28,7 @@ SECTIONS = {
         "status": Command(
             "aibox.cli.status:status", "List every sandbox, with its programs, memory and disk."
         ),
-        "ports": Command("aibox.cli.ports:app", "List its servers and their URLs, or forward a port."),
+        "ports": Command("aibox.ports.command:app", "List its servers and their URLs, or forward a port."),
         "plan": Command("aibox.cli.plan:plan", "Show exactly what this project's sandbox is given."),
         "doctor": Command("aibox.cli.doctor:doctor", "Try a real sandbox, and give a fix for each failure."),
     },

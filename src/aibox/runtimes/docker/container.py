@@ -12,7 +12,7 @@ from aibox.core import inside
 from aibox.core.errors import Unsupported
 from aibox.core.names import Project, Sandbox, hash6
 from aibox.core.plan import EMPTY_FOLDER, Limits, Mount, Plan
-from aibox.guest.ports import ALIAS_DOMAIN
+from aibox.ports.inside.sockets import ALIAS_DOMAIN
 from aibox.runtimes.docker import images
 from aibox.runtimes.docker.engine import Engine, Json
 from aibox.store import layout

@@ -8,8 +8,8 @@ from ipaddress import IPv4Address, IPv4Network
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
 from aibox.core.plan import NETS, Net
-from aibox.guest.ports import ALIAS_DOMAIN, SUBNET_PREFIX
 from aibox.host.network import routed
+from aibox.ports.inside.sockets import ALIAS_DOMAIN, SUBNET_PREFIX
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.failures import EngineError

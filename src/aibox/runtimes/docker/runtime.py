@@ -17,8 +17,10 @@ from aibox.core.plan import Limits, Plan
 from aibox.core.text import plural
 from aibox.core.tree import Entry
 from aibox.core.ui import Ui
+from aibox.ports import proxy
+from aibox.ports.proxy import Proxy
 from aibox.runtimes import shipped
-from aibox.runtimes.docker import activity, drift, endpoint, images, layer, urls
+from aibox.runtimes.docker import activity, drift, endpoint, images, layer
 from aibox.runtimes.docker.container import Container, require_limits, sandbox_of, spelled, user
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.execute import OWNING_UP
@@ -28,7 +30,6 @@ from aibox.runtimes.docker.gateway.gateways import Gateways
 from aibox.runtimes.docker.helpers import DockerOlder, Helpers
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.lifecycle import Lifecycle
-from aibox.runtimes.docker.proxy import Proxy
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.inside import pause
 from aibox.runtimes.protocol import Check, Found, Started
@@ -62,7 +63,7 @@ class DockerRuntime:
         )
         self._lifecycle = Lifecycle(self._engine, self._images, helpers, self.store, folders, ui)
         self._proxy = Proxy(self._engine, self._images, folders, settings.proxy_port)
-        self._urls = urls.Urls(self._engine, self._proxy, ui)
+        self._urls = proxy.Urls(self._engine, self._proxy, ui)
         self._gateways = Gateways(self._engine, self._images, folders)
 
     def owner(self) -> tuple[int, int]:
@@ -122,7 +123,7 @@ class DockerRuntime:
                 sandbox_of(item["Labels"]),
                 item["State"] in ("running", "paused"),
                 item["Names"][0].lstrip("/"),
-                urls.base_of(item, serving),
+                proxy.base_of(item, serving),
             )
             for item in listed
         ]

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from aibox.guest.ports import page, relay, requests
+from aibox.ports.inside import relay
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ from aibox.guest.ports import page, relay, requests
     ],
 )
 def test_the_host_name_gives_the_port(host, port, base):
-    assert requests.addressee(host) == (port, base)
+    assert relay.addressee(host) == (port, base)
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_an_upload_to_a_closed_port_still_gets_the_page(client):
 
 
 def test_a_host_header_cannot_put_markup_on_the_page():
-    assert "<script" not in page.render(80, '"><script>.aibox.localhost', [3000])
+    assert "<script" not in relay.render(80, '"><script>.aibox.localhost', [3000])
 
 
 def test_only_the_sandboxs_own_network_may_use_the_relay():

@@ -2,16 +2,21 @@
 
 Dev servers often listen on the loopback alone, which no other container can reach. Every sandbox runs a
 relay from start to stop, so it imports little.
+
+Caddy has parsed them and written them anew, so they are well-formed. Every byte is passed on as it is.
 """
 
 import os
+import os.path
 import resource
 import time
+from io import BufferedReader
 from socket import (
     IPPROTO_TCP,
     MSG_PEEK,
     MSG_WAITALL,
     SHUT_RDWR,
+    SHUT_WR,
     SO_REUSEADDR,
     SOL_SOCKET,
     TCP_NODELAY,
@@ -20,8 +25,92 @@ from socket import (
 )
 from threading import Thread
 
-from aibox.guest.ports import RELAY_PORT, SUBNET_PREFIX, page, sockets
-from aibox.guest.ports.requests import BLOCK, Request
+from aibox.ports.inside import sockets
+from aibox.ports.inside.sockets import DOMAIN, PORTS_HEADER, RELAY_PORT, SUBNET_PREFIX
+
+BLOCK = 1 << 16
+
+
+class Request:
+    def __init__(self, stream: BufferedReader) -> None:
+        """Read a head. Raises ConnectionError at the stream's end."""
+        self._stream = stream
+        lines = [self._line()]
+        while lines[-1] != b"\r\n":
+            lines.append(self._line())
+        self._head = b"".join(lines)
+        fields = (line.lower().partition(b":") for line in lines[1:])
+        self._headers = {name: value.strip() for name, _, value in fields}
+        self.upgrades = b"upgrade" in self._headers
+        self.port, self.base = addressee(self._headers.get(b"host", b"").decode("latin-1"))
+
+    def send(self, server: socket) -> None:
+        """Pass on the head, and the body as it comes."""
+        server.sendall(self._head)
+        if b"transfer-encoding" not in self._headers:
+            self._pass(int(self._headers.get(b"content-length", 0)), server)
+            return
+        while size := int(self._pass_line(server), 16):
+            self._pass(size + 2, server)
+        while self._pass_line(server) != b"\r\n":
+            pass  # trailers
+
+    def _line(self) -> bytes:
+        if not (line := self._stream.readline()):
+            raise ConnectionAbortedError
+        return line
+
+    def _pass_line(self, server: socket) -> bytes:
+        server.sendall(line := self._line())
+        return line
+
+    def _pass(self, size: int, server: socket) -> None:
+        while size:
+            if not (data := self._stream.read1(min(size, BLOCK))):
+                raise ConnectionAbortedError
+            server.sendall(data)
+            size -= len(data)
+
+
+def addressee(host: str) -> tuple[int, str]:
+    """The port that a host name is for, or 0, and the sandbox's URL base as the browser wrote it."""
+    name, domain, proxy_port = host.rpartition(f".{DOMAIN}")
+    *front, label = name.split(".")
+    port = int(front[-1]) if front and front[-1].isdecimal() and len(front[-1]) <= 5 else 0
+    return port, label + domain + proxy_port if domain else ""
+
+
+def answer(client: socket, port: int, base: str) -> None:
+    open_ports = sorted({one.port for one in sockets.listeners()})
+    body = render(port, base, open_ports).encode()
+    head = (
+        f"HTTP/1.1 {'502 Bad Gateway' if port else '404 Not Found'}",
+        "Content-Type: text/html; charset=utf-8",
+        f"Content-Length: {len(body)}",
+        "Cache-Control: no-store",
+        f"{PORTS_HEADER}: {' '.join(map(str, open_ports))}",
+        "Connection: close",
+    )
+    client.sendall("\r\n".join([*head, "", ""]).encode() + body)
+    # Closing with a request's body unread would reset the connection, and the page with it.
+    client.shutdown(SHUT_WR)
+    while client.recv(1 << 16):
+        pass
+
+
+def render(port: int, base: str, open_ports: list[int]) -> str:
+    base = "".join(char for char in base if char.isascii() and (char.isalnum() or char in ".-:"))
+    name = base.partition(".")[0]
+    if port:
+        title = f"Nothing is listening on port {port} in {name}"
+        advice = "The sandbox is running. Start the server in it, or wait until it is up, then reload."
+    else:
+        title = f"Which port of {name}?"
+        advice = f"A server's URL has its port in front: <code>http://PORT.{base}</code>"
+    links = "".join(f'<li><a href="//{other}.{base}/">http://{other}.{base}</a></li>' for other in open_ports)
+    listing = f"<p>Listening now:</p><ul>{links}</ul>" if links else "<p>No port is open in it now.</p>"
+    with open(os.path.join(os.path.dirname(__file__), "page.html"), encoding="utf-8") as file:
+        return file.read().replace("$TITLE", title).replace("$BODY", f"<p>{advice}</p>\n{listing}")
 
 
 def main(args: list[str]) -> int:
@@ -60,7 +149,7 @@ def serve(client: socket) -> None:
                     link = None
                 if not link:
                     if not (server := sockets.connect(request.port)):
-                        page.answer(client, request.port, request.base)
+                        answer(client, request.port, request.base)
                         return
                     link = Link(request.port, server, client)
                 if not request.upgrades:

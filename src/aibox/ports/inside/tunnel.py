@@ -7,7 +7,7 @@ import os
 from socket import SHUT_WR, socket
 from threading import Thread
 
-from aibox.guest.ports import sockets
+from aibox.ports.inside import sockets
 
 CLOSED = 3  # the exit code if nothing listens
 _BLOCK = 1 << 18

@@ -7,12 +7,12 @@ from typing import Annotated, ClassVar
 
 import typer
 
-from aibox.app import ports as use_case
-from aibox.app.forward import Route
-from aibox.app.forward import forward as carry
 from aibox.console.options import Json, context_of
 from aibox.console.output import Cell, Item, Report, print_table
 from aibox.core.names import Project, Sandbox
+from aibox.ports import servers
+from aibox.ports.servers import Route
+from aibox.ports.servers import forward as carry
 from aibox.runtimes.protocol import Found, Machine
 
 app = typer.Typer(rich_markup_mode=None)
@@ -35,8 +35,8 @@ def ports(cli: typer.Context, json: Json = False) -> None:
     if cli.invoked_subcommand:
         return
     context = context_of(cli)
-    found = use_case.running(context)
-    listening = use_case.listening(context, found) if found else []
+    found = servers.running(context)
+    listening = servers.listening(context, found) if found else []
     if json:
         PortsReport(ports=[PortItem(**vars(one)) for one in listening]).print()
         return
@@ -44,12 +44,12 @@ def ports(cli: typer.Context, json: Json = False) -> None:
         rows: list[list[Cell]] = [[str(one.port), one.program or "?", link(one.url)] for one in listening]
         print_table(["PORT", "PROGRAM", "URL"], rows)
     elif found:
-        example = use_case.url(found, "PORT")
+        example = servers.url(found, "PORT")
         where = f" A server that starts there is at {example}" if example else ""
         print(f"Nothing is listening in {found.sandbox.name}.{where}")
     else:
         print(f"The sandbox {context.sandbox.name} is not running, so nothing is listening in it.")
-    for other in [] if listening else use_case.running_nearby(context):
+    for other in [] if listening else servers.running_nearby(context):
         if other != context.sandbox:
             context.ui.say(f"{other.name} is running. For its ports: {_command_for(other, context.project)}")
     if found and (note := _note(found, context.runtime.machine)):

@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from aibox.core import inside
-from aibox.guest.ports import sockets
-from aibox.guest.ports.sockets import Listener
+from aibox.ports.inside import sockets
+from aibox.ports.inside.sockets import Listener
 
 
 def main(args: list[str]) -> int:

@@ -1,0 +1,1 @@
+"""Dev URLs and forwarded ports."""
