@@ -15,7 +15,7 @@ COMMANDS = {
     "conversations.command": "aibox.guest.conversations.command:main",
     "conversations.phone": "aibox.guest.conversations.phone:main",
     "gateway.server": "aibox.guest.gateway.server:main",
-    "git_check.main": "aibox.guest.git_check.main:main",
+    "git_check.main": "aibox.access.inside.git_check:main",
     "hold": "aibox.runtimes.inside.pause:main",
     "job": "aibox.store.inside.job:main",
     "page.serve": "aibox.guest.page.serve:main",
@@ -27,7 +27,7 @@ COMMANDS = {
     "transfer": "aibox.runtimes.inside.transfer:main",
     "tunnel": "aibox.guest.tunnel:main",
     "unhex": "aibox.runtimes.inside.unhex:main",
-    "worktrees": "aibox.guest.worktrees:main",
+    "worktrees": "aibox.access.inside.worktrees:main",
 }
 
 

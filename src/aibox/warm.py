@@ -7,12 +7,13 @@ module, and all that it imports, uses only the quick parts of the standard libra
 import os
 import sys
 
+from aibox.access import secrets
+from aibox.access.tripwire import Tripwire
 from aibox.core import variables
 from aibox.core.arguments import Invocation
 from aibox.core.errors import Gone
-from aibox.host import launch_cache, paths, secrets
+from aibox.host import launch_cache, paths
 from aibox.host.locks import Lock
-from aibox.host.tripwire.run import Tripwire
 from aibox.runtimes import entry
 
 

@@ -7,7 +7,7 @@ from aibox.app.planning import make_plan
 from aibox.context import Context
 from aibox.core.arguments import parse
 from aibox.core.errors import AiboxError
-from tests.app.access.conftest import planner  # noqa: F401
+from tests.access.conftest import planner  # noqa: F401
 from tests.app.work.plain import sh
 
 ON, OFF = "whole_repository = true\n", "whole_repository = false\n"

@@ -1,7 +1,7 @@
 """A package of a monorepo: in a sandbox of its own, and in that of the repository."""
 
+from tests.access.test_writes import MONOREPO
 from tests.app.work.plain import sh
-from tests.guest.git_check.test_writes import MONOREPO
 from tests.support.waiting import until
 
 STATE = "git symbolic-ref HEAD; git rev-parse HEAD; git status --porcelain; git stash list"

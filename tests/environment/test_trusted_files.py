@@ -10,7 +10,7 @@ from aibox.context import Context
 from aibox.core.arguments import parse
 from aibox.core.errors import AiboxError, Declined
 from aibox.environment import authorities, kits
-from tests.app.access.conftest import planner  # noqa: F401
+from tests.access.conftest import planner  # noqa: F401
 from tests.app.work.plain import sh
 from tests.net.outside import authority
 

@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from aibox.access import planning, secrets, watched_files
+from aibox.access.tripwire import Tripwire
 from aibox.agents import install
 from aibox.agents.inside.records import AGENTS, VARIABLES
 from aibox.app import ssh, whole_repository
-from aibox.app.access import places
 from aibox.app.net import closing, watching
 from aibox.app.planning import make_plan
 from aibox.app.work import copies, making
@@ -19,10 +20,8 @@ from aibox.core.errors import KILLED, AiboxError, Gone, UsageError
 from aibox.core.plan import Plan
 from aibox.core.text import harmless
 from aibox.environment import authorities, kits
-from aibox.host import launch_cache, secrets
+from aibox.host import launch_cache
 from aibox.host.launch_cache import LaunchCache
-from aibox.host.tripwire import changes as tripwire
-from aibox.host.tripwire.run import Tripwire
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Started
 
@@ -63,7 +62,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
         with folders.changing(sandbox):
             launch_cache.withdraw(sandbox.project.path, sandbox.workspace)
             plan = making.provide(context, plan)
-            places.make_mount_points(plan)
+            planning.make_mount_points(plan)
             with context.ui.step("Starting the sandbox", routine=True), runtime.store.shared():
                 started = runtime.start(plan)
             held.enter_context(folders.using(sandbox))
@@ -119,7 +118,7 @@ def _ticket(context: Context, plan: Plan, started: Started, installed: dict[str,
         prefixes=VARIABLES,
         agents=installed,
         lock=folders.using(sandbox).path,
-        tripwire="" if sandbox.workspace else tripwire.folder_of(folders.state, sandbox.project),
+        tripwire="" if sandbox.workspace else watched_files.folder_of(folders.state, sandbox.project),
         fetched=plan.fetched,
         notice=harmless(closing.reminder(context)),
     )

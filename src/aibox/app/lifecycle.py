@@ -1,6 +1,7 @@
 """Create, stop and remove sandboxes."""
 
-from aibox.app import repository, status
+from aibox.access import repository
+from aibox.app import status
 from aibox.app.forgetting import forget
 from aibox.app.launch import explain_stop, ready
 from aibox.context import Context

@@ -4,8 +4,8 @@ import os
 from binascii import crc32
 from dataclasses import replace
 
+from aibox.access.planning import with_access
 from aibox.agents.inside.records import AGENTS
-from aibox.app.access.planning import with_access
 from aibox.app.net.planning import with_egress
 from aibox.app.work.mounts import plan_files
 from aibox.config import warnings

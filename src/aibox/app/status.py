@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from aibox.access import watched_files
 from aibox.agents.inside.status import Live, survey
 from aibox.app import ssh
 from aibox.config.folders import Folders
 from aibox.core.names import Project, Sandbox
-from aibox.host.tripwire import changes as tripwire
 from aibox.runtimes.protocol import Found, Runtime
 from aibox.store.inside import projects
 
@@ -31,8 +31,8 @@ class Listed:
         sandbox = self.found.sandbox
         if sandbox.workspace or not self.folder_exists:
             return []
-        record = tripwire.folder_of(Folders.find().state, sandbox.project)
-        return tripwire.pending(record, sandbox.project.path, running=self.found.running)
+        record = watched_files.folder_of(Folders.find().state, sandbox.project)
+        return watched_files.pending(record, sandbox.project.path, running=self.found.running)
 
 
 @dataclass(frozen=True)

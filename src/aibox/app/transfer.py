@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
 from typing import IO
 
+from aibox.access.watched_files import is_watched
 from aibox.app.launch import ready
 from aibox.app.work import copies, expiry, workspaces
 from aibox.config import patterns
@@ -19,7 +20,6 @@ from aibox.core.errors import AiboxError, UsageError
 from aibox.core.files import beneath
 from aibox.guest.work import changes
 from aibox.host.incoming import Incoming
-from aibox.host.tripwire.files import is_watched
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.inside import transfer

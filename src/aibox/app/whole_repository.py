@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator
 
-from aibox.app.access import hiding
+from aibox.access import hide, watched_files
 from aibox.config import whole_repository
 from aibox.config.layers import Values
 from aibox.config.model import Settings
@@ -17,7 +17,6 @@ from aibox.core.plan import NETS
 from aibox.host import launch_cache
 from aibox.host.launch_cache import LaunchCache
 from aibox.host.paths import resolved
-from aibox.host.tripwire import changes as tripwire
 from aibox.runtimes import entry
 
 
@@ -57,7 +56,7 @@ def note_launch(context: Context, ticket: LaunchCache, inputs: list[str], *, set
     if not settled:
         _require_start_folder(ticket, folder)
     if ticket.tripwire:
-        tripwire.watch_subfolder(ticket.tripwire, top, folder)
+        watched_files.watch_subfolder(ticket.tripwire, top, folder)
     if any(found.sandbox.project.path == folder for found in context.runtime.find()):
         context.ui.say(
             f"This is the sandbox of {top}. This folder's own, with its conversations and workspaces, is "
@@ -108,7 +107,7 @@ def _shows_more(context: Context, inputs: list[str]) -> bool:
     if local == shared and not any("/" in pattern.rstrip("/ ") for pattern in local):
         return False
     private = [f"{top}/{name}" for name in context.settings.private]
-    wanted = hiding.scan(local, folder, [top], private)
+    wanted = hide.scan(local, folder, [top], private)
     inputs += wanted.inputs
-    hidden = [mask.target for mask in hiding.scan(shared if wanted.masks else (), top, [top], private).masks]
+    hidden = [mask.target for mask in hide.scan(shared if wanted.masks else (), top, [top], private).masks]
     return not all(beneath(mask.target, hidden) for mask in wanted.masks)

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
+from aibox.access import watched_files
 from aibox.app import transfer
 from aibox.app.work import words
 from aibox.console.options import context_of
 from aibox.core.text import plural
-from aibox.host.tripwire import changes as tripwire
 
 
 def cp(
@@ -26,4 +26,4 @@ def cp(
     if left_out := [f"{path}: {why}" for path, why in copied.left_out.items()]:
         context.ui.warn("\n".join([f"left out {plural(len(left_out), 'path')}:", *words.lines(left_out)]))
     if copied.host_runs:
-        context.ui.warn(tripwire.describe(copied.host_runs))
+        context.ui.warn(watched_files.describe(copied.host_runs))

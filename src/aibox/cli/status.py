@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 import typer
 
+from aibox.access import watched_files
 from aibox.app import ssh
 from aibox.app import status as use_case
 from aibox.app.machines import Machines
@@ -13,7 +14,6 @@ from aibox.app.work import names
 from aibox.console.options import AllContexts, Json, context_of
 from aibox.console.output import Cell, Item, Report, print_table, short
 from aibox.core.text import duration, harmless, size
-from aibox.host.tripwire import changes as tripwire
 
 
 class SandboxItem(Item):
@@ -115,7 +115,7 @@ def _print(result: use_case.Status, more: list[str]) -> None:
         print_table(["NAME", "URL"], urls)
     for item in items:
         if item.host_runs_changed:
-            print(harmless(f"\nIn {short(item.path)}, {tripwire.describe(item.host_runs_changed)}"))
+            print(harmless(f"\nIn {short(item.path)}, {watched_files.describe(item.host_runs_changed)}"))
     if totals := [f"{kind.replace('_', ' ')} {size(used)}" for kind, used in result.disk_totals.items()]:
         print(f"\nDocker's disk: {', '.join(totals)}")
 

@@ -9,6 +9,7 @@ from typing import Annotated, ClassVar, Literal
 
 import typer
 
+from aibox.access import watched_files
 from aibox.app.work import words, workspaces
 from aibox.app.work.names import in_project
 from aibox.app.work.taking import Applied
@@ -19,7 +20,6 @@ from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Sandbox
 from aibox.core.text import harmless, one_line, plural
 from aibox.guest.work.changes import Work
-from aibox.host.tripwire import changes as tripwire
 
 app = typer.Typer(rich_markup_mode=None)
 Name = Annotated[
@@ -209,7 +209,7 @@ def _say_applied(context: Context, name: str, applied: Applied) -> None:
     if applied.left_out:
         ui.warn(f"left out, being hidden, read-only or private: {one_line(', '.join(applied.left_out))}")
     if applied.host_runs:
-        ui.warn(tripwire.describe(applied.host_runs))
+        ui.warn(watched_files.describe(applied.host_runs))
     if not applied.conflicts:
         _say_what_is_left(context, name)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from aibox.access import hide
 from aibox.agents.inside import claude_profile
-from aibox.app.access import hiding
 from aibox.core.errors import Refused
 from aibox.core.files import remove_tree
 from aibox.core.walk import MAX_DEPTH, walk
@@ -63,7 +63,7 @@ def test_a_deeper_project_is_refused_before_anything_is_copied(bench):
         bench.copy()
     assert not os.listdir(bench.store.root)
     with pytest.raises(Refused, match=TOO_DEEP):
-        hiding.scan([".env"], str(bench.real), [str(bench.real)], [])
+        hide.scan([".env"], str(bench.real), [str(bench.real)], [])
 
 
 def test_a_deeper_profile_is_refused(tmp_path):

@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from aibox.app import repository
-from aibox.app.access import hiding, places
+from aibox.access import hide, planning, repository
 from aibox.app.work import words
 from aibox.config import patterns
 from aibox.context import Context
@@ -20,10 +19,10 @@ from aibox.host.work.snapshot import Snapshot, parts_of
 def snapshot(context: Context, path: str) -> Snapshot:
     """It shows what the main sandbox would: nothing that is hidden, and the store's private folders."""
     found = repository.admit(context, Project(path)).repository
-    parts, private = parts_of(Path(path), found), places.private(context.settings.private, path)
+    parts, private = parts_of(Path(path), found), planning.private_mounts(context.settings.private, path)
     # A link's target is hidden with it, and inner repositories must not track a match either.
     own, skip = [str(place) for place in parts.values()], [mount.target for mount in private]
-    masked = {mask.target for mask in hiding.scan(context.settings.hide, path, own, skip).masks}
+    masked = {mask.target for mask in hide.scan(context.settings.hide, path, own, skip).masks}
     masked |= set(map(str, found.worktrees_within() if found else ()))
     matches = patterns.matcher(context.settings.hide)
     git_dir = parts.get(GIT)

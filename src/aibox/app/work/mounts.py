@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.app import repository
+from aibox.access import repository
 from aibox.context import Context
 from aibox.core import inside
 from aibox.core.files import beneath

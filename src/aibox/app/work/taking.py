@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from aibox.access import watched_files
+from aibox.access.watched_files import is_watched
 from aibox.config.folders import Folders
 from aibox.core import tree
 from aibox.core.errors import AiboxError, Refused
@@ -20,8 +22,6 @@ from aibox.guest.work import changes as jobs
 from aibox.guest.work import dropping
 from aibox.guest.work.branch import Packed
 from aibox.host.repository import Repository
-from aibox.host.tripwire import changes as tripwire
-from aibox.host.tripwire.files import is_watched
 from aibox.host.work import compare
 from aibox.host.work.branch import NewBranch
 from aibox.host.work.folder import RealFolder
@@ -73,7 +73,7 @@ class Taking:
             changes, exported = self._fetch(journal.spool, since_snapshot=again)
             if journal.notes.get("workspace") != exported.made_ns:
                 journal.clear()
-                journal.note("watched", tripwire.items(self.project.path))
+                journal.note("watched", watched_files.items(self.project.path))
                 journal.note("workspace", exported.made_ns)
             if advanced := journal.notes.get("advanced"):  # the store may have the killed run's work as base
                 changes.start_from(journal.noted_tree("old"), journal.noted_tree("new"), keep_old=again)
@@ -134,9 +134,9 @@ class Taking:
 
     def _notice(self, journal: Journal, files: list[jobs.Change]) -> list[str]:
         """Which of the files that the host runs have changed."""
-        record = tripwire.folder_of(self.folders.state, self.project)
+        record = watched_files.folder_of(self.folders.state, self.project)
         deeper = [change.path for change in files if is_watched(change.path)]
-        return tripwire.notice(record, self.project.path, journal.notes["watched"], deeper)
+        return watched_files.notice(record, self.project.path, journal.notes["watched"], deeper)
 
     def _advance(self, journal: Journal, changes: Changes, *, markers: bool) -> None:
         """Make the changes the workspace's base. The store then stops sending them, so note them first."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
-from aibox.app import repository
+from aibox.access import repository
 from aibox.app.work import access, copies, expiry, words
 from aibox.app.work.taking import Applied, Taking
 from aibox.context import Context

@@ -53,9 +53,9 @@ class Tripwire:
         self._before = Record.load(self._folder)
         # What changed while no run was open is the user's own doing.
         if self._before is None or not (self._before.holds or runs(self._folder)):
-            from aibox.host.tripwire import changes
+            from aibox.access import watched_files
 
-            self._before = changes.renew(self._folder, self._project)
+            self._before = watched_files.renew(self._folder, self._project)
         os.close(os.open(f"{self._folder}/{os.getpid()}", os.O_CREAT, 0o600))
 
     def __exit__(self, *_: object) -> None:
@@ -63,10 +63,10 @@ class Tripwire:
             return
         try:
             if not self._before.holds:
-                from aibox.host.tripwire import changes
+                from aibox.access import watched_files
 
-                if names := changes.notice(self._folder, self._project, self._before.items):
-                    print(f"warning: {changes.describe(names)}", file=sys.stderr, flush=True)
+                if names := watched_files.notice(self._folder, self._project, self._before.items):
+                    print(f"warning: {watched_files.describe(names)}", file=sys.stderr, flush=True)
             for pid in runs(self._folder):
                 if int(pid) == os.getpid() or not _is_alive(int(pid)):
                     os.unlink(f"{self._folder}/{pid}")

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from aibox.app import repository
+from aibox.access import repository
 from aibox.app.work.mounts import plan_files
 from aibox.core.guard import Guard
 from aibox.core.names import Project, Sandbox

@@ -7,9 +7,8 @@ import subprocess
 
 import pytest
 
-from aibox.guest.git_check import writes
-from aibox.guest.git_check.checkout import Checkout
-from aibox.guest.git_check.command import Command, split
+from aibox.access.inside import git_check
+from aibox.access.inside.git_command import Checkout, Command, split
 from tests.app.work.plain import GIT_ENV, sh
 
 # Commands run in api/. The branch `near` changes only that folder, and `far` changes web/ too.
@@ -139,7 +138,7 @@ def outcome(monorepo, tmp_path, monkeypatch):
         monkeypatch.setattr(os, "environ", GIT_ENV)
         git, words = split(["git", *shlex.split(line)])
         checkout, old = Checkout(git), files(top)
-        expected = writes.of(checkout, Command.parse(words, checkout.usage))
+        expected = git_check.of(checkout, Command.parse(words, checkout.usage))
         expected = expected if words[0] == "sparse-checkout" else checkout.without_sparse(expected)
         done = subprocess.run([*git, *words], env=GIT_ENV, stdin=subprocess.DEVNULL, capture_output=True)
         return expected, {name for name, _ in old.items() ^ files(top).items()}, done

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from aibox.host.tripwire import changes as tripwire
-from aibox.host.tripwire.run import Tripwire
+from aibox.access import watched_files
+from aibox.access.tripwire import Tripwire
 from tests.app.work.plain import sh, write
 
 
@@ -27,7 +27,7 @@ def run(project, capsys):
 
 
 def pending(project, *, running=False):
-    return tripwire.pending(str(project.parent / "record"), str(project), running=running)
+    return watched_files.pending(str(project.parent / "record"), str(project), running=running)
 
 
 def test_each_kind_is_named_once_and_stays_in_status_until_the_user_changes_it(project, run):

@@ -1,0 +1,1 @@
+"""Keep git whole where a sandbox has only a part of a repository."""

@@ -1,0 +1,250 @@
+"""Add to a plan what the user lets in and keeps out."""
+
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote
+
+from aibox.access import hide
+from aibox.config.model import Share
+from aibox.context import Context
+from aibox.core import inside, plan
+from aibox.core.errors import AiboxError
+from aibox.core.files import beneath, folder_beneath
+from aibox.core.guard import Guard
+from aibox.core.plan import Mount, Plan
+from aibox.host import repository
+from aibox.store import layout
+
+MOST_MOUNTS = 1000
+
+# Whichever runtime is in use, each of these leads to the whole machine.
+_ENGINES = ("/var/run/docker.sock", "/run/docker.sock", "/run/containerd", "/run/podman", "/var/lib/docker")
+
+_GITHUB_HELPER = "credential.https://github.com.helper"
+
+
+def with_access(context: Context, plan: Plan) -> Plan:
+    settings, project = context.settings, plan.sandbox.project.path
+    own = _project_parts(plan)
+    added = extra_mounts(context, plan, own)
+    credentials, looked_for = credential_masks([*plan.mounts, *added])
+    shared = plan_shares(settings.share)
+    inputs = [*plan.inputs, *looked_for]
+
+    covers: list[Mount] = []
+    if plan.sandbox.workspace:
+        # Its snapshot leaves out what is hidden, and nothing in it reaches the real folder by itself.
+        hide.refuse_tracked(settings.hide, project, own)
+    else:
+        private = private_mounts(settings.private, project)
+        for path in hide.tracked_in([mount.target for mount in private], project, own):
+            context.ui.warn(f"private: git tracks files in {path}, and inside they look deleted.")
+        hidden = hide.scan(settings.hide, project, own, skip=[mount.target for mount in private])
+        read_only, missing = read_only_mounts(settings.read_only, project, own)
+        for path in missing:
+            context.ui.warn(f"read_only: {path} does not exist, so the sandbox can make it.")
+        covers = _outermost([*private, *hidden.masks, *read_only])
+        inputs += [*hidden.inputs, *missing, *(mount.target for mount in private)]
+
+    given = [*plan.mounts, *added]
+    mounts = (*given, *shared.mounts, *_pins([*covers, *credentials], given), *covers, *credentials)
+    if len(mounts) > MOST_MOUNTS:
+        raise AiboxError(
+            f"the sandbox would need {len(mounts)} mounts, and {MOST_MOUNTS} is the most",
+            "Nothing was run. Hide whole folders, not each file in them, or use `--copy`.",
+        )
+    return replace(
+        plan,
+        mounts=tuple({mount.target: mount for mount in mounts}.values()),  # of two at a target, the later
+        env={**shared.env, **plan.env},
+        fetched=shared.fetched,
+        inputs=tuple(inputs),
+    )
+
+
+def _project_parts(plan: Plan) -> list[str]:
+    """Where the project and its repository are. A workspace has copies of them at the same paths."""
+    copied = f"{PurePosixPath(layout.home_of(plan.sandbox)).parent}/"
+    return [
+        mount.target
+        for mount in plan.mounts
+        if not mount.stored
+        or (mount.source.startswith(copied) and mount.source != layout.home_of(plan.sandbox))
+    ]
+
+
+def _outermost(covers: list[Mount]) -> list[Mount]:
+    """Nothing of the real folder shows below a mask or a private folder, and nothing may bring it back."""
+    opaque = {mount.target for mount in covers if mount.mode != "ro"}
+    return [
+        mount
+        for mount in covers
+        if not opaque.intersection(map(str, PurePosixPath(mount.target).parents))
+        and not (mount.mode == "ro" and mount.target in opaque)
+    ]
+
+
+def _pins(covers: list[Mount], given: list[Mount]) -> list[Mount]:
+    """Mount each writable folder above a cover on itself, since a mount point cannot be renamed.
+
+    Otherwise `mv .git old` would get around a read-only `.git/hooks`, and `mv config moved` would uncover
+    `config/keys` at the next launch.
+    """
+    mounts = {mount.target: mount for mount in (*given, *covers)}
+    pins = {}
+    for cover in covers:
+        over = None
+        for folder in reversed(PurePosixPath(cover.target).parents):
+            if str(folder) in mounts:
+                over = mounts[str(folder)]
+            elif over and over.mode == "rw" and not over.stored:
+                pins[folder] = Mount(str(over.source / folder.relative_to(over.target)), str(folder), "rw")
+    return list(pins.values())
+
+
+def extra_mounts(context: Context, plan: Plan, own: list[str]) -> list[Mount]:
+    """`own` are the project and its repository."""
+    wanted = [
+        Mount(os.path.realpath(path), os.path.abspath(path), "rw" if extra.write else "ro")
+        for extra in context.settings.mounts
+        for path in [os.path.expanduser(extra.path)]
+    ]
+    writable = [*own, *(path for one in wanted if one.mode == "rw" for path in (one.source, one.target))]
+    guard = _wary(context.guard) if wanted else context.guard
+    allowed = []
+    for extra, mount in zip(context.settings.mounts, wanted, strict=True):
+        holds_project = any(beneath(part, [mount.source, mount.target]) for part in own)
+        objection = guard.objection(mount.target, mount.source) or _objection(mount, own, writable)
+        if not objection and holds_project and plan.sandbox.workspace:
+            objection = "it holds the real project, which a copy must not see"
+        if objection:
+            raise AiboxError(
+                f"mounts: {extra.path} cannot be mounted: {objection}",
+                "Nothing was run. Change `mounts` with `aibox config edit`.",
+            )
+        # Under a second name, the project would show without its masks.
+        allowed.append(replace(mount, target=mount.source) if holds_project else mount)
+    return allowed
+
+
+def credential_masks(given: list[Mount]) -> tuple[list[Mount], list[str]]:
+    """Masks for the toolchains' credentials that these mounts hold, and the paths that were looked for."""
+    paths = [os.path.realpath(Path.home() / name) for name in plan.CREDENTIALS]
+    shown = {path: targets for path in paths if (targets := plan.shown_at(path, given))}
+    found = [
+        plan.mask(target, folder=os.path.isdir(path))
+        for path, targets in shown.items()
+        for target in targets
+        if os.path.exists(path)
+    ]
+    return found, list(shown)
+
+
+def _wary(guard: Guard) -> Guard:
+    """A read-only mount does not stop a connection to a socket in it."""
+    session = (os.environ.get(name, "") for name in ("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"))
+    sockets = tuple(form for path in filter(None, session) for form in (path, os.path.realpath(path)))
+    return replace(guard, own=(*guard.own, *_ENGINES), secrets=(*guard.secrets, *sockets))
+
+
+def _objection(mount: Mount, own: list[str], writable: list[str]) -> str | None:
+    if not os.path.exists(mount.source):
+        return "it does not exist"
+    if not (os.path.isdir(mount.source) or os.path.isfile(mount.source)):
+        return "it is neither a folder nor a file"
+    for path in (Path(mount.target), *Path(mount.target).parents):
+        if path.is_symlink() and beneath(os.path.realpath(path.parent), writable):
+            return f"{path} is a link that the sandbox could change. Name {mount.source} itself"
+    if beneath(mount.source, own):
+        return "it is a part of the project. To protect it, use `read_only`"
+    return None
+
+
+@dataclass
+class Shared:
+    mounts: list[Mount] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    fetched: tuple[str, ...] = ()
+
+
+def plan_shares(names: Sequence[Share]) -> Shared:
+    shared = Shared()
+    if "gh" in names:
+        shared.fetched = ("GH_TOKEN",)
+        # The empty value turns off other helpers, which git would give the token to save.
+        for number, helper in enumerate(("", f"{inside.BIN}/aibox-gh-credential")):
+            shared.env |= {f"GIT_CONFIG_KEY_{number}": _GITHUB_HELPER, f"GIT_CONFIG_VALUE_{number}": helper}
+        shared.env["GIT_CONFIG_COUNT"] = "2"
+    if "ssh" in names:
+        shared.mounts.append(Mount(_agent(), inside.SSH_AGENT, "ro"))
+        shared.env["SSH_AUTH_SOCK"] = inside.SSH_AGENT
+    return shared
+
+
+def _agent() -> str:
+    hint = 'Nothing was run. Start one, and add a key: eval "$(ssh-agent)" && ssh-add'
+    if not (path := os.environ.get("SSH_AUTH_SOCK")):
+        raise AiboxError("share: there is no SSH agent, since SSH_AUTH_SOCK is not set", hint)
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(5)
+            connection.connect(path)
+    except OSError as error:
+        raise AiboxError(f"share: no SSH agent answers at {path}", hint) from error
+    return os.path.realpath(path)
+
+
+def read_only_mounts(names: Sequence[str], project: str, own: list[str]) -> tuple[list[Mount], list[str]]:
+    """The mounts, and the paths that do not exist. A mount over one of those would have to make it."""
+    paths = [_without_links("read_only", _locate(name, project, own)) for name in names]
+    present = [path for path in paths if os.path.exists(path)]
+    return [Mount(path, path, "ro") for path in present], [path for path in paths if path not in present]
+
+
+def private_mounts(names: Sequence[str], project: str) -> list[Mount]:
+    mounts = []
+    for name in names:
+        path = Path(_without_links("private", Path(project, name)))
+        if blocker := next(
+            (part for part in (path, *path.parents) if part.exists() and not part.is_dir()), None
+        ):
+            raise AiboxError(
+                f"private: {blocker} is not a folder", "Nothing was run. To keep a file out, use `hide`."
+            )
+        # One flat name each, since no slice of the store may be inside another.
+        mounts.append(
+            Mount(f"{layout.private(project)}/{quote(name, safe='')}", str(path), "rw", stored=True)
+        )
+    return mounts
+
+
+def make_mount_points(plan: Plan) -> None:
+    """A private folder needs one in the project, and Docker would make it as root."""
+    project = Path(plan.sandbox.project.path)
+    for mount in plan.mounts:
+        if mount.stored and beneath(mount.source, [layout.private(str(project))]):
+            with folder_beneath(project, os.path.relpath(mount.target, project), make=True):
+                pass
+
+
+def _locate(name: str, project: str, own: list[str]) -> Path:
+    """In a linked worktree or a subfolder, `.git/hooks` means the repository's."""
+    if Path(name).is_relative_to(".git") and not os.path.isdir(f"{project}/.git"):
+        with suppress(repository.Doubtful):
+            if (found := repository.find(Path(project))) and beneath(str(found.common), own):
+                return found.common / Path(name).relative_to(".git")
+    return Path(project, name)
+
+
+def _without_links(setting: str, path: Path) -> str:
+    """A sandbox can point a link anywhere, and the mount would follow it on the host."""
+    if link := next(filter(os.path.islink, (path, *path.parents)), None):
+        raise AiboxError(
+            f"{setting}: {link} is a link, which the sandbox could replace",
+            f"Nothing was run. In `{setting}`, name the real path in the project, or else remove the link.",
+        )
+    return str(path)
