@@ -4,7 +4,7 @@ import os
 from urllib.parse import urlsplit
 
 from benchmarks.harness import Contender, command, compare, fresh_machine, memory
-from tests.net.outside import Site, serving
+from tests.network.outside import Site, serving
 from tests.support.machine import docker
 
 REQUESTS = 30

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from aibox.app.forgetting import forget
-from aibox.app.net import closing
 from aibox.config import closed, lineage
 from aibox.config.patterns import matcher
 from aibox.context import Context
 from aibox.core.arguments import parse
 from aibox.environment import kits
+from aibox.network import planning
 from tests.app.work.plain import sh
 
 SHOP = """
@@ -49,7 +49,7 @@ class Home:
         """Leave on record what a launch does, and return its settings."""
         context = self.context(folder, *options)
         lineage.remember(context.folders, context.config.lineage)
-        closing.note_launch(context)
+        planning.remember_closed(context)
         return context.settings
 
     def nets(self, *folders):

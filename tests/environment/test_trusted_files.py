@@ -12,7 +12,7 @@ from aibox.core.errors import AiboxError, Declined
 from aibox.environment import authorities, kits
 from tests.access.conftest import planner  # noqa: F401
 from tests.app.work.plain import sh
-from tests.net.outside import authority
+from tests.network.outside import authority
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 from aibox.core.errors import AiboxError
 from aibox.host import certificates
-from tests.net.outside import authority
+from tests.network.outside import authority
 
 
 def test_any_usual_form_gives_the_certificate_and_nothing_else(tmp_path):

@@ -10,7 +10,6 @@ from aibox.agents.inside.records import AGENTS
 from aibox.app.forgetting import forget
 from aibox.app.launch import ready
 from aibox.app.lifecycle import discard
-from aibox.app.net.planning import with_egress
 from aibox.app.planning import plan_for
 from aibox.config import warnings
 from aibox.context import Context
@@ -18,6 +17,7 @@ from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Plan
 from aibox.host.launch_cache import LaunchCache
+from aibox.network.planning import with_egress
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Check
 from aibox.store.inside import projects

@@ -9,7 +9,6 @@ from aibox.access.tripwire import Tripwire
 from aibox.agents import install
 from aibox.agents.inside.records import AGENTS, VARIABLES
 from aibox.app import ssh, whole_repository
-from aibox.app.net import closing, watching
 from aibox.app.planning import make_plan
 from aibox.app.work import copies, making
 from aibox.config import lineage
@@ -22,6 +21,8 @@ from aibox.core.text import harmless
 from aibox.environment import authorities, kits
 from aibox.host import launch_cache
 from aibox.host.launch_cache import LaunchCache
+from aibox.network import watch
+from aibox.network.planning import closed_reminder, remember_closed
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Started
 
@@ -33,7 +34,7 @@ def launch(context: Context, invocation: Invocation) -> int:
     with (
         copies.concluded(context),
         ready(context, program, plan) as ticket,
-        watching.watched(context, plan),
+        watch.watched(context, plan),
     ):
         env = variables.for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
         env |= entry.starting_in(context.start_folder, context.project.path)
@@ -67,7 +68,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
                 started = runtime.start(plan)
             held.enter_context(folders.using(sandbox))
             lineage.remember(folders, context.config.lineage)
-            closing.note_launch(context)
+            remember_closed(context)
 
             ticket = _ticket(context, plan, started, install.provide(context, started.entrance, program))
             kits.finish(context, plan, ticket)
@@ -120,7 +121,7 @@ def _ticket(context: Context, plan: Plan, started: Started, installed: dict[str,
         lock=folders.using(sandbox).path,
         tripwire="" if sandbox.workspace else watched_files.folder_of(folders.state, sandbox.project),
         fetched=plan.fetched,
-        notice=harmless(closing.reminder(context)),
+        notice=harmless(closed_reminder(context)),
     )
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from aibox.access.planning import with_access
 from aibox.agents.inside.records import AGENTS
-from aibox.app.net.planning import with_egress
 from aibox.app.work.mounts import plan_files
 from aibox.config import warnings
 from aibox.config.model import parse_bytes
@@ -18,6 +17,7 @@ from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Limits, Mount, Plan
 from aibox.environment.kits import equipped
 from aibox.host import certificates, user
+from aibox.network.planning import with_egress
 from aibox.store import layout
 
 

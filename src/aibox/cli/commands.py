@@ -64,7 +64,9 @@ SECTIONS = {
     },
     "Settings and upkeep": {
         "config": Command("aibox.cli.config:app", "Show or change the settings."),
-        "net": Command("aibox.cli.net:app", "See what the allowlist let through, and allow or deny a host."),
+        "net": Command(
+            "aibox.network.command:app", "See what the allowlist let through, and allow or deny a host."
+        ),
         "profile": Command("aibox.agents.profile:app", "Show or change Claude's defaults for every project."),
         "setup": Command(
             "aibox.cli.setup:app", "Make every sandbox an SSH host, for editors: `aibox setup ssh`."

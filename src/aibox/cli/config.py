@@ -10,7 +10,6 @@ import tomli_w
 import typer
 
 from aibox.app import planning
-from aibox.app.net import closing, hosts
 from aibox.config import change, closed, load, warnings
 from aibox.config.layers import ADDING
 from aibox.config.model import Settings
@@ -22,6 +21,8 @@ from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Sandbox
 from aibox.core.text import did_you_mean, harmless
 from aibox.host import editor
+from aibox.network import command
+from aibox.network.planning import closed_reminder
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -98,7 +99,7 @@ def put(
         name, _, value = typed.partition("=")
         raise UsageError("env is a table", f"Write: aibox config set env.{name} {shlex.quote(value)}")
     if key in ("allow_hosts", "deny_hosts") and isinstance(typed, list):
-        hosts.checked(map(str, typed))
+        command.checked(map(str, typed))
     inherited = _top_level(context, key) if project and key not in ADDING else None
     scope = _scope(context, key, project)
     old = change.put(context.folders, _known(key), typed, scope)
@@ -137,7 +138,7 @@ def edit(cli: typer.Context) -> None:
 
 
 def _remind(context: Context) -> None:
-    if reminder := closing.reminder(context):
+    if reminder := closed_reminder(context):
         context.ui.say(reminder)
 
 

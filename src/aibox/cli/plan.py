@@ -7,13 +7,13 @@ import typer
 
 from aibox.agents.inside.records import VARIABLES
 from aibox.app import whole_repository
-from aibox.app.net import closing
 from aibox.app.planning import make_plan
 from aibox.console.options import Json, context_of
 from aibox.console.output import Item, Report, print_table, short
 from aibox.core import variables
 from aibox.core.plan import Mode, Net
 from aibox.core.text import harmless
+from aibox.network import planning
 
 
 class MountItem(Item):
@@ -74,7 +74,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
         packages=list(planned.image.packages),
         kits=planned.kit_references,
         origins=dict(context.config.origins),
-        notes=[*context.runtime.review(planned), *filter(None, [closing.reminder(context)])],
+        notes=[*context.runtime.review(planned), *filter(None, [planning.closed_reminder(context)])],
     )
     if json:
         report.print()

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from aibox.core import variables
 from aibox.core.host_rules import Rule
 from aibox.core.text import did_you_mean
-from aibox.guest.gateway import NAME, PROXY_PORT
-from aibox.guest.gateway.messages import Route
+from aibox.network.inside.messages import NAME, PROXY_PORT, Route
 
 Registries = Mapping[str, list[str]]  # the URLs that the user's own settings add to each preset
 

@@ -11,7 +11,7 @@ from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
 from aibox.core.plan import NETS, Mount, Net, Plan, grants_more
 from aibox.core.tree import Entry
-from aibox.guest.gateway.messages import Crossing
+from aibox.network.inside.messages import Crossing
 from aibox.runtimes.entry import Entrance
 from aibox.store.client import Store
 

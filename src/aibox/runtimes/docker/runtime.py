@@ -17,6 +17,7 @@ from aibox.core.plan import Limits, Plan
 from aibox.core.text import plural
 from aibox.core.tree import Entry
 from aibox.core.ui import Ui
+from aibox.network.gateway import DockerGateway, Gateways
 from aibox.ports import proxy
 from aibox.ports.proxy import Proxy
 from aibox.runtimes import shipped
@@ -25,8 +26,6 @@ from aibox.runtimes.docker.container import Container, require_limits, sandbox_o
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.execute import OWNING_UP
 from aibox.runtimes.docker.failures import no_client
-from aibox.runtimes.docker.gateway.gateway import DockerGateway
-from aibox.runtimes.docker.gateway.gateways import Gateways
 from aibox.runtimes.docker.helpers import DockerOlder, Helpers
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.lifecycle import Lifecycle

@@ -11,10 +11,9 @@ from socketserver import StreamRequestHandler, ThreadingUnixStreamServer
 from typing import Any
 from urllib.parse import urlsplit
 
-from aibox.guest.gateway import CONTROL, PROXY_PORT, RELAY_PORT
-from aibox.guest.gateway.messages import Crossing, Key, Policy, Route
-from aibox.guest.gateway.relay import Relay
-from aibox.guest.gateway.squid import Squid
+from aibox.network.inside.messages import CONTROL, PROXY_PORT, RELAY_PORT, Crossing, Key, Policy, Route
+from aibox.network.inside.relay import Relay
+from aibox.network.inside.squid import Squid
 
 Json = dict[str, Any]
 

@@ -5,6 +5,11 @@ from typing import Literal
 
 Reason = Literal["unlisted", "denied", "private"]
 
+NAME = "aibox-gateway"  # as the sandbox knows it
+PROXY_PORT = 3128
+RELAY_PORT = 3129
+CONTROL = "/run/gateway/control"  # a socket that only the host reaches, through the engine
+
 
 @dataclass(frozen=True)
 class Policy:

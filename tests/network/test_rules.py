@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from aibox.core import egress
 from aibox.core.host_rules import Rule, off_limits
-from aibox.guest.gateway import squid_config
-from aibox.guest.gateway.messages import Policy
+from aibox.network.inside import squid
+from aibox.network.inside.messages import Policy
 
 
 def barred(address, *allowed, port=443):
@@ -98,7 +98,7 @@ def test_allowing_an_address_opens_neither_its_neighbours_nor_other_ports():
 
 def test_squid_is_given_those_ranges_and_looks_up_no_name_before_it_is_allowed():
     policy = Policy("10.207.0.0/28", allow=("a.test", "10.1.2.3"), deny=("10.9.0.0/16", "b.test"))
-    lines = squid_config.text(policy).splitlines()
+    lines = squid.squid_rules(policy).splitlines()
     listed = [ip_network(line.split()[-1]) for line in lines if line.startswith("acl private_")]
     assert listed == off_limits([Rule.parse("10.1.2.3")], None)
     before = lines[: lines.index("http_access deny !name as_unlisted")]
@@ -124,7 +124,7 @@ def test_one_rule_covers_another(wider, narrower, covers):
 @pytest.mark.parametrize("url", ["socks5://ann:secret@proxy.test:1080", "http://ann:secret@proxy.test:port"])
 def test_a_proxy_that_squid_cannot_use_is_refused_without_its_password(url):
     with pytest.raises(ValueError, match="proxy variable") as refusal:
-        squid_config.text(Policy(proxies={"https_proxy": url}))
+        squid.squid_rules(Policy(proxies={"https_proxy": url}))
     assert "secret" not in str(refusal.value)
 
 

@@ -1,14 +1,14 @@
 import pytest
 
-from aibox.app.net import capture
 from aibox.core.errors import AiboxError
+from aibox.network import watch
 
 AGENTS = {"token": "claude"}
 
 
 def test_numbers_go_on_and_nothing_is_overwritten(tmp_path):
     (tmp_path / "0007.json").write_text("earlier")
-    with capture.into(str(tmp_path), "/project", AGENTS) as captured:
+    with watch.capture_into(str(tmp_path), "/project", AGENTS) as captured:
         (tmp_path / "0008.json").symlink_to(tmp_path / "0007.json")
         captured.take("token", "/v1/messages/count_tokens", b"no model request")
         captured.take("token", "/v1/messages?beta=true", b"{}")
@@ -24,14 +24,14 @@ def test_no_link_in_the_project_is_followed(tmp_path):
     project, elsewhere = tmp_path.resolve() / "shop", tmp_path / "elsewhere"
     project.mkdir()
     elsewhere.mkdir()
-    with capture.into(f"{project}/out", str(project), AGENTS) as captured:
+    with watch.capture_into(f"{project}/out", str(project), AGENTS) as captured:
         (project / "out").rename(project / "moved")
         (project / "out").symlink_to(elsewhere)
         captured.take("token", "/v1/messages", b"{}")
     for folder in ("out", "out/deeper"):
         with (
             pytest.raises(AiboxError, match="cannot capture"),
-            capture.into(f"{project}/{folder}", str(project), AGENTS),
+            watch.capture_into(f"{project}/{folder}", str(project), AGENTS),
         ):
             pass
     assert not list(elsewhere.iterdir())
@@ -41,9 +41,9 @@ def test_no_link_in_the_project_is_followed(tmp_path):
     "body", [b"", b"\xff", b"[]", b'{"tools": [1]}', b'{"tools": 1}', b"[" * 10**5], ids=len
 )
 def test_any_body_can_be_summed_up(body):
-    assert capture.breakdown(capture.APIS["claude"], body) == [f"{len(body):>10,}  in all"]
+    assert watch.breakdown(watch.APIS["claude"], body) == [f"{len(body):>10,}  in all"]
 
 
 def test_a_tools_name_stays_text():
-    lines = capture.breakdown(capture.APIS["claude"], rb'{"tools": [{"name": "\u001b[2J\n"}]}')
+    lines = watch.breakdown(watch.APIS["claude"], rb'{"tools": [{"name": "\u001b[2J\n"}]}')
     assert lines[1].endswith(r"tool \x1b[2J\n")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from http.client import HTTPConnection, HTTPResponse
 
 from aibox.core.errors import Refused
-from aibox.guest.gateway import NAME, PROXY_PORT
+from aibox.network.inside.messages import NAME, PROXY_PORT
 
 
 class Reply(HTTPResponse):

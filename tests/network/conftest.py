@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.net.outside import serving
+from tests.network.outside import serving
 
 
 @pytest.fixture

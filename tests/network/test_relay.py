@@ -1,5 +1,5 @@
-from aibox.guest.gateway.messages import Key, Route
-from aibox.guest.gateway.relay import addressed
+from aibox.network.inside.messages import Key, Route
+from aibox.network.inside.relay import addressed
 
 KEYS = (Key("x-api-key", "stand-in", "real"), Key("authorization", "Bearer stand-in", "Bearer real too"))
 ROUTE = Route("token", "https://api.test", KEYS, {"account": "https://subscribers.test"})

@@ -1,7 +1,7 @@
 import shlex
 
-from aibox.app.net.watching import refusals
-from aibox.guest.gateway.messages import Crossing
+from aibox.network.inside.messages import Crossing
+from aibox.network.watch import refusals
 
 
 def refused(host, port=443, why="unlisted"):

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.net.outside import Site
+from tests.network.outside import Site
 from tests.support.machine import docker
 
 ANTHROPIC, OPENAI = "sk-ant-real-0123456789", "sk-real-9876543210"

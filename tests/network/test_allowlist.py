@@ -1,4 +1,4 @@
-"""The allowlist, against mocks. guest/gateway/test_rules.py has the other address ranges, as data."""
+"""The allowlist, against mocks. test_rules.py has the other address ranges, as data."""
 
 import json
 import socketserver
@@ -7,7 +7,7 @@ import urllib.request
 
 import pytest
 
-from tests.net.outside import Names, Site
+from tests.network.outside import Names, Site
 from tests.support.machine import docker
 from tests.support.waiting import until
 

@@ -12,8 +12,7 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnec
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
-from aibox.guest.gateway import PROXY_PORT, RELAY_PORT
-from aibox.guest.gateway.messages import Route, in_words
+from aibox.network.inside.messages import PROXY_PORT, RELAY_PORT, Route, in_words
 
 LARGEST = 100 * 10**6
 _PER_HOP = {

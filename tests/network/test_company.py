@@ -4,7 +4,7 @@ import json
 import subprocess
 import tarfile
 
-from tests.net.outside import CompanyProxy, Site, authority
+from tests.network.outside import CompanyProxy, Site, authority
 from tests.support.machine import docker
 
 URL = "https://site.test"

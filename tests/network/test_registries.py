@@ -2,9 +2,9 @@ import pytest
 
 from aibox.core.errors import AiboxError
 from aibox.core.host_rules import Rule
-from aibox.guest import registries
-from aibox.host.registries import built_in
-from aibox.runtimes.docker.gateway.presets import Presets
+from aibox.network.gateway import Presets
+from aibox.network.inside import registries
+from aibox.network.planning import default_registries
 
 
 def test_registries_come_from_the_users_files_and_variables(tmp_path, monkeypatch):
@@ -64,7 +64,7 @@ def test_a_tools_own_file_counts_unless_a_sandbox_can_write_it(tmp_path, monkeyp
     ("preset", "word"), [("go", "golang"), ("cargo", "crates"), ("rubygems", "gems"), ("maven", "maven")]
 )
 def test_a_tool_that_is_in_no_image_still_has_its_public_registry(preset, word):
-    hosts = [str(Rule.parse(host)) for host in built_in(preset)]
+    hosts = [str(Rule.parse(host)) for host in default_registries(preset)]
     assert hosts and all(word in host for host in hosts)
 
 

@@ -1,0 +1,1 @@
+"""The gateway: a container beside a sandbox, where Squid applies the allowlist and a relay adds API keys."""

@@ -1,0 +1,216 @@
+"""The last step of a plan: its way out, with the real keys moved from its variables to the gateway."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from urllib.parse import urlsplit
+
+from aibox.agents.inside.records import AGENTS, VARIABLES
+from aibox.config import closed
+from aibox.config.closed import Closure
+from aibox.config.model import Settings
+from aibox.context import Context
+from aibox.core import egress, variables
+from aibox.core.agent import Api
+from aibox.core.egress import PRESETS, Egress
+from aibox.core.errors import AiboxError, UsageError
+from aibox.core.files import write_whole
+from aibox.core.host_rules import Rule
+from aibox.core.plan import NETS, Plan
+from aibox.host.paths import resolved
+from aibox.network.inside import registries
+from aibox.network.inside.messages import NAME, RELAY_PORT, Key, Route
+
+APIS = {name: agent.api for name, agent in AGENTS.items()}
+PLACEHOLDER = "aibox-placeholder-for-a-key-that-the-gateway-holds"
+_SHORTEST = 8  # a shorter key could be a part of any other value by chance
+
+# These tools are not in the base image to be asked. So a library says where it would download a package from.
+_EXAMPLES = {
+    "go": "pkg:golang/example.com/module@v1.0.0",
+    "cargo": "pkg:cargo/example@1.0.0",
+    "rubygems": "pkg:gem/example@1.0.0",
+    "maven": "pkg:maven/com.example/example@1.0.0",
+}
+
+
+def with_egress(context: Context, plan: Plan) -> Plan:
+    settings, options, host = context.settings, context.options, dict(os.environ)
+    if options.capture and (options.detach or plan.net == "none"):
+        raise UsageError(
+            f"--capture does not go with {'--detach' if options.detach else 'a sandbox that has no network'}",
+            "It writes the requests that leave the sandbox while this command waits for the program.",
+        )
+    wanted = variables.for_run(dict(plan.env), VARIABLES, host, options)
+    relayed = plan_routes(context, wanted)
+    # A setting wins over the host's variable, in whichever case each is spelled.
+    company = variables.found_in(
+        {name.lower(): text for name, text in [*sorted(host.items()), *plan.env.items()]}
+    )
+
+    env = {**plan.env, **relayed.env}
+    if plan.net == "allowlist":
+        env |= egress.through_gateway()
+    elif relayed.routes and company:
+        env |= {name: variables.variables(company, NAME)[name] for name in ("no_proxy", "NO_PROXY")}
+    allow = [*(name for agent in AGENTS.values() for name in agent.hosts), *settings.allow_hosts]
+    allow += [name for kit in plan.image.kits for name in kit.allow_hosts]
+    return replace(
+        plan,
+        env=env,
+        egress=Egress(
+            allow=tuple(map(egress.entry, allow)),
+            deny=settings.deny_hosts,
+            base_hosts=tuple(_base_hosts(wanted)),
+            registries=users_registries(context, plan.env),
+            proxies=company,
+            routes=relayed.routes,
+            inject_keys=settings.inject_keys,
+            captured=relayed.captured,
+        ),
+    )
+
+
+def users_registries(context: Context, env: Mapping[str, str]) -> egress.Registries:
+    """What the user's own settings add to the presets. A file that some sandbox can write has no say."""
+    everyones = [context.settings, *map(Settings.model_validate, context.config.tables.values())]
+    mounted = [resolved(mount.path) for settings in everyones for mount in settings.mounts if mount.write]
+    return registries.configured({**os.environ, **env}, skip=[context.project.path, *mounted])
+
+
+def _base_hosts(env: dict[str, str]) -> list[str]:
+    hosts = []
+    for api in APIS.values():
+        with suppress(KeyError, ValueError):  # the agent has its own words for one that is no URL
+            hosts.append(str(Rule.of_url(env[api.base_variable])))
+    return hosts
+
+
+@dataclass
+class Relayed:
+    routes: tuple[Route, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)  # what the run gets in place of what it wanted
+    captured: dict[str, str] = field(default_factory=dict)
+
+
+def plan_routes(context: Context, wanted: dict[str, str]) -> Relayed:
+    """`wanted` has the variables that the run would get without a relay, from wherever they come."""
+    relayed, capture = Relayed(), context.options.capture
+    for agent, api in APIS.items():
+        secrets = _secrets(api, wanted) if context.settings.inject_keys else {}
+        if not (secrets or capture):
+            continue
+        own = wanted.get(api.base_variable, "").strip()
+        upstream = _upstream(api.base_variable, own) if own else api.upstream
+        keys = tuple(
+            Key(header, prefix + PLACEHOLDER, prefix + secrets[name])
+            for name, header, prefix in api.keys
+            if name in secrets
+        )
+        token = os.urandom(16).hex() if capture else _token(context, upstream, keys)
+        relayed.routes += (Route(token, upstream, keys, {} if own else dict(api.detours)),)
+        relayed.captured |= {token: agent} if capture else {}
+        relayed.env |= {
+            name: text for name, text in api.env.items() if name not in wanted and (capture or not own)
+        }
+        relayed.env |= _without(secrets, wanted | relayed.env)
+        relayed.env[api.base_variable] = f"http://{NAME}:{RELAY_PORT}/{token}"
+    if relayed.env:
+        relayed.env[variables.PINNED] = " ".join(relayed.env)
+    return relayed
+
+
+def _secrets(api: Api, wanted: dict[str, str]) -> dict[str, str]:
+    secrets = {key.name: text for key in api.keys if (text := wanted.get(key.name, "").strip())}
+    for name, text in secrets.items():
+        if not (text.isascii() and text.isprintable()):
+            raise AiboxError(f"{name} has characters that no key has", "Nothing was run. Set it again.")
+    return secrets
+
+
+def _without(secrets: dict[str, str], env: dict[str, str]) -> dict[str, str]:
+    """The variables that hold a key, under any name, with the placeholder in its place."""
+    cleaned = dict.fromkeys(secrets, PLACEHOLDER)
+    for secret in secrets.values():
+        for name, text in (env | cleaned).items():
+            if len(secret) >= _SHORTEST and secret in text and name not in secrets:
+                cleaned[name] = text.replace(secret, PLACEHOLDER)
+    return cleaned
+
+
+def _upstream(variable: str, url: str) -> str:
+    try:
+        parts, host = urlsplit(url), Rule.of_url(url).host
+    except ValueError:
+        parts = None
+    plain = (
+        parts and not (parts.username or parts.query or parts.fragment) and url.isascii() and " " not in url
+    )
+    if not (parts and plain and parts.scheme in ("http", "https")):
+        raise AiboxError(
+            f"{variable} is not a base URL that the gateway can pass requests to",
+            "Nothing was run. Write it like https://llm.example.com/v1, with no password and no query.",
+        )
+    if isinstance(host, str):
+        itself = host in (NAME, "localhost") or host.endswith(".localhost")
+    else:
+        address = host.network_address
+        itself = address.is_loopback or address.is_unspecified
+    if itself:
+        raise AiboxError(
+            f"{variable} names {parts.hostname}, which to the gateway is the gateway itself",
+            "Nothing was run. Unset it, or name the real upstream. This machine is host.docker.internal.",
+        )
+    return parts.geturl().rstrip("/")
+
+
+def _token(context: Context, upstream: str, keys: tuple[Key, ...]) -> str:
+    """The same at each run, so that a new gateway serves the programs of the old. It gives no key away."""
+    import hmac
+
+    path = context.folders.state / "route-salt"
+    with context.folders.lock("route-salt"):
+        if not path.exists():
+            write_whole(path, os.urandom(32), 0o600)
+    facts = "\n".join([context.sandbox.id, upstream, *(key.header + key.value for key in keys)])
+    return hmac.new(path.read_bytes(), facts.encode(), "sha256").hexdigest()[:32]
+
+
+def remember_closed(context: Context) -> None:
+    """Put on record what this run asked for. A wider network than the config's holds for this run alone."""
+    if context.options.net == "open":
+        closed.forget(context.folders, context.sandbox)
+    elif asked := context.config.closing:
+        closure = replace(asked, sandbox=context.sandbox)  # the config does not know a copy's name
+        matters = NETS.index(closure.net) < NETS.index(context.config.usual_net) and not context.options.copy
+        if closed.remember(context.folders, closure) and matters:
+            context.ui.say(f"The network stays {closure.net} for later runs too. {_way_out(closure)}")
+
+
+def closed_reminder(context: Context) -> str:
+    """For a run whose network is closed by nothing that the user can see in the command or the config."""
+    closure = context.config.closed
+    return f"The network is {closure.net}, after {closure.origin}. {_way_out(closure)}" if closure else ""
+
+
+def _way_out(closure: Closure) -> str:
+    sandbox = closure.sandbox
+    workspace = ["--workspace", sandbox.workspace] if sandbox.workspace else []
+    command = ["aibox", "-C", sandbox.project.path, *workspace, "--net", "open", "create"]
+    return f"To open it: {shlex.join(command)}"
+
+
+def default_registries(preset: str) -> list[str]:
+    if preset not in _EXAMPLES:
+        return list(PRESETS[preset])
+    from packageurl.contrib.purl2url import get_download_url
+
+    url = get_download_url(_EXAMPLES[preset])
+    if not (host := urlsplit(url or "").hostname):
+        return []
+    if preset == "go":  # its checksum database is beside its proxy
+        return [host, f"*.{host.partition('.')[2]}"]
+    # Cargo and RubyGems have their index and their files on names below the registry's.
+    return [host] if preset == "maven" else [host, f"*.{host}"]
