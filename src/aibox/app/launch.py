@@ -8,7 +8,7 @@ from aibox.access import planning, secrets, watched_files
 from aibox.access.tripwire import Tripwire
 from aibox.agents import install
 from aibox.agents.inside.records import AGENTS, VARIABLES
-from aibox.app import ssh, whole_repository
+from aibox.app import whole_repository
 from aibox.app.planning import make_plan
 from aibox.app.work import copies, making
 from aibox.config import lineage
@@ -25,6 +25,7 @@ from aibox.network import watch
 from aibox.network.planning import closed_reminder, remember_closed
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Started
+from aibox.ssh import hosts
 
 
 def launch(context: Context, invocation: Invocation) -> int:
@@ -72,7 +73,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
 
             ticket = _ticket(context, plan, started, install.provide(context, started.entrance, program))
             kits.finish(context, plan, ticket)
-            ssh.note_launch(context, sandbox, started)
+            hosts.note_launch(context, sandbox, started)
             whole_repository.note_launch(context, ticket, start_inputs, settled=started.settled)
             if started.settled and not context.options.copy:  # the next --copy is another sandbox
                 _save(context, plan, started, ticket)

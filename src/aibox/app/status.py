@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from aibox.access import watched_files
 from aibox.agents.inside.status import Live, survey
-from aibox.app import ssh
 from aibox.config.folders import Folders
 from aibox.core.names import Project, Sandbox
 from aibox.runtimes.protocol import Found, Runtime
+from aibox.ssh.hosts import host_names
 from aibox.store.inside import projects
 
 
@@ -68,7 +68,7 @@ def sandboxes(runtime: Runtime) -> list[Listed]:
         live.get(sandbox) or Found(sandbox, running=False) for sandbox in live.keys() | disks.keys()
     ]
     everything.sort(key=lambda found: (not found.running, found.sandbox.project.path, found.sandbox.name))
-    hosts = ssh.host_names(Folders.find(), runtime.machine, (found.sandbox for found in everything))
+    hosts = host_names(Folders.find(), runtime.machine, (found.sandbox for found in everything))
     return [
         Listed(
             found,

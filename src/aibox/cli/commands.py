@@ -69,7 +69,7 @@ SECTIONS = {
         ),
         "profile": Command("aibox.agents.profile:app", "Show or change Claude's defaults for every project."),
         "setup": Command(
-            "aibox.cli.setup:app", "Make every sandbox an SSH host, for editors: `aibox setup ssh`."
+            "aibox.ssh.command:app", "Make every sandbox an SSH host, for editors: `aibox setup ssh`."
         ),
         "update": Command("aibox.cli.upkeep:update", "Update aibox, the agents and the image."),
         "version": Command("aibox.cli.upkeep:version", "Show the version, and the state of the runtime."),

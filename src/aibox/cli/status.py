@@ -6,7 +6,6 @@ from typing import Annotated, ClassVar, Literal, Self
 import typer
 
 from aibox.access import watched_files
-from aibox.app import ssh
 from aibox.app import status as use_case
 from aibox.app.machines import Machines
 from aibox.app.status import Listed
@@ -14,6 +13,7 @@ from aibox.app.work import names
 from aibox.console.options import AllContexts, Json, context_of
 from aibox.console.output import Cell, Item, Report, print_table, short
 from aibox.core.text import duration, harmless, size
+from aibox.ssh import hosts
 
 
 class SandboxItem(Item):
@@ -94,7 +94,7 @@ def status(
         items = [SandboxItem.of(listed) for listed in result.sandboxes]
         StatusReport(sandboxes=items, disk_totals=dict(result.disk_totals), warnings=warnings).print()
     else:
-        _print(result, ["MACHINE"] * all_contexts + ["SSH"] * ssh.is_set_up(context))
+        _print(result, ["MACHINE"] * all_contexts + ["SSH"] * hosts.is_set_up(context))
 
 
 def _print(result: use_case.Status, more: list[str]) -> None:

@@ -1,30 +1,31 @@
 """Find the sandbox behind an SSH host name by asking its engine, which alone knows what exists."""
 
-from aibox.app import ssh, status
+from aibox.app import status
 from aibox.context import Context
 from aibox.core import arguments
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
 from aibox.core.text import did_you_mean
 from aibox.core.ui import Ui
-from aibox.host.ssh_book import DOMAIN, Book, Entry
+from aibox.ssh import hosts
+from aibox.ssh.book import DOMAIN, Book, SshHost
 
 
-def confirm(name: str, entry: Entry, ui: Ui) -> list[str] | None:
+def confirm(name: str, entry: SshHost, ui: Ui) -> list[str] | None:
     """The options that lead to an entry's sandbox, if it still exists. If not, its name is free again."""
     words = entry.arguments
     context = Context(arguments.parse(words).options, ui)
     if not _is_at(context, entry):  # as after `docker context use`
         words = [*words, "--runtime=docker", *([f"--context={entry.context}"] if entry.context else [])]
         context = Context(arguments.parse(words).options, ui)
-    runtime, sandbox = context.runtime, ssh.sandbox_of(entry)
+    runtime, sandbox = context.runtime, hosts.sandbox_of(entry)
     if any(found.sandbox == sandbox for found in runtime.find()) or sandbox in status.stored(runtime):
         return words
     Book(context.folders.ssh).remove(name)
     return None
 
 
-def search(name: str, options: Options, ui: Ui) -> Entry:
+def search(name: str, options: Options, ui: Ui) -> SshHost:
     """Listing an engine's sandboxes gives each its host name. Its plain name also does, if it is unique."""
     context = Context(options, ui)
     listed = status.sandboxes(context.runtime)
@@ -39,6 +40,6 @@ def search(name: str, options: Options, ui: Ui) -> Entry:
     )
 
 
-def _is_at(context: Context, entry: Entry) -> bool:
+def _is_at(context: Context, entry: SshHost) -> bool:
     machine = context.runtime.machine
     return machine is not None and machine.address == entry.address

@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from aibox.app import ssh
 from aibox.config.folders import Folders
 from aibox.core.names import Project, Sandbox
 from aibox.runtimes.protocol import Machine
+from aibox.ssh import hosts
 
 HERE = Machine("unix:///run/docker.sock", "default", remote=False)
 THERE = Machine("ssh://me@Big.example", "", remote=True)
@@ -18,7 +18,7 @@ def name(tmp_path):
 
     def name(path, workspace=None, machine=HERE):
         sandbox = Sandbox(Project(path), workspace)
-        return ssh.host_names(folders, machine, [sandbox])[sandbox]
+        return hosts.host_names(folders, machine, [sandbox])[sandbox]
 
     return name
 

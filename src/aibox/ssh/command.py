@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from aibox.app import ssh as use_case
 from aibox.console.options import context_of
 from aibox.console.output import short
+from aibox.ssh import hosts
 
 app = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="Connect aibox to your other tools.")
 
@@ -20,12 +20,12 @@ def ssh(
 
     It adds one Include line to ~/.ssh/config, and changes nothing else there.
     """
-    context, config = context_of(cli), short(str(use_case.user_config()))
+    context, config = context_of(cli), short(str(hosts.user_config()))
     if remove:
-        removed = use_case.tear_down(context)
+        removed = hosts.tear_down(context)
         context.ui.say(
             f"Took aibox's line out of {config}." if removed else f"{config} has no line of aibox."
         )
         return
-    done = f"Added one line to {config}." if use_case.set_up(context) else f"{config} is set up already."
+    done = f"Added one line to {config}." if hosts.set_up(context) else f"{config} is set up already."
     context.ui.say(f"{done} `ssh NAME.aibox` enters a sandbox, and `aibox status` lists the names.")

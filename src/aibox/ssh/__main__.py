@@ -13,7 +13,7 @@ from aibox.core import arguments, inside
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
 from aibox.host import launch_cache
-from aibox.host.ssh_book import DEFAULT, DOMAIN, Book, Entry
+from aibox.ssh.book import DEFAULT, DOMAIN, Book, SshHost
 
 
 def main(folder: str, host: str, user: str) -> int:
@@ -46,20 +46,20 @@ def _locate(book: Book, name: str) -> list[str]:
     ):
         return entry.arguments
 
-    from aibox.app import ssh_search
     from aibox.console.terminal import Terminal
+    from aibox.ssh import search
 
-    if entry and (confirmed := ssh_search.confirm(name, entry, Terminal())):
+    if entry and (confirmed := search.confirm(name, entry, Terminal())):
         return confirmed
     # Never make a sandbox that is not there: the name may be a typo, or that of a dropped workspace.
     if not (default := book.get(DEFAULT)):
         raise _not_set_up()
-    entry = ssh_search.search(name, _adopt(default), Terminal())
+    entry = search.search(name, _adopt(default), Terminal())
     _adopt(entry)
     return entry.arguments
 
 
-def _adopt(entry: Entry) -> Options:
+def _adopt(entry: SshHost) -> Options:
     """The SSH agent stays that of this login, since the one on record may be gone."""
     agent = os.environ.get("SSH_AUTH_SOCK")
     for name in launch_cache.steering():

@@ -12,7 +12,7 @@ DOMAIN = ".aibox"
 DEFAULT = "_default"  # what `aibox setup ssh` ran with, for a sandbox that has no entry. Not a valid name
 
 
-class Entry:
+class SshHost:
     def __init__(
         self,
         address: str,
@@ -38,18 +38,18 @@ class Book:
     def __init__(self, folder: "str | os.PathLike[str]") -> None:
         self._folder = os.path.join(folder, "hosts")
 
-    def get(self, name: str) -> Entry | None:
+    def get(self, name: str) -> SshHost | None:
         try:
             with open(self._file(name), "rb") as file:
-                return Entry(**json.load(file))
+                return SshHost(**json.load(file))
         except (OSError, ValueError, TypeError):
             return None
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, SshHost]:
         names = sorted(os.listdir(self._folder)) if os.path.isdir(self._folder) else []
         return {name: entry for name in names if name[0].isalnum() and (entry := self.get(name))}
 
-    def put(self, name: str, entry: Entry) -> None:
+    def put(self, name: str, entry: SshHost) -> None:
         from pathlib import Path
 
         from aibox.core.files import write_whole
