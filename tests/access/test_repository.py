@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import pytest
 
 from aibox.access import repository
-from aibox.app.work.mounts import plan_files
 from aibox.core.guard import Guard
 from aibox.core.names import Project, Sandbox
-from tests.app.work.plain import sh
+from aibox.workspaces.mounts import plan_files
+from tests.workspaces.plain import sh
 
 
 class Home:

@@ -4,7 +4,7 @@ import pytest
 
 from aibox.access import watched_files
 from aibox.access.tripwire import Tripwire
-from tests.app.work.plain import sh, write
+from tests.workspaces.plain import sh, write
 
 
 @pytest.fixture

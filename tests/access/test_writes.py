@@ -9,7 +9,7 @@ import pytest
 
 from aibox.access.inside import git_check
 from aibox.access.inside.git_command import Checkout, Command, split
-from tests.app.work.plain import GIT_ENV, sh
+from tests.workspaces.plain import GIT_ENV, sh
 
 # Commands run in api/. The branch `near` changes only that folder, and `far` changes web/ too.
 MONOREPO = """

@@ -8,7 +8,7 @@ from aibox.context import Context
 from aibox.core.arguments import parse
 from aibox.core.errors import AiboxError
 from tests.access.conftest import planner  # noqa: F401
-from tests.app.work.plain import sh
+from tests.workspaces.plain import sh
 
 ON, OFF = "whole_repository = true\n", "whole_repository = false\n"
 SHOP, API = '[projects."~/code/shop"]\n', '[projects."~/code/shop/api"]\n'

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from aibox.app.forgetting import forget
 from aibox.config import closed, lineage
 from aibox.config.patterns import matcher
 from aibox.context import Context
 from aibox.core.arguments import parse
 from aibox.environment import kits
 from aibox.network import planning
-from tests.app.work.plain import sh
+from aibox.workspaces.copies import forget
+from tests.workspaces.plain import sh
 
 SHOP = """
 [projects."~/shop"]

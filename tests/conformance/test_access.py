@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from aibox.store.layout import hash6
-from tests.app.work.plain import sh
 from tests.support.waiting import until
+from tests.workspaces.plain import sh
 
 SECRET = "planted-secret"
 # Runs a shell line with all the rights that the sandbox has.

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from tests.app.work.plain import listing, sh, write
 from tests.support.waiting import until
+from tests.workspaces.plain import listing, sh, write
 
 TEXT = "".join(f"line {number}\n" for number in range(30))
 

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.app.work.plain import listing, sh, write
 from tests.conformance.test_copies import commit, names
 from tests.support.machine import docker
+from tests.workspaces.plain import listing, sh, write
 
 
 def kept(project, line):

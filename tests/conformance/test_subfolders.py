@@ -1,8 +1,8 @@
 """A package of a monorepo: in a sandbox of its own, and in that of the repository."""
 
 from tests.access.test_writes import MONOREPO
-from tests.app.work.plain import sh
 from tests.support.waiting import until
+from tests.workspaces.plain import sh
 
 STATE = "git symbolic-ref HEAD; git rev-parse HEAD; git status --porcelain; git stash list"
 REFUSED = """

@@ -11,8 +11,8 @@ from aibox.core.arguments import parse
 from aibox.core.errors import AiboxError, Declined
 from aibox.environment import authorities, kits
 from tests.access.conftest import planner  # noqa: F401
-from tests.app.work.plain import sh
 from tests.network.outside import authority
+from tests.workspaces.plain import sh
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from aibox.core.tree import Entry
 from aibox.host.incoming import Incoming
 from aibox.runtimes.inside import transfer
 from aibox.runtimes.inside.transfer import Place
-from tests.app.work.plain import listing, sh, write
+from tests.workspaces.plain import listing, sh, write
 
 
 def spooled(entries):

@@ -7,7 +7,6 @@ from dataclasses import replace
 from aibox.agents import install
 from aibox.agents.inside.install import installed
 from aibox.agents.inside.records import AGENTS
-from aibox.app.forgetting import forget
 from aibox.app.launch import ready
 from aibox.app.lifecycle import discard
 from aibox.app.planning import plan_for
@@ -21,6 +20,7 @@ from aibox.network.planning import with_egress
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Check
 from aibox.store.inside import projects
+from aibox.workspaces.copies import forget
 
 
 def examine(context: Context) -> Iterator[Check]:

@@ -10,7 +10,6 @@ from aibox.agents import install
 from aibox.agents.inside.records import AGENTS, VARIABLES
 from aibox.app import whole_repository
 from aibox.app.planning import make_plan
-from aibox.app.work import copies, making
 from aibox.config import lineage
 from aibox.context import Context
 from aibox.core import variables
@@ -26,6 +25,7 @@ from aibox.network.planning import closed_reminder, remember_closed
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Started
 from aibox.ssh import hosts
+from aibox.workspaces import copies, create
 
 
 def launch(context: Context, invocation: Invocation) -> int:
@@ -63,7 +63,7 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
     with _stops_explained(context), ExitStack() as held:
         with folders.changing(sandbox):
             launch_cache.withdraw(sandbox.project.path, sandbox.workspace)
-            plan = making.provide(context, plan)
+            plan = create.provide(context, plan)
             planning.make_mount_points(plan)
             with context.ui.step("Starting the sandbox", routine=True), runtime.store.shared():
                 started = runtime.start(plan)

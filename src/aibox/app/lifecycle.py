@@ -2,7 +2,6 @@
 
 from aibox.access import repository
 from aibox.app import status
-from aibox.app.forgetting import forget
 from aibox.app.launch import explain_stop, ready
 from aibox.context import Context
 from aibox.core.errors import AiboxError, Gone
@@ -11,6 +10,7 @@ from aibox.core.text import size
 from aibox.host import launch_cache
 from aibox.runtimes import entry
 from aibox.store.inside import projects
+from aibox.workspaces.copies import forget
 
 
 def create(context: Context) -> None:

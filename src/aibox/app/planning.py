@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from aibox.access.planning import with_access
 from aibox.agents.inside.records import AGENTS
-from aibox.app.work.mounts import plan_files
 from aibox.config import warnings
 from aibox.config.model import parse_bytes
 from aibox.context import Context
@@ -19,6 +18,7 @@ from aibox.environment.kits import equipped
 from aibox.host import certificates, user
 from aibox.network.planning import with_egress
 from aibox.store import layout
+from aibox.workspaces.mounts import plan_files
 
 
 def make_plan(context: Context) -> Plan:

@@ -12,18 +12,18 @@ from typing import IO
 
 from aibox.access.watched_files import is_watched
 from aibox.app.launch import ready
-from aibox.app.work import copies, expiry, workspaces
 from aibox.config import patterns
 from aibox.context import Context
 from aibox.core import inside, tree
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.files import beneath
-from aibox.guest.work import changes
 from aibox.host.incoming import Incoming
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.inside import transfer
 from aibox.runtimes.inside.transfer import NOTHING_COPIED, Place
+from aibox.workspaces import copies, expiry, listing
+from aibox.workspaces.inside import changes
 
 _IN_SANDBOX = re.compile(r"([a-z0-9-]*):(.*)", re.DOTALL)
 
@@ -84,7 +84,7 @@ def _parse(context: Context, word: str) -> End:
     if name := there.sandbox.workspace:
         known = store.call(changes.list_names, there.project.path) if store.exists() else []
         if name not in known:
-            raise workspaces.missing(context, name)
+            raise listing.missing(context, name)
     path = re.sub(r"^~(?=/|$)", inside.HOME, match[2])
     return End(os.path.join(there.project.path, path), there)
 

@@ -33,7 +33,9 @@ SECTIONS = {
         "doctor": Command("aibox.cli.doctor:doctor", "Try a real sandbox, and give a fix for each failure."),
     },
     "Copies": {
-        "work": Command("aibox.cli.work:app", "List, read, take or drop the work in copies and workspaces."),
+        "work": Command(
+            "aibox.workspaces.command:app", "List, read, take or drop the work in copies and workspaces."
+        ),
         "cp": Command("aibox.cli.cp:cp", "Copy files into or out of a sandbox, running or not."),
     },
     "Conversations": {

@@ -8,13 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
-from aibox.app.work.names import in_project
 from aibox.cli.commands import COMMANDS, OPTIONS
 from aibox.cli.main import application
 from aibox.console.options import completer
 from aibox.core.arguments import LAUNCHES
 from aibox.core.plan import NETS
 from aibox.environment import kits
+from aibox.workspaces.expiry import in_project
 
 _VALUES: dict[str, Callable[[], list[str]]] = {
     "--workspace": completer(in_project),

@@ -6,9 +6,9 @@ import typer
 
 from aibox.access import watched_files
 from aibox.app import transfer
-from aibox.app.work import words
 from aibox.console.options import context_of
 from aibox.core.text import plural
+from aibox.workspaces import messages
 
 
 def cp(
@@ -24,6 +24,6 @@ def cp(
     context = context_of(cli)
     copied = transfer.copy_files(context, source, dest)
     if left_out := [f"{path}: {why}" for path, why in copied.left_out.items()]:
-        context.ui.warn("\n".join([f"left out {plural(len(left_out), 'path')}:", *words.lines(left_out)]))
+        context.ui.warn("\n".join([f"left out {plural(len(left_out), 'path')}:", *messages.lines(left_out)]))
     if copied.host_runs:
         context.ui.warn(watched_files.describe(copied.host_runs))

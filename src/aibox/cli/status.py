@@ -9,11 +9,11 @@ from aibox.access import watched_files
 from aibox.app import status as use_case
 from aibox.app.machines import Machines
 from aibox.app.status import Listed
-from aibox.app.work import names
 from aibox.console.options import AllContexts, Json, context_of
 from aibox.console.output import Cell, Item, Report, print_table, short
 from aibox.core.text import duration, harmless, size
 from aibox.ssh import hosts
+from aibox.workspaces import expiry
 
 
 class SandboxItem(Item):
@@ -83,8 +83,8 @@ def status(
     if machines:
         result = use_case.combined(machines.ask(lambda there: use_case.status([there.runtime])).values())
     else:
-        if any(names.markers(context).glob("*")):
-            from aibox.app.work import copies
+        if any(expiry.markers(context).glob("*")):
+            from aibox.workspaces import copies
 
             copies.sweep(context)
         result = use_case.status(context.runtimes)

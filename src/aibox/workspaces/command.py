@@ -1,0 +1,236 @@
+"""`aibox work`."""
+
+import os
+import sys
+from datetime import datetime
+from functools import partial
+from tempfile import TemporaryFile
+from typing import Annotated, ClassVar, Literal
+
+import typer
+
+from aibox.access import watched_files
+from aibox.console.options import Json, Yes, completer, context_of
+from aibox.console.output import Cell, Item, Report, print_table
+from aibox.context import Context
+from aibox.core.errors import AiboxError, UsageError
+from aibox.core.names import Sandbox
+from aibox.core.text import harmless, one_line, plural
+from aibox.workspaces import listing, messages
+from aibox.workspaces.apply import Applied
+from aibox.workspaces.expiry import in_project
+from aibox.workspaces.inside.changes import Work
+
+app = typer.Typer(rich_markup_mode=None)
+Name = Annotated[
+    str,
+    typer.Argument(
+        autocompletion=completer(in_project),
+        metavar="NAME",
+        help="A workspace or a kept copy, as `aibox work list` shows it.",
+    ),
+]
+_COLOURS = {"+": "32", "-": "31", "@": "36", "d": "1"}
+
+
+class WorkspaceItem(Item):
+    name: str
+    path: str
+    state: Literal["running", "stopped"]
+    changed_files: int
+    commits: dict[str, int]  # new ones, by branch
+    stashes: int
+    refs: list[str]  # new tags and branches that have no commit of their own
+    staged_files: int  # whose contents are in git's index alone
+    uncommitted_files: int  # in checkouts whose files `apply` does not bring
+    other_files: int  # no work, and not brought by `apply`
+    expires: datetime | None
+    problem: str | None
+
+
+class WorkReport(Report):
+    command: ClassVar[str] = "work list"
+    workspaces: list[WorkspaceItem]
+
+
+@app.callback(invoke_without_command=True)
+def work(cli: typer.Context) -> None:
+    """Get work back from this project's copies and workspaces."""
+    if cli.invoked_subcommand is None:
+        list_all(cli)
+
+
+@app.command("list")
+def list_all(cli: typer.Context, json: Json = False) -> None:
+    """List the workspaces and kept copies, with the work in each."""
+    context = context_of(cli)
+    listed = listing.list_all(context)
+    items = [
+        WorkspaceItem(
+            name=one.work.name,
+            path=context.project.path,
+            state="running" if one.running else "stopped",
+            changed_files=len(one.work.files),
+            commits={c.place + c.ref: c.count for c in one.work.commits if not c.is_stash},
+            stashes=one.work.stashes,
+            refs=one.work.refs,
+            staged_files=len(one.work.staged),
+            uncommitted_files=len(one.work.uncommitted),
+            other_files=len(one.work.others),
+            expires=one.expires,
+            problem=one.work.problem or None,
+        )
+        for one in listed
+    ]
+    if json:
+        WorkReport(workspaces=items).print()
+    elif items:
+        rows = (
+            [
+                item.name,
+                (item.state, "green" if one.running else "dim"),
+                _held(one.work),
+                f"{one.expires.astimezone():%Y-%m-%d %H:%M}" if one.expires else "",
+            ]
+            for item, one in zip(items, listed, strict=True)
+        )
+        print_table(["NAME", "STATE", "WORK", "EXPIRES" * any(one.expires for one in listed)], rows)
+    else:
+        print("No workspace yet. `aibox --workspace NAME` and `aibox --copy` make one.")
+
+
+@app.command()
+def diff(
+    cli: typer.Context,
+    name: Name,
+    names_only: Annotated[
+        bool, typer.Option("--name-status", help="List the changed files instead.")
+    ] = False,
+) -> None:
+    """Show what changed since the snapshot, or since the last apply. In a pipe, `git apply` can take it."""
+    context = context_of(cli)
+    if names_only:
+        work = listing.examine(context, name)
+        if work.problem:
+            raise AiboxError(work.problem, f"`aibox --workspace {name} shell` reaches its files.")
+        sys.stdout.writelines(f"{change.how}\t{one_line(change.path)}\n" for change in work.files)
+        return
+    with listing.taking(context, name) as taking, TemporaryFile() as patch:
+        taking.diff(patch, exact=not sys.stdout.isatty())
+        if not patch.seek(0, os.SEEK_END):
+            context.ui.say(f"No file's contents changed in {name}. `aibox work list` shows any other work.")
+        patch.seek(0)
+        if sys.stdout.isatty():
+            sys.stdout.writelines(map(_for_terminal, patch))
+        else:
+            sys.stdout.buffer.writelines(patch)
+        sys.stdout.flush()
+
+
+@app.command()
+def apply(
+    cli: typer.Context,
+    name: Name,
+    markers: Annotated[
+        bool, typer.Option("--markers", help="Apply despite conflicts, and mark them.")
+    ] = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Also bring what was applied before, if you have undone it.")
+    ] = False,
+    branch: Annotated[
+        str | None, typer.Option("--branch", metavar="BRANCH", help="Make a new branch, and change no file.")
+    ] = None,
+    source: Annotated[
+        str | None,
+        typer.Option("--from", metavar="REF", help="With --branch: take this branch, stash or `index`."),
+    ] = None,
+) -> None:
+    """Merge the work into the real folder. Your own edits survive, and a conflict changes nothing."""
+    context = context_of(cli)
+    if branch is None and source is not None:
+        raise UsageError(
+            "--from goes with --branch", f"For example: aibox work apply {name} --branch B --from REF"
+        )
+    if branch is not None and markers:
+        raise UsageError("--markers does not go with --branch", "A new branch has no conflicts.")
+    if branch is not None and again:
+        raise UsageError("--again does not go with --branch", "A branch also gets what was applied before.")
+    if branch is None:
+        _apply_files(context, name, markers=markers, again=again)
+        return
+    packed = listing.branch(context, name, branch, source)
+    rest = ", the last for what was uncommitted" if packed.tip != packed.committed else ""
+    context.ui.say(f"Made the branch {branch}, with {plural(packed.commits, 'new commit')}{rest}.")
+    _say_what_is_left(context, name)
+
+
+@app.command()
+def drop(
+    cli: typer.Context,
+    names: Annotated[list[str], typer.Argument(metavar="NAME", autocompletion=completer(in_project))],
+    yes: Yes = False,
+) -> None:
+    """Delete a workspace. It asks first if anything would be lost. Its conversations join the project's."""
+    context = context_of(cli)
+    for name in names:
+        listing.drop(context, name)
+        context.ui.say(f"Dropped {name}.")
+
+
+def _held(work: Work) -> Cell:
+    left = messages.summary(work.untaken)
+    if work.files and not work.holds_work:
+        return ", ".join(filter(None, ["all on a branch", left])), "dim"
+    return left or ("none", "dim")
+
+
+def _apply_files(context: Context, name: str, *, markers: bool, again: bool) -> None:
+    tell = partial(_say_applied, context, name)
+    applied = listing.apply(context, name, markers=markers, again=again, tell=tell)
+    conflicts = "".join(
+        "\n  " + one_line(f"{path}: {why}") for path, why in sorted(applied.conflicts.items())
+    )
+    count = plural(len(applied.conflicts), "conflict")
+    if applied.refused:
+        raise AiboxError(
+            f"{name} has {count} with this folder:{conflicts}",
+            "Nothing was changed. Add --markers to resolve them here, or with git use --branch BRANCH.",
+        )
+    if conflicts:
+        raise AiboxError(
+            f"{count} left for you:{conflicts}",
+            f"Resolve the <<<<<<< markers. A file that has none may have another beside it: FILE~{name}.",
+        )
+
+
+def _say_applied(context: Context, name: str, applied: Applied) -> None:
+    ui, done = context.ui, f"Applied {name}: {plural(len(applied.files), 'file')} changed."
+    ui.say("\n".join([done, *messages.file_lines(applied.files)]))
+    if applied.left_out:
+        ui.warn(f"left out, being hidden, read-only or private: {one_line(', '.join(applied.left_out))}")
+    if applied.host_runs:
+        ui.warn(watched_files.describe(applied.host_runs))
+    if not applied.conflicts:
+        _say_what_is_left(context, name)
+
+
+def _say_what_is_left(context: Context, name: str) -> None:
+    work, sandbox = listing.examine(context, name), Sandbox(context.project, name)
+    if work.at_stake:
+        left = work.untaken
+        lines = [*messages.file_lines(left.files), *messages.undone(context, sandbox, left)]
+        lines += messages.not_applied(context, sandbox, left)
+        context.ui.say("\n".join([f"Still only in {name}: {messages.summary(left)}", *lines]))
+        for ref in [one.ref for one in left.commits if not one.place][:3]:
+            taking = messages.command(
+                context, sandbox, "work", "apply", name, "--branch", "NEW", "--from", ref
+            )
+            context.ui.say(f"To take the commits of {one_line(ref)}: {one_line(taking)}")
+        context.ui.say(f"To look at it: {messages.command(context, sandbox, '--workspace', name, 'shell')}")
+    context.ui.say(f"To drop it: {messages.command(context, sandbox, 'work', 'drop', name)}")
+
+
+def _for_terminal(line: bytes) -> str:
+    text = harmless(line.decode(errors="backslashreplace").removesuffix("\n").removesuffix("\r"))
+    colour = None if os.environ.get("NO_COLOR") else _COLOURS.get(text[:1])
+    return f"\x1b[{colour}m{text}\x1b[0m\n" if colour else f"{text}\n"

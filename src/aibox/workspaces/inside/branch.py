@@ -1,0 +1,155 @@
+"""Jobs that pack a workspace's commits, and its uncommitted rest, for a branch of the real repository."""
+
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from aibox.core import tree
+from aibox.core.errors import Refused
+from aibox.core.files import folder_beneath
+from aibox.core.git import Git, joined, split
+from aibox.store.inside.job import Job
+from aibox.workspaces.inside import history
+from aibox.workspaces.inside.base import Base, fingerprint
+from aibox.workspaces.inside.checkouts import Checkout, link_file
+from aibox.workspaces.inside.history import History, Origin
+from aibox.workspaces.inside.scan import Scan, changed, scan
+from aibox.workspaces.inside.workspace import Workspace, held
+
+INDEX = "index"  # as a source: what is staged
+
+
+@dataclass(frozen=True)
+class Packed:
+    tip: str
+    committed: str | None  # the workspace's own last commit. If that is not the tip, the tip holds the rest
+    commits: int
+    files: dict[str, str]  # fingerprints of the changed files that the branch has
+
+
+def pack(job: Job, path: str, name: str, source: str | None, author: list[str], whole: bool) -> Packed:
+    """Write a git pack. Unless it is `whole`, it leaves out what the snapshot had."""
+    with held(job.root, path, name) as workspace:
+        checkout = Checkout.of_project(workspace)
+        if checkout is None:
+            raise Refused(f"{name} has no git repository", f"`aibox work apply {name}` brings its files.")
+        base = Base.load(workspace.state)
+        old = base.tips.get(checkout.common, [])
+        found = scan(workspace, base)
+        edits = changed(workspace, base, found)
+        if base.applied:
+            edits = sorted({*edits, *changed(workspace, base.snapshot(), found)})
+        git = checkout.stand_in(objects=True)
+        head = _resolve(git, "HEAD")
+        only_staged = partial(History(base, Origin.load(workspace)).only_staged, checkout)
+        if (
+            source is None
+            and not (edits or base.applied)
+            and not (head and history.count_commits(git, head, old))
+        ):
+            source = _only_other(checkout, old, name, staged=bool(only_staged()))
+
+        files: dict[str, str] = {}
+        if source is None:
+            files = {path: fingerprint(tree.read_one(workspace.tree, path)) for path in edits}
+            start = tip = head
+            snapshot, left_out = _stage(git, checkout, base, found, edits)
+            files = {path: mark for path, mark in files.items() if path not in left_out}
+            if not head or snapshot != git.line("rev-parse", f"{head}^{{tree}}"):
+                tip = _commit(git, snapshot, head, f"Add the uncommitted work of {name}", author)
+        elif source == INDEX and not _resolve(git, source):
+            files = {f":{path}": blob for path, blob in only_staged().items()}
+            start, tip = (
+                head,
+                _commit(git, git.line("write-tree"), head, f"Add the staged work of {name}", author),
+            )
+        else:
+            start = tip = history.tips(checkout).get(source) or _resolve(git, source)
+            if start and source.startswith(history.STASH):
+                tip = _flatten_stash(git, start, f"Add the stashed work of {name}", author)
+        if tip is None:
+            raise Refused(f"{name} has no branch or commit {source}", "`aibox work list` shows what it has.")
+        wanted = history.revisions(git, tip, [] if whole else old)
+        git.run("pack-objects", "--revs", "--stdout", "--quiet", feed=wanted, into=job.output)
+        return Packed(tip, start, history.count_commits(git, tip, old), files)
+
+
+def mark_taken(job: Job, path: str, name: str, tip: str | None, files: dict[str, str]) -> None:
+    """Note what the real repository now has, so that dropping the workspace does not ask about it."""
+    with held(job.root, path, name) as workspace:
+        base = Base.load(workspace.state)
+        base.taken_tips += [tip] if tip else []
+        base.taken_files |= files
+        base.save()
+
+
+def _resolve(git: Git, name: str) -> str | None:
+    answer = git.run("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", ok=(0, 1))
+    return answer.decode().strip() or None
+
+
+def _flatten_stash(git: Git, stash: str, message: str, author: list[str]) -> str:
+    """A stash is a merge, whose untracked files are in its third parent alone."""
+    git.run("read-tree", stash, *filter(None, [_resolve(git, f"{stash}^3")]))
+    return _commit(git, git.line("write-tree"), _resolve(git, f"{stash}^"), message, author)
+
+
+def _only_other(checkout: Checkout, old: list[str], name: str, *, staged: bool) -> str:
+    """Where the work is, given that none is checked out."""
+    refs = [one.ref for one in history.new_commits(checkout, old, history.tips(checkout))] + [INDEX] * staged
+    if not refs:
+        raise Refused(f"{name} has no commits or changes for a branch", "Nothing was changed.")
+    if len(refs) > 1:
+        raise Refused(f"{name} has work on {', '.join(refs)}", "Nothing was changed. Pick one with --from.")
+    return refs[0]
+
+
+def _stage(git: Git, checkout: Checkout, base: Base, found: Scan, edits: list[str]) -> tuple[str, set[str]]:
+    """Do as `git add --all` would. Returns the tree, and the edits that are not in it."""
+    project = git.folder / checkout.from_top("")
+    project.mkdir(parents=True, exist_ok=True)
+    # An inner checkout's files are its own, and a private folder would look deleted.
+    apart = {*base.private, *(top for top in found.tops if top)}
+    for path in found.entries:
+        if apart.isdisjoint((path, *tree.parents(path))):
+            _mirror(checkout.workspace, path, project / path, tree.kind_of(found.entries[path]))
+    checkout.add_rules(git, [""], base.excludes)
+
+    # A filter (LFS, encryption) is a program, so it is not run. Its files must not go in unfiltered.
+    asked = joined(checkout.from_top(path) for path in found.entries)
+    answers = split(git.run("check-attr", "-z", "--stdin", "filter", feed=asked))
+    filtered = {
+        path
+        for path, value in zip(answers[::3], answers[2::3], strict=True)
+        if value not in ("unspecified", "unset")
+    }
+    spared = filtered | set(map(checkout.from_top, apart))
+    specs = [f":(literal){checkout.from_top('') or '.'}", *(f":(literal,exclude){one}" for one in spared)]
+    git.run("add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul", feed=joined(specs))
+
+    staged = set(split(git.run("ls-files", "-z"))) - filtered
+    left_out = {path for path in edits if path in found.entries and checkout.from_top(path) not in staged}
+    return git.line("write-tree"), left_out
+
+
+def _mirror(workspace: Workspace, path: str, target: Path, kind: str | None) -> None:
+    parent, _, name = path.rpartition("/")
+    if kind == tree.FOLDER:
+        target.mkdir()
+        return
+    with folder_beneath(workspace.tree, parent) as folder:
+        if kind == tree.LINK:
+            target.symlink_to(os.readlink(name, dir_fd=folder))
+        else:
+            link_file(folder, name, target)
+
+
+def _commit(git: Git, snapshot: str, parent: str | None, message: str, author: list[str]) -> str:
+    name, email = author
+    env = {
+        f"GIT_{role}_{key}": value
+        for role in ("AUTHOR", "COMMITTER")
+        for key, value in (("NAME", name), ("EMAIL", email))
+    }
+    return git.line("commit-tree", snapshot, *(["-p", parent] if parent else []), "-m", message, env=env)

@@ -1,0 +1,185 @@
+"""Jobs that say what work a workspace holds, send it to the host, and note that it was taken."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from aibox.core import tree
+from aibox.core.errors import Refused
+from aibox.store.inside.job import Job
+from aibox.store.inside.locks import opened
+from aibox.workspaces.inside import others
+from aibox.workspaces.inside.base import Base, fingerprint
+from aibox.workspaces.inside.history import Commits, History, Origin, sort_out
+from aibox.workspaces.inside.scan import Scan, changed, scan
+from aibox.workspaces.inside.workspace import Workspace, held, names
+
+OLD, NEW = "old/", "new/"
+_WRITTEN_BY_HAND = (
+    "COMMIT_EDITMSG",
+    "refs/stash",
+    "refs/notes/",
+    "refs/tags/",
+)  # in a `.git`, and by no clone
+
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    how: str  # A, M or D, as in git
+    taken: bool = False  # it is on a branch of the real repository
+
+    @classmethod
+    def of(cls, path: str, was: bool, now: bool, taken: bool = False) -> "Change":
+        return cls(path, "M" if was and now else "A" if now else "D", taken)
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    files: list[Change] = field(default_factory=list)
+    commits: list[Commits] = field(default_factory=list)
+    problem: str = ""  # why it could not be looked through
+    applied: list[Change] = field(
+        default_factory=list
+    )  # changes that went into the real folder, and to no branch
+    undone: list[Change] = field(default_factory=list)  # those that it has lost. Only the host can tell
+    refs: list[str] = field(default_factory=list)  # new tags and branches that have no commit of their own
+    staged: list[str] = field(default_factory=list)  # files whose contents are in an index alone
+    uncommitted: list[str] = field(default_factory=list)  # in checkouts whose files `apply` does not bring
+    others: list[str] = field(default_factory=list)  # new and changed files that are no work: see others.py
+
+    @property
+    def stashes(self) -> int:
+        return sum(one.is_stash for one in self.commits)
+
+    @property
+    def untaken(self) -> "Work":
+        """Without the files that are on a branch of the real repository."""
+        return replace(self, files=[change for change in self.files if not change.taken])
+
+    @property
+    def holds_work(self) -> bool:
+        in_git = self.commits or self.refs or self.staged or self.uncommitted
+        return bool(self.problem or in_git or self.untaken.files or self.undone)
+
+    @property
+    def at_stake(self) -> bool:
+        """Whether dropping the workspace could lose anything."""
+        return self.holds_work or bool(self.others)
+
+    def with_system_files(self, paths: list[str]) -> "Work":
+        """Add what its runtime holds outside the store. Of those files, only the names are known."""
+        in_git = [path.partition("/.git/") for path in paths]
+        written = sorted({f"{top}/" for top, _, name in in_git if name.startswith(_WRITTEN_BY_HAND)})
+        rest = sorted({top + "/" * bool(found) for top, found, _ in in_git})
+        return replace(self, uncommitted=self.uncommitted + written, others=self.others + rest)
+
+
+@dataclass(frozen=True)
+class Exported:
+    known: list[str]  # every path of the base that the changes differ from
+    made_ns: int  # tells the workspace from an earlier one of its name
+
+
+def examine(workspace: Workspace) -> Work:
+    try:
+        base = Base.load(workspace.state)
+        found = scan(workspace, base)
+        files = list(_files(workspace, base, found, base.taken_files))
+        ever = _files(workspace, base.snapshot(), found, base.taken_files) if base.applied else ()
+        newer = {change.path for change in files}
+        applied = [change for change in ever if not (change.taken or change.path in newer)]
+        return _with_the_rest(Work(workspace.name, files, applied=applied), workspace, base, found)
+    except Refused as error:
+        return Work(workspace.name, problem=error.message)
+    except OSError as error:
+        return Work(workspace.name, problem=_unreadable(error))
+
+
+def survey(job: Job, path: str, only: str | None = None) -> list[Work]:
+    with opened(job.root):
+        found = []
+        for name in names(job.root, path):
+            if only in (None, name):
+                with held(job.root, path, name, new=True) as workspace:
+                    found += [examine(workspace)] if workspace.exists else []
+        return found
+
+
+def list_names(job: Job, path: str) -> list[str]:
+    with opened(job.root):
+        return names(job.root, path)
+
+
+def export(job: Job, path: str, name: str, since_snapshot: bool) -> Exported:
+    """Send both versions of each changed entry."""
+    with held(job.root, path, name) as workspace:
+        base = Base.load(workspace.state)
+        try:
+            found = scan(workspace, base)
+            base = base.snapshot() if since_snapshot else base
+            paths = changed(workspace, base, found)
+
+            def versions() -> Iterator[tree.Entry]:
+                for old in base.read(path for path in paths if path in base.entries):
+                    yield old._replace(path=OLD + old.path)
+                done = 0
+                for path in paths:
+                    if path in found.entries and (new := tree.read_one(workspace.tree, path)):
+                        yield new._replace(path=NEW + path)
+                        job.progress(done := done + new.size)
+
+            tree.send(versions(), job.output)
+        except PermissionError as error:
+            hint = f"Nothing was changed. Make it readable from `aibox --workspace {name} shell`."
+            raise Refused(_unreadable(error), hint) from None
+        return Exported(list(base.entries), base.made_ns)
+
+
+def advance(job: Job, path: str, name: str, deleted: list[str]) -> None:
+    """Make what the host applied the new base, so that the next apply brings only what is newer."""
+    with held(job.root, path, name) as workspace:
+        base = Base.load(workspace.state)
+        base.keep_snapshot()
+        base.applied = True
+        for gone in deleted:
+            base.entries.pop(gone, None)
+        with base.growing() as pack:
+            for entry in tree.receive(job.input):
+                base.add(pack, entry.path, entry)
+            pack.flush()
+            os.fsync(pack.fileno())
+        base.save()
+
+
+def _with_the_rest(work: Work, workspace: Workspace, base: Base, found: Scan) -> Work:
+    """Add all that `apply` does not bring."""
+    origin, outside = Origin.load(workspace), others.find(workspace, base, found)
+    new = [
+        path
+        for path, stamp in sorted(outside.stamps.items())
+        if origin.is_new(path, stamp, base) and not others.put_by_aibox(workspace, path)
+    ]
+    uncommitted, rest = ([*map(workspace.shown, paths)] for paths in sort_out(new, outside))
+    history = History(base, origin)
+    history.add(found.checkouts, [*outside.checkouts.values()])
+    # Beside other work these are the drafts that an amend or a rebase leaves.
+    if not (work.files or history.commits or base.applied or base.taken_tips):
+        history.add_abandoned([*found.checkouts, *outside.checkouts.values()])
+    in_git = replace(work, commits=history.commits, refs=history.refs, staged=history.staged)
+    return replace(in_git, uncommitted=uncommitted, others=rest)
+
+
+def _files(workspace: Workspace, since: Base, found: Scan, taken_files: dict[str, str]) -> Iterator[Change]:
+    for path in changed(workspace, since, found):
+        was = path in since.entries and since.entries[path].kind != tree.FOLDER
+        now = path in found.entries and tree.kind_of(found.entries[path]) != tree.FOLDER
+        if was or now:
+            sent = taken_files.get(path)
+            taken = sent is not None and sent == fingerprint(tree.read_one(workspace.tree, path))
+            yield Change.of(path, was, now, taken)
+
+
+def _unreadable(error: OSError) -> str:
+    return f"cannot read {error.filename} in the workspace: {error.strerror}"

@@ -1,0 +1,100 @@
+"""How work is described to the user."""
+
+import shlex
+from collections.abc import Sequence
+
+from aibox.context import Context
+from aibox.core.names import Sandbox
+from aibox.core.text import one_line, plural
+from aibox.workspaces.expiry import KEPT_DAYS
+from aibox.workspaces.inside.changes import Change, Work
+
+_SHOWN = 20
+
+
+def summary(work: Work) -> str:
+    """Such as: 2 changed files, 1 commit on main, 1 stash. Empty if nothing is new."""
+    parts = [plural(len(work.files), "changed file")] if work.files else []
+    parts += [f"{plural(len(work.undone), 'file')} applied and then undone"] if work.undone else []
+    parts += [
+        f"{plural(one.count, 'commit')} on {one.ref}" + (f" in {one.place}" if one.place else "")
+        for one in work.commits
+        if not one.is_stash
+    ]
+    if stashes := work.stashes:
+        parts.append("1 stash" if stashes == 1 else f"{stashes} stashes")
+    parts += [f"new {ref}" for ref in work.refs[:3]] + [plural(len(work.refs) - 3, "more ref")] * (
+        len(work.refs) > 3
+    )
+    kinds = {"staged file": work.staged, "uncommitted file": work.uncommitted, "other file": work.others}
+    parts += [plural(len(paths), kind) for kind, paths in kinds.items() if paths]
+    return one_line(work.problem or ", ".join(parts))
+
+
+def file_lines(files: Sequence[Change]) -> list[str]:
+    return lines([f"{change.how} {change.path}" for change in files])
+
+
+def lines(items: Sequence[str]) -> list[str]:
+    shown = [f"  {one_line(item)}" for item in items[:_SHOWN]]
+    return shown + [f"  ... and {len(items) - _SHOWN} more"] * (len(items) > _SHOWN)
+
+
+def not_applied(context: Context, sandbox: Sandbox, work: Work) -> list[str]:
+    """Lines that name the files which `apply` does not bring, and the way to get them."""
+    told = []
+    if work.staged:
+        taking = command(context, sandbox, "work", "apply", work.name, "--branch", "NEW", "--from", "index")
+        told += ["Staged, and nowhere else:", *lines(work.staged), f"To take that: {one_line(taking)}"]
+    repositories = [one.place for one in work.commits if one.place]
+    if paths := list(dict.fromkeys([*repositories, *work.uncommitted, *work.others])):
+        told += ["Files that `apply` does not bring:", *lines(paths), _copying(context, sandbox, paths[0])]
+    return told
+
+
+def command(context: Context, sandbox: Sandbox, *words: str) -> str:
+    """A command line that reaches this sandbox's project from where the user is."""
+    options = context.options
+    elsewhere = options.directory or sandbox.project != context.project
+    given = {
+        "-C": elsewhere and sandbox.project.path,
+        "--runtime": options.runtime,
+        "--context": options.context,
+    }
+    return shlex.join(
+        ["aibox", *(word for pair in given.items() if pair[1] for word in map(str, pair)), *words]
+    )
+
+
+def undone(context: Context, sandbox: Sandbox, work: Work) -> list[str]:
+    """Lines that name the applied work which the project has lost, and the way to get it back."""
+    if not work.undone:
+        return []
+    again = one_line(command(context, sandbox, "work", "apply", work.name, "--again"))
+    return ["Applied, but no longer in the project:", *file_lines(work.undone), f"To get that back: {again}"]
+
+
+def kept(context: Context, sandbox: Sandbox, work: Work) -> str:
+    name, has_own_commits = work.name, any(not one.place for one in work.commits)
+    ways = {
+        **({"read it": ["work", "diff", name], "take it": ["work", "apply", name]} if work.files else {}),
+        **({"as a branch": ["work", "apply", name, "--branch", name]} if has_own_commits else {}),
+        "go on in it": ["--workspace", name],
+        "drop it": ["work", "drop", name],
+    }
+    commands = [
+        f"{what + ':':<13} {one_line(command(context, sandbox, *words))}" for what, words in ways.items()
+    ]
+    held = [*file_lines(work.files), *undone(context, sandbox, work), *not_applied(context, sandbox, work)]
+    return "\n".join([f"Kept {name}: {summary(work)}", *held, *commands])
+
+
+def kept_for_now(context: Context, sandbox: Sandbox, work: Work) -> str:
+    """One line, for a copy that has other files and no work."""
+    first, more = work.others[:3], len(work.others) - 3
+    files = one_line(", ".join(first)) + f" and {more} more" * (more > 0)
+    return f"Kept {work.name} for {KEPT_DAYS} days: it has {files}. {_copying(context, sandbox, first[0])}"
+
+
+def _copying(context: Context, sandbox: Sandbox, path: str) -> str:
+    return f"To get one: {one_line(command(context, sandbox, 'cp', f'{sandbox.workspace}:{path}', '.'))}"
