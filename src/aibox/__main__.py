@@ -4,9 +4,9 @@ import gc
 import os
 import sys
 
-from aibox import warm
 from aibox.core import arguments
 from aibox.core.errors import AiboxError
+from aibox.launch import warm
 
 _COMPLETION = (["--install-completion"], ["--show-completion"])
 

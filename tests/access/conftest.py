@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
-from aibox.app.planning import make_plan
 from aibox.context import Context
 from aibox.core.arguments import parse
+from aibox.launch.planning import make_plan
 
 
 class Planner:

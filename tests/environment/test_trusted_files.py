@@ -4,12 +4,12 @@ import os
 
 import pytest
 
-from aibox.app.planning import make_plan
 from aibox.config.authorities import agreed
 from aibox.context import Context
 from aibox.core.arguments import parse
 from aibox.core.errors import AiboxError, Declined
 from aibox.environment import authorities, kits
+from aibox.launch.planning import make_plan
 from tests.access.conftest import planner  # noqa: F401
 from tests.network.outside import authority
 from tests.workspaces.plain import sh

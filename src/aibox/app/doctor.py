@@ -7,15 +7,15 @@ from dataclasses import replace
 from aibox.agents import install
 from aibox.agents.inside.install import installed
 from aibox.agents.inside.records import AGENTS
-from aibox.app.launch import ready
 from aibox.app.lifecycle import discard
-from aibox.app.planning import plan_for
 from aibox.config import warnings
 from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Plan
 from aibox.host.launch_cache import LaunchCache
+from aibox.launch.cold import ready
+from aibox.launch.planning import plan_for
 from aibox.network.planning import with_egress
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Check

@@ -2,12 +2,12 @@
 
 from aibox.access import repository
 from aibox.app import status
-from aibox.app.launch import explain_stop, ready
 from aibox.context import Context
 from aibox.core.errors import AiboxError, Gone
 from aibox.core.names import Sandbox
 from aibox.core.text import size
 from aibox.host import launch_cache
+from aibox.launch.cold import explain_stop, ready
 from aibox.runtimes import entry
 from aibox.store.inside import projects
 from aibox.workspaces.copies import forget

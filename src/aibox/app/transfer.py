@@ -11,13 +11,13 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from aibox.access.watched_files import is_watched
-from aibox.app.launch import ready
 from aibox.config import patterns
 from aibox.context import Context
 from aibox.core import inside, tree
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.files import beneath
 from aibox.host.incoming import Incoming
+from aibox.launch.cold import ready
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.inside import transfer

@@ -5,10 +5,10 @@ import shutil
 from aibox.agents import install
 from aibox.agents.inside.install import installed
 from aibox.agents.inside.records import AGENTS
-from aibox.app.planning import plan_for
 from aibox.context import Context
 from aibox.environment import authorities
 from aibox.host import installation, launch_cache
+from aibox.launch.planning import plan_for
 
 
 def update_aibox(context: Context) -> bool:

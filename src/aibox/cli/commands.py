@@ -11,12 +11,12 @@ class Command(NamedTuple):
 SECTIONS = {
     "Run": {
         "claude": Command(
-            "aibox.cli.launch:claude", "Run Claude Code in this project's sandbox (the default)."
+            "aibox.launch.command:claude", "Run Claude Code in this project's sandbox (the default)."
         ),
-        "codex": Command("aibox.cli.launch:agent", "Run Codex in it."),
-        "gemini": Command("aibox.cli.launch:agent", "Run Gemini CLI in it."),
-        "run": Command("aibox.cli.launch:run", "Run any program in it, such as `npm test`."),
-        "shell": Command("aibox.cli.launch:shell", "Open a shell in it, or run one shell line."),
+        "codex": Command("aibox.launch.command:agent", "Run Codex in it."),
+        "gemini": Command("aibox.launch.command:agent", "Run Gemini CLI in it."),
+        "run": Command("aibox.launch.command:run", "Run any program in it, such as `npm test`."),
+        "shell": Command("aibox.launch.command:shell", "Open a shell in it, or run one shell line."),
     },
     "In the background": {
         "ps": Command("aibox.detached.command:ps", "List the programs that were started with --detach."),

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import tomli_w
 import typer
 
-from aibox.app import planning
 from aibox.config import change, closed, load, warnings
 from aibox.config.layers import ADDING
 from aibox.config.model import Settings
@@ -21,6 +20,7 @@ from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Sandbox
 from aibox.core.text import did_you_mean, harmless
 from aibox.host import editor
+from aibox.launch import planning
 from aibox.network import command
 from aibox.network.planning import closed_reminder
 

@@ -66,7 +66,7 @@ def _carry_out(context: "Context", invocation: Invocation) -> int:
 
         context = moves.follow(context)
     if invocation.launches:
-        from aibox.app.launch import launch
+        from aibox.launch.cold import launch
 
         return launch(context, invocation)
     command, args = str(invocation.command), invocation.args

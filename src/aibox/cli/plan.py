@@ -6,13 +6,13 @@ from typing import ClassVar
 import typer
 
 from aibox.agents.inside.records import VARIABLES
-from aibox.app import whole_repository
-from aibox.app.planning import make_plan
 from aibox.console.options import Json, context_of
 from aibox.console.output import Item, Report, print_table, short
 from aibox.core import variables
 from aibox.core.plan import Mode, Net
 from aibox.core.text import harmless
+from aibox.launch import whole_repository
+from aibox.launch.planning import make_plan
 from aibox.network import planning
 
 

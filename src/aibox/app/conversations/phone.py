@@ -9,7 +9,6 @@ from pydantic import TypeAdapter
 
 from aibox.app.conversations import errands
 from aibox.app.conversations.terminal import require_folder
-from aibox.app.launch import ready
 from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
@@ -18,6 +17,7 @@ from aibox.guest.conversations import phone
 from aibox.guest.conversations.model import Conversation
 from aibox.guest.conversations.phone import Call
 from aibox.host.launch_cache import LaunchCache
+from aibox.launch.cold import ready
 
 _MODULE = "conversations.phone"
 _CALL: TypeAdapter[Call | None] = TypeAdapter(Call | None)

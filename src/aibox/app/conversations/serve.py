@@ -5,12 +5,12 @@ from typing import Annotated
 from pydantic import BaseModel, Field, TypeAdapter
 
 from aibox.app.conversations import errands
-from aibox.app.launch import ready
 from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.detached import client
 from aibox.guest.conversations import phone
 from aibox.guest.page import serve
+from aibox.launch.cold import ready
 
 _MODULE = "page.serve"
 

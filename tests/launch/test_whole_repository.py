@@ -2,11 +2,11 @@
 
 import pytest
 
-from aibox.app import whole_repository
-from aibox.app.planning import make_plan
 from aibox.context import Context
 from aibox.core.arguments import parse
 from aibox.core.errors import AiboxError
+from aibox.launch import whole_repository
+from aibox.launch.planning import make_plan
 from tests.access.conftest import planner  # noqa: F401
 from tests.workspaces.plain import sh
 

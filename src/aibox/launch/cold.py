@@ -8,8 +8,6 @@ from aibox.access import planning, secrets, watched_files
 from aibox.access.tripwire import Tripwire
 from aibox.agents import install
 from aibox.agents.inside.records import AGENTS, VARIABLES
-from aibox.app import whole_repository
-from aibox.app.planning import make_plan
 from aibox.config import lineage
 from aibox.context import Context
 from aibox.core import variables
@@ -20,6 +18,8 @@ from aibox.core.text import harmless
 from aibox.environment import authorities, kits
 from aibox.host import launch_cache
 from aibox.host.launch_cache import LaunchCache
+from aibox.launch import whole_repository
+from aibox.launch.planning import make_plan
 from aibox.network import watch
 from aibox.network.planning import closed_reminder, remember_closed
 from aibox.runtimes import entry
