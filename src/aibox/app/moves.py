@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from aibox.app import migrate, status
+from aibox.app import migrate
 from aibox.config import closed
 from aibox.config.folders import record_file
 from aibox.context import Context
@@ -20,6 +20,7 @@ from aibox.core.names import Project, Sandbox
 from aibox.core.text import one_line
 from aibox.host.file_identity import birth
 from aibox.host.paths import resolved
+from aibox.sandboxes import survey
 
 _KEPT = "home, conversations and settings"
 
@@ -38,7 +39,7 @@ def follow(context: Context) -> Context:
     if here in known:
         moves.insert(0, (here, _search(known[here], [*known, *_beside(here)])))
 
-    stored = {sandbox.project.path for sandbox in status.stored(context.runtime)} if moves else set()
+    stored = {sandbox.project.path for sandbox in survey.stored(context.runtime)} if moves else set()
     answers = [_offer(context, old, new) for old, new in moves if old in stored]
     if None not in answers:
         for old, _ in moves:

@@ -26,17 +26,19 @@ SECTIONS = {
     },
     "See what is there": {
         "status": Command(
-            "aibox.cli.status:status", "List every sandbox, with its programs, memory and disk."
+            "aibox.sandboxes.status:status", "List every sandbox, with its programs, memory and disk."
         ),
         "ports": Command("aibox.ports.command:app", "List its servers and their URLs, or forward a port."),
-        "plan": Command("aibox.cli.plan:plan", "Show exactly what this project's sandbox is given."),
-        "doctor": Command("aibox.cli.doctor:doctor", "Try a real sandbox, and give a fix for each failure."),
+        "plan": Command("aibox.sandboxes.plan:plan", "Show exactly what this project's sandbox is given."),
+        "doctor": Command(
+            "aibox.sandboxes.doctor:doctor", "Try a real sandbox, and give a fix for each failure."
+        ),
     },
     "Copies": {
         "work": Command(
             "aibox.workspaces.command:app", "List, read, take or drop the work in copies and workspaces."
         ),
-        "cp": Command("aibox.cli.cp:cp", "Copy files into or out of a sandbox, running or not."),
+        "cp": Command("aibox.sandboxes.cp:cp", "Copy files into or out of a sandbox, running or not."),
     },
     "Conversations": {
         "sessions": Command(
@@ -49,11 +51,15 @@ SECTIONS = {
         "rc-resume": Command("aibox.cli.rc_resume:rc_resume", "Resume a conversation for the phone."),
     },
     "Life cycle": {
-        "create": Command("aibox.cli.lifecycle:create", "Make and start the sandbox, and run nothing in it."),
-        "stop": Command(
-            "aibox.cli.lifecycle:stop", "Stop the sandbox, or one detached program. Nothing is lost."
+        "create": Command(
+            "aibox.sandboxes.lifecycle:create", "Make and start the sandbox, and run nothing in it."
         ),
-        "rm": Command("aibox.cli.lifecycle:rm", "Remove the sandbox. Its home stays, unless you purge it."),
+        "stop": Command(
+            "aibox.sandboxes.lifecycle:stop", "Stop the sandbox, or one detached program. Nothing is lost."
+        ),
+        "rm": Command(
+            "aibox.sandboxes.lifecycle:rm", "Remove the sandbox. Its home stays, unless you purge it."
+        ),
     },
     "Keep and move your data": {
         "backup": Command(
@@ -73,8 +79,10 @@ SECTIONS = {
         "setup": Command(
             "aibox.ssh.command:app", "Make every sandbox an SSH host, for editors: `aibox setup ssh`."
         ),
-        "update": Command("aibox.cli.upkeep:update", "Update aibox, the agents and the image."),
-        "version": Command("aibox.cli.upkeep:version", "Show the version, and the state of the runtime."),
+        "update": Command("aibox.sandboxes.update:update", "Update aibox, the agents and the image."),
+        "version": Command(
+            "aibox.sandboxes.update:version", "Show the version, and the state of the runtime."
+        ),
         "help": Command("aibox.cli.help:show", "Show this list, or the help of one command."),
     },
 }

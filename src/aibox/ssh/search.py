@@ -1,12 +1,12 @@
 """Find the sandbox behind an SSH host name by asking its engine, which alone knows what exists."""
 
-from aibox.app import status
 from aibox.context import Context
 from aibox.core import arguments
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
 from aibox.core.text import did_you_mean
 from aibox.core.ui import Ui
+from aibox.sandboxes import survey
 from aibox.ssh import hosts
 from aibox.ssh.book import DOMAIN, Book, SshHost
 
@@ -19,7 +19,7 @@ def confirm(name: str, entry: SshHost, ui: Ui) -> list[str] | None:
         words = [*words, "--runtime=docker", *([f"--context={entry.context}"] if entry.context else [])]
         context = Context(arguments.parse(words).options, ui)
     runtime, sandbox = context.runtime, hosts.sandbox_of(entry)
-    if any(found.sandbox == sandbox for found in runtime.find()) or sandbox in status.stored(runtime):
+    if any(found.sandbox == sandbox for found in runtime.find()) or sandbox in survey.stored(runtime):
         return words
     Book(context.folders.ssh).remove(name)
     return None
@@ -28,7 +28,7 @@ def confirm(name: str, entry: SshHost, ui: Ui) -> list[str] | None:
 def search(name: str, options: Options, ui: Ui) -> SshHost:
     """Listing an engine's sandboxes gives each its host name. Its plain name also does, if it is unique."""
     context = Context(options, ui)
-    listed = status.sandboxes(context.runtime)
+    listed = survey.sandboxes(context.runtime)
     entries = Book(context.folders.ssh).entries()
     namesakes = [str(item.ssh_host) for item in listed if item.found.sandbox.name == name]
     if entry := entries.get(name) or (len(namesakes) == 1 and entries.get(namesakes[0].removesuffix(DOMAIN))):

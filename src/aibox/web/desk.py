@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 import segno
 
-from aibox.app import machines
 from aibox.app.conversations import phone, terminal
 from aibox.app.conversations.catalog import Catalog
 from aibox.app.conversations.prices import priced
@@ -19,6 +18,7 @@ from aibox.guest.conversations.usage import Row, by_day
 from aibox.guest.page.desk import Action, Outcome, Place
 from aibox.host.self_command import AIBOX
 from aibox.host.windows import open_window
+from aibox.sandboxes import survey
 
 
 @contextmanager
@@ -69,7 +69,7 @@ class HostDesk:
     def act(self, action: Action, conversation: Conversation) -> Outcome:
         if action == "terminal":
             return _in_a_window(terminal.arguments(self._context, conversation))
-        there = machines.on(self._context, conversation.machine)
+        there = survey.on(self._context, conversation.machine)
         if action == "phone":
             return _on_phone(phone.resume(there, conversation, lambda _: None))  # the page has asked
         phone.stop(there, conversation)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aibox.app.conversations.catalog import Catalog, in_runtime, on_host
-from aibox.app.machines import Machines
 from aibox.context import Context
 from aibox.core.ui import Step
 from aibox.guest.conversations.model import Conversation, Listing, Message, merged
 from aibox.guest.conversations.usage import Spending
+from aibox.sandboxes.survey import Machines
 
 
 def catalog_of(

@@ -1,18 +1,25 @@
 """Every sandbox, as its runtime and the store see it together."""
 
+import copy
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 from aibox.access import watched_files
 from aibox.agents.inside.status import Live, survey
 from aibox.config.folders import Folders
+from aibox.context import Context
+from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Project, Sandbox
+from aibox.runtimes import choose
 from aibox.runtimes.protocol import Found, Runtime
 from aibox.ssh.hosts import host_names
 from aibox.store.inside import projects
+
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -93,3 +100,51 @@ def agents(runtime: Runtime) -> list[tuple[Sandbox, Live]]:
     """Those that are running. It is one look at the store, however many sandboxes there are."""
     found = runtime.store.call(survey) if runtime.store.exists() else []
     return [(Sandbox(Project(each.path), each.workspace), each.live) for each in found]
+
+
+class Machines:
+    """Those that answer, by the name of their context. An engine that has two names counts once."""
+
+    def __init__(self, context: Context) -> None:
+        if context.options.context:
+            raise UsageError("--all-contexts does not go with --context", "Leave one of them out.")
+        self.silent: dict[str, str] = {}  # with the reason
+        every = {name: on(context, name) for name in choose.contexts()}
+        with context.ui.step("Reaching the machines"):
+            engines = self._each(every, choose.identify)
+        first = {engine: name for name, engine in reversed(engines.items())}
+        self.contexts = {name: every[name] for name, engine in engines.items() if first[engine] == name}
+
+    def ask(self, question: Callable[[Context], R]) -> dict[str, R]:
+        return self._each(self.contexts, lambda name: question(self.contexts[name]))
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"the machine {name} is left out: {reason}" for name, reason in self.silent.items()]
+
+    def _each(self, names: Iterable[str], work: Callable[[str], R]) -> dict[str, R]:
+        with ThreadPoolExecutor(32) as threads:
+            futures = {name: threads.submit(work, name) for name in names}
+        answers = {}
+        for name, future in futures.items():
+            try:
+                answers[name] = future.result()
+                self.silent.pop(name, None)
+            except AiboxError as error:
+                self.silent[name] = error.message
+        if not answers:  # which must not look like an empty list
+            raise AiboxError(
+                "no machine answers", "`docker context ls` lists them.", log="\n".join(self.warnings)
+            )
+        return answers
+
+
+def on(context: Context, name: str | None) -> Context:
+    """The same, on the machine of that name, if there is one."""
+    if name is None:
+        return context
+    options = copy.copy(context.options)
+    options.context = name
+    there = Context(options, context.ui)
+    _ = there.runtime  # one that has no contexts refuses here
+    return there

@@ -9,9 +9,9 @@ import pytest
 from aibox.core import tree
 from aibox.core.errors import Refused
 from aibox.core.tree import Entry
-from aibox.host.incoming import Incoming
 from aibox.runtimes.inside import transfer
 from aibox.runtimes.inside.transfer import Place
+from aibox.sandboxes.cp import Incoming
 from tests.workspaces.plain import listing, sh, write
 
 

@@ -1,19 +1,27 @@
-"""Create, stop and remove sandboxes."""
+"""`aibox create`, `stop` and `rm`."""
+
+from typing import Annotated, ClassVar
+
+import typer
 
 from aibox.access import repository
-from aibox.app import status
+from aibox.console.options import Json, Yes, completer, context_of
+from aibox.console.output import Report
 from aibox.context import Context
-from aibox.core.errors import AiboxError, Gone
+from aibox.core.errors import AiboxError, Gone, UsageError
 from aibox.core.names import Sandbox
 from aibox.core.text import size
+from aibox.detached import client
 from aibox.host import launch_cache
 from aibox.launch.cold import explain_stop, ready
 from aibox.runtimes import entry
+from aibox.sandboxes import survey
+from aibox.sandboxes.status import SandboxItem
 from aibox.store.inside import projects
 from aibox.workspaces.copies import forget
 
 
-def create(context: Context) -> None:
+def _create(context: Context) -> None:
     """Bring the sandbox up, and see that a program can run in it."""
     with ready(context) as ticket:
         try:
@@ -29,7 +37,7 @@ def create(context: Context) -> None:
             )
 
 
-def stop(context: Context, *, everything: bool) -> list[Sandbox]:
+def _stop(context: Context, *, everything: bool) -> list[Sandbox]:
     stopped = []
     for runtime in reversed(context.runtimes):  # the chosen one last, since its engine may be down
         running = [found.sandbox for found in runtime.find() if found.running]
@@ -50,7 +58,7 @@ def remove(context: Context, *, purge: bool) -> list[Sandbox]:
 
     live = [found for found in runtime.find(detailed=True) if meant(found.sandbox)]
     homes = (
-        {sandbox: used for sandbox, used in status.stored(runtime).items() if meant(sandbox)} if purge else {}
+        {sandbox: used for sandbox, used in survey.stored(runtime).items() if meant(sandbox)} if purge else {}
     )
     doomed = sorted({found.sandbox for found in live} | homes.keys(), key=lambda sandbox: sandbox.name)
     if not doomed:
@@ -86,3 +94,60 @@ def discard(context: Context, sandbox: Sandbox, *, salvage: bool) -> None:
     with context.folders.changing(sandbox):
         launch_cache.withdraw(sandbox.project.path, sandbox.workspace)
         context.runtime.remove(sandbox, salvage=salvage)
+
+
+class CreateReport(Report):
+    command: ClassVar[str] = "create"
+    sandboxes: list[SandboxItem]
+
+
+def create(cli: typer.Context, json: Json = False, yes: Yes = False) -> None:
+    """Make and start this project's sandbox, and run nothing in it. It needs no terminal."""
+    context = context_of(cli)
+    _create(context)
+    if json:
+        made = [item for item in survey.sandboxes(context.runtime) if item.found.sandbox == context.sandbox]
+        CreateReport(sandboxes=[SandboxItem.of(item) for item in made]).print()
+    else:
+        context.ui.say(f"The sandbox {context.sandbox.name} is ready.")
+
+
+def stop(
+    cli: typer.Context,
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="ID",
+            help="End only this detached program.",
+            autocompletion=completer(client.running_ids),
+        ),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Stop every project's sandbox.")] = False,
+) -> None:
+    """Stop this project's sandbox and its programs. The next run starts it again, with nothing lost."""
+    context = context_of(cli)
+    if name is not None:
+        if everything:
+            raise UsageError("`aibox stop` takes an id or --all, not both", "Nothing was stopped.")
+        ended = client.stop(client.runtime_of(context, name), name)
+        context.ui.say(f"{name} has ended, with exit code {ended.exit_code}.")
+        return
+    names = ", ".join(sandbox.name for sandbox in _stop(context, everything=everything))
+    context.ui.say(f"Stopped {names}." if names else "Nothing was running.")
+
+
+def rm(
+    cli: typer.Context,
+    purge: Annotated[
+        bool, typer.Option("--purge", help="Delete its home, conversations and workspaces too.")
+    ] = False,
+    yes: Yes = False,
+) -> None:
+    """Remove this project's sandbox. Its home is kept, and the project's folder is never touched.
+
+    For a project whose folder is gone, give its old path: aibox -C PATH rm --purge
+    """
+    context = context_of(cli)
+    names = ", ".join(sandbox.name for sandbox in remove(context, purge=purge))
+    also = ", with all that the store had of it" if purge else ""
+    context.ui.say(f"Removed {names}{also}." if names else f"There is no sandbox {context.sandbox.name}.")

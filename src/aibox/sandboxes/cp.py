@@ -8,24 +8,34 @@ from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, Annotated
 
+import typer
+
+from aibox.access import watched_files
 from aibox.access.watched_files import is_watched
 from aibox.config import patterns
+from aibox.console.options import context_of
 from aibox.context import Context
 from aibox.core import inside, tree
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.files import beneath
-from aibox.host.incoming import Incoming
+from aibox.core.git import is_git_name
+from aibox.core.text import plural
 from aibox.launch.cold import ready
-from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
+from aibox.runtimes.entry import run as run_inside
 from aibox.runtimes.inside import transfer
 from aibox.runtimes.inside.transfer import NOTHING_COPIED, Place
-from aibox.workspaces import copies, expiry, listing
+from aibox.workspaces import copies, expiry, listing, messages
 from aibox.workspaces.inside import changes
 
 _IN_SANDBOX = re.compile(r"([a-z0-9-]*):(.*)", re.DOTALL)
+
+# These make the host's git run a program, or lead it to settings that do.
+_GIT_CONTROLS = ("config", "config.worktree", "commondir", "hooks")
+# After a name, `..` could leave from wherever another link has led.
+_PLAIN_LINK = re.compile(r"((?:\.\./)*)((?:[^/]+/)*)")
 
 
 @dataclass(frozen=True)
@@ -175,7 +185,7 @@ def _run(
 ) -> None:
     with open(os.devnull, "r+b") as nothing, TemporaryFile() as errors:
         streams = (reads or nothing).fileno(), (writes or nothing).fileno(), errors.fileno()
-        if entry.run(entrance, [inside.GUEST, "transfer", *args], {"HOME": inside.HOME}, streams) == 0:
+        if run_inside(entrance, [inside.GUEST, "transfer", *args], {"HOME": inside.HOME}, streams) == 0:
             return
         errors.seek(0)
         said = errors.read(1 << 14).decode(errors="replace").strip()
@@ -188,3 +198,61 @@ def _run(
             f"{NOTHING_COPIED} Try again after `aibox stop`.",
         )
     raise AiboxError("the copy ended early in the sandbox", "Each file is whole. Try again.", log=said)
+
+
+@dataclass
+class Incoming:
+    spool: IO[bytes]
+    target: Place
+    left_out: dict[str, str] = field(default_factory=dict)  # each path, with the reason
+
+    def entries(self) -> Iterator[tree.Entry]:
+        for entry in transfer.entries(self.spool):
+            if entry.path in self.left_out or not self.left_out.keys().isdisjoint(tree.parents(entry.path)):
+                continue
+            if why := self._objection(entry):
+                self.left_out[entry.path] = why
+                if not entry.path:
+                    return
+            else:
+                yield entry
+
+    def _objection(self, entry: tree.Entry) -> str | None:
+        if entry.kind == transfer.SPECIAL:
+            return "a socket, a pipe or a device"
+        if entry.kind == tree.LINK and _leads_out(entry.path, os.fsdecode(b"".join(entry.body))):
+            return "a link that leads out of what is copied"
+        place = self.target / entry.path
+        names = [name.lower() for name in PurePosixPath(str(place)).parts]
+        if not any(map(is_git_name, names)) or (not entry.path and entry.kind == tree.FILE):
+            return None
+        if is_git_name(names[-1]):
+            if place.info:
+                return "there is a repository already"
+            return None if entry.kind == tree.FOLDER else "a pointer to a repository"
+        is_ref = names[-2] in ("heads", "tags") and names[-3] == "refs"
+        runs = (names[-1] in _GIT_CONTROLS and not is_ref) or entry.kind == tree.LINK
+        return "git would run what it names" if runs else None
+
+
+def _leads_out(path: str, target: str) -> bool:
+    plain = _PLAIN_LINK.fullmatch(target.rstrip("/") + "/")
+    return not path or not plain or ".." in plain[2].split("/") or len(plain[1]) // 3 > path.count("/")
+
+
+def cp(
+    cli: typer.Context,
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A file or a folder.")],
+    dest: Annotated[str, typer.Argument(metavar="DEST", help="Its new name, or a folder to put it in.")],
+) -> None:
+    """Copy a file or a folder into or out of a sandbox, running or not.
+
+    :PATH is in this project's sandbox, and NAME:PATH in a workspace or a kept copy. Such a path starts at the
+    project, or with ~ at the sandbox's home. For example: aibox cp login:out/report.md .
+    """
+    context = context_of(cli)
+    copied = copy_files(context, source, dest)
+    if left_out := [f"{path}: {why}" for path, why in copied.left_out.items()]:
+        context.ui.warn("\n".join([f"left out {plural(len(left_out), 'path')}:", *messages.lines(left_out)]))
+    if copied.host_runs:
+        context.ui.warn(watched_files.describe(copied.host_runs))

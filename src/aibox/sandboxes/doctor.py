@@ -1,24 +1,29 @@
-"""Try what a launch does, step by step, and give a fix for each failure."""
+"""`aibox doctor`: try what a launch does, step by step, and give a fix for each failure."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import replace
 
+import typer
+
 from aibox.agents import install
 from aibox.agents.inside.install import installed
 from aibox.agents.inside.records import AGENTS
-from aibox.app.lifecycle import discard
 from aibox.config import warnings
+from aibox.console.options import context_of
+from aibox.console.output import console
 from aibox.context import Context
-from aibox.core.errors import AiboxError
+from aibox.core.errors import FAILED, AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Plan
+from aibox.core.text import harmless
 from aibox.host.launch_cache import LaunchCache
 from aibox.launch.cold import ready
 from aibox.launch.planning import plan_for
 from aibox.network.planning import with_egress
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Check
+from aibox.sandboxes.lifecycle import discard
 from aibox.store.inside import projects
 from aibox.workspaces.copies import forget
 
@@ -91,3 +96,20 @@ def _check_network(ticket: LaunchCache, plan: Plan) -> Iterator[Check]:
         yield Check("Network", f"npm cannot reach its registry: {first}", fix)
     else:
         yield Check("Network", "npm reaches its registry")
+
+
+def doctor(cli: typer.Context) -> None:
+    """Check the settings, runtime and store, and try a real sandbox. Each failure comes with a fix."""
+    out, failed = console(), False
+    for check in examine(context_of(cli)):
+        failed |= check.fix is not None
+        out.print(
+            "ok  " if check.fix is None else "FAIL", style="green" if check.fix is None else "red", end=" "
+        )
+        out.print(harmless(f"{check.name}: {check.detail}"), soft_wrap=True)
+        if check.fix:
+            out.print(
+                harmless(f"     Fix: {check.fix.removeprefix('Nothing was changed. ')}"), soft_wrap=True
+            )
+    if failed:
+        raise typer.Exit(FAILED)

@@ -1,0 +1,1 @@
+"""The commands on whole sandboxes: make, list, stop, remove, update and diagnose them."""
