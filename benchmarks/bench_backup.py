@@ -7,8 +7,8 @@ import statistics
 import subprocess
 import time
 
-from aibox.guest.archive.header import END
-from aibox.guest.archive.packing import inline
+from aibox.backup.inside.pack import inline
+from aibox.backup.inside.tar import END
 from aibox.store import layout
 from benchmarks.harness import Contender, command, compare, fresh_machine, memory
 from tests.support.machine import docker

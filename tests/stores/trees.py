@@ -13,8 +13,8 @@ import traceback
 from pathlib import Path
 from unittest import mock
 
-from aibox.guest.migration import jobs, sources
-from aibox.guest.store import backup, restore
+from aibox.backup.inside import create, restore
+from aibox.backup.inside.migrate import apply, plan, send
 from aibox.store import layout
 from aibox.store.inside import swap
 from aibox.store.inside.job import Job
@@ -88,10 +88,10 @@ def job(root, given=b""):
     return Job(root, io.BytesIO(given), io.BytesIO())
 
 
-def back_up(root, *, gzip=False, careful=False, host=lambda question, folder: question != backup.RUNS):
+def back_up(root, *, gzip=False, careful=False, host=lambda question, folder: question != create.RUNS):
     writing = job(root)
     writing.ask = host
-    backup.write(writing, "1.2.3", gzip, careful)
+    create.write(writing, "1.2.3", gzip, careful)
     return writing.output.getvalue()
 
 
@@ -112,10 +112,10 @@ def migrate(root, *folders, maps=(), dry_run=False):
     root.mkdir(exist_ok=True)
     stream, names = io.BytesIO(), [str(folder) for folder in folders]
     for folder in folders:
-        sources.send(folder, stream)
+        send(folder, stream)
     if dry_run:
-        return jobs.plan(job(root, stream.getvalue()), names, maps).report
-    return jobs.apply(job(root, swap.READY + stream.getvalue()), names, maps, None).report
+        return plan(job(root, stream.getvalue()), names, maps).report
+    return apply(job(root, swap.READY + stream.getvalue()), names, maps, None).report
 
 
 def tar_of(*members):

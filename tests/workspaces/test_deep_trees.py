@@ -8,11 +8,11 @@ import pytest
 
 from aibox.access import hide
 from aibox.agents.inside import claude_profile
+from aibox.backup.inside.pack import pack
+from aibox.backup.inside.unpack import unpack
 from aibox.core.errors import Refused
 from aibox.core.files import remove_tree
 from aibox.core.walk import MAX_DEPTH, walk
-from aibox.guest.archive.packing import pack
-from aibox.guest.archive.unpacking import unpack
 from aibox.store import layout
 from aibox.store.inside import projects
 from aibox.workspaces.inside import changes, lifecycle

@@ -63,11 +63,11 @@ SECTIONS = {
     },
     "Keep and move your data": {
         "backup": Command(
-            "aibox.cli.backup:backup", "Save every home, conversation and login to one archive."
+            "aibox.backup.command:backup", "Save every home, conversation and login to one archive."
         ),
-        "restore": Command("aibox.cli.backup:restore", "Bring a backup back, all or nothing."),
+        "restore": Command("aibox.backup.command:restore", "Bring a backup back, all or nothing."),
         "migrate": Command(
-            "aibox.cli.migrate:migrate", "Bring in an older aibox's data, or follow a moved folder."
+            "aibox.backup.command:migrate", "Bring in an older aibox's data, or follow a moved folder."
         ),
     },
     "Settings and upkeep": {

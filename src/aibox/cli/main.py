@@ -54,7 +54,7 @@ def _on_a_current_store(context: "Context", invocation: Invocation) -> int:
     except StoreError as error:
         if error.kind != "old-layout":
             raise
-    from aibox.cli.migrate import on_first_use
+    from aibox.backup.command import on_first_use
 
     on_first_use(context)  # out here, the command holds no lock any more
     return _carry_out(context, invocation)
@@ -62,7 +62,7 @@ def _on_a_current_store(context: "Context", invocation: Invocation) -> int:
 
 def _carry_out(context: "Context", invocation: Invocation) -> int:
     if invocation.launches or (invocation.command == "create" and not invocation.options.help):
-        from aibox.app import moves
+        from aibox.backup import moves
 
         context = moves.follow(context)
     if invocation.launches:

@@ -1,0 +1,1 @@
+"""The archive format, and the jobs that write, restore and migrate a store. docs/store.md describes them."""

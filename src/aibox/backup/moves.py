@@ -1,0 +1,110 @@
+"""Notice that a project's folder was renamed, or that another has taken its path, and offer the move.
+
+A project is known by its path, so its home would otherwise stay behind, for whichever folder comes next.
+"""
+
+import json
+import os
+import shlex
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from aibox.backup import migrate
+from aibox.config import closed
+from aibox.config.folders import record_file
+from aibox.context import Context
+from aibox.core.errors import AiboxError, Declined
+from aibox.core.files import write_whole
+from aibox.core.names import Project, Sandbox
+from aibox.core.text import one_line
+from aibox.host.file_identity import birth
+from aibox.host.paths import resolved
+from aibox.sandboxes import survey
+
+_KEPT = "home, conversations and settings"
+
+
+def follow(context: Context) -> Context:
+    """Returns the context to go on with. A question that nobody could answer comes up again."""
+    context.require_project()
+    here = context.project.path
+    identity = _identity(here)
+    if _read(_record(context, here)) == {here: identity}:
+        return context
+
+    records = (_read(file) for file in _record(context, here).parent.glob("*"))
+    known = {path: was for record in records for path, was in record.items()}
+    moves = [(old, here) for old, was in known.items() if was == identity != _identity(old)]
+    if here in known:
+        moves.insert(0, (here, _search(known[here], [*known, *_beside(here)])))
+
+    stored = {sandbox.project.path for sandbox in survey.stored(context.runtime)} if moves else set()
+    answers = [_offer(context, old, new) for old, new in moves if old in stored]
+    if None not in answers:
+        for old, _ in moves:
+            _record(context, old).unlink(missing_ok=True)
+        write_whole(_record(context, here), json.dumps({here: identity}).encode())
+    return Context(context.options, context.ui) if any(answers) else context  # its settings have moved too
+
+
+def _offer(context: Context, old: str, new: str) -> bool | None:
+    if not new:  # most likely deleted and cloned again
+        context.ui.say(
+            f"This is another folder than the last one at this path, and it gets that one's {_KEPT}. "
+            f"If that was moved: {_command(old, 'NEW')}"
+        )
+        return False
+    news = one_line(f"The project {old} is now at {new}")
+    if (agreed := context.ui.ask(f"{news}. Move its {_KEPT} there too?")) is None:
+        advice = f"To move its {_KEPT} there too: {_command(old, new)}"
+        if new == context.project.path and _has_settings(context, old):
+            raise AiboxError(
+                f"{old} is now at {new}, where its settings do not apply", f"Nothing was run. {advice}"
+            )
+        context.ui.say(f"{news}. {advice}")
+    if not agreed:
+        return agreed
+    try:
+        migrate.migrate(context, migrate.Sources([], []), [[old, new]])
+    except Declined:  # to end programs, or to merge two homes
+        return False
+    return True
+
+
+def _has_settings(context: Context, path: str) -> bool:
+    was_closed = closed.file(context.folders, Sandbox(Project(path))).exists()
+    return was_closed or path in map(resolved, context.config.tables)
+
+
+def _command(old: str, new: str) -> str:
+    return one_line(shlex.join(["aibox", "migrate", "--map", f"{old}={new}"]))
+
+
+def _identity(folder: str) -> str | None:
+    """What a rename keeps. A device's number can change at a restart, so it only stands in for a birth."""
+    try:
+        info = os.lstat(folder)
+    except OSError:
+        return None
+    return f"{info.st_ino}/{birth(folder) or info.st_dev}"
+
+
+def _beside(folder: str) -> list[str]:
+    with suppress(OSError):
+        return [str(path) for path in Path(folder).parent.iterdir()]
+    return []
+
+
+def _search(identity: str, folders: Iterable[str]) -> str:
+    return next((folder for folder in folders if _identity(folder) == identity), "")
+
+
+def _record(context: Context, path: str) -> Path:
+    return record_file(context.folders, "folders", path)
+
+
+def _read(record: Path) -> dict[str, str]:
+    with suppress(OSError, ValueError):
+        return dict(json.loads(record.read_bytes()))
+    return {}
