@@ -5,14 +5,12 @@ import threading
 from contextlib import contextmanager
 from dataclasses import replace
 
-from aibox.app.conversations.prices import priced
-from aibox.guest.conversations import shelves, usage
-from aibox.guest.conversations.library import Library
-from aibox.guest.conversations.model import Listing
-from aibox.guest.page.desk import Outcome, Place
-from aibox.guest.page.gate import Gate
-from aibox.guest.page.server import Server
-from aibox.guest.page.site import Site
+from aibox.conversations.catalog import priced
+from aibox.conversations.inside import model, sources
+from aibox.conversations.inside.library import Library
+from aibox.conversations.inside.model import Listing
+from aibox.conversations.inside.server import Server
+from aibox.conversations.inside.site import Gate, Outcome, Place, Site
 from aibox.store.inside import projects
 
 
@@ -29,7 +27,7 @@ class FolderDesk:
     def library(self):
         if self.failure:
             raise self.failure
-        return Library(shelves.of_store(self.store), self.store / "cache")
+        return Library(sources.of_store(self.store), self.store / "cache")
 
     def listing(self, query):
         found = self.library().listing(query)
@@ -39,7 +37,7 @@ class FolderDesk:
         return self.library().messages(conversation.id)
 
     def usage(self):
-        return priced(usage.by_day(self.library().spending().accounts))
+        return priced(model.by_day(self.library().spending().accounts))
 
     def places(self):
         return [Place(*sandbox) for sandbox in projects.sandboxes(self.store)]

@@ -42,13 +42,15 @@ SECTIONS = {
     },
     "Conversations": {
         "sessions": Command(
-            "aibox.cli.sessions:app", "Open a page of all conversations, or list, search or export."
+            "aibox.conversations.command:app", "Open a page of all conversations, or list, search or export."
         ),
-        "usage": Command("aibox.cli.usage:usage", "Show tokens and cost by day, project, agent and model."),
+        "usage": Command(
+            "aibox.conversations.usage:usage", "Show tokens and cost by day, project, agent and model."
+        ),
         "serve": Command(
-            "aibox.cli.serve:app", "Keep a page of this project's conversations, for the phone."
+            "aibox.conversations.phone:app", "Keep a page of this project's conversations, for the phone."
         ),
-        "rc-resume": Command("aibox.cli.rc_resume:rc_resume", "Resume a conversation for the phone."),
+        "rc-resume": Command("aibox.conversations.phone:rc_resume", "Resume a conversation for the phone."),
     },
     "Life cycle": {
         "create": Command(

@@ -1,1 +1,0 @@
-"""Use cases: what each command does, as steps."""

@@ -1,0 +1,263 @@
+"""`aibox sessions`."""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+import typer
+from rich.cells import cell_len, set_cell_size
+
+from aibox.console.options import AllContexts, Json, Yes, context_of
+from aibox.console.output import Item, Report, console, short
+from aibox.conversations.catalog import Catalog, catalog_of
+from aibox.conversations.inside import model
+from aibox.conversations.inside.library import checked
+from aibox.conversations.inside.model import Conversation, Listing, Match, as_json
+from aibox.conversations.inside.sources import SANDBOX
+from aibox.conversations.resume import arguments, find
+from aibox.core.errors import Refused, UsageError
+from aibox.core.text import duration, harmless, one_line
+from aibox.host.self_command import AIBOX
+
+PORT = 45790
+_ON_A_TERMINAL = 30
+
+app = typer.Typer(rich_markup_mode=None)
+
+ClaudeDirs = Annotated[
+    list[Path] | None,
+    typer.Option("--claude-dir", metavar="DIR", help="Also read this Claude folder. Repeatable."),
+]
+Limit = Annotated[
+    int | None,
+    typer.Option(
+        "--limit", "-n", min=0, metavar="N", help="Show the latest N, or with 0 all. On a terminal: 30."
+    ),
+]
+
+_HEADERS = ["ID", "AGE", "STATE", "AGENT", "PROJECT", "MSGS", "TITLE"]
+_STYLES = {"working": "green", "waiting": "yellow"}
+_WIDEST_PROJECT = 24
+
+Line = list[tuple[str, str]]  # pieces of text, each with a Rich style
+
+
+class MatchItem(Item):
+    role: str
+    before: str
+    text: str
+    after: str
+
+
+class SessionItem(Item):
+    id: str
+    agent: str
+    project: str | None
+    workspace: str | None
+    origin: str
+    machine: str | None
+    title: str
+    updated: datetime
+    messages: int
+    state: str
+    last_reply: str
+    resumable: bool
+    program: str | None
+    link: str | None
+    match: MatchItem | None
+
+
+class SessionsReport(Report):
+    command: ClassVar[str] = "sessions list"
+    sessions: list[SessionItem]
+    warnings: list[str]
+
+
+@app.callback(invoke_without_command=True)
+def sessions(
+    cli: typer.Context,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The page's port. 0 takes a free one.")] = PORT,
+    no_open: Annotated[bool, typer.Option("--no-open", help="Only print the page's address.")] = False,
+    claude_dir: ClaudeDirs = None,
+    all_contexts: AllContexts = False,
+) -> None:
+    """The conversations of all projects. Alone, it opens a page of them, until Ctrl-C or its Close button."""
+    cli.meta["claude_dirs"], cli.meta["all_contexts"] = claude_dir or [], all_contexts
+    if cli.invoked_subcommand is None:
+        from aibox.conversations.page import serving
+
+        context = context_of(cli)
+        with serving(context, catalog_of(context, claude_dir or [], all_contexts), port) as page:
+            print(page.address, flush=True)
+            context.ui.say("Press Ctrl-C to close the page.")
+            if not no_open:
+                page.open()
+            page.wait()
+
+
+@app.command("list")
+def list_all(
+    cli: typer.Context,
+    limit: Limit = None,
+    claude_dir: ClaudeDirs = None,
+    all_contexts: AllContexts = False,
+    json: Json = False,
+) -> None:
+    """List conversations, the latest first."""
+    _show(cli, _listing(cli, claude_dir, all_contexts, None)[1], limit, json, "No conversations yet.")
+
+
+@app.command()
+def search(
+    cli: typer.Context,
+    text: Annotated[list[str], typer.Argument(help="Taken literally. Put `--` before a leading dash.")],
+    limit: Limit = None,
+    claude_dir: ClaudeDirs = None,
+    all_contexts: AllContexts = False,
+    json: Json = False,
+) -> None:
+    """Find the conversations in which a text was said, in any case, and also within words."""
+    try:
+        query = checked(" ".join(text))
+    except Refused as error:
+        raise UsageError(error.message, error.hint) from error
+    _show(
+        cli, _listing(cli, claude_dir, all_contexts, query)[1], limit, json, "No conversation has that text."
+    )
+
+
+@app.command()
+def export(
+    cli: typer.Context,
+    id: Annotated[str, typer.Argument(help="A conversation's id, or the start of it.")],
+    claude_dir: ClaudeDirs = None,
+    all_contexts: AllContexts = False,
+) -> None:
+    """Print a conversation as Markdown."""
+    catalog, listing = _listing(cli, claude_dir, all_contexts, None)
+    conversation = listing.find(id)
+    sys.stdout.writelines(map(harmless, model.document(conversation, catalog.messages(conversation))))
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def resume(
+    cli: typer.Context,
+    id: Annotated[str, typer.Argument(help="A conversation's id, or the start of it.")],
+    args: Annotated[list[str] | None, typer.Argument(help="For the agent, such as --yolo.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="In the background. It prints the id.")] = False,
+    all_contexts: AllContexts = False,
+    yes: Yes = False,
+) -> None:
+    """Go on with a conversation here, in its own agent and sandbox, from any folder."""
+    context, conversation = find(context_of(cli), id, all_contexts or cli.meta["all_contexts"])
+    words = arguments(context, conversation, args or [], detach=detach)
+    if conversation.live and not conversation.program:
+        context.ui.confirm("Its agent is running in another terminal. Start a second one on it?")
+    os.execv(AIBOX[0], [*AIBOX, *words])
+
+
+def _listing(
+    cli: typer.Context, folders: Sequence[Path] | None, all_contexts: bool, query: str | None
+) -> tuple[Catalog, Listing]:
+    context = context_of(cli)
+    with context.ui.step("Reading conversations") as step:
+        folders = [*cli.meta["claude_dirs"], *(folders or [])]
+        catalog = catalog_of(context, folders, all_contexts or cli.meta["all_contexts"], step)
+        listing = catalog.listing(query)
+    for warning in listing.warnings:
+        context.ui.warn(warning)
+    return catalog, listing
+
+
+def _show(cli: typer.Context, listing: Listing, limit: int | None, json: bool, if_none: str) -> None:
+    if limit is None and sys.stdout.isatty() and not json:
+        limit = _ON_A_TERMINAL
+    everything, ui = listing.conversations, context_of(cli).ui
+    shown = everything[: limit or None]
+    if json:
+        rest = SessionsReport(sessions=[], warnings=listing.warnings).model_dump(by_alias=True)
+        sys.stdout.writelines(as_json(rest, (each.public() for each in shown)))
+        sys.stdout.flush()
+    elif not shown:
+        ui.say(if_none)
+    else:
+        show(shown, [each.id for each in everything])
+        if len(shown) < len(everything):
+            ui.say(f"These are the latest {len(shown)} of {len(everything)}. `--limit 0` shows all.")
+
+
+def show(conversations: Sequence[Conversation], all_ids: Sequence[str]) -> None:
+    """A terminal gets short ids, names and lines. A pipe gets everything whole."""
+    fitted = sys.stdout.isatty()
+    lengths = _telling_lengths(all_ids) if fitted else {}
+    rows = [_HEADERS, *(_cells(each, lengths.get(each.id), fitted) for each in conversations)]
+    widths = [max(map(_width, column)) for column in list(zip(*rows, strict=True))[:-1]]
+    lines = [_line(rows[0], widths, ["bold"] * len(_HEADERS))]
+    for each, cells in zip(conversations, rows[1:], strict=True):
+        lines.append(_line(cells, widths, ["dim", "", _STYLES.get(each.state, ""), "", "cyan", "", ""]))
+        if each.match:
+            lines.append(_match(each.match, fitted))
+    if not fitted:
+        print("\n".join("".join(text for text, _ in line) for line in lines), flush=True)
+        return
+    from rich.text import Text
+
+    console().print(
+        Text("\n").join(Text.assemble(*line) for line in lines), no_wrap=True, overflow="ellipsis"
+    )
+
+
+def _cells(conversation: Conversation, id_length: int | None, fitted: bool) -> list[str]:
+    project = conversation.project or "-"
+    place = os.path.basename(project) or project if fitted else project
+    if conversation.workspace:
+        place += f":{conversation.workspace}"
+    if fitted and cell_len(place) > _WIDEST_PROJECT:
+        place = set_cell_size(place, _WIDEST_PROJECT - 1) + "…"
+    if conversation.origin != SANDBOX:
+        place += f" ({short(conversation.origin)})"
+    if conversation.machine:
+        place += f" on {conversation.machine}"
+    cells = [
+        conversation.id[:id_length],
+        duration(time.time() - conversation.updated),
+        conversation.state if conversation.live else "-",
+        conversation.agent,
+        place,
+        str(conversation.messages),
+        conversation.title,
+    ]
+    return [cell if cell.isprintable() else one_line(cell) for cell in cells]
+
+
+def _line(cells: list[str], widths: list[int], styles: list[str]) -> Line:
+    padded = [cell + " " * (width + 2 - _width(cell)) for cell, width in zip(cells, widths, strict=False)]
+    return list(zip([*padded, cells[-1]], styles, strict=True))
+
+
+def _width(cell: str) -> int:
+    return len(cell) if cell.isascii() else cell_len(cell)
+
+
+def _match(match: Match, fitted: bool) -> Line:
+    before, room = one_line(match.before), shutil.get_terminal_size().columns // 5
+    if fitted and len(before) > room:
+        before = "…" + before[-room:]
+    found = one_line(match.text)
+    return [(f"    {match.role}: {before}", "dim"), (found, "bold yellow"), (one_line(match.after), "dim")]
+
+
+def _telling_lengths(ids: Sequence[str]) -> dict[str, int]:
+    """How much of each id tells it from the others. Codex's ids start with the time, so some need more."""
+    lengths = dict.fromkeys(ids, 8)
+    for pair in pairwise(sorted(ids)):
+        shared = len(os.path.commonprefix(pair))  # noqa: RUF071 (these are no paths)
+        for name in pair:
+            lengths[name] = max(lengths[name], shared + 1)
+    return lengths

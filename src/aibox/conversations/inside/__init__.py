@@ -1,0 +1,1 @@
+"""Index, search and show conversations, in the store or in one sandbox."""

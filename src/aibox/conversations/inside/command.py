@@ -1,0 +1,71 @@
+"""`aibox-sessions`: what an agent uses to find and revive its sandbox's past conversations."""
+
+import argparse
+import os
+import re
+import signal
+from contextlib import suppress
+
+from aibox.conversations.inside import library, model, phone
+from aibox.conversations.inside.model import Listing, iso
+from aibox.core.errors import Refused
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("aibox-sessions", description="This sandbox's conversations.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    listing = commands.add_parser("list", help="the latest first")
+    finding = commands.add_parser("search", help="those in which TEXT was said, literally, in any case")
+    finding.add_argument("text", nargs="+", metavar="TEXT")
+    for each in (listing, finding):
+        each.add_argument("--limit", type=int, default=30, help="0 shows all (default: 30)")
+    commands.add_parser("export", help="print one as Markdown").add_argument("id")
+    commands.add_parser("resume", help="revive one for the phone, and print its link").add_argument("id")
+    commands.add_parser("new", help="start one for the phone, and print its link")
+    return parser
+
+
+def main(args: list[str]) -> int:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # it is often piped to `head`
+    given = _parser().parse_args(args)
+    if given.command == "new":
+        return _call(None)
+    listing = library.own_listing(
+        library.checked(" ".join(given.text)) if given.command == "search" else None
+    )
+    if given.command in ("list", "search"):
+        _show(listing, given.limit)
+        return 0
+    conversation = listing.find(given.id)
+    if given.command == "export":
+        for paragraph in model.document(conversation, library.own_messages(conversation)):
+            _say(paragraph, end="")
+        return 0
+    phone.require_suits(conversation)
+    return _call(conversation.id)
+
+
+def _show(listing: Listing, limit: int) -> None:
+    shown = listing.conversations[: limit if limit > 0 else None]
+    for each in shown:
+        _say(f"{each.id}  {iso(each.updated)}  {each.agent}  {each.state}  {each.title}")
+        if match := each.match:
+            _say(f"    {match.role}: {match.before}{match.text}{match.after}")
+    count = f"({len(shown)} of {len(listing.conversations)})" if shown else "No conversation was found."
+    _say("\n".join([count, *listing.warnings]))
+
+
+def _call(conversation: str | None) -> int:
+    with suppress(OSError):
+        os.chdir(library.own_project())
+    call = phone.connected(phone.start(conversation)[0])
+    if not call.link:
+        raise Refused(*phone.excuse(call))
+    print(call.link)
+    return 0
+
+
+def _say(text: str, end: str = "\n") -> None:
+    print(_CONTROLS.sub("\ufffd", text).encode(errors="replace").decode(), end=end)

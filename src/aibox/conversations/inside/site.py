@@ -1,0 +1,259 @@
+"""The page's routes."""
+
+import hmac
+import json
+import os
+import secrets
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from http import HTTPStatus
+from pathlib import Path
+from typing import Literal, Protocol
+from urllib.parse import parse_qsl
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from aibox.agents.inside.transcripts import Json
+from aibox.conversations.inside import library, model, phone
+from aibox.conversations.inside.model import Conversation, Listing, Message, Row, as_json
+from aibox.core.errors import Refused
+
+Action = Literal["terminal", "phone", "resume", "stop"]
+
+_STATIC = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_STATUS = {"invalid": 400, "denied": 403, "missing": 404, "live": 409}  # by the kind of refusal
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The secret travels in the address. A cookie would also go to every other port of the same host."""
+
+    hosts: Collection[str]
+    token: str = field(default_factory=lambda: secrets.token_urlsafe(24))
+
+    def address(self, base: str) -> str:
+        return f"{base}/?token={self.token}"
+
+    def check_sender(self, request: WSGIEnvironment) -> None:
+        """A foreign Host is a name that was pointed at this machine, and a foreign Origin is another page."""
+        origins = {None, *(f"http://{host}" for host in self.hosts)}
+        if request.get("HTTP_HOST") not in self.hosts or request.get("HTTP_ORIGIN") not in origins:
+            raise Refused(
+                "this request is not from the page", "Open the address that aibox printed.", "denied"
+            )
+
+    def check_token(self, given: str) -> None:
+        if not hmac.compare_digest(given.encode(errors="replace"), self.token.encode()):
+            raise Refused(
+                "this address lacks the page's secret",
+                "Open the whole address that aibox printed. It changes at each start.",
+                "denied",
+            )
+
+
+class Feed:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._run = os.urandom(4).hex()
+        self._step = 0
+        self._rows: dict[str, tuple[int, Conversation | None]] = {}  # None once it is gone
+
+    def latest(self, name: str) -> Conversation | None:
+        return self._rows.get(name, (0, None))[1]
+
+    def since(self, revision: str, now: Iterable[Conversation]) -> tuple[str, dict[str, Conversation | None]]:
+        """The new revision, and what differs from the given one. An unknown one gets everything."""
+        run, _, step = revision.partition("-")
+        seen = int(step) if run == self._run and step.isdecimal() and len(step) < 12 else 0
+        with self._lock:
+            self._step += 1
+            current = dict.fromkeys(self._rows) | {each.id: each for each in now}
+            for name, row in current.items():
+                if row != self.latest(name):
+                    self._rows[name] = (self._step, row)
+            changed = {name: row for name, (at, row) in self._rows.items() if at > seen}
+            return f"{self._run}-{self._step}", changed
+
+
+@dataclass(frozen=True)
+class Place:
+    """A sandbox in which a conversation can start."""
+
+    project: str
+    workspace: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    message: str
+    id: str | None = None
+    link: str | None = None
+    qr: Sequence[Sequence[int]] | None = None  # the link, as rows of light and dark
+
+
+class Backend(Protocol):
+    """Any method may raise Refused, which the page shows."""
+
+    @property
+    def project(self) -> str | None:
+        """The one project that it shows, if it is not for all."""
+
+    @property
+    def starts(self) -> Sequence[Action]:
+        """The ways in which it can start a new conversation."""
+
+    @property
+    def options(self) -> Sequence[str]:
+        """What aibox needs on its command line to reach the same store."""
+
+    def listing(self, query: str | None) -> Listing: ...
+
+    def messages(self, conversation: Conversation) -> Iterable[Message]: ...
+
+    def usage(self) -> list[Row]: ...
+
+    def places(self) -> list[Place]: ...
+
+    def actions(self, conversation: Conversation) -> list[Action]:
+        """What it can do with a conversation, in the state that it is in."""
+
+    def act(self, action: Action, conversation: Conversation) -> Outcome: ...
+
+    def start(self, action: Action, place: Place) -> Outcome: ...
+
+
+@dataclass(frozen=True)
+class Reply:
+    body: Iterable[bytes]
+    type: str = "application/json"
+    status: int = 200
+
+
+class Site:
+    def __init__(self, desk: Backend, gate: Gate, close: Callable[[], None] | None = None) -> None:
+        """With `close`, the page has a Close button."""
+        self._desk = desk
+        self._gate = gate
+        self._close = close
+        self._feed = Feed()
+        self._listing = threading.Lock()  # many tabs must not mean many jobs at once
+        self._acting = threading.Lock()  # a double click must see what the first click did
+
+    def __call__(self, request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+        try:
+            reply = self._route(request)
+        except (Refused, OSError) as error:
+            reply = _failure(error if isinstance(error, Refused) else Refused(str(error)))
+        headers = _HEADERS | {"Content-Type": f"{reply.type}; charset=utf-8"}
+        start(f"{reply.status} {HTTPStatus(reply.status).phrase}", list(headers.items()))
+        return reply.body
+
+    def _route(self, request: WSGIEnvironment) -> Reply:
+        self._gate.check_sender(request)
+        given = dict(parse_qsl(request.get("QUERY_STRING", "")))
+        route = [request["REQUEST_METHOD"], *request["PATH_INFO"].split("/")[1:]]
+        if route[:2] == ["GET", "static"] and route[-1] in _STATIC:
+            return _file(route[-1])
+        self._gate.check_token(given.get("token", ""))
+        match route:
+            case ["GET", ""]:
+                return _file("index.html")
+            case ["GET", "api", "about"]:
+                desk = self._desk
+                return _json({"project": desk.project, "starts": desk.starts, "closes": bool(self._close)})
+            case ["GET", "api", "sessions"]:
+                return self._changes(given.get("since", ""))
+            case ["GET", "api", "search"]:
+                found = self._desk.listing(library.checked(given.get("q", "")))
+                return self._rows(found.conversations, {"warnings": found.warnings})
+            case ["GET", "api", "messages"]:
+                messages = map(asdict, self._desk.messages(self._seen(given)))
+                return Reply(map(str.encode, as_json({}, messages, "messages")))
+            case ["GET", "api", "export"]:
+                conversation = self._seen(given)
+                document = model.document(conversation, self._desk.messages(conversation))
+                return Reply((part.encode(errors="replace") for part in document), "text/markdown")
+            case ["GET", "api", "usage"]:
+                return _json({"rows": [asdict(row) for row in self._desk.usage()]})
+            case ["GET", "api", "places"]:
+                return _json({"places": [asdict(place) for place in self._desk.places()]})
+            case ["POST", "api", "close"] if self._close:
+                return Reply(_then(b"{}", self._close))
+            case ["POST", "api", action]:
+                with self._acting:
+                    return _json(asdict(self._start(given) if action == "new" else self._act(action, given)))
+        raise Refused("there is no such page", kind="missing")
+
+    def _changes(self, since: str) -> Reply:
+        with self._listing:
+            listing = self._desk.listing(None)
+            revision, changed = self._feed.since(since, listing.conversations)
+        gone = [name for name, row in changed.items() if row is None]
+        rest = {"revision": revision, "gone": gone, "warnings": listing.warnings}
+        return self._rows(filter(None, changed.values()), rest)
+
+    def _rows(self, conversations: Iterable[Conversation], rest: Json) -> Reply:
+        return Reply(map(str.encode, as_json(rest, map(self._row, conversations))))
+
+    def _row(self, conversation: Conversation) -> Json:
+        desk = self._desk
+        unconnected = (
+            desk.project and conversation.live and phone.suits(conversation) and not conversation.link
+        )
+        return conversation.public() | {
+            "actions": desk.actions(conversation),
+            "command": model.shell_line(conversation, desk.options),
+            "overview": phone.OVERVIEW if unconnected else None,
+        }
+
+    def _seen(self, given: Mapping[str, str]) -> Conversation:
+        return self._feed.latest(given.get("id", "")) or self._fresh(given)
+
+    def _fresh(self, given: Mapping[str, str]) -> Conversation:
+        for conversation in self._desk.listing(None).conversations:
+            if conversation.id == given.get("id"):
+                return conversation
+        raise Refused("that conversation is not in the list", kind="missing")
+
+    def _act(self, name: str, given: Mapping[str, str]) -> Outcome:
+        conversation = self._fresh(given)
+        action = next((each for each in self._desk.actions(conversation) if each == name), None)
+        # The page asks first. This catches one that became active since the page last looked.
+        if conversation.live and name != "stop" and not (action and given.get("confirmed")):
+            raise Refused("that conversation is active", kind="live")
+        if action is None:
+            raise Refused(f"that conversation has no action {name!r} now", kind="invalid")
+        return self._desk.act(action, conversation)
+
+    def _start(self, given: Mapping[str, str]) -> Outcome:
+        starts, places = self._desk.starts, self._desk.places()
+        action = next((each for each in starts if each == given.get("how", starts[0])), None)
+        place = places[0] if self._desk.project else Place(given.get("project", ""), given.get("workspace"))
+        if action is None or place not in places:
+            raise Refused("a conversation cannot start there", "Pick a project from the list.", "invalid")
+        return self._desk.start(action, place)
+
+
+def _file(name: str) -> Reply:
+    return Reply([_STATIC[name].read_bytes()], _TYPES.get(_STATIC[name].suffix, "text/plain"))
+
+
+def _json(value: Json, status: int = 200) -> Reply:
+    return Reply([json.dumps(value).encode()], status=status)
+
+
+def _failure(refused: Refused) -> Reply:
+    return _json({"error": refused.message, "hint": refused.hint}, _STATUS.get(refused.kind, 500))
+
+
+def _then(body: bytes, last: Callable[[], None]) -> Iterator[bytes]:
+    yield body
+    last()

@@ -1,0 +1,145 @@
+"""Serve the page for all projects, on this machine's loopback."""
+
+import errno
+import logging
+import os
+import socket
+import threading
+import webbrowser
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import segno
+from waitress.server import create_server
+
+from aibox.context import Context
+from aibox.conversations import phone, resume
+from aibox.conversations.catalog import Catalog, priced
+from aibox.conversations.inside import library, model
+from aibox.conversations.inside.model import Conversation, Listing, Message, Row, by_day
+from aibox.conversations.inside.phone import suits
+from aibox.conversations.inside.site import Action, Gate, Outcome, Place, Site
+from aibox.conversations.resume import open_window
+from aibox.core.errors import AiboxError, Refused
+from aibox.host import network
+from aibox.host.self_command import AIBOX
+from aibox.sandboxes import survey
+
+_LAST_WORDS = 0.3  # seconds for the answer to the Close button to leave
+
+
+@dataclass(frozen=True)
+class Page:
+    address: str
+    closed: threading.Event
+
+    def open(self) -> None:
+        # In a thread, since `webbrowser` waits for some browsers to exit.
+        threading.Thread(target=webbrowser.open, args=[self.address], daemon=True).start()
+
+    def wait(self) -> None:
+        with suppress(KeyboardInterrupt):  # the usual way to end it
+            self.closed.wait()
+
+
+@contextmanager
+def serving(context: Context, catalog: Catalog, port: int) -> Iterator[Page]:
+    """The server's threads end with the process."""
+    with _listening(port) as listener:
+        port = listener.getsockname()[1]
+        gate = Gate([name if port == 80 else f"{name}:{port}" for name in ("127.0.0.1", "localhost")])
+        closed = threading.Event()
+        site = Site(
+            HostBackend(context, catalog), gate, lambda: threading.Timer(_LAST_WORDS, closed.set).start()
+        )
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        server = create_server(site, sockets=[listener], threads=8, max_request_body_size=4096)
+        threading.Thread(target=server.run, daemon=True).start()
+        yield Page(gate.address(f"http://127.0.0.1:{port}"), closed)
+
+
+def _listening(port: int) -> socket.socket:
+    try:
+        if port and network.is_served(port):
+            raise OSError(errno.EADDRINUSE, "")
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        busy = error.errno == errno.EADDRINUSE
+        raise AiboxError(
+            f"port {port} is in use" if busy else f"cannot listen on port {port}: {error.strerror}",
+            "Pick another with `--port N`, or a free one with `--port 0`."
+            + (" If it is an earlier `aibox sessions`, its address still works." if busy else ""),
+        ) from error
+
+
+@contextmanager
+def _shown() -> Iterator[None]:
+    """The page knows only the guest's kind of error."""
+    try:
+        yield
+    except AiboxError as error:
+        raise Refused(error.message, error.hint) from error
+
+
+class HostBackend:
+    project = None
+    starts: Sequence[Action] = ("terminal", "phone")
+
+    def __init__(self, context: Context, catalog: Catalog) -> None:
+        self._context = context
+        self._catalog = catalog
+        self.options = resume.chosen_engine(context)
+
+    @_shown()
+    def listing(self, query: str | None) -> Listing:
+        return self._catalog.listing(query)
+
+    @_shown()
+    def messages(self, conversation: Conversation) -> Iterable[Message]:
+        return self._catalog.messages(conversation)
+
+    @_shown()
+    def usage(self) -> list[Row]:
+        return priced(by_day(self._catalog.spending().accounts))
+
+    @_shown()
+    def places(self) -> list[Place]:
+        store = self._context.runtime.store
+        sandboxes = store.call(library.sandboxes) if store.exists() else []
+        return [Place(project, workspace) for project, workspace in sandboxes if os.path.isdir(project)]
+
+    def actions(self, conversation: Conversation) -> list[Action]:
+        offered: dict[Action, bool] = {
+            "terminal": conversation.resumable,
+            "phone": suits(conversation),
+            "stop": conversation.live,
+        }
+        return [action for action, possible in offered.items() if possible]
+
+    @_shown()
+    def act(self, action: Action, conversation: Conversation) -> Outcome:
+        if action == "terminal":
+            return _in_a_window(resume.arguments(self._context, conversation))
+        there = survey.on(self._context, conversation.machine)
+        if action == "phone":
+            return _on_phone(phone.resume(there, conversation, lambda _: None))  # the page has asked
+        phone.stop(there, conversation)
+        return Outcome("Stopped", conversation.id)
+
+    @_shown()
+    def start(self, action: Action, place: Place) -> Outcome:
+        if action == "phone":
+            return _on_phone(phone.begin(self._context, place.project, place.workspace))
+        return _in_a_window([*self.options, *model.sandbox_options(place.project, place.workspace)])
+
+
+def _in_a_window(arguments: list[str]) -> Outcome:
+    open_window([*AIBOX, *arguments])
+    return Outcome("Opened a terminal")
+
+
+def _on_phone(link: str) -> Outcome:
+    return Outcome(
+        "Scan this with your phone", link=link, qr=[list(row) for row in segno.make_qr(link).matrix_iter()]
+    )

@@ -1,1 +1,0 @@
-"""Code that also runs inside containers: standard library only, and on plain directories."""

@@ -1,1 +1,0 @@
-"""What agents said, in whatever home it lies: read, indexed and searched."""

@@ -1,1 +1,0 @@
-"""Bring older data, and projects whose folders moved, into the layout and the paths of today."""
