@@ -7,8 +7,7 @@ from pathlib import Path
 import typer
 
 from aibox.cli import schemas
-from aibox.cli.commands import COMMANDS
-from aibox.cli.help import overview
+from aibox.cli.commands import COMMANDS, overview
 from aibox.cli.main import application
 from aibox.config.model import Settings
 

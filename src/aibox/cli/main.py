@@ -6,8 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from aibox import __version__
-from aibox.cli.commands import COMMANDS, MEANT
-from aibox.cli.help import overview
+from aibox.cli.commands import COMMANDS, MEANT, overview
 from aibox.core.arguments import Invocation
 from aibox.core.errors import AiboxError, Refused, StoreError, UsageError
 from aibox.core.text import did_you_mean
