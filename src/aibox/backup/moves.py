@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from aibox.backup import migrate
 from aibox.config import closed
 from aibox.config.folders import record_file
 from aibox.context import Context
@@ -20,7 +19,6 @@ from aibox.core.names import Project, Sandbox
 from aibox.core.text import one_line
 from aibox.host.file_identity import birth
 from aibox.host.paths import resolved
-from aibox.sandboxes import survey
 
 _KEPT = "home, conversations and settings"
 
@@ -39,13 +37,19 @@ def follow(context: Context) -> Context:
     if here in known:
         moves.insert(0, (here, _search(known[here], [*known, *_beside(here)])))
 
-    stored = {sandbox.project.path for sandbox in survey.stored(context.runtime)} if moves else set()
+    stored = _stored(context) if moves else set()
     answers = [_offer(context, old, new) for old, new in moves if old in stored]
     if None not in answers:
         for old, _ in moves:
             _record(context, old).unlink(missing_ok=True)
         write_whole(_record(context, here), json.dumps({here: identity}).encode())
     return Context(context.options, context.ui) if any(answers) else context  # its settings have moved too
+
+
+def _stored(context: Context) -> set[str]:
+    from aibox.sandboxes import survey  # every launch comes through this module, and few come here
+
+    return {sandbox.project.path for sandbox in survey.stored(context.runtime)}
 
 
 def _offer(context: Context, old: str, new: str) -> bool | None:
@@ -65,6 +69,8 @@ def _offer(context: Context, old: str, new: str) -> bool | None:
         context.ui.say(f"{news}. {advice}")
     if not agreed:
         return agreed
+    from aibox.backup import migrate
+
     try:
         migrate.migrate(context, migrate.Sources([], []), [[old, new]])
     except Declined:  # to end programs, or to merge two homes

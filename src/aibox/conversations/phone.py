@@ -156,7 +156,7 @@ def serve(cli: typer.Context) -> None:
         print(_start_page(context_of(cli)))
 
 
-@app.command()
+@app.command("stop")
 def stop_serving(cli: typer.Context) -> None:
     """End the page, and the agents that it started."""
     context = context_of(cli)

@@ -18,7 +18,7 @@ from tests.support.waiting import until
 
 @pytest.fixture
 def home(monkeypatch):
-    monkeypatch.setattr(control, "KEEPER", [sys.executable, "-m", "aibox.toolbox", "background.keeper"])
+    monkeypatch.setattr(control, "PTY_HOST", [sys.executable, "-m", "aibox.toolbox", "background.keeper"])
     monkeypatch.setenv("AIBOX_SANDBOX", "abc123")
     yield (folder := scratch_folder())
     for program in records.programs(folder):
