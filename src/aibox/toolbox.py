@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 
 # A name never changes: running sandboxes and the agents' settings hold it across an upgrade.
 COMMANDS = {
@@ -35,7 +35,7 @@ def main() -> int:
     module, _, function = COMMANDS[sys.argv[1]].partition(":")
     try:
         return int(getattr(import_module(module), function)(sys.argv[2:]))
-    except Refused as error:
+    except AiboxError as error:
         print(f"error: {error.message}\n{error.hint}".rstrip(), file=sys.stderr)
         return 125
 

@@ -12,7 +12,7 @@ import pytest
 
 from aibox.backup.inside import create, manifest, pack
 from aibox.backup.inside.manifest import IN_THE_STORE
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
 from aibox.core.walk import walk
 from aibox.store import layout
@@ -62,7 +62,7 @@ def test_an_old_store_is_backed_up_as_it_is(tmp_path):
 
 
 def test_a_newer_store_is_refused(tmp_path):
-    with pytest.raises(Refused, match="layout 4"):
+    with pytest.raises(AiboxError, match="layout 4"):
         back_up(build(tmp_path, {layout.MARKER: "4\n"}))
 
 
@@ -186,14 +186,13 @@ def test_a_sandbox_that_starts_while_it_is_read_takes_a_careful_backup(live):
             (live / layout.home(SHOP) / "late").write_text("new")
         return question != create.RUNS
 
-    with pytest.raises(Refused, match="home/late") as refusal:
+    with pytest.raises(create.KeptChanging, match="home/late"):
         back_up(live, host=starting)
-    assert refusal.value.kind == create.CHANGED
     assert back_up(live, host=starting, careful=True)
 
 
 def test_a_hold_that_never_lasts_is_a_failure(live):
-    with pytest.raises(Refused, match="no sound copy"):
+    with pytest.raises(AiboxError, match="no sound copy"):
         back_up(live, host=lambda question, folder: question != create.RELEASE and bool(folder))
 
 

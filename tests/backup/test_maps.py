@@ -1,7 +1,7 @@
 import pytest
 
 from aibox.backup.inside.draft import Maps
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_a_map_respects_path_boundaries_and_applies_once(pairs, path, mapped):
     ],
 )
 def test_maps_that_are_identical_or_collide_are_refused(pairs, cause):
-    with pytest.raises(Refused, match=cause):
+    with pytest.raises(AiboxError, match=cause):
         Maps.of(pairs)
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from aibox.backup.inside.manifest import projects_in
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.store import layout
 from tests.stores.trees import BLOG, SHOP, build, migrate, project, said, snapshot, store
 
@@ -86,6 +86,6 @@ def test_a_home_that_the_new_path_has_already_is_joined(root):
 )
 def test_moves_that_collide_change_nothing(root, other, maps, cause):
     before = snapshot(build(root, other))
-    with pytest.raises(Refused, match=cause):
+    with pytest.raises(AiboxError, match=cause):
         migrate(root, maps=maps)
     assert snapshot(root) == before

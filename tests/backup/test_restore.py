@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from aibox.backup.inside import manifest, restore, tar
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.store import layout
 from aibox.store.inside import projects, swap
 from tests.stores.trees import (
@@ -107,7 +107,7 @@ def test_a_restored_project_does_not_take_anothers_urls(monday, today):
 
 
 def test_a_project_that_the_archive_lacks_is_answered_with_those_it_has(monday, today):
-    with pytest.raises(Refused, match="no project /code/wiki") as refusal:
+    with pytest.raises(AiboxError, match="no project /code/wiki") as refusal:
         stage(today, back_up(monday), WIKI)
     assert f"{BLOG}\n  {SHOP}" in refusal.value.hint
 
@@ -120,7 +120,7 @@ def test_a_map_gives_projects_their_paths_on_a_new_machine(monday, today, only):
 
 
 def test_a_map_onto_another_project_of_the_archive_is_refused(monday, today):
-    with pytest.raises(Refused, match="the backup has both"):
+    with pytest.raises(AiboxError, match="the backup has both"):
         stage(today, back_up(monday), None, [[SHOP, BLOG]])
 
 
@@ -132,7 +132,7 @@ def test_a_dry_run_leaves_no_trace(monday, today):
 
 def test_a_restore_mends_a_damaged_marker(monday, today):
     (today / layout.MARKER).write_text("garbage")
-    with pytest.raises(Refused, match="no layout number"):
+    with pytest.raises(AiboxError, match="no layout number"):
         use(today)
     restore_into(today, back_up(monday))
     use(today)
@@ -219,7 +219,7 @@ BAD = {
 def test_a_bad_archive_is_refused_with_its_cause_and_nothing_changes(monday, today, tmp_path, case):
     make, cause = BAD[case]
     archive, before = make(monday), snapshot(tmp_path, times=False)
-    with pytest.raises(Refused, match=cause):
+    with pytest.raises(AiboxError, match=cause):
         stage(today, archive)
     assert snapshot(tmp_path, times=False) == before
 
@@ -228,7 +228,7 @@ def test_no_cut_and_no_flipped_bit_goes_unnoticed(tmp_path, today):
     archive = plain(store(tmp_path / "small", {"a": "data"}))
     for position in range(3, archive.rindex(b"}"), 197):
         for bad in (archive[:position], flipped(archive, position)):
-            with pytest.raises(Refused):
+            with pytest.raises(AiboxError):
                 stage(today, bad, dry_run=True)
 
 
@@ -243,14 +243,14 @@ def test_an_archive_cannot_plant_a_swap_or_join_two_projects(today):
 
 def test_a_swap_whose_host_is_gone_changes_nothing(monday, today):
     staged = stage(today, back_up(monday))
-    with pytest.raises(Refused, match="was ended"):
+    with pytest.raises(AiboxError, match="was ended"):
         restore.swap_in(job(today), staged.name)
     assert note(today, SHOP) == "shop today"
 
 
 def test_a_swap_that_could_not_be_finished_is_not_begun(monday, tmp_path):
     root = store(tmp_path / "odd", {"projects": "a file"})
-    with pytest.raises(Refused, match="no folder"):
+    with pytest.raises(AiboxError, match="no folder"):
         restore_into(root, back_up(monday), SHOP)
     assert not (root / swap.FOLDER).exists()
 
@@ -261,7 +261,7 @@ def test_an_unanswered_restore_is_cleared_away_after_a_day(monday, today):
     os.utime(today / staged.name / swap.NOTE, (0, 0))
     use(today)
     assert not (today / staged.name).exists()
-    with pytest.raises(Refused, match="waited too long"):
+    with pytest.raises(AiboxError, match="waited too long"):
         restore.swap_in(job(today, swap.READY), staged.name)
 
 
@@ -309,7 +309,7 @@ def test_on_a_full_disk_the_store_is_wholly_old_or_wholly_new(monday, today, tmp
             try:
                 restore_into(root, archive)
                 break
-            except (Refused, OSError):
+            except (AiboxError, OSError):
                 pass
         assert visible(root) in (visible(today), visible(tmp_path / "new"))
     assert step > 3

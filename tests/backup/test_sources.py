@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from aibox.backup.inside.migrate import UNSORTED, apply, config_folder, send_volume
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.store import layout
 from aibox.store.inside import swap
 from tests.stores import older
@@ -94,14 +94,14 @@ def test_a_source_that_breaks_off_changes_nothing(tmp_path):
     root = store(tmp_path / "store")
     sent = job(build(tmp_path / "source", older.v1()))
     send_volume(sent)
-    with pytest.raises(Refused, match="ends early"):
+    with pytest.raises(AiboxError, match="ends early"):
         apply(job(root, swap.READY + sent.output.getvalue()[:-2000]), ["v1"], [], None)
     assert os.listdir(root) == [layout.MARKER]
 
 
 def test_a_part_that_may_be_in_use_is_not_swapped(tmp_path):
     root = store(tmp_path, project(SHOP, {"a": ""}))
-    with pytest.raises(Refused, match="changed while"):
+    with pytest.raises(AiboxError, match="changed while"):
         apply(job(root, swap.READY), [], [[SHOP, BLOG]], idle=[layout.project(BLOG)])
     assert (root / layout.home(SHOP)).exists()
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from aibox.backup.inside.manifest import projects_in
-from aibox.core.errors import Refused
+from aibox.core.errors import OldLayout
 from aibox.store import layout
-from aibox.store.inside.locks import OLD_LAYOUT, opened
+from aibox.store.inside.locks import opened
 from tests.stores import older
 from tests.stores.trees import BLOG, FROZEN, SHOP, build, killed_at, migrate, said, snapshot, texts, use
 
@@ -27,9 +27,8 @@ def read(root, name):
 
 
 def test_an_old_store_asks_for_its_migration(old):
-    with pytest.raises(Refused) as refusal, opened(old):
+    with pytest.raises(OldLayout), opened(old):
         pass
-    assert refusal.value.kind == OLD_LAYOUT
 
 
 def test_each_project_gets_what_is_its_own_and_nothing_else(old):

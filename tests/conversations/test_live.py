@@ -2,7 +2,7 @@ import pytest
 
 from aibox.agents.inside.status import Live, Placed
 from aibox.conversations.inside import library, phone
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from tests.transcripts import Claude, Codex
 
 
@@ -36,7 +36,7 @@ def test_what_cannot_go_to_the_phone_says_what_to_do_instead(plain, sandbox_home
     Claude(plain.root).chat("nobody's", "ok")
     hints = []
     for conversation in plain.list():
-        with pytest.raises(Refused) as refusal:
+        with pytest.raises(AiboxError) as refusal:
             phone.require_suits(conversation)
         hints.append(refusal.value.hint)
     assert hints[0].endswith("aibox -C /code/shop run codex resume c") and "sessions export" in hints[1]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from aibox.conversations.inside import index, library, sources
 from aibox.conversations.inside.index import fold
 from aibox.conversations.inside.library import Library
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from tests.transcripts import Claude
 
 
@@ -89,5 +89,5 @@ def test_search_agrees_with_a_plain_comparison(texts, data):
 
 @pytest.mark.parametrize("query", ["", "  ", "x" * 1001])
 def test_an_empty_or_endless_query_is_refused(query):
-    with pytest.raises(Refused, match="search for"):
+    with pytest.raises(AiboxError, match="search for"):
         library.checked(query)

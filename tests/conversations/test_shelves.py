@@ -6,7 +6,7 @@ import pytest
 from aibox.conversations.inside import library, model, sources
 from aibox.conversations.inside.library import Library
 from aibox.conversations.inside.model import merged
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from tests.transcripts import Claude, Codex
 
 
@@ -54,7 +54,7 @@ def test_layout_2_is_read_and_left_untouched(plain, sandbox_home):
 
 def test_a_newer_layout_is_a_failure_and_not_an_empty_list(plain):
     (plain.root / ".aibox-layout").write_text("4\n")
-    with pytest.raises(Refused, match="layout 4"):
+    with pytest.raises(AiboxError, match="layout 4"):
         plain.list()
 
 

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from aibox.core import presence
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
 from aibox.core.names import hash6
 from aibox.detached.inside import records
@@ -47,7 +47,7 @@ def test_a_sandbox_cannot_answer_to_the_id_of_another(job):
     record(home(job, "/blog"), name, "by the blog")
     record(home(job, "/shop", "fix"), name, "by a workspace")
     assert records.everywhere(job) == []
-    with pytest.raises(Refused, match="no detached program"):
+    with pytest.raises(AiboxError, match="no detached program"):
         records.last_look(job, name)
     record(home(job, "/shop"), name, "its own")
     assert records.last_look(job, name).screen == "its own"

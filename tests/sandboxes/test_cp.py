@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 import pytest
 
 from aibox.core import tree
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.tree import Entry
 from aibox.runtimes.inside import transfer
 from aibox.runtimes.inside.transfer import Place
@@ -66,7 +66,7 @@ def test_what_stands_in_the_way_changes_nothing(tmp_path, setup, source, dest, w
     write(tmp_path, {"from/a": "new", "from/sub/b": "2", "from/z": "3", "to/from/a": "old", "outside/x": "4"})
     sh(tmp_path, setup)
     before = listing(tmp_path)
-    with pytest.raises(Refused, match=why):
+    with pytest.raises(AiboxError, match=why):
         cp(tmp_path, source, dest, slash=dest.endswith("/"))
     assert listing(tmp_path) == before
 
@@ -90,7 +90,7 @@ def test_the_host_gets_no_way_out_no_special_file_no_setuid_and_nothing_that_git
 @pytest.mark.parametrize("path", ["..", "../x", "/x", "l/x", "a", "", "a\0b", "absent/x"])
 def test_a_name_that_is_not_below_the_top_is_refused_before_anything_is_written(tmp_path, path):
     sent = [Entry("", "d", 0o755), Entry("a", "f", 0o644), Entry("l", "l", 0o777, 0, 1, [b"."])]
-    with pytest.raises(Refused, match="no file"):
+    with pytest.raises(AiboxError, match="no file"):
         receive(spooled([*sent, Entry(path, "f", 0o644)]), tmp_path, "to")
     assert not listing(tmp_path)
 
@@ -98,6 +98,6 @@ def test_a_name_that_is_not_below_the_top_is_refused_before_anything_is_written(
 def test_a_stream_that_is_cut_overwrites_nothing(tmp_path):
     write(tmp_path, {"to": "old"})
     spool = spooled([Entry("", "f", 0o644, 0, 3, [b"new"])])
-    with pytest.raises(Refused, match="halfway"):
+    with pytest.raises(AiboxError, match="halfway"):
         receive(io.BytesIO(spool.getvalue()[:-1]), tmp_path, "to")
     assert files(tmp_path) == {"to": b"old"}

@@ -1,6 +1,6 @@
 import pytest
 
-from aibox.core.errors import AiboxError, Refused
+from aibox.core.errors import AiboxError
 from tests.workspaces.plain import listing, sh, write
 
 TRAPS = """
@@ -54,12 +54,12 @@ def test_no_program_that_a_sandbox_configured_is_run(bench):
 def test_work_that_is_not_checked_out_can_be_picked(bench):
     bench.commit({"a": "1"})
     copy = bench.copy()
-    with pytest.raises(Refused, match="no commits or changes"):
+    with pytest.raises(AiboxError, match="no commits or changes"):
         bench.branch()
     sh(copy, "git switch -qc side; echo 2 > a; git commit -qam side; git switch -q main")
     bench.branch("only")
     sh(copy, "echo 3 > a; echo 4 > untracked; git stash -qu")
-    with pytest.raises(Refused, match=r"side, stash@\{0\}"):
+    with pytest.raises(AiboxError, match=r"side, stash@\{0\}"):
         bench.branch()
     assert bench.branch("stashed", "stash@{0}").commits == 1
     assert sh(bench.real, "git show only:a stashed:a stashed:untracked").split() == ["2", "3", "4"]

@@ -10,7 +10,7 @@ from aibox.access import hide
 from aibox.agents.inside import claude_profile
 from aibox.backup.inside.pack import pack
 from aibox.backup.inside.unpack import unpack
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
 from aibox.core.walk import MAX_DEPTH, walk
 from aibox.store import layout
@@ -59,16 +59,16 @@ def test_a_tree_at_the_limit_goes_both_ways_however_long_its_paths(bench):
 
 def test_a_deeper_project_is_refused_before_anything_is_copied(bench):
     nest(bench.real, MAX_DEPTH + 1)
-    with pytest.raises(Refused, match=TOO_DEEP):
+    with pytest.raises(AiboxError, match=TOO_DEEP):
         bench.copy()
     assert not os.listdir(bench.store.root)
-    with pytest.raises(Refused, match=TOO_DEEP):
+    with pytest.raises(AiboxError, match=TOO_DEEP):
         hide.scan([".env"], str(bench.real), [str(bench.real)], [])
 
 
 def test_a_deeper_profile_is_refused(tmp_path):
     nest(tmp_path / ".claude/skills", ABYSS)
-    with pytest.raises(Refused, match=r"deep in \.claude/skills/down"):
+    with pytest.raises(AiboxError, match=r"deep in \.claude/skills/down"):
         claude_profile.collect(tmp_path, Path(".claude"), Path(".claude.json"), trusted=False)
 
 
@@ -77,7 +77,7 @@ def test_a_workspace_that_grew_deeper_is_kept_and_can_be_dropped(bench):
     nest(copy, ABYSS)
     nest(copy.parent / "home/.claude/projects", ABYSS)
     write(copy.parent, {"home/.claude/projects/shop/talk.jsonl": "{}"})
-    with pytest.raises(Refused, match=TOO_DEEP):
+    with pytest.raises(AiboxError, match=TOO_DEEP):
         bench.apply()
     assert f"more than {MAX_DEPTH} deep" in bench.drop(unless_work=True).problem
     assert bench.drop() is None

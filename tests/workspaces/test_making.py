@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.store import layout
 from aibox.store.inside.job import Job
 from aibox.workspaces.inside import base, changes, lifecycle, snapshot
@@ -96,7 +96,7 @@ def test_links_and_pipes_in_a_copys_git_folder_lead_nowhere(bench):
     sh(copy / ".git", f"mkfifo packed-refs; echo {other}/objects > objects/info/alternates")
     sh(copy / ".git", f"cp {other}/refs/heads/main refs/heads/main; ln -s {other}/refs/heads refs/theirs")
     assert [one.ref for one in bench.work().commits] == ["main"]
-    with pytest.raises(Refused):
+    with pytest.raises(AiboxError):
         bench.branch(source="main")
 
 
@@ -105,7 +105,7 @@ def test_a_snapshot_that_is_cut_or_cannot_fit_leaves_nothing(bench):
     path, pipe = str(bench.real), io.BytesIO()
     Snapshot({"tree": bench.real}).send(pipe)
     for sent, why in [(pipe.getvalue()[:-1], "stopped coming"), (b"[1, %d]\n" % 10**18, "MB free")]:
-        with pytest.raises(Refused, match=why):
+        with pytest.raises(AiboxError, match=why):
             snapshot.make(
                 Job(bench.store.root, io.BytesIO(sent), None), path, "one", {"tree": path}, {}, "", [0, 0]
             )

@@ -18,7 +18,7 @@ from aibox.backup.migrate import Sources
 from aibox.console.options import Yes, context_of
 from aibox.console.output import Cell, print_table, short
 from aibox.context import Context
-from aibox.core.errors import Refused, UsageError
+from aibox.core.errors import AiboxError, UsageError
 from aibox.core.text import one_line, plural, size
 from aibox.host import paths
 from aibox.store import layout
@@ -180,7 +180,7 @@ def read_maps(texts: list[str]) -> list[list[str]]:
         pairs.append([os.path.abspath(old), paths.resolved(new)])
     try:
         Maps.of(pairs)
-    except Refused as error:
+    except AiboxError as error:
         raise UsageError(error.message, error.hint) from error
     return pairs
 

@@ -18,7 +18,7 @@ from aibox.backup.inside import create
 from aibox.backup.inside.compression import CHUNK, MAGIC
 from aibox.backup.inside.create import Written
 from aibox.context import Context
-from aibox.core.errors import AiboxError, StoreError, UsageError
+from aibox.core.errors import AiboxError, UsageError
 from aibox.core.files import open_beneath
 from aibox.core.names import Sandbox, hash6
 from aibox.core.ui import Step
@@ -170,9 +170,7 @@ def fill(
     with context.ui.step("Making a safety backup" if reason else "Backing up") as step:
         try:
             written = _write(context, file, step, gzip, careful=False)
-        except StoreError as error:
-            if error.kind != create.CHANGED:
-                raise
+        except create.KeptChanging:
             # A sandbox started while it was read, say.
             file.seek(0)
             file.truncate()

@@ -14,7 +14,7 @@ from aibox.backup.inside import tar
 from aibox.backup.inside.compression import CHUNK
 from aibox.backup.inside.restore import Staged, abandon, require_ready, stage, swap_in
 from aibox.context import Context
-from aibox.core.errors import AiboxError, StoreError, UsageError
+from aibox.core.errors import AiboxError, UsageError
 from aibox.core.text import plural
 from aibox.host import launch_cache
 from aibox.host.locks import Lock
@@ -84,9 +84,7 @@ def _stage(context: Context, file: BinaryIO, request: Request) -> Staged:
                 logins=request.logins,
                 dry_run=request.dry_run,
             )
-        except StoreError as error:
-            if error.kind != tar.KIND:
-                raise
+        except tar.BadArchive as error:
             name = os.path.basename(request.archive)
             raise AiboxError(f"cannot restore {name}: {error.message}", error.hint) from error
 

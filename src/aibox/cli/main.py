@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from aibox import __version__
 from aibox.cli.commands import COMMANDS, MEANT, overview
 from aibox.core.arguments import Invocation
-from aibox.core.errors import AiboxError, Refused, StoreError, UsageError
+from aibox.core.errors import OldLayout, UsageError
 from aibox.core.text import did_you_mean
 
 if TYPE_CHECKING:
@@ -40,19 +40,15 @@ def run(invocation: Invocation) -> int:
 
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    try:
-        return _on_a_current_store(Context(options, Terminal()), invocation)
-    except Refused as error:  # guest code that ran on the host
-        raise AiboxError(error.message, error.hint) from error
+    return _on_a_current_store(Context(options, Terminal()), invocation)
 
 
 def _on_a_current_store(context: "Context", invocation: Invocation) -> int:
     """A command meets the store before it changes anything, so after a migration it can start again."""
     try:
         return _carry_out(context, invocation)
-    except StoreError as error:
-        if error.kind != "old-layout":
-            raise
+    except OldLayout:
+        pass
     from aibox.backup.command import on_first_use
 
     on_first_use(context)  # out here, the command holds no lock any more

@@ -21,7 +21,6 @@ from aibox.conversations.inside.library import checked
 from aibox.conversations.inside.model import Conversation, Listing, Match, as_json
 from aibox.conversations.inside.sources import SANDBOX
 from aibox.conversations.resume import arguments, find
-from aibox.core.errors import Refused, UsageError
 from aibox.core.text import duration, harmless, one_line
 from aibox.host.self_command import AIBOX
 
@@ -123,10 +122,7 @@ def search(
     json: Json = False,
 ) -> None:
     """Find the conversations in which a text was said, in any case, and also within words."""
-    try:
-        query = checked(" ".join(text))
-    except Refused as error:
-        raise UsageError(error.message, error.hint) from error
+    query = checked(" ".join(text))
     _show(
         cli, _listing(cli, claude_dir, all_contexts, query)[1], limit, json, "No conversation has that text."
     )

@@ -21,7 +21,7 @@ from aibox.conversations.inside.model import Conversation, Listing, Message, Row
 from aibox.conversations.inside.phone import suits
 from aibox.conversations.inside.site import Action, Gate, Outcome, Place, Site
 from aibox.conversations.resume import open_window
-from aibox.core.errors import AiboxError, Refused
+from aibox.core.errors import AiboxError
 from aibox.host import network
 from aibox.host.self_command import AIBOX
 from aibox.sandboxes import survey
@@ -73,15 +73,6 @@ def _listening(port: int) -> socket.socket:
         ) from error
 
 
-@contextmanager
-def _shown() -> Iterator[None]:
-    """The page knows only the guest's kind of error."""
-    try:
-        yield
-    except AiboxError as error:
-        raise Refused(error.message, error.hint) from error
-
-
 class HostBackend:
     project = None
     starts: Sequence[Action] = ("terminal", "phone")
@@ -91,19 +82,15 @@ class HostBackend:
         self._catalog = catalog
         self.options = resume.chosen_engine(context)
 
-    @_shown()
     def listing(self, query: str | None) -> Listing:
         return self._catalog.listing(query)
 
-    @_shown()
     def messages(self, conversation: Conversation) -> Iterable[Message]:
         return self._catalog.messages(conversation)
 
-    @_shown()
     def usage(self) -> list[Row]:
         return priced(by_day(self._catalog.spending().accounts))
 
-    @_shown()
     def places(self) -> list[Place]:
         store = self._context.runtime.store
         sandboxes = store.call(library.sandboxes) if store.exists() else []
@@ -117,7 +104,6 @@ class HostBackend:
         }
         return [action for action, possible in offered.items() if possible]
 
-    @_shown()
     def act(self, action: Action, conversation: Conversation) -> Outcome:
         if action == "terminal":
             return _in_a_window(resume.arguments(self._context, conversation))
@@ -127,7 +113,6 @@ class HostBackend:
         phone.stop(there, conversation)
         return Outcome("Stopped", conversation.id)
 
-    @_shown()
     def start(self, action: Action, place: Place) -> Outcome:
         if action == "phone":
             return _on_phone(phone.begin(self._context, place.project, place.workspace))

@@ -15,7 +15,7 @@ from aibox.context import Context
 from aibox.conversations.catalog import catalog_of
 from aibox.conversations.inside import model
 from aibox.conversations.inside.model import Conversation
-from aibox.core.errors import AiboxError, Refused, UsageError
+from aibox.core.errors import AiboxError, UsageError
 
 # Each terminal, with what it wants before an argv.
 _TERMINALS = {
@@ -49,9 +49,10 @@ def find(context: Context, name: str, all_contexts: bool) -> tuple[Context, Conv
             options = copy.copy(context.options)
             options.runtime = runtime.name
             there = Context(options, context.ui)
+            listing = catalog_of(there, [], False, step).listing()
             try:
-                return there, catalog_of(there, [], False, step).listing().find(name)
-            except Refused as refusal:
+                return there, listing.find(name)
+            except AiboxError as refusal:
                 refusals.append(refusal)
         raise refusals[0]
 

@@ -15,6 +15,25 @@ class AiboxError(Exception):
         self.hint = hint
         self.log = log
 
+    def pack(self) -> list[str]:
+        """JSON values from which `unpack` makes the same error in another process."""
+        return [_full_name(type(self)), self.message, self.hint, self.log]
+
+    @staticmethod
+    def unpack(name: str, message: str, hint: str, log: str) -> "AiboxError":
+        """Only a class that is loaded already counts, so the sender cannot make this process import one."""
+        classes = [AiboxError]
+        for known in classes:
+            classes += known.__subclasses__()
+        found = next((known for known in classes if _full_name(known) == name), AiboxError)
+        error = found.__new__(found)  # a subclass may have a constructor of its own
+        AiboxError.__init__(error, message, hint, log=log)
+        return error
+
+
+def _full_name(error_class: type[AiboxError]) -> str:
+    return f"{error_class.__module__}.{error_class.__qualname__}"
+
 
 class UsageError(AiboxError):
     """The command line is wrong."""
@@ -32,19 +51,9 @@ class Gone(AiboxError):
     """The sandbox is not running, and the program was not started."""
 
 
-class StoreError(AiboxError):
-    """A job on the store was refused. `kind` is that of the job's own error."""
-
-    def __init__(self, message: str, hint: str, kind: str) -> None:
-        super().__init__(message, hint)
-        self.kind = kind
+class NotFound(AiboxError):
+    """Nothing has the name that was given."""
 
 
-class Refused(Exception):
-    """`message` says what happened, and `hint` what to do. `kind` is for callers that can mend the cause."""
-
-    def __init__(self, message: str, hint: str = "", kind: str = "") -> None:
-        super().__init__(message)
-        self.message = message
-        self.hint = hint
-        self.kind = kind
+class OldLayout(AiboxError):
+    """The store needs a migration first."""

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO
 
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 
 # The settings that say how data is stored. Their values are single words.
 _FORMAT = ("extensions.objectformat", "extensions.refstorage", "core.autocrlf", "core.eol", "core.filemode")
 
 
-class GitFailed(Refused):
+class GitFailed(AiboxError):
     pass
 
 

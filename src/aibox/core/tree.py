@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple
 
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import folder_beneath
 from aibox.core.walk import require_shallow
 
@@ -266,5 +266,5 @@ def _frames(pipe: IO[bytes], size: int) -> Iterator[bytes]:
 def _take(pipe: IO[bytes], count: int) -> bytes:
     data = pipe.read(count)
     if len(data) != count:
-        raise Refused("the files stopped coming halfway", "Nothing was changed. Try again.", kind="cut")
+        raise AiboxError("the files stopped coming halfway", "Nothing was changed. Try again.")
     return data

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 
 # What opening an entry gives when it was deleted or replaced since it was listed.
 VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ESTALE)
@@ -30,7 +30,7 @@ def is_too_deep(folder: str) -> bool:
 def require_shallow(folder: str, top: str = "") -> None:
     if is_too_deep(folder):
         start = os.path.join(top, *folder.split("/")[:3])
-        raise Refused(
+        raise AiboxError(
             f"folders are nested more than {MAX_DEPTH} deep in {start}",
             "Nothing was changed. Delete them or move them away, then try again.",
         )

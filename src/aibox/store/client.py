@@ -15,7 +15,7 @@ from typing import IO, Any, Concatenate, ParamSpec, TypeVar, cast, get_type_hint
 from pydantic import TypeAdapter
 
 from aibox.config.folders import Folders
-from aibox.core.errors import AiboxError, StoreError
+from aibox.core.errors import AiboxError
 from aibox.core.ui import Step
 from aibox.store.inside.job import MARK, Job
 
@@ -141,8 +141,8 @@ def run_job(
             raise
     fed.result()
     outcome, log = heard.result()
-    if "refused" in outcome:
-        raise StoreError(*outcome["refused"])
+    if "error" in outcome:
+        raise AiboxError.unpack(*outcome["error"])
     if "result" not in outcome:
         raise AiboxError(
             f"the work on the store ended early (exit code {process.returncode})",

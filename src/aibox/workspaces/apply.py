@@ -12,7 +12,7 @@ from aibox.access import watched_files
 from aibox.access.watched_files import is_watched
 from aibox.config.folders import Folders
 from aibox.core import tree
-from aibox.core.errors import AiboxError, Refused, UsageError
+from aibox.core.errors import AiboxError, UsageError
 from aibox.core.files import remove_tree
 from aibox.core.git import Git, GitFailed, run
 from aibox.core.names import Project, Sandbox
@@ -196,7 +196,7 @@ class Taking:
                 changes, exported = self._fetch(spool, since_snapshot=True)
                 changes.leave_out(lambda path, is_folder: path not in paths)
                 lost = undone(changes, set(exported.known), RealFolder(Path(self.project.path), spool))
-        except (AiboxError, Refused, OSError):
+        except (AiboxError, OSError):
             lost = paths
         return replace(work, undone=[change for change in work.applied if change.path in lost])
 
@@ -253,7 +253,7 @@ class Taking:
         def drain(pipe: IO[bytes]) -> None:
             try:
                 changes.receive(pipe)
-            except Refused as error:
+            except AiboxError as error:
                 cut.append(error)  # the job's own error, which comes next, says why
 
         with self.ui.step(f"Reading {self.name}") as step:

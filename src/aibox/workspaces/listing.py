@@ -7,7 +7,7 @@ from datetime import datetime
 
 from aibox.access import repository
 from aibox.context import Context
-from aibox.core.errors import AiboxError, StoreError
+from aibox.core.errors import AiboxError, NotFound
 from aibox.core.names import Sandbox, valid_label
 from aibox.core.text import did_you_mean
 from aibox.host.user import git_identity
@@ -56,8 +56,8 @@ def taking(context: Context, name: str) -> Iterator[Taking]:
         raise missing(context, name)
     try:
         yield Taking(store, context.folders, context.ui, context.project, name)
-    except StoreError as error:
-        raise missing(context, name) if error.kind == "no-workspace" else error from None
+    except NotFound:
+        raise missing(context, name) from None
 
 
 def apply(

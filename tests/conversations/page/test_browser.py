@@ -6,7 +6,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from tests.pages import chromium, visiting
 from tests.transcripts import Claude, Codex, home_in
 
@@ -70,7 +70,7 @@ def test_find_read_and_resume_by_keyboard_at_phone_width(browser, address, desk,
 def test_a_failure_shows_as_one_and_a_long_list_is_drawn_as_it_scrolls(browser, address, desk, shop_home):
     for number in range(120):
         Claude(shop_home, time=1e9 + number).chat(f"talk {number}", "ok")
-    desk.failure = Refused("the engine is down", "Start it.")
+    desk.failure = AiboxError("the engine is down", "Start it.")
     with visiting(browser, address) as page:
         expect(page.get_by_role("alert")).to_contain_text("The engine is down")
         expect(page.locator("#count")).to_be_hidden()

@@ -6,7 +6,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from tests.transcripts import Claude
 
 
@@ -85,7 +85,7 @@ def test_each_tab_gets_only_what_changed_since_it_last_looked(ask, shop_home):
 
 
 def test_a_failure_to_list_is_no_empty_list(ask, desk):
-    desk.failure = Refused("the engine is down", "Start it.")
+    desk.failure = AiboxError("the engine is down", "Start it.")
     assert ask("GET", "/api/sessions") == (500, {"error": "the engine is down", "hint": "Start it."})
 
 

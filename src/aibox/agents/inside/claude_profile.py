@@ -11,7 +11,7 @@ from typing import Any
 
 from aibox.agents.inside.claude import PROFILE_FILES
 from aibox.agents.inside.settings import Unreadable, parse
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import create_beneath, folder_beneath, open_beneath
 from aibox.core.walk import require_shallow
 from aibox.store import layout
@@ -43,7 +43,7 @@ def collect(root: Path, folder: Path, state: Path, *, trusted: bool) -> tuple[di
             left_out.append(f"{path}: a link, a login, or not a plain file")
             return None
         if len(data) + sum(map(len, files.values())) > LARGEST:
-            raise Refused(
+            raise AiboxError(
                 f"the profile would pass 50 MB at {path}", "Nothing was changed. Move big files away."
             )
         return data
@@ -142,6 +142,6 @@ def offer_of_project(job: Job, path: str, workspace: str | None) -> Offer:
     with opened(job.root):
         home = job.root / layout.home(path, workspace)
         if not home.is_dir():
-            raise Refused(f"{path} has no sandbox to import from", "`aibox status` lists the projects.")
+            raise AiboxError(f"{path} has no sandbox to import from", "`aibox status` lists the projects.")
         files, left_out = collect(home, Path(".claude"), Path(".claude.json"), trusted=False)
         return Offer(encode(files), left_out)

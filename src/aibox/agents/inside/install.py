@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from aibox.agents.inside.records import AGENTS
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
 from aibox.store import layout
 from aibox.store.inside.job import Job
@@ -63,7 +63,7 @@ def _npm_install(name: str, prefix: Path, env: dict[str, str]) -> str:
                 remove_tree(prefix)
                 said = (done.stdout + done.stderr).splitlines()
                 log = "\n".join(line for line in said[:12] if cache not in line)  # that folder is about to go
-                raise Refused(
+                raise AiboxError(
                     f"cannot install {agent.title}:\n{log}",
                     "Nothing was changed. Check the network and npm's registry setting, then try again.",
                 )

@@ -22,7 +22,7 @@ from aibox.agents.inside.records import AGENTS
 from aibox.agents.inside.status import Notice
 from aibox.core import inside, processes
 from aibox.core.agent import Agent, Surroundings
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
 from aibox.detached.inside.control import wait
 
@@ -38,7 +38,7 @@ _LOOK_EVERY_S = 0.5
 def main(args: list[str]) -> int:
     agent, args = AGENTS[args[0]], args[1:]
     if not os.path.exists(agent.program):
-        raise Refused(
+        raise AiboxError(
             f"{agent.title} is not installed yet", f"Run `aibox run {agent.name}` on the host once."
         )
     yolo = bool(os.environ.pop("AIBOX_YOLO", ""))
@@ -132,7 +132,7 @@ def run_agent(argv: list[str], env: dict[str, str], started: Callable[[int], Non
     try:
         child = subprocess.Popen(argv, env=env, close_fds=False, process_group=0 if as_job else None)
     except OSError as error:
-        raise Refused(f"cannot start {argv[0]}: {error}", "`aibox update` installs it again.") from error
+        raise AiboxError(f"cannot start {argv[0]}: {error}", "`aibox update` installs it again.") from error
     signal.signal(signal.SIGTERM, pass_on)
     if as_job:
         with suppress(OSError):  # it has already ended

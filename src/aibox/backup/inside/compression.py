@@ -15,7 +15,7 @@ from itertools import chain
 from typing import BinaryIO
 
 from aibox.backup.inside import tar
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 
 MAGIC = {"zst": b"\x28\xb5\x2f\xfd", "gz": b"\x1f\x8b"}  # by the ending of the file's name
 CHUNK = 1 << 20
@@ -95,7 +95,7 @@ def _zstd_compress(chunks: Iterable[bytes]) -> Iterator[bytes]:
                 context, ctypes.byref(target), ctypes.byref(source), directive
             )
             if problem := _problem(pending):
-                raise Refused(f"compression failed: {problem}", "Try `aibox backup --gzip`.")
+                raise AiboxError(f"compression failed: {problem}", "Try `aibox backup --gzip`.")
             yield _take(target)
 
     try:
@@ -130,7 +130,7 @@ def _library() -> ctypes.CDLL:
     try:
         library = ctypes.CDLL("libzstd.so.1")
     except OSError:
-        raise Refused(
+        raise AiboxError(
             "this machine has no zstd library (libzstd.so.1)",
             "Nothing was changed. Install the zstd package. `aibox backup --gzip` works without it.",
         ) from None

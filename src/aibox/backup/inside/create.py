@@ -15,7 +15,7 @@ from pathlib import Path
 from aibox.backup.inside import compression, manifest, tar
 from aibox.backup.inside.manifest import Listed, Manifest, omitted, outlines, projects_in
 from aibox.backup.inside.pack import TICK_NS, Changed, Chunks, Spool, Tree, batched, inline
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.walk import walk
 from aibox.store.inside import swap
 from aibox.store.inside.job import Job
@@ -23,11 +23,14 @@ from aibox.store.inside.locks import layout_of, locked
 
 # What the job asks the host, each about a sandbox's folder. To RELEASE, no means that a program ran.
 RUNS, HOLD, RELEASE = "runs", "hold", "release"
-CHANGED = "changed"  # the kind of refusal after which `careful` may succeed
 
 _TRIES = 5
 _RESERVE = 256 << 20  # left free for the programs that are running
 _LEADS_TO_A_SANDBOX = re.compile(r"projects(/[^/]+(/state)?(/workspaces(/[^/]+)?)?)?").fullmatch
+
+
+class KeptChanging(AiboxError):
+    """A file changed at every try. A backup with `careful` may succeed."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,9 @@ def write(job: Job, version: str, gzip: bool = False, careful: bool = False) -> 
             for chunk in compression.compress(_tar(job, described, reader.read()), gzip=gzip):
                 size += job.output.write(chunk)
         except Changed as error:
-            raise Refused(
+            raise KeptChanging(
                 f"{error} in the store kept changing, so no sound copy could be made",
                 "Nothing was saved or deleted. Stop what writes there, then try again.",
-                CHANGED,
             ) from None
         return Written(described, size, reader.cramped)
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from aibox.backup.inside.manifest import project_at
 from aibox.backup.inside.unpack import Unpacker
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.walk import Entry, open_entry, walk_only
 from aibox.store import layout
 from aibox.store.inside import swap
@@ -250,10 +250,10 @@ class Maps:
         unique = sorted({(old, new) for old, new in pairs}, key=lambda pair: (-len(pair[0]), pair))
         for old, new in unique:
             if old == new:
-                raise Refused(f"--map {old}={new} maps a path to itself", "OLD and NEW must differ.")
+                raise AiboxError(f"--map {old}={new} maps a path to itself", "OLD and NEW must differ.")
         for (old, new), (other_old, other_new) in permutations(unique, 2):
             if old == other_old or new == other_new or within(new, other_old) or within(other_old, new):
-                raise Refused(
+                raise AiboxError(
                     f"--map {old}={new} and --map {other_old}={other_new} collide",
                     "Give each path one new place, and each new place one path. "
                     "To chain two moves, run the command twice.",

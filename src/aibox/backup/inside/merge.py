@@ -14,7 +14,7 @@ from typing import Protocol
 
 from aibox.agents.inside.records import AGENTS
 from aibox.backup.inside.draft import Draft, Maps, Moved, entries, is_file, is_folder, owner_of
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.walk import require_shallow
 from aibox.store import layout
 from aibox.store.inside import swap
@@ -96,7 +96,7 @@ def move_projects(draft: Draft, maps: Maps) -> None:
     for new, count in Counter(moves.values()).items():
         if count > 1:
             olds = " and ".join(old for old in moves if moves[old] == new)
-            raise Refused(f"the maps collide: {olds} would both become {new}", "Nothing was changed.")
+            raise AiboxError(f"the maps collide: {olds} would both become {new}", "Nothing was changed.")
     # With /a/b=/a, the project /a/b must make way before /a/b/b arrives.
     for old in sorted(moves, key=len):
         project = layout.project(old)
@@ -124,10 +124,12 @@ def _move_project(draft: Draft, old: str, new: str) -> bool:
 
 def _require_mergeable(draft: Draft, old: str, new: str) -> None:
     if new not in draft.projects():
-        raise Refused(f"{new} has the same short hash as another project", "Nothing was changed. Rename it.")
+        raise AiboxError(
+            f"{new} has the same short hash as another project", "Nothing was changed. Rename it."
+        )
     names = [{it.name for it in entries(draft.edit(f"{layout.project(it)}/workspaces"))} for it in (old, new)]
     if both := sorted(names[0] & names[1]):
-        raise Refused(
+        raise AiboxError(
             f"{old} and {new} both have a workspace named {both[0]}",
             f"Nothing was changed. Apply or drop the one of {new} first.",
         )

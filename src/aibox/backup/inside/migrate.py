@@ -18,7 +18,7 @@ from aibox.backup.inside.manifest import agent_of
 from aibox.backup.inside.merge import move_projects, put
 from aibox.backup.inside.pack import inline, pack
 from aibox.backup.inside.unpack import unpack
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.names import hash6
 from aibox.core.walk import walk, walk_only
 from aibox.store import layout
@@ -57,7 +57,7 @@ def apply(job: Job, names: list[str], pairs: list[list[str]], idle: list[str] | 
         swap.await_host(job)
         planned = _build(job, folder, version, names, Maps.of(pairs))
         if idle is not None and not set(planned.report.changed) <= set(idle):
-            raise Refused(
+            raise AiboxError(
                 "the data changed while the migration was planned", "Nothing was changed. Run it again."
             )
         if planned.report.changed:
@@ -126,7 +126,7 @@ def _with_earlier_moves(draft: Draft, source: Path, maps: Maps) -> Maps:
         if name in now and maps.apply(path) == path and (name, path) not in held
     }
     for move in moves.items():
-        with suppress(Refused):  # it collides with a map that was given
+        with suppress(AiboxError):  # it collides with a map that was given
             maps = Maps.of([list(pair) for pair in (*maps.pairs, move)])
     return maps
 

@@ -23,7 +23,7 @@ from aibox.backup.inside.merge import move_projects
 from aibox.backup.inside.migrate import require_flat_store, upgrade
 from aibox.backup.inside.tar import Reader
 from aibox.backup.inside.unpack import Unpacker
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
 from aibox.store import layout
 from aibox.store.inside import projects, swap
@@ -95,7 +95,7 @@ def swap_in(job: Job, name: str) -> None:
         try:
             note = json.loads((folder / swap.NOTE).read_bytes())
         except FileNotFoundError:
-            raise Refused(
+            raise AiboxError(
                 "the unpacked backup waited too long for an answer, and was cleared away",
                 "Nothing was changed. Run the command again.",
             ) from None
@@ -151,7 +151,7 @@ def _bring_up_to_date(tree: Path, version: int, maps: Maps) -> Report:
         move_projects(draft, maps)
     for moved in draft.report.moved:
         if moved.merged:
-            raise Refused(
+            raise AiboxError(
                 f"--map would put {moved.old} on {moved.new}, and the backup has both",
                 "Nothing was changed. Restore without this map. `aibox migrate --map` can then merge them.",
             )
@@ -163,13 +163,13 @@ def _require_project(root: Path, tree: Path, project: str, described: Manifest |
     held = projects_in(tree).values()
     if project not in held:
         paths = sorted({*held, *(it.path for it in described.projects)} if described else held)
-        raise Refused(
+        raise AiboxError(
             f"the backup has no project {project}",
             "Nothing was changed. If its folder has moved, add --map OLD=NEW. The backup has:\n  "
             + ("\n  ".join(paths) or "no projects"),
         )
     if (other := project_at(root, layout.project(project))) not in (None, project):
-        raise Refused(
+        raise AiboxError(
             f"{project} has the same short hash as the project {other}",
             "Nothing was changed. Give it another path with --map.",
         )

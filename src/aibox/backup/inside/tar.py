@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.store.inside.swap import part_of
 
 BLOCK = 512
@@ -30,7 +30,6 @@ _LONGEST_HEADER = 16 << 20
 _PREFACES = (PAX, PAX_GLOBAL, LONG_NAME, LONG_LINK)
 _PLAIN = (b"\0", b"7", GNU_SPARSE)
 
-KIND = "bad-archive"
 _COPY_AGAIN = "Nothing was changed. Copy the file again, or pick another backup."
 
 
@@ -305,39 +304,42 @@ def _inside(name: str, member: str) -> str:
     return "/".join(steps)
 
 
-class Cut(Refused):
+class BadArchive(AiboxError):
+    """The archive cannot be restored. The caller adds its name to the message."""
+
+
+class Cut(BadArchive):
     def __init__(self, where: str = "") -> None:
-        super().__init__(f"the archive ends early{where}", _COPY_AGAIN, KIND)
+        super().__init__(f"the archive ends early{where}", _COPY_AGAIN)
 
 
-def damaged(detail: str) -> Refused:
-    return Refused(f"the archive is damaged ({detail})", _COPY_AGAIN, KIND)
+def damaged(detail: str) -> BadArchive:
+    return BadArchive(f"the archive is damaged ({detail})", _COPY_AGAIN)
 
 
-def foreign(detail: str) -> Refused:
+def foreign(detail: str) -> BadArchive:
     hint = "Nothing was changed. Pick a file that `aibox backup` wrote."
-    return Refused(f"it is not an aibox backup ({detail})", hint, KIND)
+    return BadArchive(f"it is not an aibox backup ({detail})", hint)
 
 
-def unsafe(name: str, detail: str) -> Refused:
+def unsafe(name: str, detail: str) -> BadArchive:
     hint = "Nothing was changed. aibox writes no such archive, so do not trust this one."
-    return Refused(f"its member {name[:300]!r} {detail}", hint, KIND)
+    return BadArchive(f"its member {name[:300]!r} {detail}", hint)
 
 
-def too_new(what: str) -> Refused:
+def too_new(what: str) -> BadArchive:
     hint = "Nothing was changed. Run `aibox update` to get the newer aibox that wrote it."
-    return Refused(f"it has {what}, which is newer than this aibox knows", hint, KIND)
+    return BadArchive(f"it has {what}, which is newer than this aibox knows", hint)
 
 
-def no_room(needed: int | None, free: int) -> Refused:
+def no_room(needed: int | None, free: int) -> BadArchive:
     amounts = (
         f"it needs {megabytes(needed)}, and {megabytes(free)} are free" if needed else "the disk filled up"
     )
-    return Refused(
+    return BadArchive(
         f"the store's disk has no room for it ({amounts})",
         "Nothing was changed. A backup is unpacked beside the data that it replaces. "
         "Free some space, or restore one project at a time with --project.",
-        KIND,
     )
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from aibox.conversations.inside import library, model, phone
 from aibox.conversations.inside.model import Listing, iso
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -62,7 +62,7 @@ def _call(conversation: str | None) -> int:
         os.chdir(library.own_project())
     call = phone.connected(phone.start(conversation)[0])
     if not call.link:
-        raise Refused(*phone.excuse(call))
+        raise AiboxError(*phone.excuse(call))
     print(call.link)
     return 0
 

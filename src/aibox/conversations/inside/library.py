@@ -30,7 +30,7 @@ from aibox.conversations.inside.model import (
     once,
 )
 from aibox.conversations.inside.sources import SANDBOX, Source
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError, UsageError
 from aibox.store import layout
 from aibox.store.inside import projects
 from aibox.store.inside.job import Job
@@ -173,7 +173,7 @@ class Library:
             try:
                 return self._ask(path, ask)
             except sqlite3.DatabaseError as error:
-                raise Refused(
+                raise AiboxError(
                     f"cannot keep the index of conversations: {error}",
                     "Nothing was lost. The index needs room on the disk, and SQLite 3.35 or later.",
                 ) from error
@@ -201,11 +201,9 @@ def _messages(file: BinaryIO, name: str, reader: Reader) -> Iterator[Message]:
 
 def checked(query: str) -> str:
     if not query.strip():
-        raise Refused("there is nothing to search for", "Give a word, or a part of one.", "invalid")
+        raise UsageError("there is nothing to search for", "Give a word, or a part of one.")
     if len(query) > LONGEST_QUERY:
-        raise Refused(
-            f"the text to search for has over {LONGEST_QUERY} characters", "Give a part of it.", "invalid"
-        )
+        raise UsageError(f"the text to search for has over {LONGEST_QUERY} characters", "Give a part of it.")
     return query
 
 

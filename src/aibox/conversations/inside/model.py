@@ -13,7 +13,7 @@ from time import gmtime, strftime
 from aibox.agents.inside.records import AGENTS
 from aibox.agents.inside.transcripts import Json, Role, Tokens
 from aibox.conversations.inside.sources import HOST
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError, NotFound
 
 STOPPED = "stopped"
 UNKNOWN = "unknown"  # outside a sandbox, where aibox does not look at programs
@@ -86,11 +86,9 @@ class Listing:
         found = [each for each in self.conversations if each.id == name]
         found = found or [each for each in self.conversations if name and each.id.startswith(name)]
         if not found:
-            raise Refused(
-                f"no conversation has the id {name!r}", "`sessions list` shows the ids.", kind="missing"
-            )
+            raise NotFound(f"no conversation has the id {name!r}", "`sessions list` shows the ids.")
         if len(found) > 1:
-            raise Refused(
+            raise AiboxError(
                 f"{len(found)} conversations have an id that starts with {name!r}", "Give more of it."
             )
         return found[0]

@@ -13,7 +13,7 @@ from aibox.conversations.inside import model
 from aibox.conversations.inside.library import link
 from aibox.conversations.inside.model import Conversation
 from aibox.core import inside
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.detached.inside import control, records
 from aibox.detached.inside.control import WAIT_TIMEOUT_S, wait
 
@@ -40,12 +40,12 @@ def suits(conversation: Conversation) -> bool:
 
 def require_suits(conversation: Conversation) -> None:
     if not conversation.resumable:
-        raise Refused(
+        raise AiboxError(
             f"no sandbox can resume that conversation, whose origin is {conversation.origin}",
             "It can only be read, with `aibox sessions export`.",
         )
     if not suits(conversation):
-        raise Refused(
+        raise AiboxError(
             f"only {AGENT.title} has Remote Control, and that conversation is {conversation.agent}'s",
             f"To resume it in a terminal: {model.shell_line(conversation, [])}",
         )
@@ -110,7 +110,7 @@ def stop(conversation: str) -> None:
         elif live.conversation == conversation:
             status.stop(live)
     if not wait(lambda: not _live(conversation)):
-        raise Refused("its agent does not end", "`aibox stop` ends everything in its sandbox.")
+        raise AiboxError("its agent does not end", "`aibox stop` ends everything in its sandbox.")
 
 
 def _live(conversation: str) -> Live | None:
@@ -120,7 +120,7 @@ def _live(conversation: str) -> Live | None:
 def _running(program: str | None) -> bool:
     """True, or else an error with its last words."""
     if program and not control.recorded(program).program.running:
-        raise Refused(f"{AGENT.title} ended as it started", control.screen(program).strip()[-1000:])
+        raise AiboxError(f"{AGENT.title} ended as it started", control.screen(program).strip()[-1000:])
     return True
 
 

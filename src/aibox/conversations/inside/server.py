@@ -11,9 +11,9 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from aibox.agents.inside import settings
 from aibox.conversations.inside import library, phone
 from aibox.conversations.inside.model import Conversation, Listing, Message, Row, by_day
-from aibox.conversations.inside.site import Action, Gate, Outcome, Place, Site
+from aibox.conversations.inside.site import Action, Active, Gate, Outcome, Place, Site
 from aibox.core import inside
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
 from aibox.detached.inside import control, records
 from aibox.detached.inside.control import wait
@@ -35,7 +35,7 @@ def main(args: list[str]) -> int:
         case ["await", program]:
             wait(lambda: _RECORD.exists() or not _running(TAG))
             if not _RECORD.exists():
-                raise Refused("the page's server did not start", control.screen(program).strip())
+                raise AiboxError("the page's server did not start", control.screen(program).strip())
             print(_RECORD.read_text())
         case ["stop"]:
             _RECORD.unlink(missing_ok=True)
@@ -138,7 +138,7 @@ class SandboxBackend:
 def _started(conversation: str | None) -> Outcome:
     call, started = phone.start(conversation, PHONE_TAG)
     if not started:
-        raise Refused("that conversation is active", kind="live")
+        raise Active("that conversation is active")
     if call.obstacle:
         return Outcome(f"Started, but it will not connect. {call.obstacle}", call.id)
     return Outcome("Started. Its row gets a link as soon as it connects.", call.id)

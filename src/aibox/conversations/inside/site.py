@@ -16,13 +16,12 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from aibox.agents.inside.transcripts import Json
 from aibox.conversations.inside import library, model, phone
 from aibox.conversations.inside.model import Conversation, Listing, Message, Row, as_json
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError, NotFound, UsageError
 
 Action = Literal["terminal", "phone", "resume", "stop"]
 
 _STATIC = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_STATUS = {"invalid": 400, "denied": 403, "missing": 404, "live": 409}  # by the kind of refusal
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
     "Referrer-Policy": "same-origin",
@@ -30,6 +29,17 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+
+
+class Forbidden(AiboxError):
+    """The request is not from the page."""
+
+
+class Active(AiboxError):
+    """The conversation's agent is running, so the page must ask before it goes on."""
+
+
+_STATUS = {UsageError: 400, Forbidden: 403, NotFound: 404, Active: 409}
 
 
 @dataclass(frozen=True)
@@ -46,16 +56,13 @@ class Gate:
         """A foreign Host is a name that was pointed at this machine, and a foreign Origin is another page."""
         origins = {None, *(f"http://{host}" for host in self.hosts)}
         if request.get("HTTP_HOST") not in self.hosts or request.get("HTTP_ORIGIN") not in origins:
-            raise Refused(
-                "this request is not from the page", "Open the address that aibox printed.", "denied"
-            )
+            raise Forbidden("this request is not from the page", "Open the address that aibox printed.")
 
     def check_token(self, given: str) -> None:
         if not hmac.compare_digest(given.encode(errors="replace"), self.token.encode()):
-            raise Refused(
+            raise Forbidden(
                 "this address lacks the page's secret",
                 "Open the whole address that aibox printed. It changes at each start.",
-                "denied",
             )
 
 
@@ -100,7 +107,7 @@ class Outcome:
 
 
 class Backend(Protocol):
-    """Any method may raise Refused, which the page shows."""
+    """Any method may raise AiboxError, which the page shows."""
 
     @property
     def project(self) -> str | None:
@@ -150,8 +157,8 @@ class Site:
     def __call__(self, request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         try:
             reply = self._route(request)
-        except (Refused, OSError) as error:
-            reply = _failure(error if isinstance(error, Refused) else Refused(str(error)))
+        except (AiboxError, OSError) as error:
+            reply = _failure(error if isinstance(error, AiboxError) else AiboxError(str(error)))
         headers = _HEADERS | {"Content-Type": f"{reply.type}; charset=utf-8"}
         start(f"{reply.status} {HTTPStatus(reply.status).phrase}", list(headers.items()))
         return reply.body
@@ -190,7 +197,7 @@ class Site:
             case ["POST", "api", action]:
                 with self._acting:
                     return _json(asdict(self._start(given) if action == "new" else self._act(action, given)))
-        raise Refused("there is no such page", kind="missing")
+        raise NotFound("there is no such page")
 
     def _changes(self, since: str) -> Reply:
         with self._listing:
@@ -221,16 +228,16 @@ class Site:
         for conversation in self._desk.listing(None).conversations:
             if conversation.id == given.get("id"):
                 return conversation
-        raise Refused("that conversation is not in the list", kind="missing")
+        raise NotFound("that conversation is not in the list")
 
     def _act(self, name: str, given: Mapping[str, str]) -> Outcome:
         conversation = self._fresh(given)
         action = next((each for each in self._desk.actions(conversation) if each == name), None)
         # The page asks first. This catches one that became active since the page last looked.
         if conversation.live and name != "stop" and not (action and given.get("confirmed")):
-            raise Refused("that conversation is active", kind="live")
+            raise Active("that conversation is active")
         if action is None:
-            raise Refused(f"that conversation has no action {name!r} now", kind="invalid")
+            raise UsageError(f"that conversation has no action {name!r} now")
         return self._desk.act(action, conversation)
 
     def _start(self, given: Mapping[str, str]) -> Outcome:
@@ -238,7 +245,7 @@ class Site:
         action = next((each for each in starts if each == given.get("how", starts[0])), None)
         place = places[0] if self._desk.project else Place(given.get("project", ""), given.get("workspace"))
         if action is None or place not in places:
-            raise Refused("a conversation cannot start there", "Pick a project from the list.", "invalid")
+            raise UsageError("a conversation cannot start there", "Pick a project from the list.")
         return self._desk.start(action, place)
 
 
@@ -250,8 +257,8 @@ def _json(value: Json, status: int = 200) -> Reply:
     return Reply([json.dumps(value).encode()], status=status)
 
 
-def _failure(refused: Refused) -> Reply:
-    return _json({"error": refused.message, "hint": refused.hint}, _STATUS.get(refused.kind, 500))
+def _failure(error: AiboxError) -> Reply:
+    return _json({"error": error.message, "hint": error.hint}, _STATUS.get(type(error), 500))
 
 
 def _then(body: bytes, last: Callable[[], None]) -> Iterator[bytes]:

@@ -14,7 +14,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from aibox.core import inside
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.detached.inside import records, terminal
 from aibox.detached.inside.records import HOME, Peek
 from aibox.detached.inside.terminal import Kind
@@ -41,7 +41,7 @@ def start(argv: list[str], tag: str = "", home: Path = HOME) -> str:
         if name := keeper.stdout.readline().decode().strip():
             return name
         message, _, hint = keeper.stderr.read().decode(errors="replace").partition("\n")
-    raise Refused(message.removeprefix("error: "), hint.strip())
+    raise AiboxError(message.removeprefix("error: "), hint.strip())
 
 
 def look(name: str, home: Path = HOME) -> Peek:
@@ -67,9 +67,9 @@ def stop(name: str, home: Path = HOME) -> None:
         _ask(name, home, Kind.STOP)
 
 
-def ended(last: Peek) -> Refused:
+def ended(last: Peek) -> AiboxError:
     name, code = last.program.id, last.program.exit_code
-    return Refused(
+    return AiboxError(
         f"{name} has ended, with exit code {code}",
         f"Nothing was typed. `aibox peek {name}` shows its last screen.",
     )
@@ -102,9 +102,11 @@ def _ask(name: str, home: Path, kind: Kind, body: bytes = b"") -> str | None:
     except OSError as error:
         if not recorded(name, home).program.running:
             return None
-        raise Refused(f"{name} does not answer: {error}", "`aibox stop` stops its whole sandbox.") from error
+        raise AiboxError(
+            f"{name} does not answer: {error}", "`aibox stop` stops its whole sandbox."
+        ) from error
     if kind == Kind.REFUSED:
-        raise Refused(*body.decode().split("\n"))
+        raise AiboxError(*body.decode().split("\n"))
     return body.decode()
 
 
@@ -116,7 +118,7 @@ def main(args: list[str]) -> int:
             case ["stop", name]:
                 stop(name)
         print(json.dumps(asdict(look(args[1]))))
-    except Refused as error:
+    except AiboxError as error:
         print(json.dumps([error.message, error.hint]))
         return 1
     return 0

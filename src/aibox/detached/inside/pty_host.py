@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from aibox.core import presence
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
 from aibox.detached.inside import records, terminal
 from aibox.detached.inside.emulator import Emulator
@@ -46,7 +46,7 @@ async def _keep(home: Path, argv: list[str], tag: str) -> int:
     except OSError as error:
         if folder:
             remove_tree(folder)
-        raise Refused(f"cannot start {argv[0]}: {error}", "Nothing was started.") from error
+        raise AiboxError(f"cannot start {argv[0]}: {error}", "Nothing was started.") from error
     with suppress(OSError):
         os.write(1, f"{folder.name}\n".encode())
     try:
@@ -112,7 +112,7 @@ class PtyHost:
                 await self._typist.enter(body)
             elif kind == Kind.STOP:
                 await self._stop()
-        except Refused as error:
+        except AiboxError as error:
             return terminal.pack(Kind.REFUSED, f"{error.message}\n{error.hint}".encode())
         self._take_output()
         return terminal.pack(Kind.DONE, self._screen.text().encode())
@@ -124,7 +124,9 @@ class PtyHost:
             self._terminal.signal_all(number, signal.SIGCONT)
             if await self._ends_within(seconds):
                 return
-        raise Refused("the program does not end, even when it is killed", "`aibox stop` stops its sandbox.")
+        raise AiboxError(
+            "the program does not end, even when it is killed", "`aibox stop` stops its sandbox."
+        )
 
     def _take_output(self) -> None:
         if data := self._terminal.read():

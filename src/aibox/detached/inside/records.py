@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 
 from aibox.core import inside, presence
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import create_beneath, folder_beneath, remove_tree
 from aibox.core.names import hash6
 from aibox.store import layout
@@ -50,8 +50,8 @@ def sandbox_of(name: str) -> str | None:
     return match[1] if (match := _ID.fullmatch(name)) else None
 
 
-def unknown(name: str) -> Refused:
-    return Refused(f"there is no detached program {name}", "`aibox ps --all` lists them.")
+def unknown(name: str) -> AiboxError:
+    return AiboxError(f"there is no detached program {name}", "`aibox ps --all` lists them.")
 
 
 def claim(sandbox: str, home: Path = HOME) -> Path:

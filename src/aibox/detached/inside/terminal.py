@@ -15,7 +15,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING
 
 from aibox.core import processes
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.detached.inside import emulator
 from aibox.detached.inside.emulator import PASTE, Emulator
 
@@ -77,7 +77,9 @@ class Terminal:
                 keys, waited = keys[os.write(self.file, keys) :], 0
             except BlockingIOError:
                 if (waited := waited + 0.01) > _INPUT_TIMEOUT_S:
-                    raise Refused("the program is not reading its input", "Part of it was typed.") from None
+                    raise AiboxError(
+                        "the program is not reading its input", "Part of it was typed."
+                    ) from None
                 await asyncio.sleep(0.01)
 
     @property
@@ -139,7 +141,7 @@ class Viewers:
                 size = body if kind == Kind.RESIZE else size
                 self._fit(size)
                 if kind == Kind.KEYS:
-                    with suppress(Refused):  # a real terminal drops keys too, once nothing reads them
+                    with suppress(AiboxError):  # a real terminal drops keys too, once nothing reads them
                         await self._terminal.press(body)
             self._dismiss(writer, pack(Kind.DONE))
         finally:
@@ -180,7 +182,7 @@ class Typist:
             elif max(map(len, text.splitlines()), default=0) <= _LONGEST_LINE:
                 await terminal.press(text)
             else:
-                raise Refused(
+                raise AiboxError(
                     f"this program's terminal takes lines of up to {_LONGEST_LINE} bytes",
                     "Nothing was typed. Put the text in a file in the project, and send its name.",
                 )

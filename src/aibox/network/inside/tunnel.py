@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPResponse
 
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.network.inside.messages import NAME, PROXY_PORT
 
 
@@ -27,7 +27,7 @@ def main(args: list[str]) -> int:
     try:
         connection.connect()
     except OSError as error:
-        raise Refused(
+        raise AiboxError(
             f"cannot reach {host}:{port} through aibox's gateway: {error}",
             f"If it was refused, run this on the host: aibox net allow {host}:{port}",
         ) from error

@@ -17,7 +17,7 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from aibox.core import files, tree
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import create_beneath, folder_beneath
 from aibox.core.walk import require_shallow
 
@@ -58,7 +58,7 @@ class Place:
 def read(source: Place, skip: tree.Skip = lambda path, is_folder: False) -> Iterator[tree.Entry]:
     with _explained("read", source), folder_beneath(source.root, source.below.parent) as parent:
         if not (top := tree.read_at(parent, source.below.name or ".", "")):
-            raise Refused(f"{source} is a socket, a pipe or a device", NOTHING_COPIED)
+            raise AiboxError(f"{source} is a socket, a pipe or a device", NOTHING_COPIED)
     yield top
     if top.kind != tree.FOLDER:
         return
@@ -66,7 +66,7 @@ def read(source: Place, skip: tree.Skip = lambda path, is_folder: False) -> Iter
     cut = len(start) + bool(start)
 
     def fail(path: str, error: OSError) -> None:
-        raise Refused(f"cannot read {source.root / path}: {error.strerror}", NOTHING_COPIED)
+        raise AiboxError(f"cannot read {source.root / path}: {error.strerror}", NOTHING_COPIED)
 
     with _explained("read", source):
         for path, item, folder in tree.walk(source.root, start, lambda at, kind: skip(at[cut:], kind), fail):
@@ -86,13 +86,13 @@ def entries(spool: IO[bytes]) -> Iterator[tree.Entry]:
             entry.kind == tree.LINK and 0 < entry.size < _LONGEST_LINK and b"\0" not in b"".join(entry.body)
         )
         if not (placed and sized) or path in kinds:
-            raise Refused(f"the sandbox sent something that is no file: {path!r}", NOTHING_COPIED)
+            raise AiboxError(f"the sandbox sent something that is no file: {path!r}", NOTHING_COPIED)
         if entry.kind == tree.FOLDER:
             require_shallow(path)
         kinds[path] = entry.kind
         yield entry
     if not kinds:
-        raise Refused("the sandbox sent nothing", NOTHING_COPIED)
+        raise AiboxError("the sandbox sent nothing", NOTHING_COPIED)
 
 
 def target_of(dest: Place, name: str, top: tree.Entry, *, must_be_folder: bool) -> Place:
@@ -101,9 +101,11 @@ def target_of(dest: Place, name: str, top: tree.Entry, *, must_be_folder: bool) 
         if dest.is_folder:
             return dest / name
         if must_be_folder and (dest.info or top.kind != tree.FOLDER):
-            raise Refused(f"{dest} is not a folder", f"{NOTHING_COPIED} Make it first.")
+            raise AiboxError(f"{dest} is not a folder", f"{NOTHING_COPIED} Make it first.")
         if not Place(dest.root, dest.below.parent).is_folder:
-            raise Refused(f"there is no folder {Path(str(dest)).parent}", f"{NOTHING_COPIED} Make it first.")
+            raise AiboxError(
+                f"there is no folder {Path(str(dest)).parent}", f"{NOTHING_COPIED} Make it first."
+            )
         return dest
 
 
@@ -124,7 +126,7 @@ def _check(entry: tree.Entry, place: Place) -> None:
         there = {tree.FILE: "a file", tree.FOLDER: "a folder", tree.LINK: "a link", None: "a special file"}
         kind = tree.kind_of(info)
         if kind != entry.kind and (kind, entry.kind) != (tree.LINK, tree.FILE):
-            raise Refused(
+            raise AiboxError(
                 f"{place} is {there[kind]}, and {there[entry.kind]} would replace it",
                 f"{NOTHING_COPIED} Move it away, or give another destination.",
             )
@@ -155,7 +157,7 @@ def _explained(verb: str, place: Place, hint: str = NOTHING_COPIED) -> Iterator[
     try:
         yield
     except OSError as error:
-        raise Refused(f"cannot {verb} {place}: {error.strerror}", hint) from None
+        raise AiboxError(f"cannot {verb} {place}: {error.strerror}", hint) from None
 
 
 def _require_lasting(target: Place) -> None:
@@ -165,7 +167,7 @@ def _require_lasting(target: Place) -> None:
     row = points[files.over(Path(str(target)), points)]
     # bubblewrap's own root is the folder /newroot of a tmpfs.
     if row[row.index(b"-") + 1] == b"tmpfs" and row[3] in (b"/", b"/newroot"):
-        raise Refused(f"the sandbox does not keep {target}", f"{NOTHING_COPIED} Use its home, or /tmp.")
+        raise AiboxError(f"the sandbox does not keep {target}", f"{NOTHING_COPIED} Use its home, or /tmp.")
 
 
 def main(args: list[str]) -> int:

@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 
 MARK = "\x1eaibox "
 
@@ -36,7 +36,7 @@ class Job:
         """Wait for the host's `Wiring.answer`. A job that asks has no other input."""
         _emit(question=question)
         if not (line := self.input.readline()):
-            raise Refused("aibox was ended before the work on the store was done")
+            raise AiboxError("aibox was ended before the work on the store was done")
         return bool(json.loads(line))
 
 
@@ -49,10 +49,10 @@ def _emit(**event: object) -> None:
     print(f"\n{MARK}{json.dumps(event, default=_fields)}", file=sys.stderr, flush=True)
 
 
-def _explain(error: OSError) -> Refused:
+def _explain(error: OSError) -> AiboxError:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return Refused("the disk that holds the store is full", "Free some space, then try again.")
-    return Refused(f"the store cannot be used: {error}", "`aibox doctor` looks for the cause.")
+        return AiboxError("the disk that holds the store is full", "Free some space, then try again.")
+    return AiboxError(f"the store cannot be used: {error}", "`aibox doctor` looks for the cause.")
 
 
 def main(args: list[str]) -> int:
@@ -65,9 +65,8 @@ def main(args: list[str]) -> int:
     try:
         result = function(job, *request["args"], **request["kwargs"])
         job.output.flush()
-    except (Refused, OSError) as error:
-        refused = error if isinstance(error, Refused) else _explain(error)
-        _emit(refused=[refused.message, refused.hint, refused.kind])
+    except (AiboxError, OSError) as error:
+        _emit(error=(error if isinstance(error, AiboxError) else _explain(error)).pack())
         return 1
     _emit(result=result)
     return 0

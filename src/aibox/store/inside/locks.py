@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError, OldLayout
 from aibox.core.files import open_beneath, write_whole
 from aibox.store import layout
 from aibox.store.inside import swap
 
 FLAT = 1  # the bash tool's first store has no marker
-OLD_LAYOUT = "old-layout"  # the kind of refusal that a migration mends
 
 
 @contextmanager
@@ -21,7 +20,7 @@ def opened(root: Path, *, exclusive: bool = False, old: bool = False) -> Iterato
     with locked(root, exclusive=exclusive):
         version = layout_of(root)
         if version is None:
-            raise Refused(
+            raise AiboxError(
                 f"the store's {layout.MARKER} holds no layout number",
                 "Nothing was changed. Restore a backup, or put the right number back.",
             )
@@ -70,16 +69,14 @@ def layout_of(root: Path) -> int | None:
 
 def require_migrated(version: int) -> None:
     if version < layout.VERSION:
-        raise Refused(
-            "the store has an older layout, from the bash aibox",
-            "Nothing was changed. Run `aibox migrate`.",
-            kind=OLD_LAYOUT,
+        raise OldLayout(
+            "the store has an older layout, from the bash aibox", "Nothing was changed. Run `aibox migrate`."
         )
 
 
 def _refuse_newer(root: Path) -> None:
     if (version := layout_of(root) or 0) > layout.VERSION:
-        raise Refused(
+        raise AiboxError(
             f"the store has layout {version}, and this aibox knows layouts up to {layout.VERSION}",
             "Nothing was changed. Run `aibox update` to get the newer aibox that wrote it.",
         )

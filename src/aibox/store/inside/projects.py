@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import folder_beneath, remove_tree, write_whole
 from aibox.core.names import hash6
 from aibox.core.walk import walk
@@ -50,7 +50,7 @@ def claim(root: Path, path: str) -> None:
     if known is None:
         write_whole(root / layout.project(path) / layout.PATH_FILE, os.fsencode(path))
     elif known != path:
-        raise Refused(
+        raise AiboxError(
             f"{path} has the same short hash as the project {known}",
             "Nothing was changed. Rename one of the two folders.",
         )

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree, write_whole
 from aibox.store import layout
 from aibox.store.inside.job import Job
@@ -61,7 +61,7 @@ def await_host(job: Job) -> None:
     job.output.write(READY)
     job.output.flush()
     if job.input.read(len(READY)) != READY:
-        raise Refused("aibox was ended before the store was changed")
+        raise AiboxError("aibox was ended before the store was changed")
 
 
 def commit(root: Path, staged: Path, changed: Iterable[str]) -> None:
@@ -136,7 +136,7 @@ def _require_movable(root: Path, leaving: set[str], coming: set[str]) -> None:
             info = path.lstat()
             holds = stat.S_ISDIR(info.st_mode) and os.access(path, os.W_OK)
             if info.st_dev != root.stat().st_dev or not (holds or name in leaving):
-                raise Refused(
+                raise AiboxError(
                     f"{name or 'the root'} in the store is on another disk, read-only, or no folder",
                     "Nothing was changed. Make it an ordinary folder, then try again.",
                 )

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
 from aibox.core.git import joined, split
 from aibox.core.tree import Entry
@@ -83,7 +83,7 @@ class Base:
             saved["entries"] = {path: Known(*known) for path, known in saved["entries"].items()}
             return cls(folder, **saved)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
-            raise Refused(
+            raise AiboxError(
                 "the record of the workspace's snapshot is missing or damaged",
                 "Its files are untouched: `aibox --workspace NAME shell` reaches them.",
             ) from None

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from aibox.core import tree
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import folder_beneath
 from aibox.core.git import Git, joined, split
 from aibox.store.inside.job import Job
@@ -33,7 +33,7 @@ def pack(job: Job, path: str, name: str, source: str | None, author: list[str], 
     with held(job.root, path, name) as workspace:
         checkout = Checkout.of_project(workspace)
         if checkout is None:
-            raise Refused(f"{name} has no git repository", f"`aibox work apply {name}` brings its files.")
+            raise AiboxError(f"{name} has no git repository", f"`aibox work apply {name}` brings its files.")
         base = Base.load(workspace.state)
         old = base.tips.get(checkout.common, [])
         found = scan(workspace, base)
@@ -69,7 +69,9 @@ def pack(job: Job, path: str, name: str, source: str | None, author: list[str], 
             if start and source.startswith(history.STASH):
                 tip = _flatten_stash(git, start, f"Add the stashed work of {name}", author)
         if tip is None:
-            raise Refused(f"{name} has no branch or commit {source}", "`aibox work list` shows what it has.")
+            raise AiboxError(
+                f"{name} has no branch or commit {source}", "`aibox work list` shows what it has."
+            )
         wanted = history.revisions(git, tip, [] if whole else old)
         git.run("pack-objects", "--revs", "--stdout", "--quiet", feed=wanted, into=job.output)
         return Packed(tip, start, history.count_commits(git, tip, old), files)
@@ -99,9 +101,11 @@ def _only_other(checkout: Checkout, old: list[str], name: str, *, staged: bool) 
     """Where the work is, given that none is checked out."""
     refs = [one.ref for one in history.new_commits(checkout, old, history.tips(checkout))] + [INDEX] * staged
     if not refs:
-        raise Refused(f"{name} has no commits or changes for a branch", "Nothing was changed.")
+        raise AiboxError(f"{name} has no commits or changes for a branch", "Nothing was changed.")
     if len(refs) > 1:
-        raise Refused(f"{name} has work on {', '.join(refs)}", "Nothing was changed. Pick one with --from.")
+        raise AiboxError(
+            f"{name} has work on {', '.join(refs)}", "Nothing was changed. Pick one with --from."
+        )
     return refs[0]
 
 

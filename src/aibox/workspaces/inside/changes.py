@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from aibox.core import tree
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.store.inside.job import Job
 from aibox.store.inside.locks import opened
 from aibox.workspaces.inside import others
@@ -91,7 +91,7 @@ def examine(workspace: Workspace) -> Work:
         newer = {change.path for change in files}
         applied = [change for change in ever if not (change.taken or change.path in newer)]
         return _with_the_rest(Work(workspace.name, files, applied=applied), workspace, base, found)
-    except Refused as error:
+    except AiboxError as error:
         return Work(workspace.name, problem=error.message)
     except OSError as error:
         return Work(workspace.name, problem=_unreadable(error))
@@ -133,7 +133,7 @@ def export(job: Job, path: str, name: str, since_snapshot: bool) -> Exported:
             tree.send(versions(), job.output)
         except PermissionError as error:
             hint = f"Nothing was changed. Make it readable from `aibox --workspace {name} shell`."
-            raise Refused(_unreadable(error), hint) from None
+            raise AiboxError(_unreadable(error), hint) from None
         return Exported(list(base.entries), base.made_ns)
 
 

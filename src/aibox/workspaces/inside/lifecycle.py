@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from aibox.agents.inside.records import AGENTS
 from aibox.core import tree
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import create_beneath, remove_tree
 from aibox.core.walk import is_too_deep, walk
 from aibox.detached.inside.records import rescue
@@ -57,7 +57,7 @@ def drop(job: Job, path: str, name: str, unless_work: bool, still_applied: bool)
 
 def _line(job: Job) -> bytes:
     if not (line := job.input.readline()).endswith(b"\n"):
-        raise Refused("the workspace could not be stopped", "Nothing was changed. Try again.")
+        raise AiboxError("the workspace could not be stopped", "Nothing was changed. Try again.")
     return line
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aibox.core import tree
-from aibox.core.errors import Refused
+from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree, write_whole
 from aibox.core.git import is_git_name
 from aibox.store import layout
@@ -60,7 +60,7 @@ def make(
     with held(job.root, path, name, new=True) as workspace:
         claim(job.root, path)
         if _is_made(workspace):
-            raise Refused(f"this project already has a workspace {name}", kind="exists")
+            raise AiboxError(f"this project already has a workspace {name}")
         _require_room(job)
         staged = Workspace(workspace.scratch(), path, name)
         staged.folder.mkdir(parents=True)
@@ -86,7 +86,7 @@ def _is_made(workspace: Workspace) -> bool:
 def _require_room(job: Job) -> None:
     line = job.input.readline()
     if not line.endswith(b"\n"):
-        raise Refused("the snapshot never came", "Nothing was changed. Try again.", kind="cut")
+        raise AiboxError("the snapshot never came", "Nothing was changed. Try again.")
     files, size = json.loads(line)
     disk = os.statvfs(job.root)
     if 2 * size + SPARE_BYTES > disk.f_bavail * disk.f_frsize or (disk.f_files and 2 * files > disk.f_favail):
@@ -95,9 +95,9 @@ def _require_room(job: Job) -> None:
     hint = "Nothing was copied. Free some space, or leave large folders out with `hide`."
     if size + SPARE_BYTES > (free := disk.f_bavail * disk.f_frsize):
         needed = (size + SPARE_BYTES) // 10**6
-        raise Refused(f"the copy needs {needed:,} MB, and the store has {free // 10**6:,} MB free", hint)
+        raise AiboxError(f"the copy needs {needed:,} MB, and the store has {free // 10**6:,} MB free", hint)
     if disk.f_files and files > disk.f_favail:
-        raise Refused(f"the copy has {files:,} files, and the store has room for {disk.f_favail:,}", hint)
+        raise AiboxError(f"the copy has {files:,} files, and the store has room for {disk.f_favail:,}", hint)
 
 
 def _plant(job: Job, staged: Workspace, base: Base, private: dict[str, str], owner: tuple[int, int]) -> Scan:

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from aibox.core import inside
-from aibox.core.errors import Refused
+from aibox.core.errors import NotFound
 from aibox.core.files import remove_tree
 from aibox.core.names import hash6
 from aibox.store import layout
@@ -115,7 +115,7 @@ def held(root: Path, path: str, name: str, *, new: bool = False) -> Iterator[Wor
             fcntl.flock(lock, fcntl.LOCK_EX)
             remove_tree(scratches)
             if not (new or workspace.exists):
-                raise Refused(f"this project has no workspace {name}", kind="no-workspace")
+                raise NotFound(f"this project has no workspace {name}")
             try:
                 yield workspace
             finally:
