@@ -4,6 +4,8 @@ import pytest
 
 from aibox.access import watched_files
 from aibox.access.tripwire import Tripwire
+from aibox.core.arguments import Options
+from aibox.runtimes.entry import Run
 from tests.workspaces.plain import sh, write
 
 
@@ -19,7 +21,7 @@ def run(project, capsys):
     """Run a shell line as a sandbox's program, and return the names in the notice."""
 
     def running(line):
-        with Tripwire(str(project.parent / "record"), str(project)):
+        with Tripwire(Run(str(project), (), Options(), [], {}), str(project.parent / "record")):
             sh(project, line)
         return [line.strip() for line in capsys.readouterr().err.splitlines() if line.startswith("  ")]
 

@@ -27,8 +27,8 @@ def test_the_second_run_imports_nothing_slow_and_a_damaged_cache_does_no_harm(ma
     assert "aibox.cli" in imports(shop, AIBOX, "run", "true")
     assert not (imports(shop, AIBOX, "run", "true") - imports(shop, "-c", "pass")) & SLOW
 
-    tickets = list(machine.home.glob(f"**/aibox/{machine.namespace}/tickets/*"))
-    assert tickets
-    for ticket in tickets:
-        ticket.write_bytes(ticket.read_bytes()[:50])
+    caches = list(machine.home.glob(f"**/aibox/{machine.namespace}/launches/*"))
+    assert caches
+    for cache in caches:
+        cache.write_bytes(cache.read_bytes()[:50])
     assert shop.run("printenv", "A").stdout == "b\n"

@@ -1,4 +1,4 @@
-"""Variables that are read from the user's own tools at each run, and so are in no plan, ticket or file."""
+"""Variables that are read from the user's own tools at each run, and so are in no plan or file."""
 
 from aibox.core.errors import AiboxError
 

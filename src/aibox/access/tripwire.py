@@ -1,7 +1,7 @@
-"""The tripwire around one run.
+"""The tripwire: a companion that names the watched files which a run has changed.
 
 The warm path comes this way, so all that happens here is a few `stat` calls. Only when one of them differs
-from the record does changes.py look at contents.
+from the record does watched_files.py look at contents.
 """
 
 import marshal
@@ -9,6 +9,7 @@ import os
 import sys
 
 from aibox.host.launch_cache import Stamp, stamp
+from aibox.runtimes.entry import Run
 
 
 class Record:
@@ -41,26 +42,22 @@ def runs(folder: str) -> list[str]:
 
 
 class Tripwire:
-    """Surrounds a run. `folder` is the project's own in aibox's state, or empty to watch nothing."""
+    """`folder` is the project's own in aibox's state."""
 
-    def __init__(self, folder: str, project: str) -> None:
-        self._folder, self._project = folder, project
-        self._before: Record | None = None
+    def __init__(self, run: Run, folder: str) -> None:
+        self._folder, self._project = folder, run.project
 
     def __enter__(self) -> None:
-        if not self._folder:
-            return
-        self._before = Record.load(self._folder)
+        record = Record.load(self._folder)
         # What changed while no run was open is the user's own doing.
-        if self._before is None or not (self._before.holds or runs(self._folder)):
+        if record is None or not (record.holds or runs(self._folder)):
             from aibox.access import watched_files
 
-            self._before = watched_files.renew(self._folder, self._project)
+            record = watched_files.renew(self._folder, self._project)
+        self._before = record
         os.close(os.open(f"{self._folder}/{os.getpid()}", os.O_CREAT, 0o600))
 
     def __exit__(self, *_: object) -> None:
-        if self._before is None:
-            return
         try:
             if not self._before.holds:
                 from aibox.access import watched_files
@@ -71,7 +68,7 @@ class Tripwire:
                 if int(pid) == os.getpid() or not _is_alive(int(pid)):
                     os.unlink(f"{self._folder}/{pid}")
         except OSError:
-            return  # the terminal is gone, or a twin cleared up: the program's exit code matters more
+            return  # the terminal is gone, or another run cleared up: the program's exit code matters more
 
 
 def _is_alive(pid: int) -> bool:

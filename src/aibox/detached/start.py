@@ -1,7 +1,7 @@
-"""Run a program under a keeper, in a process that `host.daemon` has split off.
+"""Start a detached program, from the process that `daemon` has split off.
 
-That process stays for as long as the program does, like any other run: it holds the same locks, and what
-follows a run still follows.
+That process stays for as long as the program does, like any other run: it holds the same locks, and has the
+same companions.
 """
 
 import os
@@ -15,19 +15,20 @@ from aibox.core.text import harmless
 from aibox.detached import daemon
 from aibox.detached.inside import records
 from aibox.runtimes import entry
-from aibox.runtimes.entry import Entrance
+from aibox.runtimes.entry import Run
 
 
-def run(entrance: Entrance, argv: list[str], env: dict[str, str]) -> int:
+def detached(run: Run) -> int:
+    """Run the program on a terminal of its own, print its id, and return its exit code."""
     daemon.leave_terminal()
-    keeper = [inside.GUEST, "background.keeper", inside.HOME, env.pop("AIBOX_TAG", ""), *argv]
+    pty_host = [inside.GUEST, "background.keeper", inside.HOME, run.env.pop("AIBOX_TAG", ""), *run.argv]
     heard, told = os.pipe()
     started = Event()
-    listener = Thread(target=_listen, args=(heard, env["AIBOX_SANDBOX"], started), daemon=True)
+    listener = Thread(target=_listen, args=(heard, run.env["AIBOX_SANDBOX"], started), daemon=True)
     listener.start()
     with open(os.devnull, "rb") as nothing, TemporaryFile() as log:
         try:
-            code = entry.run(entrance, keeper, env, (nothing.fileno(), told, log.fileno()))
+            code = entry.run(run.entrance, pty_host, run.env, (nothing.fileno(), told, log.fileno()))
         finally:
             os.close(told)
         listener.join(5)
@@ -39,10 +40,10 @@ def run(entrance: Entrance, argv: list[str], env: dict[str, str]) -> int:
 
 
 def _listen(pipe: int, sandbox: str, started: Event) -> None:
-    with open(pipe, errors="replace") as keeper:
-        name = keeper.readline(100).strip()
+    with open(pipe, errors="replace") as pty_host:
+        name = pty_host.readline(100).strip()
         if records.sandbox_of(name) == sandbox:
             daemon.release(name)
             started.set()
-        while keeper.read(4096):
+        while pty_host.read(4096):
             pass

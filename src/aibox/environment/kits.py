@@ -132,16 +132,16 @@ def approve(context: Context, plan: Plan) -> None:
         _note_approval(context, kit)
 
 
-def finish(context: Context, plan: Plan, ticket: LaunchCache) -> None:
+def finish(context: Context, plan: Plan, cache: LaunchCache) -> None:
     """Only now are the kits remembered, so that one which fails to build does not block the next run."""
     remember(context, plan.sandbox, own(context))
     for name in dict.fromkeys(name for kit in plan.image.kits for name in kit.agents):
-        ticket.agents |= install.provide(context, ticket.entrance, name)
+        cache.agents |= install.provide(context, cache.entrance, name)
     if wanted := [name for kit in plan.image.kits for name in kit.services]:
-        ticket.env[services.VARIABLE] = " ".join(ticket.env)
+        cache.env[services.VARIABLE] = " ".join(cache.env)
         # Any program would wait for them, but this one shows why.
         with context.ui.step(f"Starting {', '.join(wanted)}"):
-            said = entry.call(ticket.entrance, ["true"], ticket.env)[2]
+            said = entry.call(cache.entrance, ["true"], cache.env)[2]
         for line in said.decode(errors="replace").splitlines():
             context.ui.say(line)
 

@@ -1,6 +1,6 @@
-"""Tickets: what the last full launch found out, so that the next one can skip it all.
+"""The launch cache: what the last cold launch found out, so that the next launch can skip it all.
 
-A ticket is only ever a cache. It holds for as long as nothing that the launch read has changed.
+It holds for as long as nothing that the cold launch read has changed.
 """
 
 import marshal
@@ -8,7 +8,10 @@ import os
 import sys
 from binascii import crc32
 
+from aibox.core import calls
 from aibox.core.arguments import Options
+from aibox.core.calls import Call
+from aibox.core.errors import AiboxError
 from aibox.core.variables import TRUSTING
 
 TYPE_CHECKING = False  # `typing` is slow to import
@@ -19,39 +22,49 @@ if TYPE_CHECKING:
 _STEERING = ("AIBOX_", "DOCKER_", "XDG_", "GIT_CONFIG", "HOME", "PATH", "TZ", "SSH_AUTH_SOCK", *TRUSTING)
 
 Stamp = tuple[int, ...] | None
+# For an input that no stamp can stand for: a call, which takes the Options first, and what it must return.
+Check = tuple[Call, object]
 
 
 class LaunchCache:
+    """All that it takes to run a program in a sandbox that is ready.
+
+    A companion is what runs on the host for as long as a run does: a call that takes the Run first, and
+    returns a context manager. One that raises Gone as it is entered sends a warm launch down the cold path.
+    """
+
     def __init__(
         self,
+        project: str,
         entrance: tuple[str, ...],
         env: dict[str, str],
         prefixes: tuple[str, ...],
+        fetched: tuple[str, ...],
         agents: dict[str, bool],
         lock: str,
-        tripwire: str,
-        fetched: tuple[str, ...] = (),
-        notice: str = "",
+        checks: tuple[Check, ...],
+        companions: list[Call],
     ) -> None:
+        self.project = project
         self.entrance = entrance
         self.env = env
         self.prefixes = prefixes  # of the host's variables that reach the program
+        self.fetched = fetched  # the variables to read afresh at each run
         self.agents = agents  # whether each is known to be installed
         self.lock = lock  # the sandbox's `using` lock
-        self.tripwire = tripwire  # the folder of its record. A workspace needs none
-        self.fetched = fetched  # the variables to read afresh at each run
-        self.notice = notice  # a line for the user, before each run
+        self.checks = checks
+        self.companions = companions
 
 
 def folder() -> str:
     """Below platformdirs' cache folder, whose import alone would cost more than the warm path may."""
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     cache = os.environ.get("XDG_CACHE_HOME", "").strip() or os.path.expanduser(usual)
-    return os.path.join(cache, "aibox", os.environ.get("AIBOX_NAMESPACE") or "aibox", "tickets")
+    return os.path.join(cache, "aibox", os.environ.get("AIBOX_NAMESPACE") or "aibox", "launches")
 
 
 def file_for(project: str, workspace: str | None) -> str:
-    """One for each sandbox, so that whoever changes a sandbox can withdraw its ticket."""
+    """One for each sandbox, so that whoever changes a sandbox can withdraw its cache."""
     return os.path.join(folder(), f"{crc32(os.fsencode(f'{project}/{workspace}')):08x}")
 
 
@@ -80,22 +93,31 @@ def load(project: str, options: Options) -> LaunchCache | None:
         return None
 
 
-def save(
-    ticket: LaunchCache, project: str, options: Options, inputs: list[str], mounted: list[str], began: int
-) -> None:
+def save(cache: LaunchCache, options: Options, inputs: list[str], mounted: list[str], began: int) -> None:
     """`began` is when the launch began to read `inputs`, in nanoseconds."""
-    _write(file_for(project, options.workspace), _key(project, options), vars(ticket), inputs, mounted, began)
+    file, key = file_for(cache.project, options.workspace), _key(cache.project, options)
+    _write(file, key, vars(cache), inputs, mounted, began)
+
+
+def passes(checks: tuple[Check, ...], options: Options) -> bool:
+    try:
+        return all(calls.make(call, options) == expected for call, expected in checks)
+    except (AiboxError, OSError):
+        return False  # the cold launch meets it too, and reports it
 
 
 def project_of(start: str, options: Options) -> str:
-    """The folder itself, unless a full launch from there went into the sandbox of its whole repository."""
-    return str(_read(_referral(start, options), _key(start, options)).get("project", start))
+    """The folder itself, unless a cold launch from there went into the sandbox of its whole repository."""
+    referral = _read(_referral(start, options), _key(start, options))
+    return str(referral["project"]) if referral and passes(referral["checks"], options) else start
 
 
-def save_referral(start: str, project: str, options: Options, inputs: list[str], began: int) -> None:
-    """Apart from the project's ticket, which all its subfolders share."""
-    key, in_place = _key(start, options), [start, f"{project}/.git"]
-    _write(_referral(start, options), key, {"project": project}, inputs, in_place, began)
+def save_referral(
+    start: str, project: str, options: Options, inputs: list[str], checks: tuple[Check, ...], began: int
+) -> None:
+    """Apart from the project's cache, which all its subfolders share."""
+    fields, in_place = {"project": project, "checks": checks}, [start, f"{project}/.git"]
+    _write(_referral(start, options), _key(start, options), fields, inputs, in_place, began)
 
 
 def withdraw(project: str, workspace: str | None) -> None:
@@ -113,35 +135,44 @@ def _referral(start: str, options: Options) -> str:
     return f"{file_for(start, options.workspace)}.referral"
 
 
-def _read(path: str, key: object) -> "dict[str, Any]":
-    """Nothing, if it no longer holds."""
+def read_file(path: str) -> "Any":
+    """What `write_file` stored, or None if that is missing or damaged."""
     try:
         with open(path, "rb") as file:
-            saved_key, stamps, identities, fields = marshal.loads(file.read())
-        valid = (
+            return marshal.loads(file.read())
+    except (OSError, ValueError, EOFError, TypeError):
+        return None
+
+
+def write_file(path: str, data: "Any") -> None:
+    part = f"{path}.{os.getpid()}.part"
+    try:
+        os.makedirs(folder(), mode=0o700, exist_ok=True)
+        with open(os.open(part, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            marshal.dump(data, file)
+        os.replace(part, path)
+    except OSError:
+        pass  # the next launch takes the long way
+
+
+def _read(path: str, key: object) -> "dict[str, Any]":
+    """Nothing, if it no longer holds."""
+    match read_file(path):
+        case (saved_key, stamps, identities, fields) if (
             saved_key == key
             and all(stamp(path) == known for path, known in stamps.items())
             and all(identity(path) == known for path, known in identities.items())
-        )
-        return dict(fields) if valid else {}
-    except (OSError, ValueError, EOFError, TypeError):
-        return {}
+        ):
+            return dict(fields)
+    return {}
 
 
 def _write(
     path: str, key: object, fields: object, inputs: list[str], in_place: list[str], began: int
 ) -> None:
     stamps = {path: stamp(path) for path in [*inputs, __file__]}
-    if any(known and known[0] >= began for known in stamps.values()):
-        return
-    data = key, stamps, {path: identity(path) for path in in_place}, fields
-    try:
-        os.makedirs(folder(), mode=0o700, exist_ok=True)
-        with open(os.open(f"{path}.part", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            marshal.dump(data, file)  # type: ignore[arg-type]
-        os.replace(f"{path}.part", path)
-    except OSError:
-        pass  # the next launch takes the long way
+    if not any(known and known[0] >= began for known in stamps.values()):
+        write_file(path, (key, stamps, {path: identity(path) for path in in_place}, fields))
 
 
 def _key(project: str, options: Options) -> tuple[object, ...]:

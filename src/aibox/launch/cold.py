@@ -1,4 +1,4 @@
-"""A full launch, from the command line to the program's exit code."""
+"""A cold launch: bring the sandbox in line with its plan, and make the launch cache."""
 
 import os
 from collections.abc import Iterator
@@ -10,52 +10,52 @@ from aibox.agents import install
 from aibox.agents.inside.records import AGENTS, VARIABLES
 from aibox.config import lineage
 from aibox.context import Context
-from aibox.core import variables
+from aibox.core import calls, variables
 from aibox.core.arguments import Invocation, Options
-from aibox.core.errors import KILLED, AiboxError, Gone, UsageError
+from aibox.core.calls import Call
+from aibox.core.errors import AiboxError, Gone, UsageError
 from aibox.core.plan import Plan
 from aibox.core.text import harmless
 from aibox.environment import authorities, kits
 from aibox.host import launch_cache
 from aibox.host.launch_cache import LaunchCache
-from aibox.launch import whole_repository
+from aibox.launch import sequence, whole_repository
 from aibox.launch.planning import make_plan
 from aibox.network import watch
 from aibox.network.planning import closed_reminder, remember_closed
-from aibox.runtimes import entry
+from aibox.runtimes.entry import Run
 from aibox.runtimes.protocol import Started
 from aibox.ssh import hosts
 from aibox.workspaces import copies, create
 
 
 def launch(context: Context, invocation: Invocation) -> int:
-    options, program = context.options, invocation.argv("sh")[0]
-    _check_usage(options, program)
+    program = invocation.argv("sh")[0]
+    _check_usage(context.options, program)
     plan = make_plan(context)
-    with (
-        copies.concluded(context),
-        ready(context, program, plan) as ticket,
-        watch.watched(context, plan),
-    ):
-        env = variables.for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
-        env |= entry.starting_in(context.start_folder, context.project.path)
-        argv = invocation.argv(ticket.env["SHELL"])
-        code = entry.launch(ticket.entrance, argv, env, detach=options.detach)
-        if code == KILLED:
-            explain_stop(context)
-        return code
+    # The end of a copy is no companion: it must also follow a launch that fails as it makes the copy.
+    with copies.concluded(context), _prepared(context, plan, program) as cache, watch.watched(context, plan):
+        return sequence.launch(cache, invocation, context.start_folder)
 
 
 @contextmanager
 def ready(context: Context, program: str | None = None, plan: Plan | None = None) -> Iterator[LaunchCache]:
+    """The sandbox as a launch of `program` would find it, for aibox's own use while the block runs."""
+    with (
+        _prepared(context, plan or make_plan(context), program) as cache,
+        sequence.companions(cache, Run(cache.project, cache.entrance, context.options, [], {})),
+    ):
+        yield cache
+
+
+@contextmanager
+def _prepared(context: Context, plan: Plan, program: str | None) -> Iterator[LaunchCache]:
     """Bring the sandbox up as planned, and keep it from being changed for as long as the block runs."""
-    runtime, folders = context.runtime, context.folders
-    plan = plan or make_plan(context)
-    sandbox = plan.sandbox
+    runtime, folders, sandbox = context.runtime, context.folders, plan.sandbox
 
     # All that can refuse or ask comes before anything changes.
     runtime.review(plan)
-    start_inputs = whole_repository.review(context)
+    subfolder = whole_repository.review(context)
     kits.approve(context, plan)
     authorities.approve(context, plan)
     fetched = secrets.fetch(plan.fetched)
@@ -71,17 +71,39 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
             lineage.remember(folders, context.config.lineage)
             remember_closed(context)
 
-            ticket = _ticket(context, plan, started, install.provide(context, started.entrance, program))
-            kits.finish(context, plan, ticket)
+            cache = _cache(context, plan, started, program)
+            kits.finish(context, plan, cache)
             hosts.note_launch(context, sandbox, started)
-            whole_repository.note_launch(context, ticket, start_inputs, settled=started.settled)
+            whole_repository.note_launch(context, started, subfolder)
             if started.settled and not context.options.copy:  # the next --copy is another sandbox
-                _save(context, plan, started, ticket)
-        ticket.env |= fetched  # only now, so that they are in no file
-        if ticket.notice:
-            context.ui.say(ticket.notice)
-        with Tripwire(ticket.tripwire, sandbox.project.path):
-            yield ticket
+                mounted = [mount.source for mount in plan.mounts if not mount.stored]
+                launch_cache.save(
+                    cache, context.options, [*plan.inputs, *started.inputs], mounted, context.began
+                )
+        cache.env, cache.fetched = cache.env | fetched, ()  # only now, so that they are in no file
+        yield cache
+
+
+def _cache(context: Context, plan: Plan, started: Started, program: str | None) -> LaunchCache:
+    return LaunchCache(
+        plan.sandbox.project.path,
+        started.entrance,
+        env={**started.env, **plan.env},
+        prefixes=VARIABLES,
+        fetched=plan.fetched,
+        agents=install.provide(context, started.entrance, program),
+        lock=context.folders.using(plan.sandbox).path,
+        checks=(),
+        companions=list(_companions(context, plan)),
+    )
+
+
+def _companions(context: Context, plan: Plan) -> Iterator[Call]:
+    """In the order in which they begin."""
+    if reminder := closed_reminder(context):
+        yield calls.to(sequence.notice, harmless(reminder))
+    if not plan.sandbox.workspace:
+        yield calls.to(Tripwire, watched_files.folder_of(context.folders.state, plan.sandbox.project))
 
 
 def explain_stop(context: Context) -> None:
@@ -110,23 +132,3 @@ def _check_usage(options: Options, program: str) -> None:
             "Leave it out, or put it after `--` if it is the program's own.",
         )
     variables.given(options, dict(os.environ))
-
-
-def _ticket(context: Context, plan: Plan, started: Started, installed: dict[str, bool]) -> LaunchCache:
-    sandbox, folders = plan.sandbox, context.folders
-    return LaunchCache(
-        started.entrance,
-        env={**started.env, **plan.env},
-        prefixes=VARIABLES,
-        agents=installed,
-        lock=folders.using(sandbox).path,
-        tripwire="" if sandbox.workspace else watched_files.folder_of(folders.state, sandbox.project),
-        fetched=plan.fetched,
-        notice=harmless(closed_reminder(context)),
-    )
-
-
-def _save(context: Context, plan: Plan, started: Started, ticket: LaunchCache) -> None:
-    inputs = [*plan.inputs, *started.inputs]
-    mounted = [mount.source for mount in plan.mounts if not mount.stored]
-    launch_cache.save(ticket, plan.sandbox.project.path, context.options, inputs, mounted, context.began)

@@ -15,9 +15,10 @@ from aibox.core.files import beneath
 from aibox.core.names import Project
 from aibox.core.plan import NETS
 from aibox.host import launch_cache
-from aibox.host.launch_cache import LaunchCache
 from aibox.host.paths import resolved
 from aibox.runtimes import entry
+from aibox.runtimes.entry import Entrance
+from aibox.runtimes.protocol import Started
 
 
 def review(context: Context) -> list[str]:
@@ -48,28 +49,30 @@ def review(context: Context) -> list[str]:
     return inputs
 
 
-def note_launch(context: Context, ticket: LaunchCache, inputs: list[str], *, settled: bool) -> None:
+def note_launch(context: Context, started: Started, inputs: list[str]) -> None:
     """`inputs` are those of `review`."""
     top, folder = context.project.path, context.start_folder
     if folder == top:
         return
-    if not settled:
-        _require_start_folder(ticket, folder)
-    if ticket.tripwire:
-        watched_files.watch_subfolder(ticket.tripwire, top, folder)
+    if not started.settled:
+        _require_start_folder(started.entrance, folder)
+    if not context.sandbox.workspace:
+        watched_files.watch_subfolder(
+            watched_files.folder_of(context.folders.state, context.project), top, folder
+        )
     if any(found.sandbox.project.path == folder for found in context.runtime.find()):
         context.ui.say(
             f"This is the sandbox of {top}. This folder's own, with its conversations and workspaces, is "
             "still there. To reach it, set AIBOX_WHOLE_REPOSITORY=false."
         )
     if not context.options.copy:
-        launch_cache.save_referral(folder, top, context.options, inputs, context.began)
+        launch_cache.save_referral(folder, top, context.options, inputs, (), context.began)
 
 
-def _require_start_folder(ticket: LaunchCache, folder: str) -> None:
+def _require_start_folder(entrance: Entrance, folder: str) -> None:
     """A sandbox that an older aibox made would run the program at the top."""
     line = f'[ -z "${entry.START_FOLDER}" ] || echo ignored'
-    if entry.call(ticket.entrance, ["sh", "-c", line], {entry.START_FOLDER: folder})[1]:
+    if entry.call(entrance, ["sh", "-c", line], {entry.START_FOLDER: folder})[1]:
         raise AiboxError(
             "the running sandbox is from an older aibox, and cannot start a program in a subfolder",
             "Nothing was run. After `aibox stop`, the next run renews it.",

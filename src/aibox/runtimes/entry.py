@@ -3,6 +3,8 @@
 import os
 import sys
 
+from aibox.core.arguments import Options
+
 # The name of a runtime, then whatever its `enter` module needs. Plain strings, so that it can be cached.
 Entrance = tuple[str, ...]
 Streams = tuple[int, int, int]
@@ -14,9 +16,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 
-def starting_in(folder: str, project: str) -> dict[str, str]:
-    """The variables that start a program in a folder of the project."""
-    return {} if folder == project else {START_FOLDER: folder}
+class Run:
+    """One use of a sandbox, as its companions see it. They may change it until the program starts."""
+
+    def __init__(
+        self, project: str, entrance: Entrance, options: Options, argv: list[str], env: dict[str, str]
+    ) -> None:
+        self.project, self.entrance, self.options = project, entrance, options
+        self.argv, self.env = argv, env  # empty if aibox uses the sandbox itself, as `cp` does
 
 
 def run(entrance: Entrance, argv: list[str], env: dict[str, str], streams: Streams | None = None) -> int:
@@ -29,15 +36,6 @@ def run(entrance: Entrance, argv: list[str], env: dict[str, str], streams: Strea
     __import__(module)
     code: int = sys.modules[module].run(entrance[1:], argv, env, streams)
     return code
-
-
-def launch(entrance: Entrance, argv: list[str], env: dict[str, str], *, detach: bool) -> int:
-    """Run the user's program, on their terminal or on one of its own."""
-    if not detach:
-        return run(entrance, argv, env)
-    from aibox.detached import start
-
-    return start.run(entrance, argv, env)
 
 
 def call(

@@ -172,8 +172,8 @@ def _entered(there: Context) -> Iterator[Entrance]:
             yield entrance
             return
     try:
-        with ready(there) as ticket:
-            yield ticket.entrance
+        with ready(there) as cache:
+            yield cache.entrance
     finally:
         with folders.changing(sandbox):
             if not (folders.in_use(sandbox) or copies.programs_in(there, sandbox)):

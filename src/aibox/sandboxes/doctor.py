@@ -59,19 +59,19 @@ def _trial(context: Context) -> Iterator[Check]:
         yield Check("Limit", limit)
     with context.folders.lock("doctor"):
         try:
-            with ready(context, plan=plan) as ticket:
-                yield _check_files(ticket, folder / "made-inside")
-                yield from _check_network(ticket, plan)
+            with ready(context, plan=plan) as cache:
+                yield _check_files(cache, folder / "made-inside")
+                yield from _check_network(cache, plan)
         finally:
             discard(context, sandbox, salvage=False)
             context.runtime.store.call(projects.purge, sandbox.project.path, None)
             forget(context, sandbox)
 
 
-def _check_files(ticket: LaunchCache, path: "os.PathLike[str]") -> Check:
+def _check_files(cache: LaunchCache, path: "os.PathLike[str]") -> Check:
     if os.path.exists(path):
         os.unlink(path)
-    _, _, said = entry.call(ticket.entrance, ["touch", os.fspath(path)], ticket.env)
+    _, _, said = entry.call(cache.entrance, ["touch", os.fspath(path)], cache.env)
     if not os.path.exists(path):
         detail = f"a file that was made inside did not reach the host. {said.decode(errors='replace')}"
         return Check("Sandbox", detail.strip(), "Let the engine share your home folder, read-write.")
@@ -82,12 +82,12 @@ def _check_files(ticket: LaunchCache, path: "os.PathLike[str]") -> Check:
     return Check("Sandbox", "one started, and made a file that is yours")
 
 
-def _check_network(ticket: LaunchCache, plan: Plan) -> Iterator[Check]:
+def _check_network(cache: LaunchCache, plan: Plan) -> Iterator[Check]:
     if plan.net != "open":
         return
     package = next(iter(AGENTS.values())).package
     argv = ["npm", "view", "--fetch-retries=0", "--fetch-timeout=20000", package, "version"]
-    code, _, said = entry.call(ticket.entrance, argv, install.npm_settings() | ticket.env)
+    code, _, said = entry.call(cache.entrance, argv, install.npm_settings() | cache.env)
     if code == 127:
         return  # npm comes with the first agent
     if code:

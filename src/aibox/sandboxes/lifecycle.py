@@ -23,9 +23,9 @@ from aibox.workspaces.copies import forget
 
 def _create(context: Context) -> None:
     """Bring the sandbox up, and see that a program can run in it."""
-    with ready(context) as ticket:
+    with ready(context) as cache:
         try:
-            code, _, said = entry.call(ticket.entrance, ["true"], ticket.env)
+            code, _, said = entry.call(cache.entrance, ["true"], cache.env)
         except Gone as error:
             code, said = 1, error.message.encode()
         if code:

@@ -41,8 +41,8 @@ def _locate(book: Book, name: str) -> list[str]:
     entry = book.get(name)
     if (
         entry
-        and (ticket := launch_cache.load(entry.path, _adopt(entry)))
-        and [*ticket.entrance] == entry.entrance
+        and (cache := launch_cache.load(entry.path, _adopt(entry)))
+        and [*cache.entrance] == entry.entrance
     ):
         return entry.arguments
 

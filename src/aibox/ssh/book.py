@@ -27,7 +27,7 @@ class SshHost:
         self.path, self.workspace = path, workspace
         self.options = options  # those that shape a sandbox
         self.env = env  # the variables that do
-        self.entrance = entrance  # tells its ticket from that of its namesake on another machine
+        self.entrance = entrance  # tells its launch cache from that of its namesake on another machine
 
     @property
     def arguments(self) -> list[str]:

@@ -1,0 +1,21 @@
+"""A function call as plain data, so that the launch cache can hold it without the function's imports."""
+
+import sys
+
+TYPE_CHECKING = False  # `typing` is too slow to import on the warm path
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+Call = tuple[str, str, tuple[object, ...]]  # a module, a name in it, and arguments that `marshal` can store
+
+
+def to(function: "Callable[..., object]", *arguments: object) -> Call:
+    return function.__module__, function.__name__, arguments
+
+
+def make(call: Call, *first: object) -> "Any":
+    """Import the function, and call it with `first` before its stored arguments."""
+    module, name, arguments = call
+    __import__(module)
+    return getattr(sys.modules[module], name)(*first, *arguments)
