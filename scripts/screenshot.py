@@ -5,7 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.pages import FolderDesk, chromium, served, visiting
+from tests.pages import FolderBackend, chromium, served, visiting
 from tests.transcripts import Claude, Codex, home_in
 
 IMAGES = Path(__file__).parents[1] / "docs/images"
@@ -29,21 +29,21 @@ TALKS = [
 ]  # fmt: skip
 
 
-def invent(desk: FolderDesk) -> None:
+def invent(backend: FolderBackend) -> None:
     for agent, place, minutes, state, title, *texts in TALKS:
         name, _, workspace = place.partition(":")
         project = f"/home/me/code/{name}"
-        home = home_in(desk.store, project, workspace or None)
+        home = home_in(backend.store, project, workspace or None)
         talk = agent(home, project, time=time.time() - 60 * minutes - 20).chat(*texts)
         talk.title(title) if agent is Codex else talk.add(type="ai-title", aiTitle=title)
-        desk.live[talk.id] = {"state": state}
+        backend.live[talk.id] = {"state": state}
 
 
-def invent_usage(desk: FolderDesk) -> None:
+def invent_usage(backend: FolderBackend) -> None:
     chance = random.Random(1)
     for day in range(30):
         for agent, name in ((Claude, "shop"), (Claude, "blog"), (Codex, "api")):
-            talk = agent(home_in(desk.store, f"/home/me/code/{name}"), time=time.time() - day * 86400 - 99)
+            talk = agent(home_in(backend.store, f"/home/me/code/{name}"), time=time.time() - day * 86400 - 99)
             for _ in range(chance.randrange(40 if day % 7 < 5 else 6)):
                 talk.reply("ok", usage={"input_tokens": 40_000, "output_tokens": 900})
 
@@ -51,14 +51,14 @@ def invent_usage(desk: FolderDesk) -> None:
 def main() -> None:
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
-        desk = FolderDesk(Path(folder))
-        invent(desk)
+        backend = FolderBackend(Path(folder))
+        invent(backend)
         size = {"viewport": {"width": 1000, "height": 760}, "device_scale_factor": 1.5}
-        with served(desk) as address, visiting(browser, address, reduced_motion="reduce", **size) as page:
+        with served(backend) as address, visiting(browser, address, reduced_motion="reduce", **size) as page:
             page.get_by_text(TALKS[0][4]).click()
             page.get_by_text("Last reply").wait_for()
             page.screenshot(path=IMAGES / "sessions.png", full_page=True)
-            invent_usage(desk)
+            invent_usage(backend)
             page.emulate_media(color_scheme="dark")
             page.get_by_role("link", name="Usage").click()
             page.locator(".chart").wait_for()

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from aibox.conversations.catalog import priced
 from aibox.conversations.inside import model, sources
-from aibox.conversations.inside.library import Library
+from aibox.conversations.inside.corpus import Corpus
 from aibox.conversations.inside.model import Listing
 from aibox.conversations.inside.server import Server
-from aibox.conversations.inside.site import Gate, Outcome, Place, Site
+from aibox.conversations.inside.site import AccessCheck, Outcome, Place, Site
 from aibox.store.inside import projects
 
 
-class FolderDesk:
+class FolderBackend:
     """Real conversations, but no sandbox: `live` says which are active, and `done` what was asked for."""
 
     project = None
@@ -24,20 +24,20 @@ class FolderDesk:
     def __init__(self, store):
         self.store, self.live, self.done, self.failure = store, {}, [], None
 
-    def library(self):
+    def corpus(self):
         if self.failure:
             raise self.failure
-        return Library(sources.of_store(self.store), self.store / "cache")
+        return Corpus(sources.of_store(self.store), self.store / "cache")
 
     def listing(self, query):
-        found = self.library().listing(query)
+        found = self.corpus().listing(query)
         return Listing([replace(c, **self.live.get(c.id, {})) for c in found.conversations], found.warnings)
 
     def messages(self, conversation):
-        return self.library().messages(conversation.id)
+        return self.corpus().messages(conversation.id)
 
     def usage(self):
-        return priced(model.by_day(self.library().spending().accounts))
+        return priced(model.by_day(self.corpus().usage().conversations))
 
     def places(self):
         return [Place(*sandbox) for sandbox in projects.sandboxes(self.store)]
@@ -55,14 +55,14 @@ class FolderDesk:
 
 
 @contextmanager
-def served(desk):
+def served(backend):
     with Server(0) as server:
         host = f"127.0.0.1:{server.server_port}"
-        gate = Gate([host])
-        server.set_app(Site(desk, gate, close=lambda: None))
+        access = AccessCheck([host])
+        server.set_app(Site(backend, access, close=lambda: None))
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
-            yield gate.address(f"http://{host}")
+            yield access.address(f"http://{host}")
         finally:
             server.shutdown()
 

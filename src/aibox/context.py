@@ -1,5 +1,6 @@
 """What every use case starts from. Each part is worked out when it is first needed."""
 
+import copy
 import os
 import sys
 import time
@@ -27,6 +28,12 @@ class Context:
         self.options = options
         self.ui = ui
         self.began = time.time_ns()  # nothing was read before this
+
+    def with_options(self, **changes: str | None) -> "Context":
+        """A fresh context, as if these options had been given too."""
+        options = copy.copy(self.options)
+        vars(options).update(changes)
+        return Context(options, self.ui)
 
     @cached_property
     def folders(self) -> Folders:

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from aibox.conversations.inside import library, model
+from aibox.conversations.inside import corpus, model
 from aibox.conversations.inside.model import Message
 from aibox.store.inside.job import Job
 from tests.transcripts import home_in
@@ -21,7 +21,7 @@ class PlainStore:
         return home_in(self.root, project, workspace)
 
     def list(self, query=None):
-        listing = library.listing(self.job, query)
+        listing = corpus.listing(self.job, query)
         self.warnings = listing.warnings
         return listing.conversations
 
@@ -32,11 +32,11 @@ class PlainStore:
         return [(message.role, message.text) for message in self.read(name)]
 
     def read(self, name):
-        library.messages(Job(self.root, io.BytesIO(), output := io.BytesIO()), name)
+        corpus.messages(Job(self.root, io.BytesIO(), output := io.BytesIO()), name)
         return [Message(**json.loads(line)) for line in output.getvalue().splitlines()]
 
     def usage(self):
-        return model.by_day(library.spending(self.job).accounts)
+        return model.by_day(corpus.usage(self.job).conversations)
 
 
 @pytest.fixture

@@ -76,5 +76,5 @@ def test_an_older_transcript_in_one_piece_is_read_whatever_else_it_holds(plain):
 
 def test_the_hosts_own_are_found_where_its_variable_moves_them(tmp_path):
     found = sources.of_host(tmp_path / "home", {"GEMINI_CLI_HOME": str(tmp_path / "moved")}, [])
-    places = {shelf.root / shelf.path for shelf in found if shelf.agent == "gemini"}
+    places = {source.root / source.path for source in found if source.agent == "gemini"}
     assert places == {tmp_path.resolve() / name / ".gemini/tmp" for name in ("home", "moved")}

@@ -2,6 +2,9 @@ import time
 
 import pytest
 
+from aibox.conversations.catalog import priced
+from aibox.conversations.inside.model import UsageRow
+from aibox.conversations.usage import _print_tables
 from tests.transcripts import NOON, Claude, Codex
 
 
@@ -48,3 +51,34 @@ def test_days_are_the_users_own(plain, sandbox_home, in_nepal):
     midnight = NOON + 6.25 * 3600
     Claude(sandbox_home, time=midnight - 2.5).prompt("q").reply("before").reply("after").reply("after")
     assert [(row.day, row.replies) for row in plain.usage()] == [("2026-03-02", 1), ("2026-03-03", 2)]
+
+
+def cost(model, replies, *tokens):
+    return priced([UsageRow("2025-11-01", "/code/shop", "claude", model, "sandbox", replies, *tokens)])[
+        0
+    ].cost_usd
+
+
+def test_each_kind_of_token_has_its_price_and_many_small_requests_are_not_one_large_one():
+    million = 1_000_000
+    assert cost("claude-sonnet-4-5", 100, million, 0, 0, 0, 0) == pytest.approx(3)
+    assert cost("claude-sonnet-4-5", 100, 0, million, million, 2 * million, million) == pytest.approx(
+        15 + 0.3 + 3.75 + 6
+    )
+
+
+def test_an_unknown_model_or_impossible_counts_have_no_price():
+    assert cost("made-up", 1, 5, 5, 0, 0, 0) is None
+    assert cost("claude-sonnet-4-5", 1, 5, 5, 0, 0, 99) is None
+
+
+@pytest.mark.parametrize(
+    ("cost", "shown"),
+    [(0.00015, "<$0.01"), (0, "$0.00"), (0.01, "$0.01"), (1234.5, "$1,234.50"), (None, "-")],
+)
+def test_only_what_is_free_is_shown_as_costing_nothing(capsys, cost, shown):
+    _print_tables(
+        [UsageRow("2026-03-02", "/code/shop", "claude", "haiku", "sandbox", 1, 100, 10, 0, 0, 0, cost)]
+    )
+    [total] = [line for line in capsys.readouterr().out.splitlines() if line.startswith("total")]
+    assert total.split()[-1] == shown

@@ -1,4 +1,4 @@
-"""The conversations in a runtime's store and on this machine, as one list."""
+"""The conversations in a runtime's store and on this machine as one list, and the cost of their tokens."""
 
 import os
 import shutil
@@ -11,23 +11,31 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Protocol, TypeVar
 
-from genai_prices import Usage, calc_price
+import genai_prices
 from pydantic import TypeAdapter
 
 from aibox.context import Context
-from aibox.conversations.inside import library, sources
-from aibox.conversations.inside.library import Library
-from aibox.conversations.inside.model import Conversation, Listing, Message, Row, Spending, merged
+from aibox.conversations.inside import corpus, sources
+from aibox.conversations.inside.corpus import Corpus
+from aibox.conversations.inside.model import Conversation, Listing, Message, Usage, UsageRow, merged
 from aibox.core.errors import UsageError
 from aibox.core.ui import Step
-from aibox.runtimes.protocol import Runtime
 from aibox.sandboxes.survey import Machines
 from aibox.store.client import Reach, Store, Wiring
 
 R = TypeVar("R")
 
 
-class Source(Protocol):
+def open_catalog(
+    context: Context, claude_dirs: Sequence[Path] = (), all_contexts: bool = False, step: Step | None = None
+) -> "Catalog":
+    host = _on_host(context, claude_dirs)
+    if all_contexts:
+        return _AllContexts([host], Machines(context))
+    return Catalog([*_in_store(context, step), host])
+
+
+class Provider(Protocol):
     @property
     def origins(self) -> Collection[str]: ...
 
@@ -35,143 +43,45 @@ class Source(Protocol):
 
     def messages(self, conversation: str) -> Iterable[Message]: ...
 
-    def spending(self) -> Spending: ...
-
-
-@dataclass(frozen=True)
-class Stored:
-    """The conversations of a runtime's sandboxes. Looking for them never makes a store."""
-
-    runtime: Runtime
-    step: Step | None = None
-    origins: Collection[str] = (sources.SANDBOX, sources.OLD_LAYOUT)
-
-    def listing(self, query: str | None) -> Listing:
-        if not self.runtime.store.exists():
-            return Listing()
-        return self.runtime.store.stream(Wiring(step=self.step), library.listing, query)
-
-    def messages(self, conversation: str) -> Iterable[Message]:
-        return _fetch_messages(self.runtime.store, Wiring(), conversation)
-
-    def spending(self) -> Spending:
-        if not self.runtime.store.exists():
-            return Spending()
-        return self.runtime.store.stream(Wiring(step=self.step), library.spending)
-
-
-@dataclass(frozen=True)
-class OldVolume:
-    """A volume of the bash tool's first version. It is mounted read-only, so it is read in full each time."""
-
-    store: Store
-    name: str
-
-    @property
-    def origins(self) -> Collection[str]:
-        return [self.name]
-
-    def listing(self, query: str | None) -> Listing:
-        return self.store.stream(self._wiring, library.listing, query, self.name)
-
-    def messages(self, conversation: str) -> Iterable[Message]:
-        return _fetch_messages(self.store, self._wiring, conversation, self.name)
-
-    def spending(self) -> Spending:
-        return self.store.stream(self._wiring, library.spending, self.name)
-
-    @property
-    def _wiring(self) -> Wiring:
-        return Wiring(reach=Reach(volume=self.name))
+    def usage(self) -> Usage: ...
 
 
 @dataclass(frozen=True)
 class Catalog:
-    """Of two equal copies of a conversation, the one from the earlier source counts."""
+    """Merges its providers' answers. Of two equal copies of a conversation, the earlier provider's counts."""
 
-    sources: Sequence[Source]
-
-    @classmethod
-    def of(cls, context: Context, claude_dirs: Sequence[Path] = (), step: Step | None = None) -> "Catalog":
-        host = on_host(context, claude_dirs)
-        return cls([*in_runtime(context.runtime, step), host])
+    providers: Sequence[Provider]
 
     def listing(self, query: str | None = None) -> Listing:
-        return merged(self._ask(lambda source: source.listing(query)))
+        return merged(self._ask_all(lambda provider: provider.listing(query)))
 
     def messages(self, conversation: Conversation) -> Iterable[Message]:
-        source = next(source for source in self.sources if conversation.origin in source.origins)
-        return source.messages(conversation.id) if conversation.messages else []
+        provider = next(each for each in self.providers if conversation.origin in each.origins)
+        return provider.messages(conversation.id) if conversation.messages else []
 
-    def spending(self) -> Spending:
-        answers = self._ask(lambda source: source.spending())
-        return Spending(
-            [account for answer in answers for account in answer.accounts],
+    def usage(self) -> Usage:
+        answers = self._ask_all(lambda provider: provider.usage())
+        return Usage(
+            [used for answer in answers for used in answer.conversations],
             [warning for answer in answers for warning in answer.warnings],
         )
 
-    def _ask(self, question: Callable[[Source], R]) -> list[R]:
-        *others, last = self.sources
+    def _ask_all(self, question: Callable[[Provider], R]) -> list[R]:
+        *others, last = self.providers
         with ThreadPoolExecutor() as threads:
             answers = threads.map(question, others)
             own = question(last)  # the host's, in this thread, where Ctrl-C reaches it
             return [*answers, own]
 
 
-def _fetch_messages(
-    store: Store, wiring: Wiring, conversation: str, volume: str | None = None
-) -> Iterator[Message]:
-    """Through a file, so that a failure comes before any message, and no slow reader holds the store."""
-    with ExitStack() as on_failure:
-        file = on_failure.enter_context(tempfile.TemporaryFile())
-        saving = replace(wiring, drain=lambda stream: shutil.copyfileobj(stream, file))
-        store.stream(saving, library.messages, conversation, volume)
-        on_failure.pop_all()
-    return _read_messages(file)
-
-
-def _read_messages(file: IO[bytes]) -> Iterator[Message]:
-    with file:
-        file.seek(0)
-        yield from map(TypeAdapter(Message).validate_json, file)
-
-
-def in_runtime(runtime: Runtime, step: Step | None = None) -> list[Source]:
-    store = runtime.store
-    return [Stored(runtime, step), *(OldVolume(store, name) for name in store.older.volumes())]
-
-
-def on_host(context: Context, claude_dirs: Sequence[Path]) -> Library:
-    """The user's own conversations. Their index stays on this machine, wherever the store is."""
-    configured = [Path(os.path.expanduser(folder)) for folder in context.settings.claude_dirs]
-    folders = [Path(os.path.abspath(folder)) for folder in (*claude_dirs, *configured)]
-    for number, folder in enumerate(folders):
-        if not sources.is_claude_dir(folder):
-            problem = f"{folder} is not a Claude folder"
-            if number < len(claude_dirs):
-                raise UsageError(problem, "Give --claude-dir one like ~/.claude, with `projects` in it.")
-            context.ui.warn(f"{problem}, though claude_dirs names it")  # on a disk that is unplugged, say
-    named = [shelf for folder in folders for shelf in sources.of_claude_dir(folder)]
-    found = sources.of_host(Path.home(), os.environ, named)
-    return Library(found, context.folders.cache / "conversations")
-
-
-def catalog_of(
-    context: Context, claude_dirs: Sequence[Path], all_contexts: bool, step: Step | None = None
-) -> Catalog:
-    if not all_contexts:
-        return Catalog.of(context, claude_dirs, step)
-    return Everywhere([on_host(context, claude_dirs)], Machines(context))
-
-
 @dataclass(frozen=True)
-class Everywhere(Catalog):
-    """Its own sources are the host's, which belong to no context."""
+class _AllContexts(Catalog):
+    """Adds the store of every Docker context to the host's own conversations."""
 
     machines: Machines
 
     def listing(self, query: str | None = None) -> Listing:
-        answers = self.machines.ask(lambda there: _stored(there).listing(query))
+        answers = self.machines.ask(lambda there: Catalog(_in_store(there)).listing(query))
         marked = [
             Listing([replace(each, machine=name) for each in answer.conversations], answer.warnings)
             for name, answer in answers.items()
@@ -181,25 +91,85 @@ class Everywhere(Catalog):
     def messages(self, conversation: Conversation) -> Iterable[Message]:
         if conversation.machine is None:
             return super().messages(conversation)
-        return _stored(self.machines.contexts[conversation.machine]).messages(conversation)
+        return Catalog(_in_store(self.machines.contexts[conversation.machine])).messages(conversation)
 
-    def spending(self) -> Spending:
-        answers, own = self.machines.ask(lambda there: _stored(there).spending()), super().spending()
-        marked = [replace(each, machine=name) for name, answer in answers.items() for each in answer.accounts]
+    def usage(self) -> Usage:
+        answers, own = self.machines.ask(lambda there: Catalog(_in_store(there)).usage()), super().usage()
+        marked = [
+            replace(each, machine=name) for name, answer in answers.items() for each in answer.conversations
+        ]
         warnings = [warning for answer in (*answers.values(), own) for warning in answer.warnings]
-        return Spending([*marked, *own.accounts], [*warnings, *self.machines.warnings])
+        return Usage([*marked, *own.conversations], [*warnings, *self.machines.warnings])
 
 
-def _stored(context: Context) -> Catalog:
-    return Catalog(in_runtime(context.runtime))
+@dataclass(frozen=True)
+class _Stored:
+    """A runtime's store, which a listing never creates. Or one of the first bash aibox's volumes."""
+
+    store: Store
+    step: Step | None = None
+    volume: str | None = None  # mounted read-only, so it has no index and is read in full each time
+
+    @property
+    def origins(self) -> Collection[str]:
+        return [self.volume] if self.volume else [sources.SANDBOX, sources.OLD_LAYOUT]
+
+    def listing(self, query: str | None) -> Listing:
+        if not (self.volume or self.store.exists()):
+            return Listing()
+        return self.store.stream(self._wiring, corpus.listing, query, self.volume)
+
+    def messages(self, conversation: str) -> Iterable[Message]:
+        """Through a file, so that a failure comes before any message, and no slow reader holds the store."""
+        with ExitStack() as on_failure:
+            file = on_failure.enter_context(tempfile.TemporaryFile())
+            wiring = replace(self._wiring, step=None, drain=lambda stream: shutil.copyfileobj(stream, file))
+            self.store.stream(wiring, corpus.messages, conversation, self.volume)
+            on_failure.pop_all()
+        return _read_messages(file)
+
+    def usage(self) -> Usage:
+        if not (self.volume or self.store.exists()):
+            return Usage()
+        return self.store.stream(self._wiring, corpus.usage, self.volume)
+
+    @property
+    def _wiring(self) -> Wiring:
+        return Wiring(step=self.step, reach=Reach(volume=self.volume))
 
 
-def priced(rows: Iterable[Row]) -> list[Row]:
+def _read_messages(file: IO[bytes]) -> Iterator[Message]:
+    with file:
+        file.seek(0)
+        yield from map(TypeAdapter(Message).validate_json, file)
+
+
+def _in_store(context: Context, step: Step | None = None) -> list[Provider]:
+    store = context.runtime.store
+    return [_Stored(store, step), *(_Stored(store, volume=name) for name in store.older.volumes())]
+
+
+def _on_host(context: Context, claude_dirs: Sequence[Path]) -> Corpus:
+    """The user's own conversations. Their index stays on this machine, wherever the store is."""
+    configured = [Path(os.path.expanduser(folder)) for folder in context.settings.claude_dirs]
+    folders = [Path(os.path.abspath(folder)) for folder in (*claude_dirs, *configured)]
+    for number, folder in enumerate(folders):
+        if not sources.is_claude_dir(folder):
+            problem = f"{folder} is not a Claude folder"
+            if number < len(claude_dirs):
+                raise UsageError(problem, "Give --claude-dir one like ~/.claude, with `projects` in it.")
+            context.ui.warn(f"{problem}, though claude_dirs names it")  # on a disk that is unplugged, say
+    named = [source for folder in folders for source in sources.of_claude_dir(folder)]
+    found = sources.of_host(Path.home(), os.environ, named)
+    return Corpus(found, context.folders.cache / "conversations")
+
+
+def priced(rows: Iterable[UsageRow]) -> list[UsageRow]:
     return [replace(row, cost_usd=_cost(row)) for row in rows]
 
 
-def _cost(row: Row) -> float | None:
-    """Some prices rise with the size of one request, so it is the average reply that is priced."""
+def _cost(row: UsageRow) -> float | None:
+    """Prices the average reply, since some prices rise with the size of a request."""
     totals = {
         "input_tokens": row.input_tokens + row.cache_read_tokens + row.cache_write_tokens,
         "output_tokens": row.output_tokens,
@@ -207,10 +177,10 @@ def _cost(row: Row) -> float | None:
         "cache_write_tokens": row.cache_write_tokens,
         "cache_write_1h_tokens": row.cache_write_1h_tokens,
     }
-    average = Usage(**{name: total / row.replies for name, total in totals.items() if total})
+    average = genai_prices.Usage(**{name: total / row.replies for name, total in totals.items() if total})
     day = datetime.fromisoformat(row.day).replace(hour=12, tzinfo=UTC)
     try:
-        price = calc_price(average, row.model, genai_request_timestamp=day).total_price
+        price = genai_prices.calc_price(average, row.model, genai_request_timestamp=day).total_price
     except (LookupError, ValueError):  # a model that it does not know, or counts that do not add up
         return None
     return round(float(price) * row.replies, 6)

@@ -1,4 +1,4 @@
-"""`aibox sessions`."""
+"""`aibox sessions`: open the page, or list, search, export and resume conversations."""
 
 import os
 import shutil
@@ -15,17 +15,17 @@ from rich.cells import cell_len, set_cell_size
 
 from aibox.console.options import AllContexts, Json, Yes, context_of
 from aibox.console.output import Item, Report, console, short
-from aibox.conversations.catalog import Catalog, catalog_of
+from aibox.conversations.catalog import Catalog, open_catalog
 from aibox.conversations.inside import model
-from aibox.conversations.inside.library import checked
-from aibox.conversations.inside.model import Conversation, Listing, Match, as_json
+from aibox.conversations.inside.corpus import valid_query
+from aibox.conversations.inside.model import Conversation, Listing, Match, stream_json
 from aibox.conversations.inside.sources import SANDBOX
 from aibox.conversations.resume import arguments, find
 from aibox.core.text import duration, harmless, one_line
 from aibox.host.self_command import AIBOX
 
 PORT = 45790
-_ON_A_TERMINAL = 30
+_TERMINAL_LIMIT = 30
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -42,7 +42,7 @@ Limit = Annotated[
 
 _HEADERS = ["ID", "AGE", "STATE", "AGENT", "PROJECT", "MSGS", "TITLE"]
 _STYLES = {"working": "green", "waiting": "yellow"}
-_WIDEST_PROJECT = 24
+_MAX_PROJECT_WIDTH = 24
 
 Line = list[tuple[str, str]]  # pieces of text, each with a Rich style
 
@@ -92,7 +92,7 @@ def sessions(
         from aibox.conversations.page import serving
 
         context = context_of(cli)
-        with serving(context, catalog_of(context, claude_dir or [], all_contexts), port) as page:
+        with serving(context, open_catalog(context, claude_dir or [], all_contexts), port) as page:
             print(page.address, flush=True)
             context.ui.say("Press Ctrl-C to close the page.")
             if not no_open:
@@ -109,7 +109,8 @@ def list_all(
     json: Json = False,
 ) -> None:
     """List conversations, the latest first."""
-    _show(cli, _listing(cli, claude_dir, all_contexts, None)[1], limit, json, "No conversations yet.")
+    _, listing = _listing(cli, claude_dir, all_contexts, None)
+    _show(cli, listing, limit, json, "No conversations yet.")
 
 
 @app.command()
@@ -122,10 +123,9 @@ def search(
     json: Json = False,
 ) -> None:
     """Find the conversations in which a text was said, in any case, and also within words."""
-    query = checked(" ".join(text))
-    _show(
-        cli, _listing(cli, claude_dir, all_contexts, query)[1], limit, json, "No conversation has that text."
-    )
+    query = valid_query(" ".join(text))
+    _, listing = _listing(cli, claude_dir, all_contexts, query)
+    _show(cli, listing, limit, json, "No conversation has that text.")
 
 
 @app.command()
@@ -138,7 +138,7 @@ def export(
     """Print a conversation as Markdown."""
     catalog, listing = _listing(cli, claude_dir, all_contexts, None)
     conversation = listing.find(id)
-    sys.stdout.writelines(map(harmless, model.document(conversation, catalog.messages(conversation))))
+    sys.stdout.writelines(map(harmless, model.markdown(conversation, catalog.messages(conversation))))
 
 
 @app.command(context_settings={"ignore_unknown_options": True})
@@ -152,10 +152,10 @@ def resume(
 ) -> None:
     """Go on with a conversation here, in its own agent and sandbox, from any folder."""
     context, conversation = find(context_of(cli), id, all_contexts or cli.meta["all_contexts"])
-    words = arguments(context, conversation, args or [], detach=detach)
+    argv = arguments(context, conversation, args or [], detach=detach)
     if conversation.live and not conversation.program:
         context.ui.confirm("Its agent is running in another terminal. Start a second one on it?")
-    os.execv(AIBOX[0], [*AIBOX, *words])
+    os.execv(AIBOX[0], [*AIBOX, *argv])
 
 
 def _listing(
@@ -164,7 +164,7 @@ def _listing(
     context = context_of(cli)
     with context.ui.step("Reading conversations") as step:
         folders = [*cli.meta["claude_dirs"], *(folders or [])]
-        catalog = catalog_of(context, folders, all_contexts or cli.meta["all_contexts"], step)
+        catalog = open_catalog(context, folders, all_contexts or cli.meta["all_contexts"], step)
         listing = catalog.listing(query)
     for warning in listing.warnings:
         context.ui.warn(warning)
@@ -173,33 +173,33 @@ def _listing(
 
 def _show(cli: typer.Context, listing: Listing, limit: int | None, json: bool, if_none: str) -> None:
     if limit is None and sys.stdout.isatty() and not json:
-        limit = _ON_A_TERMINAL
+        limit = _TERMINAL_LIMIT
     everything, ui = listing.conversations, context_of(cli).ui
     shown = everything[: limit or None]
     if json:
         rest = SessionsReport(sessions=[], warnings=listing.warnings).model_dump(by_alias=True)
-        sys.stdout.writelines(as_json(rest, (each.public() for each in shown)))
+        sys.stdout.writelines(stream_json(rest, (each.to_json() for each in shown)))
         sys.stdout.flush()
     elif not shown:
         ui.say(if_none)
     else:
-        show(shown, [each.id for each in everything])
+        _print_table(shown, [each.id for each in everything])
         if len(shown) < len(everything):
             ui.say(f"These are the latest {len(shown)} of {len(everything)}. `--limit 0` shows all.")
 
 
-def show(conversations: Sequence[Conversation], all_ids: Sequence[str]) -> None:
-    """A terminal gets short ids, names and lines. A pipe gets everything whole."""
-    fitted = sys.stdout.isatty()
-    lengths = _telling_lengths(all_ids) if fitted else {}
-    rows = [_HEADERS, *(_cells(each, lengths.get(each.id), fitted) for each in conversations)]
+def _print_table(conversations: Sequence[Conversation], all_ids: Sequence[str]) -> None:
+    """On a terminal, ids, names and lines are shortened. In a pipe they are whole."""
+    on_terminal = sys.stdout.isatty()
+    lengths = _unique_prefix_lengths(all_ids) if on_terminal else {}
+    rows = [_HEADERS, *(_cells(each, lengths.get(each.id), on_terminal) for each in conversations)]
     widths = [max(map(_width, column)) for column in list(zip(*rows, strict=True))[:-1]]
     lines = [_line(rows[0], widths, ["bold"] * len(_HEADERS))]
     for each, cells in zip(conversations, rows[1:], strict=True):
         lines.append(_line(cells, widths, ["dim", "", _STYLES.get(each.state, ""), "", "cyan", "", ""]))
         if each.match:
-            lines.append(_match(each.match, fitted))
-    if not fitted:
+            lines.append(_match(each.match, on_terminal))
+    if not on_terminal:
         print("\n".join("".join(text for text, _ in line) for line in lines), flush=True)
         return
     from rich.text import Text
@@ -209,13 +209,13 @@ def show(conversations: Sequence[Conversation], all_ids: Sequence[str]) -> None:
     )
 
 
-def _cells(conversation: Conversation, id_length: int | None, fitted: bool) -> list[str]:
+def _cells(conversation: Conversation, id_length: int | None, on_terminal: bool) -> list[str]:
     project = conversation.project or "-"
-    place = os.path.basename(project) or project if fitted else project
+    place = os.path.basename(project) or project if on_terminal else project
     if conversation.workspace:
         place += f":{conversation.workspace}"
-    if fitted and cell_len(place) > _WIDEST_PROJECT:
-        place = set_cell_size(place, _WIDEST_PROJECT - 1) + "…"
+    if on_terminal and cell_len(place) > _MAX_PROJECT_WIDTH:
+        place = set_cell_size(place, _MAX_PROJECT_WIDTH - 1) + "…"
     if conversation.origin != SANDBOX:
         place += f" ({short(conversation.origin)})"
     if conversation.machine:
@@ -241,19 +241,19 @@ def _width(cell: str) -> int:
     return len(cell) if cell.isascii() else cell_len(cell)
 
 
-def _match(match: Match, fitted: bool) -> Line:
-    before, room = one_line(match.before), shutil.get_terminal_size().columns // 5
-    if fitted and len(before) > room:
-        before = "…" + before[-room:]
+def _match(match: Match, on_terminal: bool) -> Line:
+    before, max_length = one_line(match.before), shutil.get_terminal_size().columns // 5
+    if on_terminal and len(before) > max_length:
+        before = "…" + before[-max_length:]
     found = one_line(match.text)
     return [(f"    {match.role}: {before}", "dim"), (found, "bold yellow"), (one_line(match.after), "dim")]
 
 
-def _telling_lengths(ids: Sequence[str]) -> dict[str, int]:
-    """How much of each id tells it from the others. Codex's ids start with the time, so some need more."""
+def _unique_prefix_lengths(ids: Sequence[str]) -> dict[str, int]:
+    """Codex's ids start with the time, so some need more than 8 characters to be unique."""
     lengths = dict.fromkeys(ids, 8)
     for pair in pairwise(sorted(ids)):
-        shared = len(os.path.commonprefix(pair))  # noqa: RUF071 (these are no paths)
+        shared = len(os.path.commonprefix(pair))  # noqa: RUF071 (these are not paths)
         for name in pair:
             lengths[name] = max(lengths[name], shared + 1)
     return lengths

@@ -16,17 +16,17 @@ from waitress.server import create_server
 from aibox.context import Context
 from aibox.conversations import phone, resume
 from aibox.conversations.catalog import Catalog, priced
-from aibox.conversations.inside import library, model
-from aibox.conversations.inside.model import Conversation, Listing, Message, Row, by_day
-from aibox.conversations.inside.phone import suits
-from aibox.conversations.inside.site import Action, Gate, Outcome, Place, Site
+from aibox.conversations.inside import corpus, model
+from aibox.conversations.inside.model import Conversation, Listing, Message, UsageRow, by_day
+from aibox.conversations.inside.phone import is_supported
+from aibox.conversations.inside.site import AccessCheck, Action, Outcome, Place, Site
 from aibox.conversations.resume import open_window
 from aibox.core.errors import AiboxError
 from aibox.host import network
 from aibox.host.self_command import AIBOX
 from aibox.sandboxes import survey
 
-_LAST_WORDS = 0.3  # seconds for the answer to the Close button to leave
+_CLOSE_DELAY_S = 0.3  # lets the response to the Close button go out first
 
 
 @dataclass(frozen=True)
@@ -46,20 +46,22 @@ class Page:
 @contextmanager
 def serving(context: Context, catalog: Catalog, port: int) -> Iterator[Page]:
     """The server's threads end with the process."""
-    with _listening(port) as listener:
+    with _listen(port) as listener:
         port = listener.getsockname()[1]
-        gate = Gate([name if port == 80 else f"{name}:{port}" for name in ("127.0.0.1", "localhost")])
+        access = AccessCheck(
+            [name if port == 80 else f"{name}:{port}" for name in ("127.0.0.1", "localhost")]
+        )
         closed = threading.Event()
         site = Site(
-            HostBackend(context, catalog), gate, lambda: threading.Timer(_LAST_WORDS, closed.set).start()
+            HostBackend(context, catalog), access, lambda: threading.Timer(_CLOSE_DELAY_S, closed.set).start()
         )
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         server = create_server(site, sockets=[listener], threads=8, max_request_body_size=4096)
         threading.Thread(target=server.run, daemon=True).start()
-        yield Page(gate.address(f"http://127.0.0.1:{port}"), closed)
+        yield Page(access.address(f"http://127.0.0.1:{port}"), closed)
 
 
-def _listening(port: int) -> socket.socket:
+def _listen(port: int) -> socket.socket:
     try:
         if port and network.is_served(port):
             raise OSError(errno.EADDRINUSE, "")
@@ -80,7 +82,7 @@ class HostBackend:
     def __init__(self, context: Context, catalog: Catalog) -> None:
         self._context = context
         self._catalog = catalog
-        self.options = resume.chosen_engine(context)
+        self.options = resume.runtime_options(context)
 
     def listing(self, query: str | None) -> Listing:
         return self._catalog.listing(query)
@@ -88,18 +90,18 @@ class HostBackend:
     def messages(self, conversation: Conversation) -> Iterable[Message]:
         return self._catalog.messages(conversation)
 
-    def usage(self) -> list[Row]:
-        return priced(by_day(self._catalog.spending().accounts))
+    def usage(self) -> list[UsageRow]:
+        return priced(by_day(self._catalog.usage().conversations))
 
     def places(self) -> list[Place]:
         store = self._context.runtime.store
-        sandboxes = store.call(library.sandboxes) if store.exists() else []
+        sandboxes = store.call(corpus.sandboxes) if store.exists() else []
         return [Place(project, workspace) for project, workspace in sandboxes if os.path.isdir(project)]
 
     def actions(self, conversation: Conversation) -> list[Action]:
         offered: dict[Action, bool] = {
             "terminal": conversation.resumable,
-            "phone": suits(conversation),
+            "phone": is_supported(conversation),
             "stop": conversation.live,
         }
         return [action for action, possible in offered.items() if possible]
@@ -115,7 +117,7 @@ class HostBackend:
 
     def start(self, action: Action, place: Place) -> Outcome:
         if action == "phone":
-            return _on_phone(phone.begin(self._context, place.project, place.workspace))
+            return _on_phone(phone.start_new(self._context, place.project, place.workspace))
         return _in_a_window([*self.options, *model.sandbox_options(place.project, place.workspace)])
 
 

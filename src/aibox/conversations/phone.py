@@ -1,6 +1,5 @@
 """`aibox serve` and `aibox rc-resume`: a project's own page, and its conversations on the phone."""
 
-import copy
 import os
 import re
 import sys
@@ -14,10 +13,10 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from aibox.console.options import Yes, context_of
 from aibox.context import Context
-from aibox.conversations.catalog import Catalog
+from aibox.conversations.catalog import open_catalog
 from aibox.conversations.inside import phone, server
 from aibox.conversations.inside.model import Conversation
-from aibox.conversations.inside.phone import Call
+from aibox.conversations.inside.phone import RemoteSession
 from aibox.conversations.resume import require_folder
 from aibox.core import inside
 from aibox.core.arguments import Options
@@ -32,118 +31,19 @@ from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
 
 _PHONE_COMMAND = "conversations.phone"
-_CALL: TypeAdapter[Call | None] = TypeAdapter(Call | None)
+_PAGE_COMMAND = "page.serve"
+_SESSION: TypeAdapter[RemoteSession | None] = TypeAdapter(RemoteSession | None)
 _LINK = re.compile(r"https://claude\.ai/code/session_[\w-]{1,200}", re.ASCII)
 
 R = TypeVar("R")
 
-_PAGE_COMMAND = "page.serve"
 
 app = typer.Typer(rich_markup_mode=None)
 
 
-def resume(context: Context, conversation: Conversation, confirm: Callable[[str], None]) -> str:
-    """Resume it in its own sandbox, and return its link. Two agents would pull it apart, so there is one."""
-    phone.require_suits(conversation)
-    there, name = _moved(context, str(conversation.project), conversation.workspace), conversation.id
-    with ready(there, phone.AGENT.name) as ticket:
-        with there.folders.lock(f"{there.sandbox.id}.phone"):
-            call = _ask(there, ticket, "find", name)
-            if call and call.link:
-                return _link(call)
-            if call and not call.wanted:
-                confirm(f"“{conversation.title}” is active. Stop its agent, and resume it for the phone?")
-                call = _ask(there, ticket, "stop", name)
-            program = str(call.program) if call else client.start(there, phone.command(name, new=False))
-        return _await(there, ticket, name, program)
-
-
-def begin(context: Context, project: str, workspace: str | None) -> str:
-    there, name = _moved(context, project, workspace), str(uuid.uuid4())
-    with ready(there, phone.AGENT.name) as ticket:
-        return _await(there, ticket, name, client.start(there, phone.command(name, new=True)))
-
-
-def stop(context: Context, conversation: Conversation) -> None:
-    sandbox = Sandbox(Project(str(conversation.project)), conversation.workspace)
-    if entrance := context.runtime.entrance(sandbox):
-        ask(entrance, [_PHONE_COMMAND, "stop", conversation.id], _CALL)
-
-
-def _moved(context: Context, project: str, workspace: str | None) -> Context:
-    require_folder(project)
-    options = copy.copy(context.options)
-    options.directory, options.workspace = project, workspace
-    options.runtime = context.runtime.name  # the one whose store has it, whatever that project is set to
-    there = Context(options, context.ui)
-    there.project = Project(project)  # even if `whole_repository` was set since
-    return there
-
-
-def _ask(context: Context, ticket: LaunchCache, *words: str) -> Call | None:
-    return ask(ticket.entrance, [_PHONE_COMMAND, *words], _CALL, variables(ticket, context.options))
-
-
-def _await(context: Context, ticket: LaunchCache, name: str, program: str) -> str:
-    with context.ui.step("Waiting for Claude to connect"):
-        return _link(_ask(context, ticket, "await", name, program) or Call(name, program, True))
-
-
-def _link(call: Call) -> str:
-    if not (call.link and _LINK.fullmatch(call.link)):
-        raise AiboxError(*phone.excuse(call))
-    return call.link
-
-
-def variables(ticket: LaunchCache, options: Options) -> dict[str, str]:
-    """Those of any run, for an errand that goes by them."""
-    return for_run(ticket.env, ticket.prefixes, dict(os.environ), options)
-
-
-def ask(entrance: Entrance, words: list[str], answer: TypeAdapter[R], env: dict[str, str] | None = None) -> R:
-    """Run a guest module, which prints JSON. A sandbox can forge it, so `answer` checks what matters."""
-    code, output, errors = entry.call(entrance, [inside.GUEST, *words], env)
-    if code:
-        said = errors[-2000:].decode(errors="replace").strip().removeprefix("error: ")
-        message, _, hint = said.partition("\n")
-        raise AiboxError(message or f"the sandbox ended the work early (exit code {code})", hint)
-    try:
-        return answer.validate_json(output)
-    except ValidationError as error:
-        raise AiboxError("the sandbox's answer makes no sense", "`aibox rm` makes it anew.") from error
-
-
-class _Serving(BaseModel):
+class _PageRecord(BaseModel):
     port: Annotated[int, Field(ge=1, le=65535)]
     token: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
-
-
-_FOUND: TypeAdapter[_Serving | None] = TypeAdapter(_Serving | None)
-
-
-def _start_page(context: Context) -> str:
-    """Start it unless it runs, and return its address."""
-    with ready(context, phone.AGENT.name) as ticket:
-        # Without dev URLs, only a sandbox that shares this machine's network can be reached.
-        base, net = ticket.env.get("AIBOX_URL_BASE"), context.settings.net
-        if net == "none" or not (base or net == "open"):
-            raise AiboxError(
-                f'with net = "{net}", no browser can reach this sandbox',
-                "`aibox sessions` shows its conversations from outside.",
-            )
-        env = variables(ticket, context.options)
-        with context.folders.lock(f"{context.sandbox.id}.serve"):
-            page = ask(ticket.entrance, [_PAGE_COMMAND, "find"], _FOUND, env)
-            if page is None:
-                program = client.start(context, server.COMMAND, server.TAG)
-                page = ask(ticket.entrance, [_PAGE_COMMAND, "await", program], TypeAdapter(_Serving))
-    return f"http://{f'{page.port}.{base}' if base else f'127.0.0.1:{page.port}'}/?token={page.token}"
-
-
-def _stop_page(context: Context) -> tuple[int, int]:
-    """End it and the agents that it started. Returns how many servers and agents that were."""
-    entrance = context.runtime.entrance(context.sandbox)
-    return ask(entrance, [_PAGE_COMMAND, "stop"], TypeAdapter(tuple[int, int])) if entrance else (0, 0)
 
 
 @app.callback(invoke_without_command=True)
@@ -161,8 +61,8 @@ def stop_serving(cli: typer.Context) -> None:
     """End the page, and the agents that it started."""
     context = context_of(cli)
     pages, agents = _stop_page(context)
-    said = "Stopped the page." if pages else "The page was not running."
-    context.ui.say(f"{said} Ended {plural(agents, 'agent')} that it started." if agents else said)
+    text = "Stopped the page." if pages else "The page was not running."
+    context.ui.say(f"{text} Ended {plural(agents, 'agent')} that it started." if agents else text)
 
 
 def rc_resume(
@@ -173,7 +73,112 @@ def rc_resume(
     """Resume a Claude conversation in the background with Remote Control, and print its claude.ai link."""
     context = context_of(cli)
     with context.ui.step("Reading conversations") as step:
-        conversation = Catalog.of(context, step=step).listing().find(id)
+        conversation = open_catalog(context, step=step).listing().find(id)
     link = resume(context, conversation, context.ui.confirm)
     segno.make_qr(link).terminal(sys.stderr, border=2, compact=True)
     print(link)
+
+
+def resume(context: Context, conversation: Conversation, confirm: Callable[[str], None]) -> str:
+    """Resume it in its own sandbox, and return its link. It never gets two agents, which would fork it."""
+    phone.require_supported(conversation)
+    there, name = _context_for(context, str(conversation.project), conversation.workspace), conversation.id
+    with ready(there, phone.AGENT.name) as launched:
+        with there.folders.lock(f"{there.sandbox.id}.phone"):
+            session = _phone_request(there, launched, "find", name)
+            if session and session.link:
+                return _valid_link(session)
+            if session and not session.wanted:
+                confirm(f"“{conversation.title}” is active. Stop its agent, and resume it for the phone?")
+                session = _phone_request(there, launched, "stop", name)
+            program = str(session.program) if session else client.start(there, phone.command(name, new=False))
+        return _await_link(there, launched, name, program)
+
+
+def start_new(context: Context, project: str, workspace: str | None) -> str:
+    there, name = _context_for(context, project, workspace), str(uuid.uuid4())
+    with ready(there, phone.AGENT.name) as launched:
+        return _await_link(there, launched, name, client.start(there, phone.command(name, new=True)))
+
+
+def stop(context: Context, conversation: Conversation) -> None:
+    sandbox = Sandbox(Project(str(conversation.project)), conversation.workspace)
+    if entrance := context.runtime.entrance(sandbox):
+        _request(entrance, [_PHONE_COMMAND, "stop", conversation.id], _SESSION)
+
+
+def _start_page(context: Context) -> str:
+    """Start the page unless it is running, and return its address."""
+    with ready(context, phone.AGENT.name) as launched:
+        # Without dev URLs, only a sandbox that shares this machine's network can be reached.
+        base, net = launched.env.get("AIBOX_URL_BASE"), context.settings.net
+        if net == "none" or not (base or net == "open"):
+            raise AiboxError(
+                f'with net = "{net}", no browser can reach this sandbox',
+                "`aibox sessions` shows its conversations from outside.",
+            )
+        env = _run_env(launched, context.options)
+        with context.folders.lock(f"{context.sandbox.id}.serve"):
+            page = _request(
+                launched.entrance,
+                [_PAGE_COMMAND, "find"],
+                TypeAdapter[_PageRecord | None](_PageRecord | None),
+                env,
+            )
+            if page is None:
+                program = client.start(context, server.COMMAND, server.TAG)
+                page = _request(
+                    launched.entrance, [_PAGE_COMMAND, "await", program], TypeAdapter(_PageRecord)
+                )
+    return f"http://{f'{page.port}.{base}' if base else f'127.0.0.1:{page.port}'}/?token={page.token}"
+
+
+def _stop_page(context: Context) -> tuple[int, int]:
+    """Stop the page and the agents that it started. Returns the number of each."""
+    entrance = context.runtime.entrance(context.sandbox)
+    return _request(entrance, [_PAGE_COMMAND, "stop"], TypeAdapter(tuple[int, int])) if entrance else (0, 0)
+
+
+def _context_for(context: Context, project: str, workspace: str | None) -> Context:
+    require_folder(project)
+    # The runtime whose store has the conversation, whatever that project's config says.
+    there = context.with_options(directory=project, workspace=workspace, runtime=context.runtime.name)
+    there.project = Project(project)  # even if `whole_repository` was set since
+    return there
+
+
+def _phone_request(context: Context, launched: LaunchCache, *args: str) -> RemoteSession | None:
+    return _request(launched.entrance, [_PHONE_COMMAND, *args], _SESSION, _run_env(launched, context.options))
+
+
+def _await_link(context: Context, launched: LaunchCache, name: str, program: str) -> str:
+    with context.ui.step("Waiting for Claude to connect"):
+        return _valid_link(
+            _phone_request(context, launched, "await", name, program) or RemoteSession(name, program, True)
+        )
+
+
+def _valid_link(session: RemoteSession) -> str:
+    if not (session.link and _LINK.fullmatch(session.link)):
+        raise AiboxError(*phone.explain_no_link(session))
+    return session.link
+
+
+def _run_env(launched: LaunchCache, options: Options) -> dict[str, str]:
+    """The variables that a run would get. Some requests depend on them."""
+    return for_run(launched.env, launched.prefixes, dict(os.environ), options)
+
+
+def _request(
+    entrance: Entrance, args: list[str], answer: TypeAdapter[R], env: dict[str, str] | None = None
+) -> R:
+    """Run a toolbox command that prints JSON. The sandbox can forge that, so `answer` validates it."""
+    code, output, errors = entry.call(entrance, [inside.GUEST, *args], env)
+    if code:
+        text = errors[-2000:].decode(errors="replace").strip().removeprefix("error: ")
+        message, _, hint = text.partition("\n")
+        raise AiboxError(message or f"the sandbox ended the work early (exit code {code})", hint)
+    try:
+        return answer.validate_json(output)
+    except ValidationError as error:
+        raise AiboxError("the sandbox's answer makes no sense", "`aibox rm` makes it anew.") from error

@@ -1,6 +1,5 @@
-"""Take a conversation up again in a terminal."""
+"""Resume a conversation in a terminal: this one, or a new window."""
 
-import copy
 import os
 import shlex
 import shutil
@@ -12,12 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from aibox.context import Context
-from aibox.conversations.catalog import catalog_of
+from aibox.conversations.catalog import open_catalog
 from aibox.conversations.inside import model
 from aibox.conversations.inside.model import Conversation
 from aibox.core.errors import AiboxError, UsageError
 
-# Each terminal, with what it wants before an argv.
+# Each terminal, with the options that go before the command.
 _TERMINALS = {
     "xdg-terminal-exec": [],
     "ghostty": ["-e"],
@@ -34,34 +33,32 @@ _TERMINALS = {
     "x-terminal-emulator": ["-e"],
     "xterm": ["-e"],
 }
-# A new window on macOS starts afresh, and these decide which aibox, engine and store it would use.
-_CARRIED = ("PATH", "AIBOX_", "DOCKER_", "XDG_")
-_INSTEAD = "Copy the command, and run it in a terminal of your own."
+# A new window on macOS inherits no variables, and these decide which aibox, engine and store it uses.
+_INHERITED_PREFIXES = ("PATH", "AIBOX_", "DOCKER_", "XDG_")
+_FALLBACK_HINT = "Copy the command, and run it in a terminal of your own."
 
 
 def find(context: Context, name: str, all_contexts: bool) -> tuple[Context, Conversation]:
-    """Look in each runtime's store. The context that is returned names the one that has it."""
+    """Look in each runtime's store. The returned context is set to the runtime that has it."""
     with context.ui.step("Reading conversations") as step:
         if all_contexts:
-            return context, catalog_of(context, [], True, step).listing().find(name)
-        refusals = []
+            return context, open_catalog(context, [], True, step).listing().find(name)
+        errors = []
         for runtime in context.runtimes:
-            options = copy.copy(context.options)
-            options.runtime = runtime.name
-            there = Context(options, context.ui)
-            listing = catalog_of(there, [], False, step).listing()
+            there = context.with_options(runtime=runtime.name)
+            listing = open_catalog(there, step=step).listing()
             try:
                 return there, listing.find(name)
-            except AiboxError as refusal:
-                refusals.append(refusal)
-        raise refusals[0]
+            except AiboxError as error:
+                errors.append(error)
+        raise errors[0]
 
 
 def arguments(
     context: Context, conversation: Conversation, more: Sequence[str] = (), *, detach: bool = False
 ) -> list[str]:
-    """Those of the aibox command that resumes it. `more` are for the agent."""
-    if not (words := model.arguments(conversation)):
+    """The arguments of the aibox command that resumes it. `more` are for the agent."""
+    if not (argv := model.resume_arguments(conversation)):
         raise AiboxError(
             f"that conversation is from {conversation.origin}, and no sandbox can take it up",
             f"To read it: aibox sessions export {shlex.quote(conversation.id)}",
@@ -72,18 +69,16 @@ def arguments(
             f"Leave that out to join it, or use: aibox send {conversation.program} TEXT",
         )
     require_folder(str(conversation.project))
-    words = [*chosen_engine(context), *(["--detach"] if detach else []), *words, *more]
-    options = copy.copy(context.options)
-    options.directory = conversation.project
-    if Context(options, context.ui).project.path != conversation.project:
+    argv = [*runtime_options(context), *(["--detach"] if detach else []), *argv, *more]
+    if context.with_options(directory=conversation.project).project.path != conversation.project:
         raise AiboxError(
             f"that conversation is in the sandbox that {conversation.project} had before `whole_repository`",
-            f"To take it up there: AIBOX_WHOLE_REPOSITORY=false aibox {shlex.join(words)}",
+            f"To take it up there: AIBOX_WHOLE_REPOSITORY=false aibox {shlex.join(argv)}",
         )
-    return words
+    return argv
 
 
-def chosen_engine(context: Context) -> list[str]:
+def runtime_options(context: Context) -> list[str]:
     given = {"--runtime": context.options.runtime, "--context": context.options.context}
     return [word for name, value in given.items() if value for word in (name, value)]
 
@@ -97,16 +92,16 @@ def require_folder(project: str) -> None:
 
 
 def open_window(argv: Sequence[str], platform: str = sys.platform) -> None:
-    held = ["/bin/sh", str(Path(__file__).with_name("window.sh")), *argv]
-    command = _on_macos(held) if platform == "darwin" else _on_linux(held)
+    wrapped = ["/bin/sh", str(Path(__file__).with_name("window.sh")), *argv]
+    command = _on_macos(wrapped) if platform == "darwin" else _on_linux(wrapped)
     nothing = subprocess.DEVNULL
-    with (
-        tempfile.TemporaryFile() as log,
-        suppress(subprocess.TimeoutExpired),
-    ):  # most run on with their window
+    # Most terminals keep running until their window closes.
+    with tempfile.TemporaryFile() as log, suppress(subprocess.TimeoutExpired):
         if subprocess.Popen(command, stdin=nothing, stdout=log, stderr=log, start_new_session=True).wait(1):
-            said = os.pread(log.fileno(), 300, 0).decode(errors="replace").strip()
-            raise AiboxError(f"{command[0]} opened no window: {said or 'it gave no reason'}", _INSTEAD)
+            output = os.pread(log.fileno(), 300, 0).decode(errors="replace").strip()
+            raise AiboxError(
+                f"{command[0]} opened no window: {output or 'it gave no reason'}", _FALLBACK_HINT
+            )
 
 
 def _on_linux(argv: list[str]) -> list[str]:
@@ -116,17 +111,19 @@ def _on_linux(argv: list[str]) -> list[str]:
     for name in names:
         if name and shutil.which(name):
             return [name, *_TERMINALS.get(os.path.basename(name), ["-e"]), *argv]
-    raise AiboxError("no terminal program was found", f"Set TERMINAL to yours. Or: {_INSTEAD}")
+    raise AiboxError("no terminal program was found", f"Set TERMINAL to yours. Or: {_FALLBACK_HINT}")
 
 
 def _on_macos(argv: list[str]) -> list[str]:
-    """Both terminals run a file that they are asked to open."""
-    carried = [f"{name}={value}" for name, value in os.environ.items() if name.startswith(_CARRIED)]
+    """Ghostty and Terminal both run a script that they are asked to open."""
+    inherited = [
+        f"{name}={value}" for name, value in os.environ.items() if name.startswith(_INHERITED_PREFIXES)
+    ]
     descriptor, path = tempfile.mkstemp(prefix="aibox-", suffix=".command")
     lines = [
         "#!/bin/sh",
         shlex.join(["/bin/rm", path]),
-        shlex.join(["exec", "/usr/bin/env", *carried, *argv]),
+        shlex.join(["exec", "/usr/bin/env", *inherited, *argv]),
     ]
     with os.fdopen(descriptor, "wb") as file:
         file.write(os.fsencode("\n".join(lines) + "\n"))

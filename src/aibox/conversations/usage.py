@@ -1,4 +1,4 @@
-"""`aibox usage`."""
+"""`aibox usage`: tokens and their cost, as tables or JSON."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -10,14 +10,14 @@ import typer
 
 from aibox.console.options import AllContexts, Json, context_of
 from aibox.console.output import Cell, Item, Report, print_table, short
-from aibox.conversations.catalog import catalog_of, priced
+from aibox.conversations.catalog import open_catalog, priced
 from aibox.conversations.command import ClaudeDirs
-from aibox.conversations.inside.model import Row, by_day
+from aibox.conversations.inside.model import UsageRow, by_day
 from aibox.conversations.inside.sources import SANDBOX
 from aibox.core.text import one_line
 
 _COLUMNS = ["INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "COST"]
-_BAR = 16
+_BAR_WIDTH = 16
 _EIGHTHS = "▏▎▍▌▋▊▉█"
 
 
@@ -55,53 +55,53 @@ def usage(
     """Show the tokens that agents used, by day, project, agent and model, with an estimated cost."""
     context = context_of(cli)
     with context.ui.step("Reading conversations") as step:
-        spending = catalog_of(context, claude_dir or [], all_contexts, step).spending()
-    for warning in spending.warnings:
+        used = open_catalog(context, claude_dir or [], all_contexts, step).usage()
+    for warning in used.warnings:
         context.ui.warn(warning)
     first = (date.today() - timedelta(days - 1)).isoformat() if days else ""
-    rows = priced(row for row in by_day(spending.accounts) if row.day >= first)
+    rows = priced(row for row in by_day(used.conversations) if row.day >= first)
     if json:
-        UsageReport(rows=[UsageItem(**asdict(row)) for row in rows], warnings=spending.warnings).print()
+        UsageReport(rows=[UsageItem(**asdict(row)) for row in rows], warnings=used.warnings).print()
     elif rows:
         _print_tables(rows)
     else:
         context.ui.say("No tokens were used in those days." if days else "No tokens were used yet.")
 
 
-def _print_tables(rows: list[Row]) -> None:
+def _print_tables(rows: list[UsageRow]) -> None:
     days = _grouped(rows, lambda row: row.day)
     peak = max(map(_tokens, days.values()))
     lines: list[list[Cell]] = [
-        [day, *_cells(its), (_bar(_tokens(its) / peak), "cyan")] for day, its in days.items()
+        [day, *_cells(group), (_bar(_tokens(group) / peak), "cyan")] for day, group in days.items()
     ]
     print_table(["DAY", *_COLUMNS, ""], [*lines, [(cell, "bold") for cell in ("total", *_cells(rows))]])
     for header, key in (("PROJECT", _project), ("MODEL", _model)):
         groups = sorted(_grouped(rows, key).items(), key=lambda group: -_tokens(group[1]))
         print()
-        print_table([header, *_COLUMNS], [[name, *_cells(its)] for name, its in groups])
+        print_table([header, *_COLUMNS], [[name, *_cells(group)] for name, group in groups])
     print("\nCosts are estimates, at API list prices.")
     if unpriced := sorted({row.model for row in rows if row.cost_usd is None}):
         print(f"They leave out what has no known price: {one_line(', '.join(unpriced))}.")
 
 
-def _project(row: Row) -> str:
+def _project(row: UsageRow) -> str:
     place = short(row.project or "-") + ("" if row.origin == SANDBOX else f" ({short(row.origin)})")
     return f"{place} on {row.machine}" if row.machine else place
 
 
-def _model(row: Row) -> str:
+def _model(row: UsageRow) -> str:
     return f"{row.model} ({row.agent})"
 
 
-def _grouped(rows: Sequence[Row], key: Callable[[Row], str]) -> dict[str, list[Row]]:
-    return {name: list(its) for name, its in groupby(sorted(rows, key=key), key)}
+def _grouped(rows: Sequence[UsageRow], key: Callable[[UsageRow], str]) -> dict[str, list[UsageRow]]:
+    return {name: list(group) for name, group in groupby(sorted(rows, key=key), key)}
 
 
-def _tokens(rows: Sequence[Row]) -> int:
+def _tokens(rows: Sequence[UsageRow]) -> int:
     return sum(row.tokens for row in rows)
 
 
-def _cells(rows: Sequence[Row]) -> list[str]:
+def _cells(rows: Sequence[UsageRow]) -> list[str]:
     counts = [(r.input_tokens, r.output_tokens, r.cache_read_tokens, r.cache_write_tokens) for r in rows]
     costs = [row.cost_usd for row in rows if row.cost_usd is not None]
     return [
@@ -119,5 +119,5 @@ def _dollars(cost: float) -> str:
 
 
 def _bar(share: float) -> str:
-    whole, part = divmod(max(round(share * _BAR * 8), 1) - 1, 8)
+    whole, part = divmod(max(round(share * _BAR_WIDTH * 8), 1) - 1, 8)
     return "█" * whole + _EIGHTHS[part]

@@ -1,20 +1,26 @@
 import pytest
 
-from tests.pages import FolderDesk, served
+from tests.pages import FolderBackend, chromium, served
 from tests.transcripts import home_in
 
 
 @pytest.fixture
-def desk(tmp_path):
-    return FolderDesk(tmp_path / "store")
+def backend(tmp_path):
+    return FolderBackend(tmp_path / "store")
 
 
 @pytest.fixture
-def shop_home(desk):
-    return home_in(desk.store, "/code/shop")
+def shop_home(backend):
+    return home_in(backend.store, "/code/shop")
 
 
 @pytest.fixture
-def address(desk):
-    with served(desk) as address:
+def address(backend):
+    with served(backend) as address:
         yield address
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser

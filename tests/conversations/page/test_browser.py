@@ -1,31 +1,24 @@
-"""The page in real Chromium. tests/web has it with real sandboxes behind it."""
+"""The page in real Chromium. test_pages.py has it with real sandboxes behind it."""
 
 import shlex
 import time
 
-import pytest
 from playwright.sync_api import expect
 
 from aibox.core.errors import AiboxError
-from tests.pages import chromium, visiting
+from tests.pages import visiting
 from tests.transcripts import Claude, Codex, home_in
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 def look_again(page):
     page.evaluate("dispatchEvent(new Event('visibilitychange'))")
 
 
-def test_find_read_and_resume_by_keyboard_at_phone_width(browser, address, desk, shop_home):
+def test_find_read_and_resume_by_keyboard_at_phone_width(browser, address, backend, shop_home):
     project = "/code/it's $(odd) <i>"
-    odd = Claude(home_in(desk.store, project), project).chat(
+    odd = Claude(home_in(backend.store, project), project).chat(
         MARKUP, f"a heron {MARKUP}", "last ask", "x" * 300
     )
     Codex(shop_home, time=1e9).chat("Port the parser", "Ported.")
@@ -53,7 +46,7 @@ def test_find_read_and_resume_by_keyboard_at_phone_width(browser, address, desk,
         assert command == ["aibox", "-C", project, "run", "claude", "--resume", odd.id]
 
         odd.reply("news")
-        desk.live[odd.id] = {"state": "waiting"}
+        backend.live[odd.id] = {"state": "waiting"}
         look_again(page)
         expect(page.locator(".message")).to_have_count(5)
         expect(page.locator(".state")).to_have_text("waiting")
@@ -64,17 +57,17 @@ def test_find_read_and_resume_by_keyboard_at_phone_width(browser, address, desk,
         page.get_by_role("button", name="Terminal").press("Enter")
         page.get_by_role("dialog").get_by_role("button", name="Terminal").press("Enter")
         expect(page.locator("#toast")).to_have_text("Done")
-        assert desk.done == [("terminal", odd.id)]
+        assert backend.done == [("terminal", odd.id)]
 
 
-def test_a_failure_shows_as_one_and_a_long_list_is_drawn_as_it_scrolls(browser, address, desk, shop_home):
+def test_a_failure_shows_as_one_and_a_long_list_is_drawn_as_it_scrolls(browser, address, backend, shop_home):
     for number in range(120):
         Claude(shop_home, time=1e9 + number).chat(f"talk {number}", "ok")
-    desk.failure = AiboxError("the engine is down", "Start it.")
+    backend.failure = AiboxError("the engine is down", "Start it.")
     with visiting(browser, address) as page:
         expect(page.get_by_role("alert")).to_contain_text("The engine is down")
         expect(page.locator("#count")).to_be_hidden()
-        desk.failure = None
+        backend.failure = None
         look_again(page)
         expect(page.locator(".row")).to_have_count(100)
         expect(page.locator("#failure")).to_be_hidden()

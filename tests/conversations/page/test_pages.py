@@ -8,18 +8,12 @@ import urllib.request
 import pytest
 from playwright.sync_api import expect
 
-from tests.pages import chromium, visiting
+from tests.pages import visiting
 from tests.support.machine import RUNTIMES
 from tests.support.waiting import until
 from tests.transcripts import Claude
 
 LINK = "https://claude.ai/code/session_01Ab"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 def running(machine):

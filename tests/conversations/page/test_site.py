@@ -1,11 +1,14 @@
 import json
 import tracemalloc
 from http.client import HTTPConnection
+from unittest.mock import Mock
 from urllib.parse import urlencode, urlsplit
 from urllib.request import urlopen
 
 import pytest
 
+from aibox.conversations.inside.site import Place
+from aibox.conversations.page import HostBackend
 from aibox.core.errors import AiboxError
 from tests.transcripts import Claude
 
@@ -25,7 +28,7 @@ def ask(address):
     return ask
 
 
-def test_nothing_is_read_or_done_without_the_secret_or_from_elsewhere(ask, desk, shop_home, address):
+def test_nothing_is_read_or_done_without_the_secret_or_from_elsewhere(ask, backend, shop_home, address):
     talk = Claude(shop_home).chat("private", "ok")
     reads = [
         "/",
@@ -45,13 +48,13 @@ def test_nothing_is_read_or_done_without_the_secret_or_from_elsewhere(ask, desk,
         ):
             status, body = ask(method, path, id=talk.id, q="private", **wrong)
             assert (status, body.keys()) == (403, {"error", "hint"}), (path, wrong)
-        assert desk.done == [] or path == "/api/close"
+        assert backend.done == [] or path == "/api/close"
         assert ask(method, path, {"Origin": address.partition("/?")[0]}, id=talk.id, q="private")[0] == 200
 
 
-def test_only_listed_ids_places_and_actions_are_taken(ask, desk, shop_home):
+def test_only_listed_ids_places_and_actions_are_taken(ask, backend, shop_home):
     talk = Claude(shop_home).chat("mine", "ok")
-    unowned = Claude(desk.store).chat("nobody's", "ok")
+    unowned = Claude(backend.store).chat("nobody's", "ok")
     assert ask("GET", "/api/messages", id=f"../{talk.id}")[0] == 404
     assert ask("POST", "/api/terminal", id=talk.id[:8])[0] == 404
     assert ask("POST", "/api/terminal", id=unowned.id)[0] == 400
@@ -60,16 +63,16 @@ def test_only_listed_ids_places_and_actions_are_taken(ask, desk, shop_home):
     assert ask("GET", "/api/terminal", id=talk.id)[0] == 404
     assert ask("GET", "/api/search", q=" ")[0] == 400
     assert ask("GET", "/static/../site.py")[0] == 404
-    assert desk.done == []
+    assert backend.done == []
 
 
-def test_an_active_conversation_needs_confirming(ask, desk, shop_home):
+def test_an_active_conversation_needs_confirming(ask, backend, shop_home):
     talk = Claude(shop_home).chat("mine", "ok")
-    desk.live[talk.id] = {"state": "working"}
+    backend.live[talk.id] = {"state": "working"}
     assert ask("POST", "/api/terminal", id=talk.id)[0] == 409
     assert ask("POST", "/api/resume", id=talk.id, confirmed="yes")[0] == 409
     assert ask("POST", "/api/terminal", id=talk.id, confirmed="yes")[0] == 200
-    assert desk.done == [("terminal", talk.id)]
+    assert backend.done == [("terminal", talk.id)]
 
 
 def test_each_tab_gets_only_what_changed_since_it_last_looked(ask, shop_home):
@@ -84,8 +87,8 @@ def test_each_tab_gets_only_what_changed_since_it_last_looked(ask, shop_home):
     assert (third["sessions"], third["gone"]) == ([], [])
 
 
-def test_a_failure_to_list_is_no_empty_list(ask, desk):
-    desk.failure = AiboxError("the engine is down", "Start it.")
+def test_a_failure_to_list_is_no_empty_list(ask, backend):
+    backend.failure = AiboxError("the engine is down", "Start it.")
     assert ask("GET", "/api/sessions") == (500, {"error": "the engine is down", "hint": "Start it."})
 
 
@@ -103,3 +106,12 @@ def test_a_long_conversation_is_never_held_in_memory(address, ask, shop_home, ro
     finally:
         tracemalloc.stop()
     assert size > 10_000_000 > 5 * peak
+
+
+def test_nothing_is_offered_or_opened_in_a_project_whose_folder_is_gone(tmp_path):
+    here, gone, context = str(tmp_path), str(tmp_path / "gone"), Mock()
+    context.runtime.store.call.return_value = [(gone, None), (gone, "fix"), (here, None)]
+    backend = HostBackend(context, Mock())
+    assert backend.places() == [Place(here)]
+    with pytest.raises(AiboxError, match="gone, is gone"):
+        backend.act("terminal", Mock(project=gone))

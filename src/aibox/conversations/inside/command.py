@@ -6,8 +6,8 @@ import re
 import signal
 from contextlib import suppress
 
-from aibox.conversations.inside import library, model, phone
-from aibox.conversations.inside.model import Listing, iso
+from aibox.conversations.inside import corpus, model, phone
+from aibox.conversations.inside.model import Listing, iso_time
 from aibox.core.errors import AiboxError
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -31,41 +31,41 @@ def main(args: list[str]) -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # it is often piped to `head`
     given = _parser().parse_args(args)
     if given.command == "new":
-        return _call(None)
-    listing = library.own_listing(
-        library.checked(" ".join(given.text)) if given.command == "search" else None
+        return _start_for_phone(None)
+    listing = corpus.own_listing(
+        corpus.valid_query(" ".join(given.text)) if given.command == "search" else None
     )
     if given.command in ("list", "search"):
         _show(listing, given.limit)
         return 0
     conversation = listing.find(given.id)
     if given.command == "export":
-        for paragraph in model.document(conversation, library.own_messages(conversation)):
-            _say(paragraph, end="")
+        for paragraph in model.markdown(conversation, corpus.own_messages(conversation)):
+            _print(paragraph, end="")
         return 0
-    phone.require_suits(conversation)
-    return _call(conversation.id)
+    phone.require_supported(conversation)
+    return _start_for_phone(conversation.id)
 
 
 def _show(listing: Listing, limit: int) -> None:
     shown = listing.conversations[: limit if limit > 0 else None]
     for each in shown:
-        _say(f"{each.id}  {iso(each.updated)}  {each.agent}  {each.state}  {each.title}")
+        _print(f"{each.id}  {iso_time(each.updated)}  {each.agent}  {each.state}  {each.title}")
         if match := each.match:
-            _say(f"    {match.role}: {match.before}{match.text}{match.after}")
+            _print(f"    {match.role}: {match.before}{match.text}{match.after}")
     count = f"({len(shown)} of {len(listing.conversations)})" if shown else "No conversation was found."
-    _say("\n".join([count, *listing.warnings]))
+    _print("\n".join([count, *listing.warnings]))
 
 
-def _call(conversation: str | None) -> int:
+def _start_for_phone(conversation: str | None) -> int:
     with suppress(OSError):
-        os.chdir(library.own_project())
-    call = phone.connected(phone.start(conversation)[0])
-    if not call.link:
-        raise AiboxError(*phone.excuse(call))
-    print(call.link)
+        os.chdir(corpus.own_project())
+    session = phone.await_link(phone.start(conversation)[0])
+    if not session.link:
+        raise AiboxError(*phone.explain_no_link(session))
+    print(session.link)
     return 0
 
 
-def _say(text: str, end: str = "\n") -> None:
+def _print(text: str, end: str = "\n") -> None:
     print(_CONTROLS.sub("\ufffd", text).encode(errors="replace").decode(), end=end)

@@ -1,4 +1,7 @@
-"""Keep the index up to date with the transcripts, reading only what was appended."""
+"""The SQLite index of transcripts (schema.sql), which `refresh` keeps up to date.
+
+It reads only what was appended to a file since the last time. A file that was rewritten is read again.
+"""
 
 import errno
 import json
@@ -28,35 +31,33 @@ from aibox.agents.inside.transcripts import (
 from aibox.conversations.inside.sources import Source
 from aibox.core.files import folder_beneath, open_beneath
 
-LONGEST_CALL = 1000  # of a tool call, this much is searched
-_PREVIEW = 200
-_HELD = 1_000_000  # characters that wait to be written together
+VERSION = 1
+MAX_LINE_BYTES = 64_000_000
+MAX_FILE_BYTES = 4_000_000_000
+_MAX_DEPTH = 8
+_MAX_CALL_CHARS = 1000  # how much of a tool call is searched
+_PREVIEW_CHARS = 200
+_BATCH_CHARS = 1_000_000
+_TRIGRAM_STEP_CHARS = 50_000
+_COMMIT_EVERY_BYTES = 50_000_000  # so that a kill does not waste a long first pass
 
+_ADD_FILE = "INSERT INTO files (shelf, name, conversation, subagent) VALUES (?, ?, ?, ?)"
+_DELETE_FILE = "DELETE FROM files WHERE id = ?"
 _ADD_REPLY = """
     INSERT INTO replies VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
     SET (input, output, cache_read, cache_write, cache_write_hour) = (?5, ?6, ?7, ?8, ?9)
     WHERE ?5 + ?6 + ?7 + ?8 > input + output + cache_read + cache_write
 """
 
-LONGEST_LINE = 64_000_000
-LARGEST_FILE = 4_000_000_000
 _DECODER = json.JSONDecoder(strict=False)
-_DEEPEST = 8
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # gone, or a link where a folder should be
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # gone, or a link where a folder should be
 
 Warn = Callable[[str], None]
 Files = list[tuple[str, os.stat_result]]
 
-VERSION = 1
-_COMMIT_EVERY = 50_000_000  # bytes read, so that a kill does not waste a long first pass
-_TRIGRAM_STEP = 50_000  # characters
-
-_ADD = "INSERT INTO files (shelf, name, conversation, subagent) VALUES (?, ?, ?, ?)"
-_FORGET = "DELETE FROM files WHERE id = ?"
-
 
 @dataclass(slots=True)
-class File:
+class _FileRow:
     """A row of `files`, as schema.sql describes it."""
 
     stamp: str
@@ -74,175 +75,9 @@ class File:
     last_reply: str
 
 
-_COLUMNS = [column.name for column in fields(File)]
-_LOAD = f"SELECT {', '.join(_COLUMNS)} FROM files WHERE id = ?"
-_SAVE = f"UPDATE files SET {', '.join(f'{name} = ?' for name in _COLUMNS)} WHERE id = ?"
-
-
-def fold(words: str) -> str:
-    """The form in which texts are compared: one case, and one spelling of each accent."""
-    return unicodedata.normalize("NFC", words.casefold().replace("i\u0307", "i"))  # as İ folds
-
-
-class IndexRow:
-    def __init__(self, db: sqlite3.Connection, row: int | None, written: float) -> None:
-        """`written` is the time of whatever has none of its own."""
-        self.file = File(*db.execute(_LOAD, (row,)).fetchone())
-        self._db, self._row, self._written = db, row, written
-        self._said: list[tuple[object, ...]] = []
-        self._replies: list[tuple[object, ...]] = []
-        self._held = 0
-
-    def add(self, event: Event) -> None:
-        if isinstance(event, Said):
-            if event.role != "output" and event.text and not event.text.isspace():
-                self._add_words(event)
-        elif isinstance(event, Spent):
-            if any(event.tokens):
-                key, time = event.key or os.urandom(12).hex(), event.time or self._written
-                self._replies.append((self._row, key, event.model[:_PREVIEW], time, *event.tokens))
-                self._held += _PREVIEW
-        elif isinstance(event, Named):
-            if title := _preview(event.title):
-                values = (self._row, event.conversation, event.rank, title)
-                self._db.execute("REPLACE INTO titles VALUES (?, ?, ?, ?)", values)
-        elif isinstance(event, Ran):
-            self.file.folder = self.file.folder or event.folder[:4096]
-        else:
-            self.file.conversation, self.file.subagent = event.conversation[:_PREVIEW], event.subagent
-        if self._held > _HELD:
-            self._flush()
-
-    def save(self) -> None:
-        self._flush()
-        self.file.last_reply = _preview(self.file.last_reply)
-        self._db.execute(_SAVE, [*(getattr(self.file, name) for name in _COLUMNS), self._row])
-
-    def _add_words(self, said: Said) -> None:
-        role, file = said.role, self.file
-        words = said.text[:LONGEST_CALL] if role == "tool" else said.text
-        if words.isascii() or (folded := fold(words)).encode() == words.encode().lower():
-            self._said.append((self._row, role, words, None))
-        else:
-            self._said.append((self._row, role, folded, words))
-        self._held += len(words)
-        if role == "summary":
-            return
-        file.updated = max(file.updated, said.time or 0) or self._written
-        if said.aside or role == "tool":
-            return
-        file.messages += not said.key or said.key != file.last_key
-        file.last_key = said.key
-        if role == "assistant":
-            file.last_reply = words
-        elif not file.first_prompt:
-            file.first_prompt = _preview(words)
-
-    def _flush(self) -> None:
-        self._db.executemany("INSERT INTO said VALUES (NULL, ?, ?, ?, ?)", self._said)
-        self._db.executemany(_ADD_REPLY, self._replies)
-        self._said, self._replies, self._held = [], [], 0
-
-
-def _preview(words: str) -> str:
-    line = " ".join(words.lstrip()[: _PREVIEW * 2].split())
-    return line if len(line) <= _PREVIEW else line[: _PREVIEW - 1] + "…"
-
-
-def where(shelf: Source, name: str) -> str:
-    """A file's place, for a warning."""
-    return f"{shelf.source}{name} of {shelf.project}" if shelf.project else f"{shelf.root / shelf.path}{name}"
-
-
-def tolerate(error: OSError, shelf: Source, name: str, warn: Warn) -> None:
-    """One bad file must not hide the others."""
-    if error.errno not in _ABSENT:
-        warn(f"cannot read {where(shelf, name)}: {error.strerror or error}")
-
-
-def files(shelf: Source, warn: Warn) -> Files:
-    """Each regular file, by what follows the shelf's path in its own."""
-    found: Files = []
-
-    def visit(parent: int, entry: str, name: str) -> None:
-        try:
-            info = os.stat(entry, dir_fd=parent, follow_symlinks=False)
-            if stat.S_ISREG(info.st_mode):
-                found.append((name, info))
-            elif stat.S_ISDIR(info.st_mode) and name.count("/") < _DEEPEST:
-                folder = os.open(entry, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-                try:
-                    for child in os.listdir(folder):
-                        visit(folder, child, f"{name}/{child}")
-                finally:
-                    os.close(folder)
-        except OSError as error:
-            tolerate(error, shelf, name, warn)
-
-    above, entry = os.path.split(shelf.path)
-    try:
-        with folder_beneath(shelf.root, above) as folder:
-            visit(folder, entry, "")
-    except OSError as error:
-        tolerate(error, shelf, "", warn)
-    return found
-
-
-def opened(shelf: Source, name: str) -> BinaryIO:
-    file = open_beneath(shelf.root, shelf.path + name)
-    if os.fstat(file.fileno()).st_size > LARGEST_FILE:
-        file.close()
-        raise OSError("it is over 4 GB")
-    return file
-
-
-def is_whole(name: str) -> bool:
-    """Whether a file is one document, which is rewritten rather than appended to."""
-    return name.endswith(".json")
-
-
-class Cursor:
-    """A place in a transcript, from which reading can go on when more has been written."""
-
-    def __init__(self, offset: int = 0, memo: Json | None = None, skipped: int = 0) -> None:
-        self.offset = offset
-        self.memo = memo or {}
-        self.skipped = skipped  # lines that were too long
-
-    def events(self, file: BinaryIO, name: str, reader: Reader, *, skim: bool) -> Iterator[Event]:
-        """With `skim`, tools' output may be left out."""
-        file.seek(self.offset)
-        take = file.read if is_whole(name) else file.readline
-        while line := take(LONGEST_LINE + 1):
-            length, ended = len(line), line.endswith(b"\n")
-            record = None
-            if length > LONGEST_LINE and (is_whole(name) or not ended):
-                self.skipped += 1
-                length = file.seek(0, os.SEEK_END) if is_whole(name) else length + _pass_line(file)
-            elif not (skim and ended and reader.is_bulk(line)):
-                record = _parse(line)
-                if record is None and not ended:
-                    return  # its writer is not done with it
-            self.offset += length
-            if record:
-                yield from reader.read(record, self.memo)
-
-
-def _parse(line: bytes) -> Json | None:
-    try:
-        record = _DECODER.decode(line.decode(errors="replace").removeprefix("\ufeff"))
-    except (ValueError, RecursionError):
-        return None
-    return record if isinstance(record, dict) else None
-
-
-def _pass_line(file: BinaryIO) -> int:
-    length = 0
-    while part := file.readline(1 << 20):
-        length += len(part)
-        if part.endswith(b"\n"):
-            break
-    return length
+_COLUMNS = [column.name for column in fields(_FileRow)]
+_LOAD_FILE = f"SELECT {', '.join(_COLUMNS)} FROM files WHERE id = ?"
+_SAVE_FILE = f"UPDATE files SET {', '.join(f'{name} = ?' for name in _COLUMNS)} WHERE id = ?"
 
 
 def connect(path: Path | None) -> sqlite3.Connection:
@@ -262,83 +97,256 @@ def connect(path: Path | None) -> sqlite3.Connection:
     return db
 
 
-def key(shelf: Source) -> bytes:
-    return os.fsencode(f"{shelf.agent} {shelf.root}/{shelf.path}")
-
-
 def refresh(
-    db: sqlite3.Connection, shelves: Sequence[Source], warn: Warn, progress: Callable[[int, int], None]
+    db: sqlite3.Connection, sources: Sequence[Source], warn: Warn, progress: Callable[[int, int], None]
 ) -> None:
+    """Index what has changed in `sources`, and drop the files that are gone."""
     known = {(row[0], row[1]): row[2:] for row in db.execute("SELECT shelf, name, id, stamp FROM files")}
     changed = []
-    for shelf in shelves:
-        place = key(shelf)
-        for name, info in files(shelf, warn):
-            row, stamp = known.pop((place, os.fsencode(name)), (None, None))
-            if stamp != _stamp(info) and (owner := readers()[shelf.agent].owner(shelf.source + name)):
-                changed.append((shelf, name, row, owner, info.st_size))
-    db.executemany(_FORGET, [(row,) for row, _ in known.values()])
+    for source in sources:
+        key = source_key(source)
+        for name, info in _list_files(source, warn):
+            row, stamp = known.pop((key, os.fsencode(name)), (None, None))
+            if stamp != _stamp(info) and (owner := readers()[source.agent].owner(source.agent_path + name)):
+                changed.append((source, name, row, owner, info.st_size))
+    db.executemany(_DELETE_FILE, [(row,) for row, _ in known.values()])
     started, done, saved, total = time.monotonic(), 0, 0, sum(size for *_, size in changed)
-    for shelf, name, row, owner, size in changed:
+    for source, name, row, owner, size in changed:
         try:
-            with opened(shelf, name) as file:
-                _update(db, shelf, name, file, row, owner)
+            with open_transcript(source, name) as file:
+                _update(db, source, name, file, row, owner)
         except OSError as error:
-            tolerate(error, shelf, name, warn)
+            _warn_unless_gone(error, source, name, warn)
         progress(done := done + size, total)
-        if done - saved > _COMMIT_EVERY:
+        if done - saved > _COMMIT_EVERY_BYTES:
             db.commit()
             saved = done
     _add_trigrams(db, seconds=(time.monotonic() - started) / 20)
     db.commit()
 
 
+def source_key(source: Source) -> bytes:
+    return os.fsencode(f"{source.agent} {source.root}/{source.path}")
+
+
+def location(source: Source, name: str) -> str:
+    """How a warning names a file."""
+    return (
+        f"{source.agent_path}{name} of {source.project}"
+        if source.project
+        else f"{source.root / source.path}{name}"
+    )
+
+
+def fold(words: str) -> str:
+    """The form in which texts are compared: one case, and one spelling of each accent."""
+    return unicodedata.normalize("NFC", words.casefold().replace("i\u0307", "i"))  # İ folds to i and a dot
+
+
+def _update(
+    db: sqlite3.Connection, source: Source, name: str, file: BinaryIO, row: int | None, owner: Belongs
+) -> None:
+    info = os.fstat(file.fileno())
+    if row and (_is_document(name) or not _has_grown(_FileWriter(db, row, 0).file, file, info)):
+        db.execute(_DELETE_FILE, (row,))
+        row = None
+    if row is None:
+        values = (source_key(source), os.fsencode(name), text(owner.conversation), owner.subagent)
+        row = db.execute(_ADD_FILE, values).lastrowid
+    writer = _FileWriter(db, row, info.st_mtime)
+    known = writer.file
+    cursor = Cursor(known.offset, json.loads(known.memo), known.skipped)
+    try:
+        for event in cursor.events(file, name, readers()[source.agent], skim=True):
+            writer.add(event)
+        known.stamp, known.seal = _stamp(info), _checksum(file, cursor.offset)
+    except OSError:
+        db.execute(_DELETE_FILE, (row,))  # or the next run would index its first part twice
+        raise
+    known.offset, known.memo, known.skipped = cursor.offset, json.dumps(cursor.memo), cursor.skipped
+    writer.save()
+
+
 def _stamp(info: os.stat_result) -> str:
     return f"{info.st_ino} {info.st_size} {info.st_mtime_ns}"
 
 
-def _seal(file: BinaryIO, offset: int) -> int:
-    """A checksum of both ends of what has been read."""
+def _checksum(file: BinaryIO, offset: int) -> int:
+    """Of both ends of the part that was read, to tell an append from a rewrite."""
     length = min(offset, 512)
     return zlib.crc32(os.pread(file.fileno(), length, 0) + os.pread(file.fileno(), length, offset - length))
 
 
-def _has_grown(known: File, file: BinaryIO, info: os.stat_result) -> bool:
+def _has_grown(known: _FileRow, file: BinaryIO, info: os.stat_result) -> bool:
     inode, size, _ = map(int, (known.stamp or "0 0 0").split())
-    return inode == info.st_ino and size < info.st_size and known.seal == _seal(file, known.offset)
-
-
-def _update(
-    db: sqlite3.Connection, shelf: Source, name: str, file: BinaryIO, row: int | None, owner: Belongs
-) -> None:
-    info = os.fstat(file.fileno())
-    if row and (is_whole(name) or not _has_grown(IndexRow(db, row, 0).file, file, info)):
-        db.execute(_FORGET, (row,))
-        row = None
-    if row is None:
-        values = (key(shelf), os.fsencode(name), text(owner.conversation), owner.subagent)
-        row = db.execute(_ADD, values).lastrowid
-    entry = IndexRow(db, row, info.st_mtime)
-    known = entry.file
-    cursor = Cursor(known.offset, json.loads(known.memo), known.skipped)
-    try:
-        for event in cursor.events(file, name, readers()[shelf.agent], skim=True):
-            entry.add(event)
-        known.stamp, known.seal = _stamp(info), _seal(file, cursor.offset)
-    except OSError:
-        db.execute(_FORGET, (row,))  # or its first part would be there twice
-        raise
-    known.offset, known.memo, known.skipped = cursor.offset, json.dumps(cursor.memo), cursor.skipped
-    entry.save()
+    return inode == info.st_ino and size < info.st_size and known.seal == _checksum(file, known.offset)
 
 
 def _add_trigrams(db: sqlite3.Connection, seconds: float) -> None:
-    """Catch up for about this long, and by one step at the least."""
+    """Add missing trigrams for about `seconds`, and at least one step's worth."""
     deadline, length = time.monotonic() + seconds, 0
     last = None
     for last, folded in db.execute("SELECT id, folded FROM said WHERE id > (SELECT said FROM progress)"):
         db.execute("INSERT INTO trigrams (rowid, folded) VALUES (?, ?)", (last, folded))
-        if (length := length + len(folded)) > _TRIGRAM_STEP and time.monotonic() > deadline:
+        if (length := length + len(folded)) > _TRIGRAM_STEP_CHARS and time.monotonic() > deadline:
             break
     if last is not None:
         db.execute("UPDATE progress SET said = ?", (last,))
+
+
+class _FileWriter:
+    """Writes one transcript's events to the index, in batches."""
+
+    def __init__(self, db: sqlite3.Connection, row: int | None, mtime: float) -> None:
+        """`mtime` is used for events that have no time."""
+        self.file = _FileRow(*db.execute(_LOAD_FILE, (row,)).fetchone())
+        self._db, self._row, self._mtime = db, row, mtime
+        self._said: list[tuple[object, ...]] = []
+        self._replies: list[tuple[object, ...]] = []
+        self._pending_chars = 0
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Said):
+            if event.role != "output" and event.text and not event.text.isspace():
+                self._add_text(event)
+        elif isinstance(event, Spent):
+            if any(event.tokens):
+                key, time = event.key or os.urandom(12).hex(), event.time or self._mtime
+                self._replies.append((self._row, key, event.model[:_PREVIEW_CHARS], time, *event.tokens))
+                self._pending_chars += _PREVIEW_CHARS
+        elif isinstance(event, Named):
+            if title := _preview(event.title):
+                values = (self._row, event.conversation, event.rank, title)
+                self._db.execute("REPLACE INTO titles VALUES (?, ?, ?, ?)", values)
+        elif isinstance(event, Ran):
+            self.file.folder = self.file.folder or event.folder[:4096]
+        else:
+            self.file.conversation, self.file.subagent = event.conversation[:_PREVIEW_CHARS], event.subagent
+        if self._pending_chars > _BATCH_CHARS:
+            self._flush()
+
+    def save(self) -> None:
+        self._flush()
+        self.file.last_reply = _preview(self.file.last_reply)
+        self._db.execute(_SAVE_FILE, [*(getattr(self.file, name) for name in _COLUMNS), self._row])
+
+    def _add_text(self, said: Said) -> None:
+        role, file = said.role, self.file
+        words = said.text[:_MAX_CALL_CHARS] if role == "tool" else said.text
+        if words.isascii() or (folded := fold(words)).encode() == words.encode().lower():
+            self._said.append((self._row, role, words, None))
+        else:
+            self._said.append((self._row, role, folded, words))
+        self._pending_chars += len(words)
+        if role == "summary":
+            return
+        file.updated = max(file.updated, said.time or 0) or self._mtime
+        if said.aside or role == "tool":
+            return
+        file.messages += not said.key or said.key != file.last_key
+        file.last_key = said.key
+        if role == "assistant":
+            file.last_reply = words
+        elif not file.first_prompt:
+            file.first_prompt = _preview(words)
+
+    def _flush(self) -> None:
+        self._db.executemany("INSERT INTO said VALUES (NULL, ?, ?, ?, ?)", self._said)
+        self._db.executemany(_ADD_REPLY, self._replies)
+        self._said, self._replies, self._pending_chars = [], [], 0
+
+
+def _preview(words: str) -> str:
+    line = " ".join(words.lstrip()[: _PREVIEW_CHARS * 2].split())
+    return line if len(line) <= _PREVIEW_CHARS else line[: _PREVIEW_CHARS - 1] + "…"
+
+
+def _warn_unless_gone(error: OSError, source: Source, name: str, warn: Warn) -> None:
+    """One bad file must not hide the others."""
+    if error.errno not in _GONE:
+        warn(f"cannot read {location(source, name)}: {error.strerror or error}")
+
+
+def _list_files(source: Source, warn: Warn) -> Files:
+    """Each regular file, named by the rest of its path after `source.path`."""
+    found: Files = []
+
+    def visit(parent: int, entry: str, name: str) -> None:
+        try:
+            info = os.stat(entry, dir_fd=parent, follow_symlinks=False)
+            if stat.S_ISREG(info.st_mode):
+                found.append((name, info))
+            elif stat.S_ISDIR(info.st_mode) and name.count("/") < _MAX_DEPTH:
+                folder = os.open(entry, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+                try:
+                    for child in os.listdir(folder):
+                        visit(folder, child, f"{name}/{child}")
+                finally:
+                    os.close(folder)
+        except OSError as error:
+            _warn_unless_gone(error, source, name, warn)
+
+    parent_path, entry = os.path.split(source.path)
+    try:
+        with folder_beneath(source.root, parent_path) as folder:
+            visit(folder, entry, "")
+    except OSError as error:
+        _warn_unless_gone(error, source, "", warn)
+    return found
+
+
+def open_transcript(source: Source, name: str) -> BinaryIO:
+    file = open_beneath(source.root, source.path + name)
+    if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+        file.close()
+        raise OSError("it is over 4 GB")
+    return file
+
+
+def _is_document(name: str) -> bool:
+    """Whether a file is one document, which is rewritten rather than appended to."""
+    return name.endswith(".json")
+
+
+class Cursor:
+    """A position in a transcript, from which reading resumes when the file has grown."""
+
+    def __init__(self, offset: int = 0, memo: Json | None = None, skipped: int = 0) -> None:
+        self.offset = offset
+        self.memo = memo or {}
+        self.skipped = skipped  # lines that were too long
+
+    def events(self, file: BinaryIO, name: str, reader: Reader, *, skim: bool) -> Iterator[Event]:
+        """With `skim`, tools' output may be left out."""
+        file.seek(self.offset)
+        read = file.read if _is_document(name) else file.readline
+        while line := read(MAX_LINE_BYTES + 1):
+            length, ended = len(line), line.endswith(b"\n")
+            record = None
+            if length > MAX_LINE_BYTES and (_is_document(name) or not ended):
+                self.skipped += 1
+                length = file.seek(0, os.SEEK_END) if _is_document(name) else length + _skip_line(file)
+            elif not (skim and ended and reader.is_bulk(line)):
+                record = _parse(line)
+                if record is None and not ended:
+                    return  # the agent is still writing this line
+            self.offset += length
+            if record:
+                yield from reader.read(record, self.memo)
+
+
+def _parse(line: bytes) -> Json | None:
+    try:
+        record = _DECODER.decode(line.decode(errors="replace").removeprefix("\ufeff"))
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None
+
+
+def _skip_line(file: BinaryIO) -> int:
+    length = 0
+    while part := file.readline(1 << 20):
+        length += len(part)
+        if part.endswith(b"\n"):
+            break
+    return length

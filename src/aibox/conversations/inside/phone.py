@@ -10,7 +10,7 @@ from pathlib import Path
 from aibox.agents.inside import claude, status
 from aibox.agents.inside.status import Live
 from aibox.conversations.inside import model
-from aibox.conversations.inside.library import link
+from aibox.conversations.inside.corpus import phone_link
 from aibox.conversations.inside.model import Conversation
 from aibox.core import inside
 from aibox.core.errors import AiboxError
@@ -18,14 +18,15 @@ from aibox.detached.inside import control, records
 from aibox.detached.inside.control import WAIT_TIMEOUT_S, wait
 
 AGENT = claude.AGENT
-OVERVIEW = "https://claude.ai/code"
+OVERVIEW_URL = "https://claude.ai/code"
 _LOCK = Path(inside.HOME, ".aibox/phone.lock")
 _FLAG = "--remote-control"
+_UNLIKELY_TIMEOUT_S = 6  # for a link, when there is a known obstacle
 
 
 @dataclass(frozen=True)
-class Call:
-    """A live conversation, and how far it is on its way to the phone."""
+class RemoteSession:
+    """A live conversation, and the state of its Remote Control. The host gets it as JSON."""
 
     id: str
     program: str | None
@@ -34,31 +35,45 @@ class Call:
     obstacle: str = ""  # why there is no link
 
 
-def suits(conversation: Conversation) -> bool:
+def main(args: list[str]) -> int:
+    """Answer a request of the host with the conversation's RemoteSession, or null."""
+    session = None
+    match args:
+        case ["find", name]:
+            session = find(name)
+        case ["await", name, program]:
+            session = await_link(RemoteSession(name, program, True, None, _obstacle()))
+        case ["stop", name]:
+            stop(name)
+    print(json.dumps(session and asdict(session)))
+    return 0
+
+
+def is_supported(conversation: Conversation) -> bool:
     return conversation.resumable and conversation.agent == AGENT.name
 
 
-def require_suits(conversation: Conversation) -> None:
+def require_supported(conversation: Conversation) -> None:
     if not conversation.resumable:
         raise AiboxError(
             f"no sandbox can resume that conversation, whose origin is {conversation.origin}",
             "It can only be read, with `aibox sessions export`.",
         )
-    if not suits(conversation):
+    if not is_supported(conversation):
         raise AiboxError(
             f"only {AGENT.title} has Remote Control, and that conversation is {conversation.agent}'s",
-            f"To resume it in a terminal: {model.shell_line(conversation, [])}",
+            f"To resume it in a terminal: {model.resume_command(conversation, [])}",
         )
 
 
-def excuse(call: Call) -> tuple[str, str]:
-    """The message and the hint for a call with no link."""
-    if not call.wanted:
+def explain_no_link(session: RemoteSession) -> tuple[str, str]:
+    """An error's message and hint."""
+    if not session.wanted:
         return "that conversation is active, without Remote Control", "Type /remote-control in it."
-    reach = f"It runs on as an ordinary session, which `aibox attach {call.program}` joins."
+    hint = f"It runs on as an ordinary session, which `aibox attach {session.program}` joins."
     return (
         f"{AGENT.title} did not connect to claude.ai, so there is no link",
-        f"{call.obstacle}\n{reach}".strip(),
+        f"{session.obstacle}\n{hint}".strip(),
     )
 
 
@@ -66,40 +81,42 @@ def command(conversation: str, *, new: bool) -> list[str]:
     return [AGENT.name, *(["--session-id"] if new else AGENT.resume), conversation, _FLAG]
 
 
-def find(conversation: str) -> Call | None:
-    """None if it is not live. An agent counts from its start, so that a twin starts no second one."""
-    live, posted = _live(conversation), {each.program for each in status.read() if each.conversation}
+def find(conversation: str) -> RemoteSession | None:
+    """None if it is not live. An agent that is still starting counts, so that no second one is started."""
+    live, registered = _live(conversation), {each.program for each in status.read() if each.conversation}
     for program in records.programs():
-        starting = program.id not in posted and conversation in program.argv
+        starting = program.id not in registered and conversation in program.argv
         named = program.id == live.program if live else starting
         if program.running and named and _FLAG in program.argv:
-            return Call(conversation, program.id, True, link(live) if live else None, _obstacle())
-    return Call(conversation, live.program, False, link(live)) if live else None
+            return RemoteSession(
+                conversation, program.id, True, phone_link(live) if live else None, _obstacle()
+            )
+    return RemoteSession(conversation, live.program, False, phone_link(live)) if live else None
 
 
-def start(conversation: str | None, tag: str = "") -> tuple[Call, bool]:
-    """Resume a conversation, or begin one. Also says whether it did: one that is live is left as it is."""
+def start(conversation: str | None, tag: str = "") -> tuple[RemoteSession, bool]:
+    """Resume a conversation, or start a new one. Also returns whether it did: a live one is left alone."""
     name = conversation or str(uuid.uuid4())
     _LOCK.parent.mkdir(exist_ok=True)
     with open(_LOCK, "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if call := find(name):
-            return call, False
+        if session := find(name):
+            return session, False
         program = control.start(command(name, new=not conversation), tag)
-        wait(lambda: _running(program) and _live(name))
-        return Call(name, program, True, None, _obstacle()), True
+        wait(lambda: _require_running(program) and _live(name))
+        return RemoteSession(name, program, True, None, _obstacle()), True
 
 
-def connected(call: Call) -> Call:
-    """Wait for the link. Where Claude cannot connect it says nothing, and runs as an ordinary session."""
+def await_link(session: RemoteSession) -> RemoteSession:
+    """A Claude that cannot connect reports nothing, and runs as an ordinary session."""
 
     def look() -> str | None:
-        return link(live) if _running(call.program) and (live := _live(call.id)) else None
+        return phone_link(live) if _require_running(session.program) and (live := _live(session.id)) else None
 
-    if call.link or not call.wanted:
-        return call
-    wait(look, 6 if call.obstacle else WAIT_TIMEOUT_S)
-    return replace(call, link=look())
+    if session.link or not session.wanted:
+        return session
+    wait(look, _UNLIKELY_TIMEOUT_S if session.obstacle else WAIT_TIMEOUT_S)
+    return replace(session, link=look())
 
 
 def stop(conversation: str) -> None:
@@ -117,8 +134,8 @@ def _live(conversation: str) -> Live | None:
     return next((live for live in status.read() if live.conversation == conversation), None)
 
 
-def _running(program: str | None) -> bool:
-    """True, or else an error with its last words."""
+def _require_running(program: str | None) -> bool:
+    """True, or an error with the end of the program's output."""
     if program and not control.recorded(program).program.running:
         raise AiboxError(f"{AGENT.title} ended as it started", control.screen(program).strip()[-1000:])
     return True
@@ -131,17 +148,3 @@ def _obstacle() -> str:
     if not os.path.exists(f"{folder}/.credentials.json"):
         return "Remote Control needs a claude.ai login: type /login in Claude."
     return ""
-
-
-def main(args: list[str]) -> int:
-    """The host's errands. Each prints the conversation's Call, or null."""
-    call = None
-    match args:
-        case ["find", name]:
-            call = find(name)
-        case ["await", name, program]:
-            call = connected(Call(name, program, True, None, _obstacle()))
-        case ["stop", name]:
-            stop(name)
-    print(json.dumps(call and asdict(call)))
-    return 0

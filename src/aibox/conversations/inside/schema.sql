@@ -2,13 +2,13 @@
 
 CREATE TABLE files (
     id INTEGER PRIMARY KEY,
-    shelf BLOB NOT NULL,
+    shelf BLOB NOT NULL,  -- index.source_key()
     name BLOB NOT NULL,
     -- How far it has been read, and how to tell that it has only grown since.
-    stamp TEXT NOT NULL DEFAULT '',
-    seal INTEGER NOT NULL DEFAULT 0,
+    stamp TEXT NOT NULL DEFAULT '',  -- inode, size and mtime
+    seal INTEGER NOT NULL DEFAULT 0,  -- a checksum
     offset INTEGER NOT NULL DEFAULT 0,
-    memo TEXT NOT NULL DEFAULT '{}',
+    memo TEXT NOT NULL DEFAULT '{}',  -- the reader's state
     skipped INTEGER NOT NULL DEFAULT 0,
     -- What was found in it.
     conversation TEXT NOT NULL DEFAULT '',
@@ -52,7 +52,7 @@ CREATE TABLE said (
 CREATE INDEX said_by_file ON said (file);
 
 -- Trigrams narrow a search to a few rows of `said`. They are made twenty times slower than transcripts
--- are read, so they follow behind, up to `progress.said`, and a search scans the rest.
+-- are read, so they lag behind: they cover the ids up to `progress.said`, and a search scans the rest.
 CREATE VIRTUAL TABLE trigrams USING fts5 (folded, content = '', detail = none, columnsize = 0, tokenize = trigram);
 CREATE TABLE progress (said INTEGER NOT NULL);
 INSERT INTO progress VALUES (0);

@@ -1,4 +1,4 @@
-"""The server of a sandbox's own page, and the host's errands about it."""
+"""The page that `aibox serve` runs in a sandbox, and the host's requests to find, await and stop it."""
 
 import json
 import os
@@ -9,9 +9,9 @@ from pathlib import Path
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
 from aibox.agents.inside import settings
-from aibox.conversations.inside import library, phone
-from aibox.conversations.inside.model import Conversation, Listing, Message, Row, by_day
-from aibox.conversations.inside.site import Action, Active, Gate, Outcome, Place, Site
+from aibox.conversations.inside import corpus, phone
+from aibox.conversations.inside.model import Conversation, Listing, Message, UsageRow, by_day
+from aibox.conversations.inside.site import AccessCheck, Action, Active, Outcome, Place, Site
 from aibox.core import inside
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
@@ -20,10 +20,9 @@ from aibox.detached.inside.control import wait
 
 PORT = 45789
 TAG = "page"
+_AGENT_TAG = "serve"  # on the agents that it starts
 COMMAND = [inside.GUEST, "page.serve", "run"]
-_RECORD = Path(inside.HOME, ".aibox/page.json")  # its port, its secret, and the host name that it expects
-
-PHONE_TAG = "serve"  # on the agents that it starts
+_RECORD = Path(inside.HOME, ".aibox/page.json")  # its port, its token, and the host name that it expects
 
 
 def main(args: list[str]) -> int:
@@ -39,17 +38,17 @@ def main(args: list[str]) -> int:
             print(_RECORD.read_text())
         case ["stop"]:
             _RECORD.unlink(missing_ok=True)
-            print(json.dumps([_stop(TAG), _stop(PHONE_TAG)]))
+            print(json.dumps([_stop(TAG), _stop(_AGENT_TAG)]))
     return 0
 
 
-def _base() -> str:
+def _url_base() -> str:
     return os.environ.get("AIBOX_URL_BASE", "")
 
 
 def _find() -> str:
-    """The record of the server, or null. One that expects another host name is of no use, and is ended."""
-    if _running(TAG) and (record := settings.read(_RECORD)) and record.get("base") == _base():
+    """The server's record as JSON, or null. A server that expects another host name is stopped."""
+    if _running(TAG) and (record := settings.read(_RECORD)) and record.get("base") == _url_base():
         return json.dumps(record)
     _stop(TAG)
     _RECORD.unlink(missing_ok=True)
@@ -73,9 +72,13 @@ def _run() -> None:
     except OSError:  # sandboxes that share the host's network share its ports
         server = Server(0)
     port = server.server_port
-    gate = Gate([f"127.0.0.1:{port}", f"localhost:{port}", *([f"{port}.{_base()}"] if _base() else [])])
-    server.set_app(Site(SandboxBackend(), gate))
-    write_whole(_RECORD, json.dumps({"port": port, "token": gate.token, "base": _base()}).encode(), 0o600)
+    access = AccessCheck(
+        [f"127.0.0.1:{port}", f"localhost:{port}", *([f"{port}.{_url_base()}"] if _url_base() else [])]
+    )
+    server.set_app(Site(SandboxBackend(), access))
+    write_whole(
+        _RECORD, json.dumps({"port": port, "token": access.token, "base": _url_base()}).encode(), 0o600
+    )
     print("This is the page's server. `aibox serve` prints its address.", file=sys.stderr)
     server.serve_forever()
 
@@ -85,7 +88,7 @@ class _Handler(WSGIRequestHandler):
     wbufsize = -1
 
     def log_message(self, format: str, *args: object) -> None:
-        """Each address holds the secret, so none is logged."""
+        """Log nothing, since each URL holds the token."""
 
 
 class Server(socketserver.ThreadingMixIn, WSGIServer):
@@ -108,37 +111,37 @@ class SandboxBackend:
 
     @property
     def project(self) -> str:
-        return library.own_project()
+        return corpus.own_project()
 
     def listing(self, query: str | None) -> Listing:
-        return library.own_listing(query)
+        return corpus.own_listing(query)
 
     def messages(self, conversation: Conversation) -> Iterable[Message]:
-        return library.own_messages(conversation)
+        return corpus.own_messages(conversation)
 
-    def usage(self) -> list[Row]:
-        return by_day(library.own_library().spending().accounts)
+    def usage(self) -> list[UsageRow]:
+        return by_day(corpus.own_corpus().usage().conversations)
 
     def places(self) -> list[Place]:
-        return [Place(library.own_project(), library.own_workspace())]
+        return [Place(corpus.own_project(), corpus.own_workspace())]
 
     def actions(self, conversation: Conversation) -> list[Action]:
-        return ["stop"] if conversation.live else ["resume"] if phone.suits(conversation) else []
+        return ["stop"] if conversation.live else ["resume"] if phone.is_supported(conversation) else []
 
     def act(self, action: Action, conversation: Conversation) -> Outcome:
         if action != "stop":
-            return _started(conversation.id)
+            return _start_agent(conversation.id)
         phone.stop(conversation.id)
         return Outcome("Stopped", conversation.id)
 
     def start(self, action: Action, place: Place) -> Outcome:
-        return _started(None)
+        return _start_agent(None)
 
 
-def _started(conversation: str | None) -> Outcome:
-    call, started = phone.start(conversation, PHONE_TAG)
+def _start_agent(conversation: str | None) -> Outcome:
+    session, started = phone.start(conversation, _AGENT_TAG)
     if not started:
         raise Active("that conversation is active")
-    if call.obstacle:
-        return Outcome(f"Started, but it will not connect. {call.obstacle}", call.id)
-    return Outcome("Started. Its row gets a link as soon as it connects.", call.id)
+    if session.obstacle:
+        return Outcome(f"Started, but it will not connect. {session.obstacle}", session.id)
+    return Outcome("Started. Its row gets a link as soon as it connects.", session.id)

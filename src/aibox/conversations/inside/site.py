@@ -1,4 +1,4 @@
-"""The page's routes."""
+"""The page as a WSGI application. A `Backend` supplies its data, on the host or in a sandbox."""
 
 import hmac
 import json
@@ -14,8 +14,8 @@ from urllib.parse import parse_qsl
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from aibox.agents.inside.transcripts import Json
-from aibox.conversations.inside import library, model, phone
-from aibox.conversations.inside.model import Conversation, Listing, Message, Row, as_json
+from aibox.conversations.inside import corpus, model, phone
+from aibox.conversations.inside.model import Conversation, Listing, Message, UsageRow, stream_json
 from aibox.core.errors import AiboxError, NotFound, UsageError
 
 Action = Literal["terminal", "phone", "resume", "stop"]
@@ -43,8 +43,8 @@ _STATUS = {UsageError: 400, Forbidden: 403, NotFound: 404, Active: 409}
 
 
 @dataclass(frozen=True)
-class Gate:
-    """The secret travels in the address. A cookie would also go to every other port of the same host."""
+class AccessCheck:
+    """The token is in the URL, because a cookie would also go to every other port of the same host."""
 
     hosts: Collection[str]
     token: str = field(default_factory=lambda: secrets.token_urlsafe(24))
@@ -52,21 +52,23 @@ class Gate:
     def address(self, base: str) -> str:
         return f"{base}/?token={self.token}"
 
-    def check_sender(self, request: WSGIEnvironment) -> None:
-        """A foreign Host is a name that was pointed at this machine, and a foreign Origin is another page."""
+    def check_origin(self, request: WSGIEnvironment) -> None:
+        """A foreign Host means DNS rebinding, and a foreign Origin a request from another page."""
         origins = {None, *(f"http://{host}" for host in self.hosts)}
         if request.get("HTTP_HOST") not in self.hosts or request.get("HTTP_ORIGIN") not in origins:
             raise Forbidden("this request is not from the page", "Open the address that aibox printed.")
 
-    def check_token(self, given: str) -> None:
-        if not hmac.compare_digest(given.encode(errors="replace"), self.token.encode()):
+    def check_token(self, token: str) -> None:
+        if not hmac.compare_digest(token.encode(errors="replace"), self.token.encode()):
             raise Forbidden(
                 "this address lacks the page's secret",
                 "Open the whole address that aibox printed. It changes at each start.",
             )
 
 
-class Feed:
+class ChangeFeed:
+    """Remembers when each row last changed, so that a tab gets only what is new to it."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._run = os.urandom(4).hex()
@@ -111,7 +113,7 @@ class Backend(Protocol):
 
     @property
     def project(self) -> str | None:
-        """The one project that it shows, if it is not for all."""
+        """The project that it shows, or None for all."""
 
     @property
     def starts(self) -> Sequence[Action]:
@@ -125,7 +127,7 @@ class Backend(Protocol):
 
     def messages(self, conversation: Conversation) -> Iterable[Message]: ...
 
-    def usage(self) -> list[Row]: ...
+    def usage(self) -> list[UsageRow]: ...
 
     def places(self) -> list[Place]: ...
 
@@ -145,14 +147,16 @@ class Reply:
 
 
 class Site:
-    def __init__(self, desk: Backend, gate: Gate, close: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self, backend: Backend, access: AccessCheck, close: Callable[[], None] | None = None
+    ) -> None:
         """With `close`, the page has a Close button."""
-        self._desk = desk
-        self._gate = gate
+        self._backend = backend
+        self._access = access
         self._close = close
-        self._feed = Feed()
-        self._listing = threading.Lock()  # many tabs must not mean many jobs at once
-        self._acting = threading.Lock()  # a double click must see what the first click did
+        self._feed = ChangeFeed()
+        self._listing_lock = threading.Lock()  # many tabs must not mean many jobs at once
+        self._action_lock = threading.Lock()  # a double click must see what the first click did
 
     def __call__(self, request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         try:
@@ -164,89 +168,90 @@ class Site:
         return reply.body
 
     def _route(self, request: WSGIEnvironment) -> Reply:
-        self._gate.check_sender(request)
-        given = dict(parse_qsl(request.get("QUERY_STRING", "")))
+        self._access.check_origin(request)
+        params = dict(parse_qsl(request.get("QUERY_STRING", "")))
         route = [request["REQUEST_METHOD"], *request["PATH_INFO"].split("/")[1:]]
         if route[:2] == ["GET", "static"] and route[-1] in _STATIC:
             return _file(route[-1])
-        self._gate.check_token(given.get("token", ""))
+        self._access.check_token(params.get("token", ""))
         match route:
             case ["GET", ""]:
                 return _file("index.html")
             case ["GET", "api", "about"]:
-                desk = self._desk
-                return _json({"project": desk.project, "starts": desk.starts, "closes": bool(self._close)})
+                about = {"project": self._backend.project, "starts": self._backend.starts}
+                return _json({**about, "closes": bool(self._close)})
             case ["GET", "api", "sessions"]:
-                return self._changes(given.get("since", ""))
+                return self._changes(params.get("since", ""))
             case ["GET", "api", "search"]:
-                found = self._desk.listing(library.checked(given.get("q", "")))
+                found = self._backend.listing(corpus.valid_query(params.get("q", "")))
                 return self._rows(found.conversations, {"warnings": found.warnings})
             case ["GET", "api", "messages"]:
-                messages = map(asdict, self._desk.messages(self._seen(given)))
-                return Reply(map(str.encode, as_json({}, messages, "messages")))
+                messages = map(asdict, self._backend.messages(self._cached(params)))
+                return Reply(map(str.encode, stream_json({}, messages, "messages")))
             case ["GET", "api", "export"]:
-                conversation = self._seen(given)
-                document = model.document(conversation, self._desk.messages(conversation))
+                conversation = self._cached(params)
+                document = model.markdown(conversation, self._backend.messages(conversation))
                 return Reply((part.encode(errors="replace") for part in document), "text/markdown")
             case ["GET", "api", "usage"]:
-                return _json({"rows": [asdict(row) for row in self._desk.usage()]})
+                return _json({"rows": [asdict(row) for row in self._backend.usage()]})
             case ["GET", "api", "places"]:
-                return _json({"places": [asdict(place) for place in self._desk.places()]})
+                return _json({"places": [asdict(place) for place in self._backend.places()]})
             case ["POST", "api", "close"] if self._close:
                 return Reply(_then(b"{}", self._close))
             case ["POST", "api", action]:
-                with self._acting:
-                    return _json(asdict(self._start(given) if action == "new" else self._act(action, given)))
+                with self._action_lock:
+                    outcome = self._start(params) if action == "new" else self._act(action, params)
+                return _json(asdict(outcome))
         raise NotFound("there is no such page")
 
     def _changes(self, since: str) -> Reply:
-        with self._listing:
-            listing = self._desk.listing(None)
+        with self._listing_lock:
+            listing = self._backend.listing(None)
             revision, changed = self._feed.since(since, listing.conversations)
         gone = [name for name, row in changed.items() if row is None]
         rest = {"revision": revision, "gone": gone, "warnings": listing.warnings}
         return self._rows(filter(None, changed.values()), rest)
 
     def _rows(self, conversations: Iterable[Conversation], rest: Json) -> Reply:
-        return Reply(map(str.encode, as_json(rest, map(self._row, conversations))))
+        return Reply(map(str.encode, stream_json(rest, map(self._row, conversations))))
 
     def _row(self, conversation: Conversation) -> Json:
-        desk = self._desk
-        unconnected = (
-            desk.project and conversation.live and phone.suits(conversation) and not conversation.link
-        )
-        return conversation.public() | {
-            "actions": desk.actions(conversation),
-            "command": model.shell_line(conversation, desk.options),
-            "overview": phone.OVERVIEW if unconnected else None,
+        backend = self._backend
+        can_connect = backend.project and conversation.live and phone.is_supported(conversation)
+        return conversation.to_json() | {
+            "actions": backend.actions(conversation),
+            "command": model.resume_command(conversation, backend.options),
+            "overview": phone.OVERVIEW_URL if can_connect and not conversation.link else None,
         }
 
-    def _seen(self, given: Mapping[str, str]) -> Conversation:
-        return self._feed.latest(given.get("id", "")) or self._fresh(given)
+    def _cached(self, params: Mapping[str, str]) -> Conversation:
+        return self._feed.latest(params.get("id", "")) or self._fresh(params)
 
-    def _fresh(self, given: Mapping[str, str]) -> Conversation:
-        for conversation in self._desk.listing(None).conversations:
-            if conversation.id == given.get("id"):
+    def _fresh(self, params: Mapping[str, str]) -> Conversation:
+        for conversation in self._backend.listing(None).conversations:
+            if conversation.id == params.get("id"):
                 return conversation
         raise NotFound("that conversation is not in the list")
 
-    def _act(self, name: str, given: Mapping[str, str]) -> Outcome:
-        conversation = self._fresh(given)
-        action = next((each for each in self._desk.actions(conversation) if each == name), None)
+    def _act(self, name: str, params: Mapping[str, str]) -> Outcome:
+        conversation = self._fresh(params)
+        action = next((each for each in self._backend.actions(conversation) if each == name), None)
         # The page asks first. This catches one that became active since the page last looked.
-        if conversation.live and name != "stop" and not (action and given.get("confirmed")):
+        if conversation.live and name != "stop" and not (action and params.get("confirmed")):
             raise Active("that conversation is active")
         if action is None:
             raise UsageError(f"that conversation has no action {name!r} now")
-        return self._desk.act(action, conversation)
+        return self._backend.act(action, conversation)
 
-    def _start(self, given: Mapping[str, str]) -> Outcome:
-        starts, places = self._desk.starts, self._desk.places()
-        action = next((each for each in starts if each == given.get("how", starts[0])), None)
-        place = places[0] if self._desk.project else Place(given.get("project", ""), given.get("workspace"))
+    def _start(self, params: Mapping[str, str]) -> Outcome:
+        starts, places = self._backend.starts, self._backend.places()
+        action = next((each for each in starts if each == params.get("how", starts[0])), None)
+        place = (
+            places[0] if self._backend.project else Place(params.get("project", ""), params.get("workspace"))
+        )
         if action is None or place not in places:
             raise UsageError("a conversation cannot start there", "Pick a project from the list.")
-        return self._desk.start(action, place)
+        return self._backend.start(action, place)
 
 
 def _file(name: str) -> Reply:

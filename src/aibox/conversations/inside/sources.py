@@ -1,4 +1,4 @@
-"""Where conversations lie, and whose they are."""
+"""Where transcripts are kept: in a store, an old store or volume, or the host's own folders."""
 
 import json
 import os
@@ -15,15 +15,15 @@ SANDBOX = "sandbox"
 HOST = "host"
 OLD_LAYOUT = "old-layout"
 
-_LARGEST_STATE = 64_000_000
+_MAX_STATE_BYTES = 64_000_000
 
 
 @dataclass(frozen=True)
 class Source:
-    """One source of one agent's conversations. No link is followed from `root` to it, or below it."""
+    """A file or folder of one agent's transcripts. Links are never followed from `root` down."""
 
     agent: str
-    source: str  # one of the reader's SOURCES
+    agent_path: str  # its place in the agent's own folder
     root: Path
     path: str
     origin: str
@@ -36,14 +36,14 @@ class Source:
 
 def of_home(root: Path, home: str, origin: str, project: str | None, workspace: str | None) -> list[Source]:
     return [
-        Source(agent, source, root, os.path.join(home, reader.FOLDER, source), origin, project, workspace)
+        Source(agent, path, root, os.path.join(home, reader.FOLDER, path), origin, project, workspace)
         for agent, reader in readers().items()
-        for source in reader.SOURCES
+        for path in reader.SOURCES
     ]
 
 
 def of_store(root: Path) -> list[Source]:
-    """Every sandbox's, and those that a migration could give to no project."""
+    """Every sandbox's transcripts, and those that a migration could assign to no project."""
     found = of_home(root, "", OLD_LAYOUT, None, None)
     for path, workspace in projects.sandboxes(root):
         found += of_home(root, layout.home(path, workspace), SANDBOX, path, workspace)
@@ -51,28 +51,22 @@ def of_store(root: Path) -> list[Source]:
 
 
 def of_host(home: Path, env: Mapping[str, str], others: Iterable[Source] = ()) -> list[Source]:
-    """Each agent's own folder, and `others`. A place that is named twice stands once."""
+    """Each agent's own folder, and `others`, without duplicates."""
     found: list[Source] = []
     for agent, reader in readers().items():
         moved = env.get(reader.FOLDER_VARIABLE)
         for folder in [home / reader.FOLDER, *([Path(moved)] if moved else [])]:
-            found += of_folder(agent, folder, HOST)
+            found += _of_folder(agent, folder, HOST)
     distinct: dict[Path, Source] = {}
-    for shelf in (*found, *others):
-        distinct.setdefault(shelf.root / shelf.path, shelf)
+    for source in (*found, *others):
+        distinct.setdefault(source.root / source.path, source)
     return list(distinct.values())
 
 
-def of_folder(agent: str, folder: Path, origin: str) -> Iterator[Source]:
-    for source in readers()[agent].SOURCES:
-        real = Path(os.path.realpath(folder / source))  # people keep these behind links of their own
-        yield Source(agent, source, real.parent, real.name, origin)
-
-
 def of_old_store(root: Path) -> list[Source]:
-    """The bash tool's: one flat home for all projects, or layout 2 with what is left of that."""
+    """A store of the bash aibox: one flat home for all projects, or layout 2 with the rest of that home."""
     known = _flat_projects(root)
-    found = [replace(shelf, projects=known) for shelf in of_home(root, "", OLD_LAYOUT, None, None)]
+    found = [replace(source, projects=known) for source in of_home(root, "", OLD_LAYOUT, None, None)]
     for folder in sorted((root / layout.PROJECTS).glob("*")):
         path, name = projects.path_of(folder), str(folder.relative_to(root))
         found += of_home(root, f"{name}/home", OLD_LAYOUT, path, None)
@@ -81,7 +75,7 @@ def of_old_store(root: Path) -> list[Source]:
 
 
 def of_old_volume(root: Path, name: str) -> list[Source]:
-    """The bash tool's first version kept a Claude folder in a volume for each image."""
+    """The first bash aibox kept a Claude folder in a volume for each image."""
     return [Source("claude", "projects", root, "projects", name)]
 
 
@@ -91,12 +85,18 @@ def is_claude_dir(given: Path) -> bool:
 
 def of_claude_dir(given: Path) -> list[Source]:
     inner = given / ".claude"  # a home, or a backup of one
-    return list(of_folder("claude", inner if os.path.isdir(inner) else given, str(given)))
+    return list(_of_folder("claude", inner if os.path.isdir(inner) else given, str(given)))
+
+
+def _of_folder(agent: str, folder: Path, origin: str) -> Iterator[Source]:
+    for agent_path in readers()[agent].SOURCES:
+        real = Path(os.path.realpath(folder / agent_path))  # users link these to their dotfiles
+        yield Source(agent, agent_path, real.parent, real.name, origin)
 
 
 def _flat_projects(root: Path) -> frozenset[str]:
     try:
         with open_beneath(root, ".claude/.claude.json") as file:
-            return frozenset(fields(fields(json.loads(file.read(_LARGEST_STATE))).get("projects")))
+            return frozenset(fields(fields(json.loads(file.read(_MAX_STATE_BYTES))).get("projects")))
     except (OSError, ValueError, RecursionError):
         return frozenset()

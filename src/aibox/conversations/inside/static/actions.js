@@ -1,8 +1,7 @@
 // What the buttons do.
 
 import { address, get, post } from "./api.js";
-import { ask, toast } from "./dialog.js";
-import { folderName, isLive, make, outward } from "./dom.js";
+import { ask, externalLink, folderName, isLive, make, toast } from "./dom.js";
 
 const LABELS = { terminal: "Terminal", phone: "Phone", resume: "Resume", stop: "Stop" };
 const STARTS = { terminal: "In a terminal", phone: "For the phone" };
@@ -72,12 +71,12 @@ export async function startNew(about) {
 }
 
 function show({ message, link, qr }) {
-  if (link) ask(message, [qr && drawn(qr), make("p", {}, outward(link, link))]);
+  if (link) ask(message, [qr && drawQr(qr), make("p", {}, externalLink(link, link))]);
   else if (message.includes("\n")) ask(message.split("\n")[0], [make("p", {}, message.replace(/.*\n/, ""))]);
   else toast(message);
 }
 
-function drawn(modules) {
+function drawQr(modules) {
   const canvas = make("canvas", { width: modules.length, height: modules.length, role: "img", ariaLabel: "QR code" });
   const pen = canvas.getContext("2d");
   for (const [y, line] of modules.entries()) {

@@ -1,4 +1,4 @@
-// Elements and wording. Text only ever enters the page as text nodes, never as markup.
+// Elements, dialogs and formatting. Text only ever enters the page as text nodes, never as markup.
 
 export const byId = (id) => document.getElementById(id);
 
@@ -43,4 +43,28 @@ export function age(time) {
 
 export const isLive = (row) => row.state === "working" || row.state === "waiting";
 
-export const outward = (href, label) => make("a", { href, target: "_blank", rel: "noreferrer" }, label);
+export const externalLink = (href, label) => make("a", { href, target: "_blank", rel: "noreferrer" }, label);
+
+/** Show a dialog. Resolves to the key of the chosen one of `choices` ({key: label}), or to "" on Cancel. */
+export function ask(title, body, choices = {}) {
+  const dialog = byId("dialog");
+  const button = (kind, value, label) => make(kind, { onclick: () => dialog.close(value) }, label);
+  const offered = Object.entries(choices).map(([key, label]) => button("button.primary", key, label));
+  const leave = button("button", "", offered.length ? "Cancel" : "OK");
+  dialog.replaceChildren(
+    make("h2", { id: "dialog-title" }, title),
+    ...body.filter(Boolean),
+    make("div.buttons", {}, leave, ...offered),
+  );
+  dialog.returnValue = "";
+  if (!dialog.open) dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue)));
+}
+
+let toastTimer;
+
+export function toast(text) {
+  byId("toast").textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (byId("toast").textContent = ""), 4000);
+}

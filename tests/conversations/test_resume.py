@@ -34,7 +34,7 @@ def install(tmp_path, monkeypatch):
         ("darwin", "open", '[ "$1" = -a ] && /usr/bin/env -i "$3" && [ ! -e "$3" ]'),
     ],
 )
-def test_a_window_gets_the_words_as_they_are(install, tmp_path, platform, name, line):
+def test_a_window_gets_the_arguments_unchanged(install, tmp_path, platform, name, line):
     install(name, line)
     got = tmp_path / "got"
     open_window([sys.executable, "-Sc", ECHO, str(got), ODD], platform)

@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from aibox.conversations.inside import library, model, sources
-from aibox.conversations.inside.library import Library
+from aibox.conversations.inside import corpus, model, sources
+from aibox.conversations.inside.corpus import Corpus
 from aibox.conversations.inside.model import merged
 from aibox.core.errors import AiboxError
 from tests.transcripts import Claude, Codex
@@ -68,9 +68,9 @@ def test_the_hosts_folders_are_marked_and_a_copy_counts_once(plain, sandbox_home
     Claude(home).chat("linked", "ok")
     Claude(backup).chat("saved", "ok")
     named = [*sources.of_claude_dir(backup), *sources.of_claude_dir(home / ".claude")]
-    host = Library(sources.of_host(home, {}, named), tmp_path / "index")
+    host = Corpus(sources.of_host(home, {}, named), tmp_path / "index")
 
-    found = merged([host.listing(), library.listing(plain.job, None)]).conversations
+    found = merged([host.listing(), corpus.listing(plain.job, None)]).conversations
     assert len(found) == 4
     assert {title: owner[2:] for title, owner in owners(found).items()} == {
         "everywhere": ("sandbox", True),
@@ -78,5 +78,5 @@ def test_the_hosts_folders_are_marked_and_a_copy_counts_once(plain, sandbox_home
         "linked": ("host", False),
         "saved": (str(backup), False),
     }
-    rows = model.by_day(library.spending(plain.job).accounts + host.spending().accounts)
+    rows = model.by_day(corpus.usage(plain.job).conversations + host.usage().conversations)
     assert sum(row.input_tokens for row in rows) == 400

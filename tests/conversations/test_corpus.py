@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aibox.conversations.inside import index, library, sources
+from aibox.agents.inside.status import Live, Placed
+from aibox.conversations.inside import corpus, index, phone, sources
+from aibox.conversations.inside.corpus import Corpus
 from aibox.conversations.inside.index import fold
-from aibox.conversations.inside.library import Library
 from aibox.core.errors import AiboxError
-from tests.transcripts import Claude
+from tests.transcripts import Claude, Codex
 
 
 def test_search_is_literal_in_any_case_and_script(plain, sandbox_home):
@@ -82,7 +83,7 @@ def test_search_agrees_with_a_plain_comparison(texts, data):
     query = data.draw(TEXT | st.sampled_from(texts).map(lambda text: text[1:6].upper() or text))
     with tempfile.TemporaryDirectory() as folder:
         talks = {Claude(Path(folder)).chat("0", text).id: text for text in texts}
-        found = Library(sources.of_host(Path(folder), {}, []), None).listing(query).conversations
+        found = Corpus(sources.of_host(Path(folder), {}, []), None).listing(query).conversations
     expected = {name for name, text in talks.items() if fold(query) in fold(text)}
     assert {each.id for each in found} == expected
 
@@ -90,4 +91,40 @@ def test_search_agrees_with_a_plain_comparison(texts, data):
 @pytest.mark.parametrize("query", ["", "  ", "x" * 1001])
 def test_an_empty_or_endless_query_is_refused(query):
     with pytest.raises(AiboxError, match="search for"):
-        library.checked(query)
+        corpus.valid_query(query)
+
+
+def agent(conversation, project="/code/shop", name="claude", remote=None):
+    return Placed(project, None, Live(name, conversation, "working", 7, None, remote, 0, 0, 1e9, 1e9))
+
+
+def test_an_agent_marks_only_its_own_sandboxs_conversation(plain, sandbox_home):
+    mine, other = (
+        Claude(sandbox_home).chat("mine", "ok"),
+        Claude(plain.home("/code/blog")).chat("other", "ok"),
+    )
+    agents = [agent(mine.id), agent(other.id), agent("unwritten"), agent(""), agent("x", name="nobody")]
+    found = corpus.with_live_state(corpus.Listing(plain.list()), agents, add_new=False).conversations
+    assert {each.title: each.state for each in found} == {"mine": "working", "other": "stopped"}
+    found = corpus.with_live_state(corpus.Listing(), agents[2:], add_new=True).conversations
+    assert [(each.id, each.messages, each.link) for each in found] == [("unwritten", 0, None)]
+
+
+@pytest.mark.parametrize(
+    ("remote", "ending"), [("session_01Ab", "01Ab"), ("cse_01Ab", "01Ab"), (None, None), ("a/../b", None)]
+)
+def test_a_link_is_made_only_from_claude_ais_own_id(remote, ending):
+    assert corpus.phone_link(agent("a", remote=remote).live) == (
+        ending and f"https://claude.ai/code/session_{ending}"
+    )
+
+
+def test_what_cannot_go_to_the_phone_says_what_to_do_instead(plain, sandbox_home):
+    Codex(sandbox_home, time=2e9, name="c").chat("codex's", "ok")
+    Claude(plain.root).chat("nobody's", "ok")
+    hints = []
+    for conversation in plain.list():
+        with pytest.raises(AiboxError) as refusal:
+            phone.require_supported(conversation)
+        hints.append(refusal.value.hint)
+    assert hints[0].endswith("aibox -C /code/shop run codex resume c") and "sessions export" in hints[1]
