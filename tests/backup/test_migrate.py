@@ -1,9 +1,7 @@
 """Migration on a real engine, from the volumes and containers that the older tools made."""
 
 import json
-import os
 import re
-import select
 
 import pytest
 
@@ -17,7 +15,9 @@ IMAGE = "node:24-bookworm"
 
 
 @pytest.mark.usefixtures("agents")
-def test_an_old_store_waits_for_its_containers_and_then_every_conversation_resumes(machine, shop, blog):
+def test_an_old_store_is_migrated_once_no_container_uses_it_and_then_every_conversation_resumes(
+    machine, shop, blog
+):
     session = "11111111-1111-4111-8111-111111111111"
     shop.claude("--session-id", session, "-p", "the launch is on Friday")
     machine.clean_up(keep_store=True)
@@ -27,38 +27,29 @@ def test_an_old_store_waits_for_its_containers_and_then_every_conversation_resum
         echo '{{"display": "on Friday", "project": "{shop.path}"}}' >>.claude/history.jsonl
         echo mine >notes.txt && chown -R 1000:1000 .claude
     """)
-    old = f"{machine.namespace}-unlabelled"
+    old = shop.container  # the bash aibox gave its containers the same names
     docker(
         "run", "-d", "--init", f"--name={old}", f"-v{machine.namespace}-home:/home/old", IMAGE, "sleep", "inf"
     )
 
     assert f"{shop.path}: 1 conversation" in machine.aibox("migrate", "--dry-run").stdout
-    first = shop.start("claude", "--resume", session, "-p", "and the party?")
-    twin = blog.start("shell", "sudo grep -rl 'on Friday' ~ /.aibox/profile /.aibox/logins")
-    waiting = first_to_say(old, first, twin)
+    assert f"docker stop {old}" in shop.shell("true", code=125).stderr
     assert machine.in_store("ls -A").split() == [".claude", "notes.txt", "shared"]
+
     docker("stop", old)
-    outputs = {process: process.communicate(timeout=300) for process in (first, twin)}
-    assert first.returncode == 0, outputs[first]
-    assert (twin.returncode, outputs[twin][0]) == (1, "")
-    assert "notes.txt" in outputs[waiting][1]
+    first = shop.start("shell", "true")
+    second = blog.start("shell", "sudo grep -rl 'on Friday' ~ /.aibox/profile /.aibox/logins")
+    (_, first_said), (found, second_said) = (process.communicate(timeout=300) for process in (first, second))
+    assert first.returncode == 125 and f"docker rm --force {old}" in first_said
+    assert (second.returncode, found) == (1, "")
+    assert "notes.txt" in first_said + second_said
+    docker("rm", old)
+    shop.claude("--resume", session, "-p", "and the party?")
     assert len(list(machine.home.glob("aibox-backups/*before-migration*"))) == 1
     transcript = shop.shell(
         f"cat ~/.claude/projects/{transcript_folder(str(shop.path))}/{session}.jsonl"
     ).stdout
     assert re.search("on Friday.*and the party", transcript, re.DOTALL)
-
-
-def first_to_say(text, *processes):
-    said_so_far = dict.fromkeys(processes, b"")
-    while True:
-        for process in processes:
-            if select.select([process.stderr], [], [], 0.1)[0]:
-                chunk = os.read(process.stderr.fileno(), 4096)
-                assert chunk, said_so_far
-                said_so_far[process] += chunk
-            if text.encode() in said_so_far[process]:
-                return process
 
 
 def test_v1_volumes_and_folders_are_merged_and_left_as_they_are(machine, shop):

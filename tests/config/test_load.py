@@ -17,10 +17,9 @@ def read(folders, project="/nowhere", *options):
 
 
 def test_later_layers_win(folders, monkeypatch, tmp_path):
-    folders.legacy.mkdir()
-    (folders.legacy / "config").write_text("# old\nnode_version=22\r\nproxy_port=81\nother=1\n")
     folders.config_file.write_text(
-        'proxy_port = 82\nmemory = "1g"\ncpus = 1\nnet = "none"\nenv = { A = "top", B = "top" }\n'
+        'node_version = 22\nproxy_port = 82\nmemory = "1g"\ncpus = 1\nnet = "none"\n'
+        'env = { A = "top", B = "top" }\n'
         '[projects."~/shop"]\nmemory = "2g"\ncpus = 2\nenv = { B = "shop" }\n'
     )
     monkeypatch.setenv("AIBOX_CPUS", "3")
@@ -91,9 +90,7 @@ def test_a_line_that_is_not_toml_is_shown_with_its_slip(folders, line, slip):
 
 
 def test_home_may_be_written_as_in_a_shell(folders):
-    folders.legacy.mkdir()
-    (folders.legacy / "config").write_text("backup_dir=${HOME}/b")
-    folders.config_file.write_text('claude_dirs = ["$HOME", "$HOMELY"]')
+    folders.config_file.write_text('backup_dir = "${HOME}/b"\nclaude_dirs = ["$HOME", "$HOMELY"]')
     settings = read(folders).settings
     assert (settings.backup_dir, settings.claude_dirs) == ("~/b", ("~", "$HOMELY"))
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +15,6 @@ from aibox.core.errors import AiboxError, UsageError
 from aibox.environment import kits
 from aibox.store import layout
 from aibox.store.client import Reach, Wiring
-
-_STOP_TIMEOUT_S = 60  # seconds to wait for old containers, when there is no terminal to stop them from
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ def migrate(context: Context, found: Sources, pairs: list[list[str]], *, dry_run
         if dry_run or not parts:
             return planned
         if is_old:
-            _wait_for_old_containers(context)
+            _require_unused(context)
         live = restore.programs(restore.in_the_way(context, parts))
         if question := _question(planned, live):
             context.ui.confirm(question)
@@ -65,8 +62,8 @@ def migrate(context: Context, found: Sources, pairs: list[list[str]], *, dry_run
             kits.follow(context, moved.old, moved.new)
         reason = "before-migration" if planned.holds_data else None
         with restore.cleared(context, parts, live, reason), context.ui.step("Migrating"):
-            if is_old and (users := store.older.users()):
-                raise _in_use(context, users)
+            if is_old:
+                _require_unused(context)  # one may have started during the safety backup
             done = store.stream(restore.vouching(feed), apply, found.names, pairs, None if is_old else parts)
         for moved in done.report.moved:
             if not change.follow(context.folders, moved.old, moved.new):
@@ -101,25 +98,11 @@ def _question(planned: Planned, live: list[str]) -> str | None:
     return f"Migrate?{told} A safety backup is made first." if told else None
 
 
-def _wait_for_old_containers(context: Context) -> None:
+def _require_unused(context: Context) -> None:
+    """A container that this aibox did not make knows none of its locks."""
     older = context.runtime.store.older
-    if not (users := older.users()):
-        return
-    context.ui.say(
-        f"The store needs migrating, and these containers still use it: {', '.join(users)}\n"
-        f"Finish your work in them, then run: {older.stop_command(users)}"
-    )
-    deadline = time.monotonic() + _STOP_TIMEOUT_S
-    with context.ui.step("Waiting for them to stop") as step:
-        while users := older.users():
-            if time.monotonic() > deadline and not os.isatty(2):
-                raise _in_use(context, users)
-            step.note(", ".join(users))
-            time.sleep(0.5)
-
-
-def _in_use(context: Context, users: list[str]) -> AiboxError:
-    return AiboxError(
-        f"the store cannot be migrated while these containers use it: {', '.join(users)}",
-        f"Nothing was changed. Try again after: {context.runtime.store.older.stop_command(users)}",
-    )
+    if users := older.users():
+        raise AiboxError(
+            f"the store cannot be migrated while these containers use it: {', '.join(users)}",
+            f"Nothing was changed. Finish your work in them, then run: {older.stop_command(users)}",
+        )

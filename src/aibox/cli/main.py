@@ -35,12 +35,16 @@ def run(invocation: Invocation) -> int:
         print(overview(), end="")
         return 0
 
+    from aibox.config import legacy
     from aibox.console.terminal import Terminal
     from aibox.context import Context
 
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    return _on_a_current_store(Context(options, Terminal()), invocation)
+    context = Context(options, Terminal())
+    if not options.help:
+        legacy.import_once(context.folders, context.ui)
+    return _on_a_current_store(context, invocation)
 
 
 def _on_a_current_store(context: "Context", invocation: Invocation) -> int:

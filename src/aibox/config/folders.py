@@ -15,7 +15,7 @@ from aibox.host.locks import Lock
 class Folders:
     namespace: str
     config_file: Path
-    legacy: Path  # the bash tool's folder
+    legacy: Path  # the bash aibox's folder, whose settings are imported once
     data: Path  # worth keeping: the bwrap store
     state: Path  # locks, and choices made on this machine
     cache: Path
@@ -42,8 +42,9 @@ class Folders:
             # Each of these files may be a link that leads out of its folder.
             self.config_file,
             self.guarded / "config.toml",
-            self.legacy / "config",
             *self.extra_dockerfiles,
+            self.legacy / "config",
+            self.legacy / "Dockerfile.extra",
             self.legacy,
             self.data.parent,
             self.state.parent,
@@ -64,9 +65,7 @@ class Folders:
     @property
     def extra_dockerfiles(self) -> list[Path]:
         """The first that exists is used."""
-        return [
-            folder / "Dockerfile.extra" for folder in (self.config_file.parent, self.guarded, self.legacy)
-        ]
+        return [folder / "Dockerfile.extra" for folder in (self.config_file.parent, self.guarded)]
 
     @property
     def kits(self) -> Path:

@@ -1,4 +1,4 @@
-"""Read the settings. Later layers win: old config, config, inherited, project table, variables, options."""
+"""Read the settings. Later layers win: config, inherited, project table, variables, options."""
 
 import os
 import re
@@ -24,7 +24,6 @@ from aibox.core.plan import NETS, Net
 from aibox.core.text import did_you_mean
 from aibox.host.paths import resolved
 
-_LEGACY_KEYS = ("node_version", "proxy_port", "backup_dir")
 _MEND = "Mend it with `aibox config edit`."
 
 
@@ -44,12 +43,10 @@ class Config:
 
 
 def load(folders: Folders, project: str, options: Options) -> Config:
-    legacy = folders.legacy / "config"
     top, tables = parse(read_text(folders.config_file), folders.config_file)
     layers, projects, traced = Layers(), Projects(folders, tables), lineage.trace(folders, project)
     sandbox, variable = Sandbox(Project(project), options.workspace), os.environ.get("AIBOX_NET")
 
-    layers.lay(str(legacy), _legacy(legacy))
     layers.lay(str(folders.config_file), top)
     projects.lay(layers, project, traced)
     if sandbox.workspace:
@@ -67,7 +64,7 @@ def load(folders: Folders, project: str, options: Options) -> Config:
         layers.lay(origin, layer)
 
     extra = next((path for path in folders.extra_dockerfiles if path.exists()), None)
-    inputs = (legacy, folders.config_file, *folders.extra_dockerfiles, *traced.inputs, *projects.inputs)
+    inputs = (folders.config_file, *folders.extra_dockerfiles, *traced.inputs, *projects.inputs)
     settings = Settings.model_validate(layers.values)
     origins = {key: " + ".join(names) for key, names in layers.origins.items()}
     closes = NETS.index(settings.net) < NETS.index("open" if options.net else saved_net)
@@ -130,15 +127,6 @@ def checked(values: Values, origin: str, hint: str, kind: type[AiboxError] = Aib
         Settings.model_validate(values)
     except ValidationError as error:
         raise kind(f"{origin}: {explain(error)[1]}", hint) from error
-    return values
-
-
-def _legacy(path: Path) -> Values:
-    values: Values = {}
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        key, _, value = (part.strip() for part in line.partition("="))
-        if key in _LEGACY_KEYS and (value := value.partition(" #")[0].strip(" \t\"'")):
-            values |= checked({key: value}, f"{path}, line {number}", "Mend or delete that line.")
     return values
 
 

@@ -106,7 +106,7 @@ def _agent(name: str) -> str:
 
 
 def _from_home(path: str) -> str:
-    """The bash tool's config was read by a shell."""
+    """People write $HOME as they would in a shell."""
     return re.sub(r"^\$(HOME|\{HOME\})(?=/|$)", "~", path)
 
 

@@ -60,11 +60,6 @@ class Proxy:
         networks = frozenset(found["NetworkSettings"]["Networks"])
         return Serving(found["Id"], int(labels["aibox.port"]), labels["aibox.setup"], networks)
 
-    def is_foreign(self) -> bool:
-        """The bash tool's proxy has the same name. It keeps no state, so `serve` replaces it."""
-        found = self._engine.get(f"/containers/{self._name}/json")
-        return bool(found and "aibox.port" not in (found["Config"]["Labels"] or {}))
-
     def serve(self, *coming: str) -> Serving:
         """Have a proxy run as configured, on the networks of all running sandboxes and on those `coming`.
 
@@ -95,8 +90,7 @@ class Proxy:
         """Remove the proxy and its network, unless a sandbox is left."""
         with self._folders.lock("proxy"):
             if not self._networks.listed() and self._engine.get(f"/networks/{self._networks.front}"):
-                if not self.is_foreign():
-                    self._engine.discard(self._name)
+                self._engine.discard(self._name)
                 self._networks.delete(self._networks.front)
 
     def update(self) -> None:
@@ -249,8 +243,6 @@ class Urls:
         return tuple(int(word) for word in words[:50] if word.isdecimal() and len(word) <= 5)
 
     def check(self) -> Check:
-        if self._proxy.is_foreign():
-            return Check("Proxy", "the bash aibox's is there, until the first sandbox starts")
         try:
             port = self._proxy.serve().port
             if not self._engine.endpoint.socket:
@@ -266,7 +258,7 @@ class Urls:
 
     def _prepare(self, plan: Plan) -> None:
         found = Container.find(self._engine, plan.sandbox.container(self._engine.namespace))
-        if found and found.ours:
+        if found:
             self._proxy.serve(*set(found.networks) - {NONE})
         elif self._proxy.find():  # else the store may yet refuse the launch, and no proxy is wanted
             self._proxy.serve(Networks(self._engine).ensure(plan.sandbox, plan.net))

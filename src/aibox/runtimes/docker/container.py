@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 from dataclasses import astuple, dataclass
 from datetime import datetime
@@ -9,12 +10,13 @@ from pathlib import Path
 from typing import Self
 
 from aibox.core import inside
-from aibox.core.errors import Unsupported
+from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Project, Sandbox, hash6
 from aibox.core.plan import EMPTY_FOLDER, Limits, Mount, Plan
 from aibox.ports.inside.sockets import ALIAS_DOMAIN
 from aibox.runtimes.docker import images
 from aibox.runtimes.docker.engine import Engine, Json
+from aibox.runtimes.docker.failures import EngineError
 from aibox.store import layout
 
 COMPARE = "compare"  # has the entrypoint end as aibox-unchanged does
@@ -38,13 +40,15 @@ class Container:
 
     @classmethod
     def find(cls, engine: Engine, name: str) -> Self | None:
-        if not (found := engine.get(f"/containers/{name}/json")):
+        """None also if the name belongs to a container that is no sandbox."""
+        found = engine.get(f"/containers/{name}/json")
+        if not found or "aibox.mounts" not in (found["Config"]["Labels"] or {}):
             return None
         return cls(
             found["Id"],
             found["State"]["Status"],
             found["State"]["StartedAt"],
-            found["Config"]["Labels"] or {},
+            found["Config"]["Labels"],
             tuple(found["NetworkSettings"]["Networks"] or ()),
             limits_of(found["HostConfig"]),
             found["Image"],
@@ -57,11 +61,6 @@ class Container:
     @property
     def since(self) -> datetime:
         return datetime.fromisoformat(self.started)
-
-    @property
-    def ours(self) -> bool:
-        """False for one of the bash tool, which used the same names."""
-        return "aibox.mounts" in self.labels
 
     @property
     def sandbox(self) -> Sandbox:
@@ -121,7 +120,17 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
             **(resources(engine.info, plan.limits) if plan.limits != Limits() else {}),
         },
     }
-    engine.create(sandbox.container(engine.namespace), config)
+    name = sandbox.container(engine.namespace)
+    try:
+        engine.create(name, config)
+    except EngineError as error:
+        if error.status != 409:
+            raise
+        raise AiboxError(
+            f"the sandbox's name is taken by a container that this aibox did not make: {name}",
+            "Nothing was run. Rename that container, or delete it: "
+            + shlex.join([*engine.endpoint.client, "rm", "--force", name]),
+        ) from error
 
 
 def limit(engine: Engine, container: Container, wanted: Limits) -> None:

@@ -34,7 +34,7 @@ class Lifecycle:
 
     def find(self, sandbox: Sandbox) -> Container | None:
         found = Container.find(self._engine, sandbox.container(self._engine.namespace))
-        if found and found.ours and found.sandbox != sandbox:
+        if found and found.sandbox != sandbox:
             raise AiboxError(
                 f"{sandbox.project.path} has the same name and short hash as {found.sandbox.project.path}",
                 "Nothing was changed. Rename one of the two folders.",
@@ -44,7 +44,7 @@ class Lifecycle:
     def bring_up(self, plan: Plan) -> tuple[Container, bool]:
         """Return the running container, and whether it matches the plan. Any step may be killed."""
         found = self.find(plan.sandbox)
-        if found is None or not found.ours or found.status not in ("running", "paused", "exited"):
+        if found is None or found.status not in ("running", "paused", "exited"):
             return self._start(self._create(plan, found), plan), True
 
         image = self._builder.current(images.planned(plan.image))
@@ -128,7 +128,7 @@ class Lifecycle:
     def _retire(self, old: Container, *, keep_files: bool) -> bool:
         """Remove a container. Returns whether that changed the record of its packages."""
         recorded = False
-        if keep_files and old.ours and old.status in ("running", "paused", "exited"):
+        if keep_files and old.status in ("running", "paused", "exited"):
             self.stop(old.id)
             recorded = salvage(old, self._engine, self._helpers, self._store, self._ui)
         self._engine.discard(old.id)

@@ -88,7 +88,7 @@ class DockerRuntime:
 
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         container = self._lifecycle.find(sandbox)
-        if not (container and container.ours and container.running):
+        if not (container and container.running):
             return None
         return *self._entrance(container)[:-1], "/"  # not the project's folder, which may have been deleted
 
@@ -137,13 +137,13 @@ class DockerRuntime:
 
     def system_files(self, sandbox: Sandbox) -> list[str]:
         container = self._lifecycle.find(sandbox)
-        if not (container and container.ours):
+        if not container:
             return []
         return layer.added_files(self._engine, container, self._entrance(container))
 
     def read_stopped(self, sandbox: Sandbox, path: str) -> Iterator[Entry] | None:
         container = self._lifecycle.find(sandbox)
-        if container and container.ours and container.status == "exited":
+        if container and container.status == "exited":
             return layer.read(self._engine, container, path)
         return None
 
