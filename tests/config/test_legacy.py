@@ -28,9 +28,7 @@ def test_racing_commands_import_once_and_override_nothing(offline, old):
     said = "".join(run.stderr for run in runs)
     assert said.count("node_version, backup_dir to") == said.count("Dockerfile.extra to") == 1
     text = offline.config_file.read_text()
-    assert text == f'node_version = 22
-backup_dir = "~/b"
-{MINE}'
+    assert text == f'node_version = 22\nbackup_dir = "~/b"\n{MINE}'
     assert (old / "config").read_bytes() == OLD.encode()
 
     shutil.rmtree(offline.home / ".local/state", ignore_errors=True)  # as if killed before the markers
