@@ -1,4 +1,8 @@
-"""A Docker engine. `get` looks at it, the SDK changes it, and the `docker` client builds and runs helpers."""
+"""A Docker engine.
+
+Everyday requests go through `get`, `post` and `delete`, which import nothing slow. `api` is the SDK, for all
+the others, and `client` is the `docker` command, which builds and pulls.
+"""
 
 import io
 import json
@@ -6,7 +10,7 @@ import os
 import shutil
 import tarfile
 from binascii import crc32
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from queue import Empty, SimpleQueue
@@ -71,10 +75,26 @@ class Engine:
 
     def get(self, route: str, **params: object) -> Json | None:
         """A document of the API, or None if there is no such thing."""
-        status, reply = self._ask(f"{route}?{urlencode(params)}" if params else route)
-        if status >= 400 and status != 404:
+        try:
+            return self._ask("GET", route, params)
+        except EngineError as error:
+            if error.status != 404:
+                raise
+        return None
+
+    def post(self, route: str, body: object = None, **params: object) -> Json:
+        return self._ask("POST", route, params, body)
+
+    def delete(self, route: str, **params: object) -> None:
+        self._ask("DELETE", route, params)
+
+    def stream(self, route: str, body: object = None, **params: object) -> wire.Connection:
+        """Make a request whose connection then carries the streams of a process. The caller closes it."""
+        connection, status, reply = self._exchange(lambda free: free.upgrade(_url(route, params), body))
+        if status >= 400:
+            connection.socket.close()
             raise failures.refused(status, str(reply.get("message")).strip())
-        return None if status == 404 else reply
+        return connection
 
     def containers(self, role: str, *, stopped_too: bool = False) -> list[Json]:
         return self._listed("/containers/json", self.labels(role), all=int(stopped_too))
@@ -83,13 +103,13 @@ class Engine:
         return self._listed("/networks", labels or {})
 
     def create(self, name: str, config: Json) -> str:
-        """Make a container, and return its id."""
-        return str(self.api.create_container_from_config(config, name)["Id"])  # type: ignore[no-untyped-call]
+        """Make a container, and return its id. With an empty name, the engine picks one."""
+        return str(self.post("/containers/create", config, name=name)["Id"])
 
     def discard(self, container: str) -> None:
         """Remove a container, if it is still there."""
         try:
-            self.api.remove_container(container, force=True, v=True)
+            self.delete(f"/containers/{container}", force=1, v=1)
         except EngineError as error:
             if error.status not in (404, 409):
                 raise
@@ -98,18 +118,28 @@ class Engine:
         filters = json.dumps({"label": [f"{name}={value}" for name, value in labels.items()]})
         return cast("list[Json]", (self.get(route, filters=filters, **params) or {}).get("items", []))
 
-    def _ask(self, route: str) -> tuple[int, Json]:
-        with suppress(Empty, OSError):  # one that has lain idle may have been closed
-            return self._ask_on(self._idle.get_nowait(), route)
+    def _ask(self, method: str, route: str, params: Mapping[str, object], body: object = None) -> Json:
+        connection, status, reply = self._exchange(lambda free: free.ask(method, _url(route, params), body))
+        self._idle.put(connection)
+        if status >= 400:
+            raise failures.refused(status, str(reply.get("message")).strip())
+        return reply
+
+    def _exchange(
+        self, request: Callable[[wire.Connection], tuple[int, Json]]
+    ) -> tuple[wire.Connection, int, Json]:
+        with suppress(Empty, OSError):  # an idle connection may have been closed
+            connection = self._idle.get_nowait()
+            return connection, *request(connection)
         try:
-            return self._ask_on(wire.Connection(self.endpoint.socket, self.endpoint.context), route)
-        except (OSError, ValueError, IndexError) as error:  # the last two: what answers speaks no HTTP
+            connection = wire.Connection(self.endpoint.socket, self.endpoint.context)
+            return connection, *request(connection)
+        except (OSError, ValueError, IndexError) as error:  # the last two: the reply is not HTTP
             raise failures.unreachable(self.endpoint) from error
 
-    def _ask_on(self, connection: wire.Connection, route: str) -> tuple[int, Json]:
-        answer = connection.ask("GET", route)
-        self._idle.put(connection)
-        return answer
+
+def _url(route: str, params: Mapping[str, object]) -> str:
+    return f"{route}?{urlencode(params)}" if params else route
 
 
 def packed(files: Mapping[str, bytes]) -> bytes:

@@ -7,10 +7,9 @@ from socket import SHUT_WR
 from socket import socket as Socket
 
 from aibox.core.errors import KILLED, AiboxError, Gone
-from aibox.runtimes.docker.wire import Connection
+from aibox.runtimes.docker.wire import Connection, read
 
 OWNING_UP = 2  # seconds. Docker reports the exec's exit before it marks the container as stopped
-_BLOCK = 1 << 18
 _NOT_RUN = "Nothing was run. Run the command again."
 
 
@@ -92,7 +91,7 @@ class Exec:
                     self._early[at] = True, data.replace(b"\0", b"", 1)
                     return
             self._stream.await_data()
-            if not (data := _read(self._stream.socket.fileno())):
+            if not (data := read(self._stream.socket.fileno())):
                 said = b"".join(data for _, data in self._early).decode(errors="replace")
                 raise Gone("the sandbox stopped before the program began", _NOT_RUN, log=said)
             self._stream.unread += data
@@ -113,7 +112,7 @@ class Exec:
                     _write(stdout if is_stdout else stderr, data)
                 sources = [socket.fileno()] + ([stdin] if stdin is not None and not outgoing else [])
                 readable, writable, _ = select(sources, [socket.fileno()] if outgoing else [], [])
-                if stdin in readable and not (outgoing := _read(stdin)):
+                if stdin in readable and not (outgoing := read(stdin)):
                     stdin = None
                     if not self._tty:  # with a terminal, the engine would take that for the end of it all
                         _end_input(socket)
@@ -125,7 +124,7 @@ class Exec:
                     except OSError:  # the program is done with its input
                         stdin, outgoing = None, b""
                 if socket.fileno() in readable:
-                    if not (data := _read(socket.fileno())):
+                    if not (data := read(socket.fileno())):
                         return
                     self._stream.unread += data
         finally:
@@ -155,17 +154,11 @@ class Exec:
             pause = min(pause * 2, 0.1)
 
     def _unpack(self) -> list[tuple[bool, bytes]]:
-        """Take the output that has come whole, and whether each piece is stdout. Pipes come in frames."""
-        data = self._stream.unread
-        if self._tty:
-            self._stream.unread = b""
-            return [(True, data)]
-        start, pieces = 0, []
-        while len(data) >= (end := start + 8 + int.from_bytes(data[start + 4 : start + 8])):
-            pieces.append((data[start] == 1, data[start + 8 : end]))
-            start = end
-        self._stream.unread = data[start:]
-        return pieces
+        """Take the output that has arrived, and whether each piece is stdout."""
+        if not self._tty:
+            return self._stream.take_frames()
+        data, self._stream.unread = self._stream.unread, b""
+        return [(True, data)]
 
 
 def _state(connection: Connection, container: str) -> dict[str, object]:
@@ -178,13 +171,6 @@ def _end_input(stream: Socket) -> None:
         stream.shutdown(SHUT_WR)
     except OSError:
         return  # macOS refuses once the program has ended, and its output is still to be read
-
-
-def _read(stream: int) -> bytes:
-    try:
-        return os.read(stream, _BLOCK)
-    except OSError:  # a closed terminal, or a peer that left input unread
-        return b""
 
 
 def _write(stream: int, data: bytes) -> None:

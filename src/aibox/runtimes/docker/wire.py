@@ -1,4 +1,4 @@
-"""Just enough HTTP to run a program and to look at the engine. The SDK's import costs a whole warm run."""
+"""A small HTTP client for the engine's API. Importing the SDK takes as long as a whole warm run."""
 
 import json
 import os
@@ -7,11 +7,16 @@ from socket import AF_UNIX, SOCK_STREAM, socket, socketpair
 
 from aibox.core.errors import AiboxError
 
+TYPE_CHECKING = False  # on the warm path, where `typing` is too slow to import
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+BLOCK = 1 << 18
 API = "1.45"  # Engine 26, the first with volume subpaths
-SLOW_S = 1.8  # a reply that takes longer makes us ping the engine, and a ping that does, tell the user
+SLOW_S = 1.8  # after this wait for a reply we ping the engine, and after this wait for the ping we say so
 GIVE_UP_S = 25  # Docker Desktop takes some seconds to wake from its Resource Saver
 
-_carriers: set[int] = set()  # the clients that carry connections
+_carriers: set[int] = set()  # the pids of the `docker` clients that carry connections
 _silent: dict[str, bool] = {}  # the engines that answer no ping, and whether we have given up on each
 
 
@@ -65,6 +70,23 @@ class Connection:
         """The same, but after status 101 or 200 the socket is a plain stream that starts with `unread`."""
         status, headers = self._send("POST", route, body, "Connection: Upgrade\r\nUpgrade: tcp\r\n")
         return status, {} if status in (101, 200) else self._body(headers)
+
+    def take_frames(self) -> list[tuple[bool, bytes]]:
+        """Take from `unread` the whole frames of a stream with no terminal, and whether each is stdout."""
+        data, start, frames = self.unread, 0, []
+        while len(data) >= (end := start + 8 + int.from_bytes(data[start + 4 : start + 8])):
+            frames.append((data[start] == 1, data[start + 8 : end]))
+            start = end
+        self.unread = data[start:]
+        return frames
+
+    def frames(self) -> "Iterator[tuple[bool, bytes]]":
+        """The same, as they come, until the stream ends."""
+        while True:
+            yield from self.take_frames()
+            if not (data := read(self.socket.fileno())):
+                return
+            self.unread += data
 
     def _send(self, method: str, route: str, body: object, extra: str) -> tuple[int, dict[bytes, bytes]]:
         text = "" if body is None else json.dumps(body)
@@ -131,6 +153,13 @@ class Connection:
                         f"the Docker engine {engine} does not answer",
                         "If it is paused or its machine is asleep, resume it. Otherwise restart it.",
                     )
+
+
+def read(stream: int) -> bytes:
+    try:
+        return os.read(stream, BLOCK)
+    except OSError:  # a closed terminal, or a peer that left input unread
+        return b""
 
 
 def _readable(sockets: list[socket], seconds: float) -> bool:
