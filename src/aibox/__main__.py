@@ -5,7 +5,6 @@ import os
 import sys
 
 from aibox.core import arguments
-from aibox.core.errors import AiboxError
 from aibox.launch import warm
 
 _COMPLETION = (["--install-completion"], ["--show-completion"])
@@ -39,7 +38,7 @@ def main() -> int:
             sys.stdout.flush()  # while a closed pipe or a full disk can still be reported
         _explain_strays(invocation, code)
         return code
-    except (AiboxError, OSError, KeyboardInterrupt) as error:
+    except (Exception, KeyboardInterrupt) as error:
         from aibox.console.terminal import report
 
         return report(error, launching=bool(invocation and invocation.launches))
@@ -48,9 +47,8 @@ def main() -> int:
 
 
 def _explain_strays(invocation: arguments.Invocation, code: int) -> None:
-    for name in (
-        invocation.strays if code in (1, 2) else ()
-    ):  # what the agents exit with for an unknown option
+    """The agents exit with 1 or 2 for an option that they do not know."""
+    for name in invocation.strays if code in (1, 2) else ():
         print(f"note: to give {name} to aibox, put it right after `aibox`.", file=sys.stderr, flush=True)
 
 

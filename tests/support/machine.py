@@ -85,11 +85,22 @@ class Machine:
             capture_output=True,
             **options,
         )
-        assert "Traceback (most recent call last)" not in str(done.stderr), done.stderr
+        self.require_no_crash(done.stderr)
         assert code is None or done.returncode == code, (
             f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         )
         return done
+
+    def require_no_crash(self, stderr=""):
+        assert "Traceback (most recent call last)" not in str(stderr), stderr
+        # By the files too, which also a command leaves whose stderr no test reads.
+        assert not (saved := [path.read_text() for path in self.tracebacks]), "\n".join(saved)
+        assert "which is a bug in aibox" not in str(stderr), stderr
+
+    @property
+    def tracebacks(self):
+        states = (".local/state", "Library/Application Support")
+        return sorted(path for state in states for path in self.home.glob(f"{state}/aibox/*/errors/*.txt"))
 
     def environment(self, extra=None):
         return {name: value for name, value in (self.env | (extra or {})).items() if value is not None}
@@ -146,8 +157,11 @@ class Machine:
                 docker("volume", "rm", *volumes, check=False)
         folders = (self.home / ".local/state/aibox" / self.namespace).glob("bwrap/*")
         init.stop([record.keeper for record in map(Record.load, folders) if record])
-        if not keep_store:
-            remove_tree(self.root)
+        try:
+            self.require_no_crash()
+        finally:
+            if not keep_store:
+                remove_tree(self.root)
 
 
 class Project:

@@ -38,7 +38,7 @@ class Ssh:
             text=True,
             timeout=600,
         )
-        assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+        self.machine.require_no_crash(done.stderr)
         assert done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 

@@ -1,4 +1,4 @@
-"""aibox's own words on stderr: progress, questions and errors. Rich is imported only for a spinner."""
+"""aibox's own output on stderr: progress, questions and errors. Rich is imported only for a spinner."""
 
 import os
 import sys
@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TextIO
 
+from aibox import __version__
+from aibox.core import debug
 from aibox.core.errors import FAILED, LAUNCH_FAILED, USAGE, AiboxError, Declined, UsageError
 from aibox.core.text import harmless, one_line, size
 
@@ -16,7 +18,8 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
 
-SHOW_AFTER_S = 0.7  # seconds before a step is worth showing
+SHOW_AFTER_S = 0.7  # a quicker step is not shown
+KEPT_TRACEBACKS = 20
 
 
 @dataclass
@@ -77,9 +80,11 @@ class Terminal:
         timer = threading.Timer(SHOW_AFTER_S, self._show, [task])
         timer.daemon = True
         self._tasks.append(task)
-        timer.start()
+        if not debug.ENABLED:  # a spinner would draw over the log
+            timer.start()
         try:
-            yield task
+            with debug.Timed(task.label, announce=True):
+                yield task
         finally:
             timer.cancel()
             with self._drawing:
@@ -132,6 +137,7 @@ def _line(spinner: "RenderableType", tasks: list[Task]) -> "RenderableType":
 
 
 def report(error: BaseException, *, launching: bool) -> int:
+    """Tell the user why a command failed, and return its exit code."""
     if isinstance(error, KeyboardInterrupt):
         return 130
     try:
@@ -140,8 +146,10 @@ def report(error: BaseException, *, launching: bool) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python tries again as it exits, and complains
     if isinstance(error, BrokenPipeError):
         return 141
-    if not isinstance(error, AiboxError):
+    if isinstance(error, OSError):
         error = AiboxError(str(error), "Check that path's permissions, and that its disk has room.")
+    elif not isinstance(error, AiboxError):
+        error = _unexpected(error)
     prefix = in_red("error:", sys.stderr)
     log = "".join(f"  | {line}\n" for line in error.log.strip().splitlines())
     with suppress(OSError):
@@ -150,6 +158,31 @@ def report(error: BaseException, *, launching: bool) -> int:
             file=sys.stderr,
         )
     return USAGE if isinstance(error, UsageError) else LAUNCH_FAILED if launching else FAILED
+
+
+def _unexpected(error: BaseException) -> AiboxError:
+    """Its own message could hold a secret, so that goes only in the file."""
+    import traceback
+
+    what = f"unexpected {type(error).__name__}, which is a bug in aibox"
+    text = f"aibox {__version__}, Python {sys.version.split()[0]}, {sys.platform}\n"
+    text += "".join(traceback.format_exception(error))
+    try:
+        return AiboxError(f"{what}. Its traceback is in {_save_traceback(text)}")
+    except Exception:  # the bug may be in that very code, or the disk may be full
+        return AiboxError(what, log=text)
+
+
+def _save_traceback(text: str) -> str:
+    from aibox.config.folders import Folders
+    from aibox.core.files import write_whole
+
+    folder = Folders.find().state / "errors"
+    path = folder / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.getpid()}.txt"
+    write_whole(path, text.encode(errors="backslashreplace"), 0o600)
+    for old in sorted({*folder.glob("*.txt")} - {path}, reverse=True)[KEPT_TRACEBACKS - 1 :]:
+        old.unlink(missing_ok=True)
+    return str(path)
 
 
 def in_red(text: str, stream: TextIO | None) -> str:
