@@ -68,8 +68,6 @@ def test_a_tool_that_is_in_no_image_still_has_its_public_registry(preset, word):
     assert hosts and all(word in host for host in hosts)
 
 
-def test_a_preset_that_finds_no_address_says_so(tmp_path):
-    (tmp_path / "registries").mkdir()
-    (tmp_path / "registries/1234").write_text('{"apt": ["file:///srv/debs"]}')  # what the image answered
+def test_a_preset_that_finds_no_address_says_so():
     with pytest.raises(AiboxError, match="the preset apt finds no address"):
-        Presets(None, tmp_path, "sha256:1234", {}).expand(["apt"])
+        Presets(lambda: {"apt": ["file:///srv/debs"]}, {}).expand(["apt"])

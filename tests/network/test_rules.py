@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aibox.core import egress
+from aibox.core import host_rules
 from aibox.core.host_rules import Rule, off_limits
 from aibox.network.inside import squid
 from aibox.network.inside.messages import Policy
@@ -140,4 +140,4 @@ def test_a_proxy_that_squid_cannot_use_is_refused_without_its_password(url):
 )
 def test_a_likely_slip_is_refused_with_what_was_meant(slip, advice):
     with pytest.raises(ValueError, match=advice):
-        egress.entry(slip)
+        host_rules.entry(slip)

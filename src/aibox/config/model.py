@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
 from aibox.agents.inside.records import AGENTS
-from aibox.core import egress
+from aibox.core import host_rules
 from aibox.core.plan import Net
 from aibox.core.text import did_you_mean
 
@@ -123,7 +123,7 @@ def _not_a_switch(value: object) -> object:
 
 Text = Annotated[str, BeforeValidator(_as_text), Field(pattern=r"^[^\x00]*$")]
 Folder = Annotated[Text, Field(min_length=1), AfterValidator(_from_home)]
-Hosts = tuple[Annotated[str, AfterValidator(egress.entry)], ...]
+Hosts = tuple[Annotated[str, AfterValidator(host_rules.entry)], ...]
 Number = BeforeValidator(_not_a_switch)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from aibox.config.layers import WHOLE
 from aibox.config.load import Config
 from aibox.config.model import Settings
-from aibox.core import egress
+from aibox.core import host_rules
 from aibox.core.text import did_you_mean
 from aibox.host.paths import resolved
 
@@ -31,7 +31,11 @@ def about_project(config: Config, project: str) -> Iterator[str]:
         elif ", " in pattern:
             yield f'hide: "{pattern}" is one pattern. Give each its own quotes.'
     for host in (*config.settings.allow_hosts, *config.settings.deny_hosts):
-        if egress.is_bare(host) and host not in egress.PRESETS and (nearest := egress.nearest_preset(host)):
+        if (
+            host_rules.is_bare(host)
+            and host not in host_rules.PRESETS
+            and (nearest := host_rules.nearest_preset(host))
+        ):
             yield f"{host} is no preset, and so counts as the name of a host. {nearest}".strip()
     for name in config.settings.env:
         if name in Settings.model_fields:

@@ -1,10 +1,12 @@
-"""What an entry of the allowlist means."""
+"""What an entry of the allowlist means: a rule for some hosts, or the name of a preset."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_interface, ip_network
 from urllib.parse import urlsplit
+
+from aibox.core.text import did_you_mean
 
 Network = IPv4Network | IPv6Network
 
@@ -25,6 +27,32 @@ PRIVATE = tuple(
 )
 # A last label that is a number would be read as an address by some programs, as in 127.1 or 0x7f000001.
 _NAME = re.compile(r"(\*\.)?([a-z0-9_][a-z0-9_-]{0,62}\.)*(?!(\d+|0x[0-9a-f]*)$)[a-z0-9_][a-z0-9_-]{0,62}")
+
+# The hosts of the package managers come from their own settings.
+PRESETS = {
+    "npm": (),
+    "pypi": (),
+    "apt": (),
+    "go": (),
+    "cargo": (),
+    "rubygems": (),
+    "maven": (),
+    "github": ("github.com", "*.github.com", "*.githubusercontent.com", "github.com:22"),
+}
+_MEANT = {
+    **dict.fromkeys(("pip", "uv", "python"), "pypi"),
+    "yarn": "npm",
+    "gh": "github",
+    "debian": "apt",
+}
+# A saved list may hold a bare host that resembles one of the other presets, and must go on loading.
+_RESERVED = ("npm", "pypi", "apt", "github")
+_TOOLS = {
+    "golang": "go",
+    **dict.fromkeys(("rust", "crates"), "cargo"),
+    **dict.fromkeys(("ruby", "gem", "gems", "bundler"), "rubygems"),
+    **dict.fromkeys(("java", "mvn", "gradle"), "maven"),
+}
 
 
 @dataclass(frozen=True)
@@ -74,6 +102,35 @@ class Rule:
         if self.port is None:
             return text
         return f"[{text}]:{self.port}" if ":" in text else f"{text}:{self.port}"
+
+
+def entry(text: str) -> str:
+    """An entry of `allow_hosts` or `deny_hosts` in its one spelling. Raises ValueError."""
+    if (word := text.strip().lower()) in PRESETS:
+        return word
+    if word.isalpha() and did_you_mean(_MEANT.get(word, word), _RESERVED):
+        raise _no_preset(word)
+    return str(Rule.parse(text))
+
+
+def new_entry(text: str) -> str:
+    """As `entry`, for what is typed now: a bare word is far more often a wrong preset than a host."""
+    if is_bare(word := text.strip().lower()) and word not in PRESETS:
+        raise _no_preset(word)
+    return entry(text)
+
+
+def is_bare(text: str) -> bool:
+    return text.replace("-", "").replace("_", "").isalnum()
+
+
+def nearest_preset(word: str) -> str:
+    """A sentence that suggests it, or nothing."""
+    return did_you_mean((_MEANT | _TOOLS).get(word, word), PRESETS)
+
+
+def _no_preset(word: str) -> ValueError:
+    return ValueError(f"should be a preset. {nearest_preset(word)}For a host of that name, write {word}:443")
 
 
 def off_limits(allowed: Iterable[Rule], port: int | None) -> list[Network]:

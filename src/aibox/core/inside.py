@@ -13,5 +13,9 @@ ENTER = f"{BIN}/aibox-enter"
 GUEST = f"{BIN}/aibox-guest"
 APT = f"{BIN}/aibox-apt"
 
+# A shared sidecar finds a sandbox at HOSTNAME.ALIAS_DOMAIN. No container's own name or host name has a dot.
+ALIAS_DOMAIN = "sandbox.internal"
+SUBNET_PREFIX = 28  # of each sandbox's own network
+
 PART_OF_REPOSITORY = "AIBOX_PART_OF_REPOSITORY"  # set if the project is a linked worktree or a subfolder
 AROUND = "AIBOX_AROUND"  # in a workspace: the folder above the project, if that is its own

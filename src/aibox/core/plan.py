@@ -1,11 +1,12 @@
 """The Plan: all that a sandbox is given, as data."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Literal
 
-from aibox.core.egress import Egress
 from aibox.core.files import beneath
 from aibox.core.kit import Kit
 from aibox.core.names import Sandbox
@@ -13,6 +14,8 @@ from aibox.core.names import Sandbox
 Mode = Literal["rw", "ro", "hidden"]
 Net = Literal["none", "allowlist", "open"]
 NETS: tuple[Net, ...] = ("none", "allowlist", "open")  # from narrow to wide
+# What a plan may need and a runtime may lack.
+Feature = Literal["allowlist", "images", "limits", "sidecars"]
 
 EMPTY_FILE = "an empty file"
 EMPTY_FOLDER = "an empty folder"
@@ -42,7 +45,7 @@ class Mount:
 
 @dataclass(frozen=True)
 class Image:
-    """What is installed. Only Docker has a say in that."""
+    """What is installed. Anything but the default needs the feature `images`."""
 
     node_version: int = 24
     packages: tuple[str, ...] = ()
@@ -58,16 +61,88 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """How to build an image."""
+
+    kind: str
+    purpose: str  # for people
+    hint: str  # what to do if it fails
+    files: Mapping[str, bytes]  # with the Dockerfile, less its FROM line if there is a parent
+    parent: "Recipe | None" = None
+    pulls: str | None = None  # the public image that it starts from
+    arguments: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def tag(self) -> str:
+        digests = {name: hashlib.sha256(data).digest() for name, data in self.files.items()}
+        inputs = (self.parent and self.parent.tag, sorted(digests.items()), sorted(self.arguments.items()))
+        return f"aibox-{self.kind}:{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
+
+
+@dataclass(frozen=True)
+class Shared:
+    """How a sidecar serves all sandboxes: it joins each one's network, and listens for the host alone."""
+
+    port: int
+    host_ports: tuple[int, ...]  # it is published on the first that is free, on the loopback
+    setting: str  # the key that changes them
+    address_variable: str  # gets the one address to listen on. No sandbox reaches that
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sidecar:
+    """A program that runs beside a sandbox, with no privilege and none of its files.
+
+    Unless it is shared, it has the internet whatever the sandbox's `net`, and it ends when the sandbox stops.
+    """
+
+    name: str
+    image: Recipe | str  # or the name of a public one. A recipe gets the plan's certificates
+    user: str
+    command: tuple[str, ...] = ()  # else the image's own
+    env: Mapping[str, str] = field(default_factory=dict)  # no secrets: the runtime may show these
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # by path. With none, / is read-only
+    tmpfs: tuple[str, ...] = ()
+    capabilities: tuple[str, ...] = ()
+    memory_bytes: int | None = None
+    ready: str = ""  # the launch waits for this text on its stderr
+
+    nets: tuple[Net, ...] = ("allowlist", "open")  # it runs while the sandbox is on one of these
+    hostname: str = ""  # by which the sandbox reaches one that is not shared
+    shared: Shared | None = None
+
+    needed_to: tuple[str, ...] = ()  # for Plan.needs. With none, a runtime that has no sidecars goes without
+    warning: str = ""  # if it fails to start, the launch says this and goes on. With none, the launch fails
+
+
+@dataclass(frozen=True)
 class Plan:
     sandbox: Sandbox
     mounts: tuple[Mount, ...]  # in order: later ones cover earlier ones
     env: Mapping[str, str] = field(default_factory=dict)
-    fetched: tuple[str, ...] = ()  # more variables, which host/secrets.py reads at each run
+    fetched: tuple[str, ...] = ()  # more variables, which access/secrets.py reads at each run
     image: Image = Image()
     limits: Limits = Limits()
     net: Net = "open"
-    egress: Egress = field(default_factory=Egress)
+    sidecars: tuple[Sidecar, ...] = ()
     inputs: tuple[str, ...] = ()  # host paths: the plan holds for as long as none of them changes
+
+    @property
+    def needs(self) -> dict[str, Feature]:
+        """The features that it takes, each by what it is for, in words that follow "cannot"."""
+        image = self.image
+        asked: list[tuple[object, str, Feature]] = [
+            (self.limits.memory_bytes, "limit `memory`", "limits"),
+            (self.limits.cpus, "limit `cpus`", "limits"),
+            (image.packages, "install `packages`", "images"),
+            (image.kits, f"apply kits ({', '.join(kit.name for kit in image.kits)})", "images"),
+            (image.extra, "build Dockerfile.extra", "images"),
+            (image.node_version != Image().node_version, "choose a `node_version`", "images"),
+            (image.certificates, "add `ca_certs`", "images"),
+            (self.net == "allowlist", "keep to an `allowlist` of hosts", "allowlist"),
+        ]
+        needs = {what: feature for given, what, feature in asked if given}
+        return needs | {what: "sidecars" for sidecar in self.sidecars for what in sidecar.needed_to}
 
     @property
     def kit_references(self) -> list[str]:

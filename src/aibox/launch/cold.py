@@ -21,10 +21,11 @@ from aibox.host import launch_cache
 from aibox.host.launch_cache import LaunchCache
 from aibox.launch import sequence, whole_repository
 from aibox.launch.planning import make_plan
-from aibox.network import watch
+from aibox.network import gateway, watch
 from aibox.network.planning import closed_reminder, remember_closed
+from aibox.ports import proxy
 from aibox.runtimes.entry import Run
-from aibox.runtimes.protocol import Started
+from aibox.runtimes.protocol import Started, require
 from aibox.ssh import hosts
 from aibox.workspaces import copies, create
 
@@ -54,7 +55,7 @@ def _prepared(context: Context, plan: Plan, program: str | None) -> Iterator[Lau
     runtime, folders, sandbox = context.runtime, context.folders, plan.sandbox
 
     # All that can refuse or ask comes before anything changes.
-    runtime.review(plan)
+    require(runtime, plan)
     subfolder = whole_repository.review(context)
     kits.approve(context, plan)
     authorities.approve(context, plan)
@@ -66,7 +67,7 @@ def _prepared(context: Context, plan: Plan, program: str | None) -> Iterator[Lau
             plan = create.provide(context, plan)
             planning.make_mount_points(plan)
             with context.ui.step("Starting the sandbox", routine=True), runtime.store.shared():
-                started = runtime.start(plan)
+                started = gateway.set_up(runtime, plan, proxy.with_url(runtime.start(plan)))
             held.enter_context(folders.using(sandbox))
             lineage.remember(folders, context.config.lineage)
             remember_closed(context)

@@ -10,13 +10,14 @@ from aibox.config import warnings
 from aibox.config.model import parse_bytes
 from aibox.context import Context
 from aibox.core import inside
-from aibox.core.egress import Egress
 from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Limits, Mount, Plan
 from aibox.environment.kits import equipped
 from aibox.host import certificates, user
-from aibox.network.planning import with_egress
+from aibox.network.planning import Egress, gateway_sidecar, with_egress
+from aibox.ports import proxy
+from aibox.runtimes.protocol import require
 from aibox.store import layout
 from aibox.workspaces.mounts import plan_files
 
@@ -48,10 +49,16 @@ def plan_for(context: Context, sandbox: Sandbox) -> Plan:
     )
 
 
+def caveats(context: Context, plan: Plan) -> list[str]:
+    """The limits of a plan that are worth a line each. Raises Unsupported if it cannot be carried out."""
+    require(context.runtime, plan)
+    return [*context.runtime.caveats(plan), *proxy.caveats(context.runtime, plan)]
+
+
 def refusal(context: Context) -> str | None:
     """What of the settings the runtime cannot do. Any other fault is for a launch to report."""
     try:
-        context.runtime.review(equipped(context, _from_settings(context, context.sandbox)))
+        require(context.runtime, equipped(context, _from_settings(context, context.sandbox)))
     except AiboxError as error:
         return error.message if isinstance(error, Unsupported) else None
     return None
@@ -60,13 +67,14 @@ def refusal(context: Context) -> str | None:
 def _from_settings(context: Context, sandbox: Sandbox) -> Plan:
     settings = context.settings
     trusted = certificates.read(settings.ca_certs)
+    image = Image(settings.node_version, settings.packages, context.config.extra, trusted)
     return Plan(
         sandbox,
         mounts=(),
-        image=Image(settings.node_version, settings.packages, context.config.extra, trusted),
+        image=image,
         limits=Limits(parse_bytes(settings.memory) if settings.memory else None, settings.cpus),
         net=settings.net,
-        egress=Egress(inject_keys=settings.inject_keys),
+        sidecars=(proxy.sidecar(settings), gateway_sidecar(image, Egress(inject_keys=settings.inject_keys))),
     )
 
 

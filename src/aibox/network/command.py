@@ -15,15 +15,14 @@ from aibox.console.options import Json, context_of
 from aibox.console.output import Item, Report, short
 from aibox.console.terminal import in_red
 from aibox.context import Context
-from aibox.core import egress
-from aibox.core.egress import PRESETS
+from aibox.core import host_rules
 from aibox.core.errors import AiboxError, Unsupported, UsageError
-from aibox.core.host_rules import Rule
+from aibox.core.host_rules import PRESETS, Rule
 from aibox.core.text import one_line, size
 from aibox.host.paths import resolved
-from aibox.network import planning
+from aibox.network import gateway, planning
 from aibox.network.inside.messages import Crossing, Reason, in_words
-from aibox.network.planning import users_registries
+from aibox.network.planning import GATEWAY, users_registries
 
 app = typer.Typer(
     rich_markup_mode=None,
@@ -71,12 +70,13 @@ def log(
     With --follow, --json prints one object on a line for each request.
     """
     context = context_of(cli)
-    if not (gateway := context.runtime.gateway(context.sandbox)):
+    if not (sidecars := context.runtime.sidecars):
         raise Unsupported(
             f"the {context.runtime.name} runtime has no gateway, and so no `net log`",
             "Use `--runtime docker`.",
         )
-    items = (_item(context, crossing) for crossing in gateway.log(follow=follow))
+    lines = sidecars.history(GATEWAY, context.sandbox, follow=follow)
+    items = (_item(context, crossing) for crossing in gateway.crossings(lines))
     if json and not follow:
         LogReport(requests=list(items)).print()
         return
@@ -105,7 +105,7 @@ def deny(cli: typer.Context, names: Hosts) -> None:
 
 def _confirm(context: Context, verb: str, entries: list[str]) -> None:
     context.ui.say(f"{verb} {', '.join(entries)} for {short(context.project.path)}.")
-    if not context.runtime.gateway(context.sandbox):
+    if "allowlist" not in context.runtime.features:
         context.ui.warn(f"the {context.runtime.name} runtime has no allowlist: that counts only on Docker.")
     elif context.settings.net != "allowlist":
         context.ui.say(
@@ -154,7 +154,7 @@ def _allow(context: Context, hosts: Sequence[str]) -> list[str]:
                     "Nothing was changed. Take that out with `aibox config edit`, then try again.",
                 )
         # Adding comes first: an entry in both lists is denied, so a kill in between leaves nothing open.
-        allowed = [*map(egress.entry, config.saved.get("allow_hosts", ()))]
+        allowed = [*map(host_rules.entry, config.saved.get("allow_hosts", ()))]
         _save(context, "allow_hosts", allowed, [*allowed, *entries])
         _save(context, "deny_hosts", own, [entry for entry in own if entry not in entries])
         _amend(context, allow=entries)
@@ -176,18 +176,16 @@ def checked(hosts: Iterable[str]) -> list[str]:
     entries = []
     for host in hosts:
         try:
-            entries.append(egress.new_entry(host))
+            entries.append(host_rules.new_entry(host))
         except ValueError as error:
-            presets = f"The presets are {', '.join(egress.PRESETS)}."
+            presets = f"The presets are {', '.join(PRESETS)}."
             raise UsageError(f"{host!r} {error}", f"Nothing was changed. {presets}") from error
     return list(dict.fromkeys(entries))
 
 
 def _covers(wider: str, entry: str) -> bool:
-    rules = map(Rule.parse, planning.default_registries(wider) if wider in egress.PRESETS else [wider])
-    return wider == entry or (
-        entry not in egress.PRESETS and any(rule.covers(Rule.parse(entry)) for rule in rules)
-    )
+    rules = map(Rule.parse, planning.default_registries(wider) if wider in PRESETS else [wider])
+    return wider == entry or (entry not in PRESETS and any(rule.covers(Rule.parse(entry)) for rule in rules))
 
 
 def _reread(context: Context) -> Config:
@@ -199,7 +197,7 @@ def _reread(context: Context) -> Config:
 def _own(context: Context, config: Config, key: str) -> list[str]:
     """A list as the project's own table has it."""
     own = [table for name, table in config.tables.items() if resolved(name) == context.project.path]
-    return [*map(egress.entry, next((table[key] for table in reversed(own) if key in table), []))]
+    return [*map(host_rules.entry, next((table[key] for table in reversed(own) if key in table), []))]
 
 
 def _denied_elsewhere(context: Context, config: Config) -> dict[str, str]:
@@ -210,7 +208,9 @@ def _denied_elsewhere(context: Context, config: Config) -> dict[str, str]:
         for name, table in config.tables.items()
         if config.lineage.includes(resolved(name))
     }
-    return {egress.entry(it): place for place, table in tables.items() for it in table.get("deny_hosts", ())}
+    return {
+        host_rules.entry(it): place for place, table in tables.items() for it in table.get("deny_hosts", ())
+    }
 
 
 def _save(context: Context, key: str, old: list[str], new: list[str]) -> None:
@@ -220,6 +220,8 @@ def _save(context: Context, key: str, old: list[str], new: list[str]) -> None:
 
 def _amend(context: Context, allow: Sequence[str] = (), deny: Sequence[str] = ()) -> None:
     try:
+        if not (sidecars := context.runtime.sidecars):
+            return
         found = [item.sandbox for item in context.runtime.find() if item.running]
     except AiboxError as error:
         context.ui.warn(f"saved, but no running sandbox was told: {error.message}")
@@ -231,5 +233,4 @@ def _amend(context: Context, allow: Sequence[str] = (), deny: Sequence[str] = ()
         ):
             continue
         with context.folders.changing(sandbox):
-            if (gateway := context.runtime.gateway(sandbox)) and gateway.running():
-                gateway.amend(allow, deny, users_registries(context, context.settings.env))
+            gateway.amend(sidecars, sandbox, allow, deny, users_registries(context, context.settings.env))

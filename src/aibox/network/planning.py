@@ -1,10 +1,11 @@
-"""The last step of a plan: its way out, with the real keys moved from its variables to the gateway."""
+"""The last step of a plan: its gateway, to which the real keys move from the sandbox's variables."""
 
 import os
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from urllib.parse import urlsplit
 
 from aibox.agents.inside.records import AGENTS, VARIABLES
@@ -12,17 +13,20 @@ from aibox.config import closed
 from aibox.config.closed import Closure
 from aibox.config.model import Settings
 from aibox.context import Context
-from aibox.core import egress, variables
+from aibox.core import host_rules, variables
 from aibox.core.agent import Api
-from aibox.core.egress import PRESETS, Egress
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.files import write_whole
-from aibox.core.host_rules import Rule
-from aibox.core.plan import NETS, Plan
+from aibox.core.host_rules import PRESETS, Rule
+from aibox.core.plan import NETS, Image, Plan, Recipe, Sidecar
 from aibox.host.paths import resolved
 from aibox.network.inside import registries
-from aibox.network.inside.messages import NAME, RELAY_PORT, Key, Route
+from aibox.network.inside.messages import CONTROL, NAME, PROXY_PORT, RELAY_PORT, Key, Route
+from aibox.runtimes import shipped
 
+Registries = Mapping[str, list[str]]  # the URLs that settings add to each preset
+
+GATEWAY = "gateway"
 APIS = {name: agent.api for name, agent in AGENTS.items()}
 PLACEHOLDER = "aibox-placeholder-for-a-key-that-the-gateway-holds"
 _SHORTEST = 8  # a shorter key could be a part of any other value by chance
@@ -34,6 +38,68 @@ _EXAMPLES = {
     "rubygems": "pkg:gem/example@1.0.0",
     "maven": "pkg:maven/com.example/example@1.0.0",
 }
+
+
+@dataclass(frozen=True)
+class Egress:
+    """What may leave a sandbox, and by which way."""
+
+    allow: tuple[str, ...] = ()  # rules and presets. They count only under the allowlist
+    deny: tuple[str, ...] = ()
+    base_hosts: tuple[str, ...] = ()  # allowed too, as those of this run's base URLs
+    registries: Registries = field(default_factory=dict)
+    proxies: Mapping[str, str] = field(default_factory=dict, repr=False)  # the company's
+    routes: tuple[Route, ...] = ()  # of the model requests that the gateway relays
+    inject_keys: bool = False
+    captured: Mapping[str, str] = field(default_factory=dict)  # the agent of each route to capture
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gateway(Sidecar):
+    """A runtime sees only the sidecar. gateway.py hands over the rest, keys and all, once that runs."""
+
+    egress: Egress
+
+
+def gateway_sidecar(image: Image, egress: Egress) -> Gateway:
+    """Every plan has it, since live programs can keep a sandbox under the allowlist whatever is planned."""
+    purposes = {"`inject_keys`": egress.inject_keys, "`--capture` requests": egress.captured}
+    return Gateway(
+        name=GATEWAY,
+        image=_recipe(image.node_version),
+        user="proxy",
+        nets=("allowlist", "open") if egress.routes else ("allowlist",),
+        hostname=NAME,
+        tmpfs=(os.path.dirname(CONTROL),),
+        memory_bytes=2**30,
+        needed_to=tuple(purpose for purpose, asked in purposes.items() if asked),
+        egress=egress,
+    )
+
+
+@cache
+def _recipe(node_version: int) -> Recipe:
+    sources = {path.name: path for path in (shipped.IMAGES / "gateway").iterdir()}
+    sources |= {place: path for place, path in shipped.files().items() if place.startswith("lib/")}
+    return Recipe(
+        GATEWAY,
+        "the gateway's image",
+        "Nothing was run. Check that this machine can reach Docker Hub and Debian's packages.",
+        {name: path.read_bytes() for name, path in sources.items()},
+        pulls=f"node:{node_version}-bookworm",
+        arguments={"NODE_VERSION": str(node_version)},
+    )
+
+
+def egress_of(plan: Plan) -> Egress:
+    return next(sidecar.egress for sidecar in plan.sidecars if isinstance(sidecar, Gateway))
+
+
+def through_gateway() -> dict[str, str]:
+    """The variables that show programs the only way out."""
+    url = f"http://{NAME}:{PROXY_PORT}"
+    proxies = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
+    return variables.variables(proxies, NAME) | {"AIBOX_GATEWAY": url}
 
 
 def with_egress(context: Context, plan: Plan) -> Plan:
@@ -52,28 +118,26 @@ def with_egress(context: Context, plan: Plan) -> Plan:
 
     env = {**plan.env, **relayed.env}
     if plan.net == "allowlist":
-        env |= egress.through_gateway()
+        env |= through_gateway()
     elif relayed.routes and company:
         env |= {name: variables.variables(company, NAME)[name] for name in ("no_proxy", "NO_PROXY")}
     allow = [*(name for agent in AGENTS.values() for name in agent.hosts), *settings.allow_hosts]
     allow += [name for kit in plan.image.kits for name in kit.allow_hosts]
-    return replace(
-        plan,
-        env=env,
-        egress=Egress(
-            allow=tuple(map(egress.entry, allow)),
-            deny=settings.deny_hosts,
-            base_hosts=tuple(_base_hosts(wanted)),
-            registries=users_registries(context, plan.env),
-            proxies=company,
-            routes=relayed.routes,
-            inject_keys=settings.inject_keys,
-            captured=relayed.captured,
-        ),
+    egress = Egress(
+        allow=tuple(map(host_rules.entry, allow)),
+        deny=settings.deny_hosts,
+        base_hosts=tuple(_base_hosts(wanted)),
+        registries=users_registries(context, plan.env),
+        proxies=company,
+        routes=relayed.routes,
+        inject_keys=settings.inject_keys,
+        captured=relayed.captured,
     )
+    others = (sidecar for sidecar in plan.sidecars if sidecar.name != GATEWAY)
+    return replace(plan, env=env, sidecars=(*others, gateway_sidecar(plan.image, egress)))
 
 
-def users_registries(context: Context, env: Mapping[str, str]) -> egress.Registries:
+def users_registries(context: Context, env: Mapping[str, str]) -> Registries:
     """What the user's own settings add to the presets. A file that some sandbox can write has no say."""
     everyones = [context.settings, *map(Settings.model_validate, context.config.tables.values())]
     mounted = [resolved(mount.path) for settings in everyones for mount in settings.mounts if mount.write]

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from aibox.context import Context
 from aibox.core.agent import Api
-from aibox.core.egress import is_bare
 from aibox.core.errors import AiboxError
 from aibox.core.files import folder_beneath
-from aibox.core.host_rules import Rule
+from aibox.core.host_rules import Rule, is_bare
 from aibox.core.plan import Plan
 from aibox.core.text import one_line, plural
+from aibox.network import gateway
 from aibox.network.inside.messages import Crossing
-from aibox.network.planning import APIS
+from aibox.network.planning import APIS, GATEWAY, egress_of
 
 MOST_NAMED = 10
 
@@ -25,20 +25,21 @@ MOST_NAMED = 10
 @contextmanager
 def watched(context: Context, plan: Plan) -> Iterator[None]:
     """Surround a program in a sandbox that is ready."""
-    egress, directory = plan.egress, context.options.capture
+    egress, directory = egress_of(plan), context.options.capture
     if egress.inject_keys and not any(route.keys for route in egress.routes):
         context.ui.warn(
             "inject_keys is on, but no API key is set. A subscription login does live in the sandbox."
         )
-    gateway = context.runtime.gateway(plan.sandbox)
-    if not (gateway and (directory or plan.net == "allowlist") and gateway.running()):
+    sidecars = context.runtime.sidecars
+    wanted = directory or plan.net == "allowlist"
+    if not (sidecars and wanted and (running := sidecars.find(GATEWAY, plan.sandbox))):
         yield
         return
 
     project, agents = plan.sandbox.project.path, egress.captured
     with (
         capture_into(directory, project, agents) if directory else nullcontext() as captured,
-        gateway.watch(list(agents), captured.take if captured else None) as seen,
+        gateway.watch(running, list(agents), captured.take if captured else None) as seen,
     ):
         yield
     if captured:

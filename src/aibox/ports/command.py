@@ -12,7 +12,6 @@ from aibox.console.output import Cell, Item, Report, print_table
 from aibox.core.names import Project, Sandbox
 from aibox.ports import servers
 from aibox.ports.servers import Route
-from aibox.ports.servers import forward as carry
 from aibox.runtimes.protocol import Found, Machine
 
 app = typer.Typer(rich_markup_mode=None)
@@ -36,7 +35,8 @@ def ports(cli: typer.Context, json: Json = False) -> None:
         return
     context = context_of(cli)
     found = servers.running(context)
-    listening = servers.listening(context, found) if found else []
+    base = servers.url_base(context, found) if found else None
+    listening = servers.listening(context, found, base) if found else []
     if json:
         PortsReport(ports=[PortItem(**vars(one)) for one in listening]).print()
         return
@@ -44,7 +44,7 @@ def ports(cli: typer.Context, json: Json = False) -> None:
         rows: list[list[Cell]] = [[str(one.port), one.program or "?", link(one.url)] for one in listening]
         print_table(["PORT", "PROGRAM", "URL"], rows)
     elif found:
-        example = servers.url(found, "PORT")
+        example = servers.url(found, base, "PORT")
         where = f" A server that starts there is at {example}" if example else ""
         print(f"Nothing is listening in {found.sandbox.name}.{where}")
     else:
@@ -52,7 +52,7 @@ def ports(cli: typer.Context, json: Json = False) -> None:
     for other in [] if listening else servers.running_nearby(context):
         if other != context.sandbox:
             context.ui.say(f"{other.name} is running. For its ports: {_command_for(other, context.project)}")
-    if found and (note := _note(found, context.runtime.machine)):
+    if found and (note := _note(found, base, context.runtime.machine)):
         context.ui.say(note)
 
 
@@ -69,7 +69,7 @@ def forward(
     for number in (signal.SIGINT, signal.SIGTERM):  # a script's `&` would have it ignore the first
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt):  # the way that it is meant to end
-        carry(context_of(cli), parsed)
+        servers.forward(context_of(cli), parsed)
 
 
 def link(url: str | None) -> Cell:
@@ -83,10 +83,10 @@ def _command_for(sandbox: Sandbox, here: Project) -> str:
     return shlex.join(["aibox", *folder, *workspace, "ports"])
 
 
-def _note(found: Found, machine: Machine | None) -> str | None:
+def _note(found: Found, base: str | None, machine: Machine | None) -> str | None:
     way_in = "`aibox ports forward [HOST_PORT:]PORT` brings a port here."
     if found.on_host_network:
         return None
-    if not found.url_base:
+    if not base:
         return f"There are no URLs under `--net none`, or while the proxy is not running. {way_in}"
     return f"These URLs answer on {machine.name}. {way_in}" if machine and machine.remote else None

@@ -1,7 +1,7 @@
 """A sandbox's servers: which listen, at which URL, and how to forward one to this machine.
 
-Each connection is an errand with the socket as its streams. So nothing is published or restarted, and it
-works with any network, and with an engine on another machine.
+Each forwarded connection is one exec, with the socket as its streams. So nothing is published or restarted,
+and it works with any network, and with an engine on another machine.
 """
 
 import errno
@@ -25,6 +25,7 @@ from aibox.core.files import beneath
 from aibox.core.names import Sandbox
 from aibox.core.processes import Command, name_programs
 from aibox.host import network
+from aibox.ports import proxy
 from aibox.ports.inside.tunnel import CLOSED
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Found
@@ -50,13 +51,17 @@ def running_nearby(context: Context) -> list[Sandbox]:
     return [sandbox for sandbox in everything if beneath(context.project.path, [sandbox.project.path])]
 
 
-def url(found: Found, port: int | str) -> str | None:
+def url_base(context: Context, found: Found) -> str | None:
+    return proxy.url_base(found.hostname, proxy.port_of(context.runtime))
+
+
+def url(found: Found, base: str | None, port: int | str) -> str | None:
     if found.on_host_network:
         return f"http://localhost:{port}"
-    return f"http://{port}.{found.url_base}" if found.url_base else None
+    return f"http://{port}.{base}" if base else None
 
 
-def listening(context: Context, found: Found) -> list[Open]:
+def listening(context: Context, found: Found, base: str | None) -> list[Open]:
     if not (entrance := context.runtime.entrance(found.sandbox)):
         return []
     argv = [inside.GUEST, "ports.listing", *([] if found.on_host_network else ["--all"])]
@@ -69,7 +74,9 @@ def listening(context: Context, found: Found) -> list[Open]:
             "It may be from an older aibox. After `aibox stop`, the next run renews it.",
             log=said[-2000:].decode(errors="replace"),
         ) from error
-    return [Open(port, url(found, port), _program(command)) for port, command in sorted(commands.items())]
+    return [
+        Open(port, url(found, base, port), _program(command)) for port, command in sorted(commands.items())
+    ]
 
 
 def _program(command: str) -> str | None:

@@ -15,6 +15,8 @@ TYPE_CHECKING = False  # on the warm path, where `typing` is too slow to import
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from aibox.runtimes.protocol import RunningSidecar
+
 
 class Run:
     """One use of a sandbox, as its companions see it. They may change it until the program starts."""
@@ -50,6 +52,14 @@ def call(
         stdout.seek(0)
         stderr.seek(0)
         return code, stdout.read(), stderr.read()
+
+
+def sidecar(address: tuple[str, ...]) -> "RunningSidecar":
+    """The sidecar that had this `address`. It may have ended since."""
+    module = f"aibox.runtimes.{address[0]}.sidecar_client"
+    __import__(module)
+    client: RunningSidecar = sys.modules[module].SidecarClient(*address[1:])
+    return client
 
 
 class Watchdog:

@@ -1,24 +1,20 @@
 """What every runtime does. tests/conformance holds each of them to it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
-from aibox.core.egress import Registries
-from aibox.core.errors import AiboxError
+from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Sandbox
-from aibox.core.plan import NETS, Mount, Net, Plan, grants_more
+from aibox.core.plan import NETS, Feature, Mount, Net, Plan, Sidecar, grants_more
 from aibox.core.tree import Entry
-from aibox.network.inside.messages import Crossing
-from aibox.runtimes.entry import Entrance
+from aibox.runtimes.entry import Entrance, Streams
 from aibox.store.client import Store
 
 # A run that has only just begun holds the `using` lock before it shows as a process.
 STARTING = ("a program that is just starting",)
-
-Tap = Callable[[str, str, bytes], None]  # takes a route's token, and a request's path and body
 
 
 def objections(mounts: Iterable[Mount], net: Net, replaced: Iterable[str], plan: Plan) -> list[str]:
@@ -36,25 +32,43 @@ def refusal(objections: Sequence[str], programs: Sequence[str]) -> AiboxError:
     )
 
 
-@dataclass
-class Seen:
-    """What a watch found. It is complete once the watch has ended."""
+class RunningSidecar(Protocol):
+    """One run of a sidecar. `entry.sidecar(address)` finds it again, even on the warm path."""
 
-    refused: list[Crossing] = field(default_factory=list)
-    cut_short: bool = False  # the gateway stopped before the watch did
+    @property
+    def address(self) -> tuple[str, ...]: ...
+
+    @property
+    def port(self) -> int | None:
+        """Where a shared one answers, on the loopback of the runtime's machine."""
+
+    def running(self) -> bool:
+        """Whether this same run goes on. A restart is another."""
+
+    def run(self, argv: list[str], streams: Streams) -> int:
+        """Run a command in it, and return the exit code. Raises Gone if it cannot be started."""
+
+    def log(self, *, since: float = 0, follow: bool = False, stderr: bool = False) -> Iterator[bytes]:
+        """The lines of its stdout or stderr. `since` is a Unix time, by its machine's clock."""
 
 
-class Gateway(Protocol):
-    def running(self) -> bool: ...
+class Sidecars(Protocol):
+    """Reaching the sidecars. The runtime starts and removes them with their sandboxes."""
 
-    def amend(self, allow: Sequence[str], deny: Sequence[str], registries: Registries) -> None:
-        """Add entries to the rules of a running gateway, and return once they are in force."""
+    def find(self, name: str, sandbox: Sandbox | None = None) -> RunningSidecar | None:
+        """That of a sandbox, or else the shared one, if it is running."""
 
-    def watch(self, tokens: Sequence[str], tap: Tap | None) -> AbstractContextManager[Seen]:
-        """Note refusals for as long as the block runs, and tap the routes with these tokens."""
+    def history(self, name: str, sandbox: Sandbox, *, follow: bool = False) -> Iterator[bytes]:
+        """The lines of stdout of all its runs, oldest first. Following never ends."""
 
-    def log(self, *, follow: bool = False) -> Iterator[Crossing]:
-        """Oldest first. Following goes on through restarts, and never ends."""
+    def ask_image(self, sandbox: Sandbox, command: str) -> bytes:
+        """What a toolbox command prints in a sandbox's planned image, which the sandbox cannot change."""
+
+    def trial(self, sidecar: Sidecar) -> AbstractContextManager[RunningSidecar]:
+        """Have a shared one run during the block, even with no sandbox."""
+
+    def stop_shared(self) -> None:
+        """Free its port, unless a sandbox is running."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +76,14 @@ class Started:
     """A sandbox that is ready for programs."""
 
     entrance: Entrance
+    net: Net  # live programs may keep it narrower than planned
     env: Mapping[str, str] = field(default_factory=dict)  # what the runtime adds to the plan's
     # False if the next launch must come this way again: the sandbox lags behind its plan, say.
     settled: bool = True
     inputs: tuple[str, ...] = ()  # more host paths, as in Plan.inputs
+    hostname: str | None = None  # as in Found
+    subnet: str | None = None  # of its network, under the allowlist
+    sidecars: Mapping[str, RunningSidecar] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -75,12 +93,11 @@ class Found:
     sandbox: Sandbox
     running: bool
     container: str | None = None
-    url_base: str | None = None
+    hostname: str | None = None  # a shared sidecar reaches it at this name under `inside.ALIAS_DOMAIN`
     on_host_network: bool = False  # its ports are this machine's own
     # The rest is filled in only on request, since it costs a look into each sandbox.
     since: datetime | None = None
     programs: tuple[str, ...] = ()
-    ports: tuple[int, ...] = ()  # the open ones, where that is quick to learn
     memory_bytes: int | None = None
 
 
@@ -111,6 +128,12 @@ class Runtime(Protocol):
     def name(self) -> str: ...
 
     @property
+    def features(self) -> frozenset[Feature]: ...
+
+    @property
+    def sidecars(self) -> Sidecars | None: ...
+
+    @property
     def store(self) -> Store: ...
 
     @property
@@ -127,8 +150,8 @@ class Runtime(Protocol):
     def guarded(self) -> list[str]:
         """Host paths that would give a sandbox control of the runtime."""
 
-    def review(self, plan: Plan) -> list[str]:
-        """Raise Unsupported for a part that cannot be carried out. Return the limits worth a line each."""
+    def caveats(self, plan: Plan) -> list[str]:
+        """The limits of this plan on this runtime that are worth a line each."""
 
     def start(self, plan: Plan) -> Started:
         """Make the sandbox match the plan. The caller holds its `changing` lock."""
@@ -138,9 +161,6 @@ class Runtime(Protocol):
 
     def hold_command(self, sandbox: Sandbox) -> list[str] | None:
         """What runs inside/pause.py on a sandbox's programs, or None if none of them can run now."""
-
-    def gateway(self, sandbox: Sandbox) -> Gateway | None:
-        """A sandbox's gateway, running or not. None if this runtime has none."""
 
     def why_stopped(self, sandbox: Sandbox) -> str:
         """The log of a sandbox that stopped by itself, or nothing."""
@@ -157,9 +177,6 @@ class Runtime(Protocol):
     def read_stopped(self, sandbox: Sandbox, path: str) -> Iterator[Entry] | None:
         """A file or folder, as `transfer.read` gives it. None if that takes a program in the sandbox."""
 
-    def rest(self) -> None:
-        """Stop what serves all sandboxes, unless one is running."""
-
     def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
         """Remove all but what is in the store. `salvage` first saves what is outside it."""
 
@@ -174,3 +191,13 @@ class Runtime(Protocol):
 
     def diagnose(self) -> Iterator[Check]:
         """Check what this runtime needs. A failure that the rest depends on is raised."""
+
+
+def require(runtime: Runtime, plan: Plan) -> None:
+    """Refuse, by name, each part of a plan that needs a feature which the runtime lacks."""
+    if lacking := [what for what, feature in plan.needs.items() if feature not in runtime.features]:
+        raise Unsupported(
+            f"the {runtime.name} runtime cannot {', or '.join(lacking)}",
+            "Nothing was run. That needs Docker. Leave out the option, or if `aibox config` shows it as "
+            "a setting, run `aibox config unset KEY`.",
+        )

@@ -19,8 +19,9 @@ from aibox.core.plan import Plan
 from aibox.core.text import harmless
 from aibox.host.launch_cache import LaunchCache
 from aibox.launch.cold import ready
-from aibox.launch.planning import plan_for
+from aibox.launch.planning import caveats, plan_for
 from aibox.network.planning import with_egress
+from aibox.ports import proxy
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Check
 from aibox.sandboxes.lifecycle import discard
@@ -38,6 +39,7 @@ def examine(context: Context) -> Iterator[Check]:
         yield Check(step, str(file) if file.exists() else "no file, so the defaults apply")
         step = "Runtime"
         yield from context.runtime.diagnose()
+        yield from proxy.diagnose(context.runtime, context.settings)
         step = "Store"
         versions = context.runtime.store.call(installed)
         yield Check(step, context.runtime.store.name)
@@ -55,7 +57,7 @@ def _trial(context: Context) -> Iterator[Check]:
     folder.mkdir(parents=True, exist_ok=True)
     sandbox = Sandbox(Project(str(folder)))
     plan = replace(with_egress(context, plan_for(context, sandbox)), inputs=())
-    for limit in context.runtime.review(plan):
+    for limit in caveats(context, plan):
         yield Check("Limit", limit)
     with context.folders.lock("doctor"):
         try:

@@ -43,8 +43,8 @@ def _stop(context: Context, *, everything: bool) -> list[Sandbox]:
         running = [found.sandbox for found in runtime.find() if found.running]
         chosen = running if everything else [sandbox for sandbox in running if sandbox == context.sandbox]
         runtime.stop(chosen)
-        if everything:
-            runtime.rest()
+        if everything and runtime.sidecars:
+            runtime.sidecars.stop_shared()
         stopped += chosen
     return stopped
 

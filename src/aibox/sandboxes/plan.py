@@ -12,7 +12,7 @@ from aibox.core import variables
 from aibox.core.plan import Mode, Net
 from aibox.core.text import harmless
 from aibox.launch import whole_repository
-from aibox.launch.planning import make_plan
+from aibox.launch.planning import caveats, make_plan
 from aibox.network import planning
 
 
@@ -51,7 +51,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
     context = context_of(cli)
     planned, host = make_plan(context), dict(os.environ)
     whole_repository.review(context)
-    egress, walled = planned.egress, planned.net == "allowlist"
+    egress, walled = planning.egress_of(planned), planned.net == "allowlist"
     report = PlanReport(
         name=planned.sandbox.name,
         path=planned.sandbox.project.path,
@@ -74,7 +74,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
         packages=list(planned.image.packages),
         kits=planned.kit_references,
         origins=dict(context.config.origins),
-        notes=[*context.runtime.review(planned), *filter(None, [planning.closed_reminder(context)])],
+        notes=[*caveats(context, planned), *filter(None, [planning.closed_reminder(context)])],
     )
     if json:
         report.print()

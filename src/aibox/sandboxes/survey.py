@@ -14,6 +14,7 @@ from aibox.config.folders import Folders
 from aibox.context import Context
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Project, Sandbox
+from aibox.ports import proxy
 from aibox.runtimes import choose
 from aibox.runtimes.protocol import Found, Runtime
 from aibox.ssh.hosts import host_names
@@ -31,6 +32,8 @@ class Listed:
     folder_exists: bool
     machine: str | None
     ssh_host: str | None
+    url_base: str | None
+    ports: tuple[int, ...]  # the open ones
 
     @property
     def host_runs_changed(self) -> list[str]:
@@ -67,9 +70,16 @@ def combined(results: Collection[Status]) -> Status:
 
 def sandboxes(runtime: Runtime) -> list[Listed]:
     """Running ones first. One that was removed still shows while its home is kept."""
-    with ThreadPoolExecutor(1) as thread:
-        survey = thread.submit(stored, runtime)
+    with ThreadPoolExecutor(9) as threads:
+        survey = threads.submit(stored, runtime)
         live = {found.sandbox: found for found in runtime.find(detailed=True)}
+        port = proxy.port_of(runtime)
+        bases = {sandbox: proxy.url_base(found.hostname, port) for sandbox, found in live.items()}
+        ports = {
+            sandbox: threads.submit(proxy.open_ports, runtime, base)
+            for sandbox, base in bases.items()
+            if base and live[sandbox].running
+        }
         disks = survey.result()
     everything = [
         live.get(sandbox) or Found(sandbox, running=False) for sandbox in live.keys() | disks.keys()
@@ -85,6 +95,8 @@ def sandboxes(runtime: Runtime) -> list[Listed]:
             os.path.isdir(found.sandbox.project.path),
             runtime.machine.name if runtime.machine else None,
             hosts.get(found.sandbox),
+            bases.get(found.sandbox),
+            ports[found.sandbox].result() if found.sandbox in ports else (),
         )
         for found in everything
     ]

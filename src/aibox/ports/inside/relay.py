@@ -3,7 +3,7 @@
 Dev servers often listen on the loopback alone, which no other container can reach. Every sandbox runs a
 relay from start to stop, so it imports little.
 
-Caddy has parsed them and written them anew, so they are well-formed. Every byte is passed on as it is.
+Caddy has parsed each request and written it anew, so it is well-formed. Every byte is passed on as it is.
 """
 
 import os
@@ -25,8 +25,9 @@ from socket import (
 )
 from threading import Thread
 
+from aibox.core.inside import SUBNET_PREFIX
 from aibox.ports.inside import sockets
-from aibox.ports.inside.sockets import DOMAIN, PORTS_HEADER, RELAY_PORT, SUBNET_PREFIX
+from aibox.ports.inside.sockets import DOMAIN, PORTS_HEADER, RELAY_PORT
 
 BLOCK = 1 << 16
 

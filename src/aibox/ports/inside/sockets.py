@@ -1,6 +1,6 @@
 """Find and reach the servers of this sandbox. The relay keeps this in memory, so it imports little.
 
-images/proxy/Caddyfile spells out the first three names too.
+images/proxy/Caddyfile spells out DOMAIN, RELAY_PORT and `inside.ALIAS_DOMAIN` too.
 """
 
 import sys
@@ -10,10 +10,7 @@ _LISTEN = "0A"
 _ENGINE_DNS = "127.0.0.11"
 
 DOMAIN = "aibox.localhost"
-# The proxy finds a sandbox at LABEL.ALIAS_DOMAIN. No container's own name or host name has a dot.
-ALIAS_DOMAIN = "sandbox.internal"
 RELAY_PORT = 1  # no dev server wants it: browsers refuse it
-SUBNET_PREFIX = 28  # of each sandbox's own network
 PORTS_HEADER = "Aibox-Ports"  # on the relay's own pages: the ports that are open
 
 

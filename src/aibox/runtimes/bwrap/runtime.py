@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 
 from aibox.config.folders import Folders
-from aibox.core.errors import AiboxError, Unsupported
+from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
-from aibox.core.plan import Image, Plan
+from aibox.core.plan import Feature, Plan
 from aibox.core.ui import Ui
 from aibox.runtimes.bwrap import base, bubblewrap, init
 from aibox.runtimes.bwrap.base import Base, job_command
@@ -27,6 +27,8 @@ _SERVERS = " The user opens a server that you start on PORT at `http://localhost
 
 class BwrapRuntime:
     name = "bwrap"
+    features = frozenset[Feature]()
+    sidecars = None
     machine = None
     host_name = None
 
@@ -48,25 +50,7 @@ class BwrapRuntime:
     def guarded(self) -> list[str]:
         return []
 
-    def review(self, plan: Plan) -> list[str]:
-        asked = {
-            "limit `memory`": plan.limits.memory_bytes,
-            "limit `cpus`": plan.limits.cpus,
-            "install `packages`": plan.image.packages,
-            f"apply kits ({', '.join(kit.name for kit in plan.image.kits)})": plan.image.kits,
-            "build Dockerfile.extra": plan.image.extra,
-            "choose a `node_version`": plan.image.node_version != Image().node_version,
-            "keep to an `allowlist` of hosts": plan.net == "allowlist",
-            "`inject_keys`": plan.egress.inject_keys,
-            "`--capture` requests": plan.egress.captured,
-            "add `ca_certs`": plan.image.certificates,
-        }
-        if refused := [what for what, given in asked.items() if given]:
-            raise Unsupported(
-                f"the bwrap runtime cannot {', or '.join(refused)}",
-                "Nothing was run. That needs Docker. Leave out the option, or if `aibox config` shows it as "
-                "a setting, run `aibox config unset KEY`.",
-            )
+    def caveats(self, plan: Plan) -> list[str]:
         network = "shares this machine's network (dev servers are on localhost), " * (plan.net == "open")
         return [f"With bwrap, a sandbox {network}has no sudo, and has no limit on memory or CPU."]
 
@@ -75,14 +59,14 @@ class BwrapRuntime:
         self.store.call(projects.prepare, *plan.for_store, *self.owner())
         record = self._lifecycle.bring_up(plan)
         if not (told := self._folders.state / "bwrap-explained").exists():
-            self._ui.say(*self.review(plan))
+            self._ui.say(*self.caveats(plan))
             told.touch()
         env = {
             "SHELL": self._base.shell,
             "AIBOX_SYSTEM": _SYSTEM + _SERVERS * (plan.net == "open"),
             "PIP_BREAK_SYSTEM_PACKAGES": "1",  # pip then installs into the home
         }
-        return Started(record.entrance, env, inputs=self._base.inputs)
+        return Started(record.entrance, plan.net, env, inputs=self._base.inputs)
 
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         record = self._lifecycle.find(sandbox)
@@ -103,9 +87,6 @@ class BwrapRuntime:
             str(record.keeper.pid),
         ]
 
-    def gateway(self, sandbox: Sandbox) -> None:
-        return None
-
     def why_stopped(self, sandbox: Sandbox) -> str:
         return ""  # a keeper that cannot start fails the launch, and after that it has nothing to say
 
@@ -120,9 +101,6 @@ class BwrapRuntime:
 
     def read_stopped(self, sandbox: Sandbox, path: str) -> None:
         return None
-
-    def rest(self) -> None:
-        pass  # nothing runs beside the sandboxes
 
     def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
         self._lifecycle.remove(sandbox)  # the system is read-only, so there is nothing to salvage

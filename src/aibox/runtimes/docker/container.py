@@ -13,7 +13,6 @@ from aibox.core import inside
 from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Project, Sandbox, hash6
 from aibox.core.plan import EMPTY_FOLDER, Limits, Mount, Plan
-from aibox.ports.inside.sockets import ALIAS_DOMAIN
 from aibox.runtimes.docker import images
 from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.failures import EngineError
@@ -32,6 +31,7 @@ _FORWARDED_AGENT = "/run/host-services/ssh-auth.sock"
 class Container:
     id: str
     status: str
+    created: str
     started: str
     labels: dict[str, str]
     networks: tuple[str, ...]
@@ -39,14 +39,15 @@ class Container:
     image: str
 
     @classmethod
-    def find(cls, engine: Engine, name: str) -> Self | None:
-        """None also if the name belongs to a container that is no sandbox."""
+    def find(cls, engine: Engine, name: str, role: str = "sandbox") -> Self | None:
+        """None also if the name belongs to a container of another role, or to someone else's."""
         found = engine.get(f"/containers/{name}/json")
-        if not found or "aibox.mounts" not in (found["Config"]["Labels"] or {}):
+        if not found or (found["Config"]["Labels"] or {}).get("aibox.role") != role:
             return None
         return cls(
             found["Id"],
             found["State"]["Status"],
+            found["Created"],
             found["State"]["StartedAt"],
             found["Config"]["Labels"],
             tuple(found["NetworkSettings"]["Networks"] or ()),
@@ -98,7 +99,7 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
     )
     # Of two at one target, the later counts. The Mounts API takes any folder name, unlike a `-v` string.
     mounts = {mount.target: mount_spec(mount, f"{engine.namespace}-home", links) for mount in plan.mounts}
-    aliases = [] if network == "none" else [f"{labels['aibox.host']}.{ALIAS_DOMAIN}"]
+    aliases = [] if network == "none" else [f"{labels['aibox.host']}.{inside.ALIAS_DOMAIN}"]
     config = {
         "Image": image,
         "Hostname": sandbox.project.slug[:63],

@@ -1,6 +1,5 @@
 """Build images. Each is tagged by a hash of its inputs, so one that exists is up to date."""
 
-import hashlib
 import json
 import os
 import re
@@ -10,14 +9,14 @@ import tempfile
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
-from functools import cache, cached_property
+from dataclasses import asdict
+from functools import cache
 
 from aibox.config.folders import Folders
 from aibox.core import inside, variables
 from aibox.core.errors import AiboxError
 from aibox.core.kit import MANIFEST, Kit
-from aibox.core.plan import Image
+from aibox.core.plan import Image, Recipe
 from aibox.core.ui import Ui
 from aibox.environment.inside import services
 from aibox.runtimes import shipped
@@ -28,23 +27,6 @@ KITS = "/.aibox/kits"
 
 HOST = "host.docker.internal"
 HOST_ENTRY = f"{HOST}:host-gateway"  # Docker Engine on Linux knows that name only if it is told
-
-
-@dataclass(frozen=True)
-class Recipe:
-    kind: str
-    purpose: str  # for people
-    hint: str  # what to do if it fails
-    files: Mapping[str, bytes]  # with the Dockerfile, less its FROM line if there is a parent
-    parent: "Recipe | None" = None
-    pulls: str | None = None  # the public image that it starts from
-    arguments: Mapping[str, str] = field(default_factory=dict)
-
-    @cached_property
-    def tag(self) -> str:
-        digests = {name: hashlib.sha256(data).digest() for name, data in self.files.items()}
-        inputs = (self.parent and self.parent.tag, sorted(digests.items()), sorted(self.arguments.items()))
-        return f"aibox-{self.kind}:{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Each sandbox's own small network, and the proxy's."""
+"""Each sandbox's own small network, and the one that the shared sidecar listens on."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -6,10 +6,10 @@ from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network
 
 from aibox.core.errors import AiboxError
+from aibox.core.inside import ALIAS_DOMAIN, SUBNET_PREFIX
 from aibox.core.names import Sandbox
 from aibox.core.plan import NETS, Net
 from aibox.host.network import routed
-from aibox.ports.inside.sockets import ALIAS_DOMAIN, SUBNET_PREFIX
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.failures import EngineError
@@ -18,8 +18,8 @@ from aibox.runtimes.docker.failures import EngineError
 POOLS = ("10.207.0.0/16", "172.30.0.0/16", "192.168.208.0/20", "198.18.192.0/18")
 NONE = "none"  # Docker's own
 # With an address on the bridge, the host's own ports would be in reach of an internal network.
-_SHUT = {"com.docker.network.bridge.inhibit_ipv4": "true"}
-_MAKING = threading.Lock()  # a launch asks for its network from two threads
+_NO_BRIDGE_ADDRESS = {"com.docker.network.bridge.inhibit_ipv4": "true"}
+_CREATING = threading.Lock()  # a launch asks for its network from two threads
 
 
 class Networks:
@@ -38,14 +38,23 @@ class Networks:
 
     def ensure(self, sandbox: Sandbox, net: Net) -> str:
         name = self.name(sandbox, net)
-        with _MAKING:
+        with _CREATING:
             if name != NONE and not self._engine.get(f"/networks/{name}"):
                 labels = self._engine.labels("network") | {"aibox.sandbox": sandbox.id}
                 self._create(name, labels, internal=net == "allowlist")
         return name
 
+    def internal_subnet(self, name: str) -> str:
+        network = self._engine.get(f"/networks/{name}")
+        if not (network and network["Internal"]):
+            raise AiboxError(
+                f"the network {name} is not internal, so the allowlist would not hold",
+                "Nothing was run. After `aibox rm`, the next run makes it anew.",
+            )
+        return str(_subnets(network)[0])
+
     def ensure_front(self) -> IPv4Address:
-        """Make the network that the proxy listens on, and return its address there."""
+        """Make the network that the shared sidecar listens on, and return its address there."""
         if found := self._engine.get(f"/networks/{self.front}"):
             return _subnets(found)[0][2]
         return self._create(self.front, self._engine.labels("front"), internal=False)[2]
@@ -68,7 +77,7 @@ class Networks:
         return [network["Name"] for network in self._engine.networks(labels)]
 
     def delete(self, name: str) -> None:
-        """Remove a network, once the proxy and whatever else is still on it are off it."""
+        """Remove a network, after disconnecting the sidecars that are still on it."""
         for tries_left in (2, 1, 0):
             if not (network := self._engine.get(f"/networks/{name}")):
                 return
@@ -78,7 +87,7 @@ class Networks:
             try:
                 self._engine.api.remove_network(name)
                 return
-            except EngineError:  # another launch may have put the proxy back on it
+            except EngineError:  # another launch may have put the shared sidecar back on it
                 if not tries_left:
                     raise
 
@@ -93,11 +102,11 @@ class Networks:
                     ipam=docker.types.IPAMConfig(pool_configs=[docker.types.IPAMPool(subnet=str(subnet))]),
                     labels=labels,
                     internal=internal,
-                    options=_SHUT if internal else None,
+                    options=_NO_BRIDGE_ADDRESS if internal else None,
                 )
                 return subnet
             except EngineError as error:
-                if "overlap" not in error.reason:  # else a twin has just taken it
+                if "overlap" not in error.reason:  # else a concurrent run has just taken it
                     raise
         raise AiboxError("there is no free subnet for the sandbox", "Remove some with `aibox rm`.")
 

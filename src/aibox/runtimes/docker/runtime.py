@@ -1,8 +1,10 @@
 """The Docker runtime."""
 
 import inspect
+import os.path
 import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,13 +15,10 @@ from aibox.config.model import Settings
 from aibox.core import inside, variables
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
-from aibox.core.plan import Limits, Plan
+from aibox.core.plan import Feature, Limits, Plan
 from aibox.core.text import plural
 from aibox.core.tree import Entry
 from aibox.core.ui import Ui
-from aibox.network.gateway import DockerGateway, Gateways
-from aibox.ports import proxy
-from aibox.ports.proxy import Proxy
 from aibox.runtimes import shipped
 from aibox.runtimes.docker import activity, drift, endpoint, images, layer
 from aibox.runtimes.docker.container import Container, require_limits, sandbox_of, spelled, user
@@ -29,6 +28,8 @@ from aibox.runtimes.docker.failures import no_client
 from aibox.runtimes.docker.helpers import DockerOlder, Helpers
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.lifecycle import Lifecycle
+from aibox.runtimes.docker.networks import NONE, Networks
+from aibox.runtimes.docker.sidecars import DockerSidecars
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.inside import pause
 from aibox.runtimes.protocol import Check, Found, Started
@@ -44,6 +45,7 @@ _ENV = {
 
 class DockerRuntime:
     name = "docker"
+    features = frozenset[Feature](("allowlist", "images", "limits", "sidecars"))
     host_name = images.HOST
 
     def __init__(self, folders: Folders, settings: Settings, context: str | None, ui: Ui) -> None:
@@ -61,9 +63,7 @@ class DockerRuntime:
             older=DockerOlder(self._engine, helpers.volume),
         )
         self._lifecycle = Lifecycle(self._engine, self._images, helpers, self.store, folders, ui)
-        self._proxy = Proxy(self._engine, self._images, folders, settings.proxy_port)
-        self._urls = proxy.Urls(self._engine, self._proxy, ui)
-        self._gateways = Gateways(self._engine, self._images, folders)
+        self.sidecars = DockerSidecars(self._engine, self._images, folders, ui)
 
     def owner(self) -> tuple[int, int]:
         return user(self._engine)
@@ -73,18 +73,41 @@ class DockerRuntime:
             path for path in (self._engine.endpoint.socket, "/var/run/docker.sock", "/var/lib/docker") if path
         ]
 
-    def review(self, plan: Plan) -> list[str]:
-        return self._urls.limits(plan)
+    def caveats(self, plan: Plan) -> list[str]:
+        socket = self._engine.endpoint.socket
+        if "/.orbstack/" in self.machine.address and plan.net != "none":
+            return [
+                "OrbStack keeps no networks apart: a sandbox may reach other projects' servers and dev URLs. "
+                "`--net none` does not."
+            ]
+        in_a_vm = (
+            sys.platform == "darwin" or "/desktop/" in socket or os.path.isdir("/mnt/wsl/docker-desktop")
+        )
+        if in_a_vm and socket and plan.net == "open":
+            return [
+                "On Docker Desktop and its like, an open network reaches this machine's loopback, "
+                "and so other projects' dev URLs. `--net allowlist` does not."
+            ]
+        return []
 
     def start(self, plan: Plan) -> Started:
-        if plan.limits != Limits():  # not in `review`, which works with the engine down
+        if plan.limits != Limits():  # not among `features`, which are known with the engine down
             require_limits(self._engine.info, plan.limits)
-        with self._urls.preparing(plan):
+        with self.sidecars.preparing(plan):
             container, settled = self._lifecycle.bring_up(plan)
-        drift.require_nested_mounts(self._entrance(container), {*plan.mounts} & {*container.mounts})
-        inputs = (*self._engine.endpoint.inputs, *shipped.editable())
-        started = Started(self._entrance(container), _ENV, settled, inputs)
-        return self.gateway(plan.sandbox).serve(self._urls.add(started, container), container, plan)
+        entrance, networks = self._entrance(container), Networks(self._engine)
+        drift.require_nested_mounts(entrance, {*plan.mounts} & {*container.mounts})
+        net = networks.kind_of(container) if {*container.networks} - {NONE} else "none"
+        started = Started(
+            entrance,
+            net,
+            _ENV,
+            settled,
+            inputs=(*self._engine.endpoint.inputs, *shipped.editable()),
+            hostname=None if net == "none" else container.labels.get("aibox.host"),
+            subnet=networks.internal_subnet(container.networks[0]) if net == "allowlist" else None,
+        )
+        return self.sidecars.start(plan, container, started)
 
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         container = self._lifecycle.find(sandbox)
@@ -98,9 +121,6 @@ class DockerRuntime:
             return None
         as_root = [*self._engine.client, "exec", "--interactive", "--user=0", "--workdir=/", container.id]
         return [*as_root, "/usr/bin/python3", "-I", "-S", "-c", inspect.getsource(pause), inside.RUN]
-
-    def gateway(self, sandbox: Sandbox) -> DockerGateway:
-        return self._gateways.of(sandbox)
 
     def why_stopped(self, sandbox: Sandbox) -> str:
         deadline = time.monotonic() + OWNING_UP
@@ -116,13 +136,12 @@ class DockerRuntime:
 
     def find(self, *, detailed: bool = False) -> list[Found]:
         listed = self._engine.containers("sandbox", stopped_too=True)
-        serving = self._proxy.find()
         found = [
             Found(
                 sandbox_of(item["Labels"]),
                 item["State"] in ("running", "paused"),
                 item["Names"][0].lstrip("/"),
-                proxy.base_of(item, serving),
+                None if NONE in item["NetworkSettings"]["Networks"] else item["Labels"].get("aibox.host"),
             )
             for item in listed
         ]
@@ -133,7 +152,7 @@ class DockerRuntime:
         names = [found.container for found in self.find() if found.sandbox in sandboxes and found.container]
         with ThreadPoolExecutor(16) as threads:
             list(threads.map(self._lifecycle.stop, names))
-        self._gateways.sweep()
+        self.sidecars.sweep()
 
     def system_files(self, sandbox: Sandbox) -> list[str]:
         container = self._lifecycle.find(sandbox)
@@ -147,13 +166,10 @@ class DockerRuntime:
             return layer.read(self._engine, container, path)
         return None
 
-    def rest(self) -> None:
-        self._proxy.stop()
-
     def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
-        self.gateway(sandbox).retire(keep_log=salvage)
+        self.sidecars.remove(sandbox, keep_logs=salvage)
         self._lifecycle.remove(sandbox, keep_files=salvage)
-        self._proxy.retire()
+        self.sidecars.remove_shared()
 
     def disk_totals(self) -> Mapping[str, int]:
         usage = self._engine.get("/system/df") or {}
@@ -167,9 +183,8 @@ class DockerRuntime:
     def update(self, plan: Plan) -> None:
         recipe = images.planned(plan.image)
         self._images.renew(recipe)
-        self._proxy.update()
         self._ui.say("The image is new. Each sandbox takes it at its next start with no program running.")
-        with self._gateways.renewed(plan.image):
+        with self.sidecars.renewing(plan):
             cleared = self._images.clear(keep=recipe)
         if cleared:
             self._ui.say(f"Cleared {plural(cleared, 'image')} that nothing used.")
@@ -189,7 +204,6 @@ class DockerRuntime:
         if buildx.returncode:
             fix = "Install the package docker-buildx. With Homebrew, link it into ~/.docker/cli-plugins too."
             yield Check("BuildKit", "the buildx plugin is missing", fix)
-        yield self._urls.check()
 
     def _entrance(self, container: Container) -> Entrance:
         at, folder = self._engine.endpoint, spelled(container.sandbox.project.path)
@@ -200,10 +214,4 @@ class DockerRuntime:
         if not container:
             return found
         programs, memory = activity.look(self._engine, container.id)
-        return replace(
-            found,
-            since=container.since,
-            programs=programs,
-            ports=self._urls.open_ports(found.url_base),
-            memory_bytes=memory,
-        )
+        return replace(found, since=container.since, programs=programs, memory_bytes=memory)
