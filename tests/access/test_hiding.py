@@ -6,8 +6,12 @@ import subprocess
 
 import pytest
 
+from aibox.access import hide
 from aibox.config.patterns import matcher
+from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
+from aibox.host import launch_cache
+from tests.workspaces.plain import sh
 
 FILES = [
     "two\nlines/.env",
@@ -94,6 +98,38 @@ def test_in_a_subfolder_the_rest_of_the_repository_is_looked_through(planner):
     planner.project /= "web"
     modes = planner.modes('hide = [".env", "/local"]')
     assert [path for path, mode in modes.items() if mode == "hidden"] == ["../.env", ".env", "local"]
+
+
+@pytest.mark.parametrize(
+    ("change", "same"),
+    [
+        ("echo more >>src/a; echo b >src/new; mv src/new src/a; mkdir -p new/er; touch new/er/b", True),
+        ("git status; touch b; git add b; git commit -qm b; git checkout -qb other; git gc -q", True),
+        ("rm -r src; git init -q inner; touch private/.env", True),
+        ("touch src/deep/.env", False),
+        ("mkdir -p new/er; touch new/er/.env", False),
+        ("mv src/deep other; mv .env other", False),
+        ("touch new; mv new .env", False),  # the mask has lapsed
+        ("rm .env", False),
+        ("touch src/deep/target", False),  # of the link .env.link
+        ("mkdir src/deep/folder", False),  # now the link `secrets` leads to a folder
+        ("git add -f .env", False),
+        ("git update-index --add --cacheinfo 100644,$(git hash-object -w src/a),src/.env", False),
+        (
+            "cd src; git init -q; git update-index --add --cacheinfo 100644,$(git hash-object -w a),.env",
+            False,
+        ),
+    ],
+)
+def test_a_later_launch_notices_just_the_changes_that_bear_on_what_is_hidden(planner, change, same):
+    planner.files(".env", "src/a", "src/deep/a", "private/a")
+    links = "ln -s src/deep/target .env.link; ln -s src/deep/folder secrets"
+    sh(planner.project, f"git init -q; git add src; git commit -qm a; {links}")
+    project = str(planner.project)
+    checks = hide.scan([".env*", "secrets/"], project, [project], [f"{project}/private"]).checks()
+    assert launch_cache.passes(checks, Options())
+    sh(planner.project, change)
+    assert [launch_cache.passes(checks, Options()) for _ in range(2)] == [same, same]
 
 
 def test_too_many_matches_are_refused(planner):

@@ -1,98 +1,137 @@
-"""`hide`: find what the patterns match, and mask it."""
+"""`hide`: find what the patterns match. On the warm path, where only folders that changed are read again."""
 
-import json
 import os
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from binascii import crc32
+from collections.abc import Sequence
+from functools import cached_property
 
-from aibox.config.patterns import Matcher, matcher
-from aibox.core import plan
-from aibox.core.errors import AiboxError
-from aibox.core.files import beneath
-from aibox.core.plan import Mount
-from aibox.core.text import one_line
-from aibox.core.walk import require_shallow
-from aibox.host import repository
+from aibox.config import patterns
+from aibox.core import calls
+from aibox.core.calls import Check
+from aibox.host import launch_cache
+from aibox.host.launch_cache import Stamp, lasting_stamp, stamp
 
-_SHOWN = 5
-
-
-@dataclass
-class Hidden:
-    masks: list[Mount] = field(default_factory=list)
-    inputs: list[str] = field(default_factory=list)  # a change in one of these could bring a new match
+# A path that the patterns match: whether they do if it leads to a folder, and if it does not.
+Match = tuple[str, bool, bool]
+# One folder: its stamp, the subfolders to look through, the matches, and whether it has a `.git`.
+Listing = tuple[Stamp, list[str], list[Match], bool]
+# What was found to hold no tracked match: the checkouts, the hidden paths, and the stamps of the indexes.
+Untracked = tuple[list[str], list[str], dict[str, Stamp]]
 
 
-def scan(patterns: Sequence[str], project: str, own: list[str], skip: list[str]) -> Hidden:
+def scan(hide: Sequence[str], project: str, own: list[str], skip: list[str]) -> "Scan":
     """Look through the project, and through the rest of its repository if that is among `own`."""
-    if not patterns:
-        return Hidden()
-    matches, found = matcher(patterns), Hidden()
-    checkouts, hidden = [project], set()
-    found.inputs.append(min((part for part in own if beneath(project, [part])), key=len))
-    for folder in found.inputs:
-        prefix = _relative(folder, project)
+    return Scan(patterns.rules(hide), project, own, skip, {}, None)
+
+
+def rescan(_: object, file: str, *subject: object) -> dict[str, Stamp] | None:
+    """A check of the launch cache: what is hidden now."""
+    saved = launch_cache.read_file(file)
+    if not saved or saved[:4] != subject:
+        return None
+    now = Scan(*saved)
+    if now.state != saved:
+        launch_cache.write_file(file, now.state)
+    return now.hidden
+
+
+class Scan:
+    """`hidden` has the paths to mask. Each has its stamp, since a mask lapses when its file is replaced."""
+
+    def __init__(
+        self,
+        rules: list[patterns.Rule],
+        project: str,
+        own: list[str],
+        skip: list[str],
+        listings: dict[str, Listing],
+        untracked: Untracked | None,
+    ) -> None:
+        """The last two are from an earlier scan, and count for as long as their stamps hold."""
+        self._rules, self._project, self._own, self._skip = rules, project, own, skip
+        listings = self._walk(listings) if rules else {}
+        # A link cannot be masked, so what it leads to is, if the sandbox has that.
+        targets = {
+            os.path.realpath(path)
+            for _, _, matches, _ in listings.values()
+            for path, as_folder, as_file in matches
+            if (as_folder if os.path.isdir(path) else as_file)
+        }
+        self.hidden: dict[str, Stamp] = {
+            path: found
+            for path in sorted(targets)
+            if any(_within(path, part) for part in own) and not any(_within(part, path) for part in own)
+            if (found := stamp(path))
+        }
+        if rules:
+            checkouts = [folder for folder, listing in listings.items() if listing[3]]
+            untracked = self._refuse_tracked(checkouts, untracked)
+        self.state = rules, project, own, skip, listings, untracked
+
+    def checks(self) -> tuple[Check, ...]:
+        """What tells a later launch that the same paths are hidden."""
+        if not self._rules:
+            return ()
+        subject = self.state[:4]
+        file = os.path.join(launch_cache.folder(), f"{crc32(ascii(subject).encode()):08x}.hide")
+        launch_cache.write_file(file, self.state)
+        return ((calls.to(rescan, file, *subject), self.hidden),)
+
+    @cached_property
+    def _matches(self) -> patterns.Matcher:
+        return patterns.matcher_of(self._rules)
+
+    def _walk(self, known: dict[str, Listing]) -> dict[str, Listing]:
+        folders, listings = [min((part for part in self._own if _within(self._project, part)), key=len)], {}
+        for folder in folders:
+            listing = known.get(folder)
+            if listing is None and not _within(self._project, folder):
+                from aibox.core.walk import require_shallow
+
+                require_shallow(self._prefix(folder)[:-1], self._project)
+            if listing is None or listing[0] != stamp(folder):
+                listing = self._list(folder)
+            listings[folder] = listing
+            folders += listing[1]
+        return listings
+
+    def _list(self, folder: str) -> Listing:
+        before, prefix = lasting_stamp(folder), self._prefix(folder)
+        if not (_within(self._project, folder) or os.access(folder, os.R_OK | os.X_OK)):
+            return before, [], [(folder, True, True)], False  # it may hold a match, and its mode can change
+        subfolders, matches, is_checkout = [], [], False
         for entry in _entries(folder):
-            is_folder = entry.is_dir(follow_symlinks=False)
+            name, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
             if entry.name == ".git":
-                checkouts.append(folder)
-            elif entry.path in skip:
+                is_checkout = True
+            elif entry.path in self._skip:
                 continue
-            elif is_folder and beneath(project, [entry.path]):
-                found.inputs.append(entry.path)
-            elif matches(prefix + entry.name, is_folder or (entry.is_symlink() and os.path.isdir(entry))):
-                # A link cannot be masked, so what it leads to is, if the sandbox has that.
-                if beneath(real := os.path.realpath(entry.path), own) and os.path.exists(real):
-                    hidden.add(real)
-            elif is_folder and not os.access(entry.path, os.R_OK | os.X_OK):
-                hidden.add(entry.path)  # it may hold a match, and a sandbox can change its mode
-            elif is_folder:
-                require_shallow(prefix + entry.name, project)
-                found.inputs.append(entry.path)
-    hidden = {path for path in hidden if not any(beneath(part, [path]) for part in own)}
-    found.inputs += refuse_tracked(patterns, project, own, checkouts, hidden)
-    found.masks = [plan.mask(path, folder=os.path.isdir(path)) for path in sorted(hidden)]
-    return found
+            elif is_folder and (_within(self._project, entry.path) or not self._matches(name, True)):
+                subfolders.append(entry.path)
+            elif entry.is_symlink():  # what it leads to can change while this folder does not
+                if any(kinds := (self._matches(name, True), self._matches(name, False))):
+                    matches.append((entry.path, *kinds))
+            elif is_folder or self._matches(name, False):
+                matches.append((entry.path, True, True))
+        return before, subfolders, matches, is_checkout
+
+    def _prefix(self, folder: str) -> str:
+        """What goes before the names in a folder. Outside the project, only patterns with no slash match."""
+        if _within(folder, self._project):
+            return f"{folder}/"[len(self._project) + 1 :]
+        return f"{os.path.relpath(folder, self._project)}/"
+
+    def _refuse_tracked(self, checkouts: list[str], known: Untracked | None) -> Untracked:
+        asked = checkouts, list(self.hidden)
+        if known and known[:2] == asked and all(stamp(index) == was for index, was in known[2].items()):
+            return known
+        from aibox.access import tracked
+
+        return *asked, tracked.refuse_matches(self._matches, self._project, self._own, checkouts, self.hidden)
 
 
-def refuse_tracked(
-    patterns: Sequence[str],
-    project: str,
-    own: list[str],
-    checkouts: Sequence[str] = (),
-    masked: set[str] | None = None,
-) -> list[str]:
-    """Git would show a tracked match anyway, and commit it as emptied. Returns the indexes that were read."""
-    matches, indexes, exposed = matcher(patterns), [], []
-    for found in _repositories([project, *checkouts] if patterns else [], own):
-        indexes.append(str(found.own / "index"))
-        for name in repository.tracked_files(found):
-            path = f"{found.top}/{name}"
-            relative = (
-                path[len(project) + 1 :] if beneath(path, [project]) else os.path.relpath(path, project)
-            )
-            if matches(relative, False) or path in (masked or ()):
-                exposed.append(relative)
-    if exposed:
-        more = f" and {len(exposed) - _SHOWN} more" * (len(exposed) > _SHOWN)
-        lines = dict.fromkeys(line for path in exposed[:_SHOWN] for line in _exceptions(path, matches))
-        raise AiboxError(
-            f"hide: git tracks {', '.join(map(one_line, exposed[:_SHOWN]))}{more}, "
-            "and what is in git cannot be hidden",
-            f"Nothing was run. Add to the end of `hide`: {json.dumps([*lines], ensure_ascii=False)[1:-1]}\n"
-            "If it is a secret, untrack it with `git rm --cached` and change it, since old commits keep it.",
-        )
-    return indexes
-
-
-def tracked_in(folders: list[str], project: str, own: list[str]) -> list[str]:
-    """Those of the folders that hold files which git tracks."""
-    found = _repositories([project] if folders else [], own)
-    paths = [f"{one.top}/{name}" for one in found for name in repository.tracked_files(one)]
-    return [folder for folder in folders if any(path.startswith(f"{folder}/") for path in paths)]
+def _within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
 
 
 def _entries(folder: str) -> "list[os.DirEntry[str]]":
@@ -101,36 +140,3 @@ def _entries(folder: str) -> "list[os.DirEntry[str]]":
             return list(entries)
     except (FileNotFoundError, NotADirectoryError):
         return []  # a live program deletes as we look
-
-
-def _relative(folder: str, project: str) -> str:
-    """What goes before the names in a folder. Outside the project, only patterns with no slash can match."""
-    if beneath(folder, [project]):
-        return f"{folder}/"[len(project) + 1 :]
-    return f"{os.path.relpath(folder, project)}/"
-
-
-def _repositories(folders: list[str], own: list[str]) -> Iterator[repository.Repository]:
-    """Those whose objects a sandbox can read."""
-    seen = set()
-    for folder in folders:
-        with suppress(repository.Doubtful):
-            found = repository.find(Path(folder))
-            if found and found not in seen and beneath(str(found.common), own):
-                seen.add(found)
-                yield found
-
-
-def _exceptions(path: str, matches: Matcher) -> Iterator[str]:
-    """The patterns that uncover one file. As in git, a hidden folder has to be opened first."""
-    if path.startswith("../"):
-        yield f"!{_literal(os.path.basename(path))}"
-        return
-    for folder in reversed(PurePosixPath(path).parents[:-1]):
-        if matches(str(folder), True):
-            yield from (f"!/{_literal(str(folder))}/", f"/{_literal(str(folder))}/*")
-    yield f"!{_literal(path)}"
-
-
-def _literal(path: str) -> str:
-    return re.sub(r"[][*?\\]| $", r"\\\g<0>", path)

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
-from aibox.access import hide
+from aibox.access import hide, tracked
+from aibox.config import patterns
 from aibox.config.model import Share
 from aibox.context import Context
 from aibox.core import inside, plan
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath, folder_beneath
 from aibox.core.guard import Guard
-from aibox.core.plan import Mount, Plan
+from aibox.core.plan import Mount, Plan, mask
 from aibox.host import repository
 from aibox.store import layout
 
@@ -38,17 +39,20 @@ def with_access(context: Context, plan: Plan) -> Plan:
     covers: list[Mount] = []
     if plan.sandbox.workspace:
         # Its snapshot leaves out what is hidden, and nothing in it reaches the real folder by itself.
-        hide.refuse_tracked(settings.hide, project, own)
+        if settings.hide:
+            tracked.refuse_matches(patterns.matcher(settings.hide), project, own)
     else:
         private = private_mounts(settings.private, project)
-        for path in hide.tracked_in([mount.target for mount in private], project, own):
+        for path in tracked.folders_with_files([mount.target for mount in private], project, own):
             context.ui.warn(f"private: git tracks files in {path}, and inside they look deleted.")
-        hidden = hide.scan(settings.hide, project, own, skip=[mount.target for mount in private])
+        scan = hide.scan(settings.hide, project, own, skip=[mount.target for mount in private])
+        masks = [mask(path, folder=os.path.isdir(path)) for path in scan.hidden]
         read_only, missing = read_only_mounts(settings.read_only, project, own)
         for path in missing:
             context.ui.warn(f"read_only: {path} does not exist, so the sandbox can make it.")
-        covers = _outermost([*private, *hidden.masks, *read_only])
-        inputs += [*hidden.inputs, *missing, *(mount.target for mount in private)]
+        covers = _outermost([*private, *masks, *read_only])
+        inputs += [*missing, *(mount.target for mount in private)]
+        inputs += [*scan.state[4], *(scan.state[5][2] if scan.state[5] else ())]
 
     given = [*plan.mounts, *added]
     mounts = (*given, *shared.mounts, *_pins([*covers, *credentials], given), *covers, *credentials)
@@ -136,7 +140,7 @@ def credential_masks(given: list[Mount]) -> tuple[list[Mount], list[str]]:
     paths = [os.path.realpath(Path.home() / name) for name in plan.CREDENTIALS]
     shown = {path: targets for path in paths if (targets := plan.shown_at(path, given))}
     found = [
-        plan.mask(target, folder=os.path.isdir(path))
+        mask(target, folder=os.path.isdir(path))
         for path, targets in shown.items()
         for target in targets
         if os.path.exists(path)

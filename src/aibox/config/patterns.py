@@ -8,24 +8,36 @@ from functools import cache
 from aibox.host.paths import folded
 
 Matcher = Callable[[str, bool], bool]
+Rule = tuple[str, bool]  # a regular expression, and whether it hides. The first that applies wins
+
+_IGNORE_CASE = sys.platform == "darwin"  # as git does on a Mac
 
 
-def matcher(patterns: Sequence[str], *, ignore_case: bool = sys.platform == "darwin") -> Matcher:
+def matcher(patterns: Sequence[str], *, ignore_case: bool = _IGNORE_CASE) -> Matcher:
     """Whether a path from the project's top, a folder or not, is hidden. All in a hidden folder is too."""
+    return matcher_of(rules(patterns, ignore_case=ignore_case), ignore_case=ignore_case)
+
+
+def rules(patterns: Sequence[str], *, ignore_case: bool = _IGNORE_CASE) -> list[Rule]:
+    """The patterns as plain data, which the warm path can match without importing pathspec."""
     if not patterns:
-        return lambda path, is_folder: False
-    if ignore_case:  # as git does on a Mac
-        exact = matcher([*map(folded, patterns)], ignore_case=False)
-        return lambda path, is_folder: exact(folded(path), is_folder)
+        return []
     from pathspec import GitIgnoreSpec
 
+    lines = [_spelled_out(folded(line) if ignore_case else line) for line in reversed(patterns)]
+    parsed = GitIgnoreSpec.from_lines(lines).patterns
+    return [(rule.regex.pattern, bool(rule.include)) for rule in parsed if rule.regex]
+
+
+def matcher_of(rules: Sequence[Rule], *, ignore_case: bool = _IGNORE_CASE) -> Matcher:
+    if not rules:
+        return lambda path, is_folder: False
+    if ignore_case:
+        exact = matcher_of(rules, ignore_case=False)
+        return lambda path, is_folder: exact(folded(path), is_folder)
     # pathspec lets a pattern for a folder speak for what is in it, so that `!*/` uncovers files. Git asks
     # about each level by itself, and so does this, with pathspec's expressions.
-    rules = [
-        (re.compile(rule.regex.pattern, re.DOTALL).fullmatch, bool(rule.include))
-        for rule in GitIgnoreSpec.from_lines(map(_spelled_out, reversed(patterns))).patterns
-        if rule.regex
-    ]
+    compiled = [(re.compile(expression, re.DOTALL).fullmatch, hides) for expression, hides in rules]
 
     @cache
     def folder_matches(path: str) -> bool:
@@ -38,7 +50,7 @@ def matcher(patterns: Sequence[str], *, ignore_case: bool = sys.platform == "dar
         if folder_matches(parent):
             return True
         text = f"{path}/" if is_folder else path
-        for applies, hides in rules:
+        for applies, hides in compiled:
             if applies(text):
                 return hides
         return False

@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 Call = tuple[str, str, tuple[object, ...]]  # a module, a name in it, and arguments that `marshal` can store
+# For an input that no stamp can stand for: a call that takes the Options first, and its result.
+Check = tuple[Call, object]
 
 
 def to(function: "Callable[..., object]", *arguments: object) -> Call:

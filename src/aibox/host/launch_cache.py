@@ -6,11 +6,12 @@ It holds for as long as nothing that the cold launch read has changed.
 import marshal
 import os
 import sys
+import time
 from binascii import crc32
 
 from aibox.core import calls
 from aibox.core.arguments import Options
-from aibox.core.calls import Call
+from aibox.core.calls import Call, Check
 from aibox.core.errors import AiboxError
 from aibox.core.variables import TRUSTING
 
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
 _STEERING = ("AIBOX_", "DOCKER_", "XDG_", "GIT_CONFIG", "HOME", "PATH", "TZ", "SSH_AUTH_SOCK", *TRUSTING)
 
 Stamp = tuple[int, ...] | None
-# For an input that no stamp can stand for: a call, which takes the Options first, and what it must return.
-Check = tuple[Call, object]
 
 
 class LaunchCache:
@@ -75,6 +74,14 @@ def stamp(path: str) -> Stamp:
     except OSError:
         return None
     return info.st_ctime_ns, info.st_ino, info.st_size
+
+
+def lasting_stamp(path: str) -> Stamp:
+    """A stamp to keep. One that a second change within the same tick of the clock would share never holds."""
+    if (found := stamp(path)) is None:
+        return None
+    tick_ns = 20_000_000 if found[0] % 10**9 else 2 * 10**9  # some file systems count whole seconds
+    return found if time.time_ns() - found[0] > tick_ns else ()
 
 
 def identity(path: str) -> Stamp:

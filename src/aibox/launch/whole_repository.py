@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from aibox.access import hide, watched_files
 from aibox.config import whole_repository
@@ -10,6 +11,7 @@ from aibox.config.layers import Values
 from aibox.config.model import Settings
 from aibox.config.whole_repository import KEY, below
 from aibox.context import Context
+from aibox.core.calls import Check
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath
 from aibox.core.names import Project
@@ -21,11 +23,19 @@ from aibox.runtimes.entry import Entrance
 from aibox.runtimes.protocol import Started
 
 
-def review(context: Context) -> list[str]:
-    """Refuse a sandbox that allows more than the subfolder's own would. Returns the paths that were read."""
+@dataclass
+class Reviewed:
+    """What a review rests on, as in a Plan."""
+
+    inputs: list[str] = field(default_factory=list)
+    checks: tuple[Check, ...] = ()
+
+
+def review(context: Context) -> Reviewed:
+    """Refuse a sandbox that allows more than the subfolder's own would."""
     top, folder = context.project.path, context.start_folder
     if folder == top:
-        return []
+        return Reviewed()
     way, local = below(top, folder), context.folder_config
     own: Values = {}
     origins = dict(local.origins)
@@ -35,8 +45,9 @@ def review(context: Context) -> list[str]:
     inputs = [*local.inputs, *(f"{step}/.git" for step in way)]
     inputs += [str(whole_repository.pin_file(context.folders, Project(step))) for step in way]
 
+    reviewed = Reviewed(inputs)
     lost = list(_wider(context.settings, local.settings, own))
-    lost += ["read_only"] * _writes_more(context, inputs) + ["hide"] * _shows_more(context, inputs)
+    lost += ["read_only"] * _writes_more(context, inputs) + ["hide"] * _shows_more(context, reviewed)
     if lost:
         raise AiboxError(
             f"with {KEY}, this folder would lose its "
@@ -46,11 +57,10 @@ def review(context: Context) -> list[str]:
         )
     if unused := [f"`{key}`" for key in own if key != KEY]:
         context.ui.warn(f"this is the sandbox of {top}, so this folder's {', '.join(unused)} does not apply.")
-    return inputs
+    return reviewed
 
 
-def note_launch(context: Context, started: Started, inputs: list[str]) -> None:
-    """`inputs` are those of `review`."""
+def note_launch(context: Context, started: Started, reviewed: Reviewed) -> None:
     top, folder = context.project.path, context.start_folder
     if folder == top:
         return
@@ -66,7 +76,9 @@ def note_launch(context: Context, started: Started, inputs: list[str]) -> None:
             "still there. To reach it, set AIBOX_WHOLE_REPOSITORY=false."
         )
     if not context.options.copy:
-        launch_cache.save_referral(folder, top, context.options, inputs, (), context.began)
+        launch_cache.save_referral(
+            folder, top, context.options, reviewed.inputs, reviewed.checks, context.began
+        )
 
 
 def _require_start_folder(entrance: Entrance, folder: str) -> None:
@@ -103,7 +115,7 @@ def _writes_more(context: Context, inputs: list[str]) -> bool:
     return any(map(os.path.lexists, open_to_change))
 
 
-def _shows_more(context: Context, inputs: list[str]) -> bool:
+def _shows_more(context: Context, reviewed: Reviewed) -> bool:
     """By what they match, since a pattern with a slash means one thing here and another at the top."""
     top, folder = context.project.path, context.start_folder
     shared, local = context.settings.hide, context.folder_config.settings.hide
@@ -111,6 +123,6 @@ def _shows_more(context: Context, inputs: list[str]) -> bool:
         return False
     private = [f"{top}/{name}" for name in context.settings.private]
     wanted = hide.scan(local, folder, [top], private)
-    inputs += wanted.inputs
-    hidden = [mask.target for mask in hide.scan(shared if wanted.masks else (), top, [top], private).masks]
-    return not all(beneath(mask.target, hidden) for mask in wanted.masks)
+    reviewed.checks += wanted.checks()
+    hidden = hide.scan(shared if wanted.hidden else (), top, [top], private).hidden
+    return not all(beneath(path, hidden) for path in wanted.hidden)

@@ -70,7 +70,7 @@ def snapshot(context: Context, path: str) -> Snapshot:
     parts, private = parts_of(Path(path), found), planning.private_mounts(context.settings.private, path)
     # A link's target is hidden with it, and inner repositories must not track a match either.
     own, skip = [str(place) for place in parts.values()], [mount.target for mount in private]
-    masked = {mask.target for mask in hide.scan(context.settings.hide, path, own, skip).masks}
+    masked = set(hide.scan(context.settings.hide, path, own, skip).hidden)
     masked |= set(map(str, found.worktrees_within() if found else ()))
     matches = patterns.matcher(context.settings.hide)
     git_dir = parts.get(GIT)

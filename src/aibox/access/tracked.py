@@ -1,0 +1,81 @@
+"""What git tracks among the paths that a sandbox must not see."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from aibox.config.patterns import Matcher
+from aibox.core.errors import AiboxError
+from aibox.core.files import beneath
+from aibox.core.text import one_line
+from aibox.host import repository
+from aibox.host.launch_cache import Stamp, lasting_stamp
+
+_SHOWN = 5
+
+
+def refuse_matches(
+    matches: Matcher,
+    project: str,
+    own: list[str],
+    checkouts: Sequence[str] = (),
+    masked: Collection[str] = (),
+) -> dict[str, Stamp]:
+    """Git would show a tracked match anyway, and commit it as emptied. Returns the indexes that were read."""
+    indexes, exposed = {}, []
+    for found in _repositories([project, *checkouts], own):
+        index = str(found.own / "index")
+        indexes[index] = lasting_stamp(index)
+        for name in repository.tracked_files(found):
+            path = f"{found.top}/{name}"
+            relative = (
+                path[len(project) + 1 :] if beneath(path, [project]) else os.path.relpath(path, project)
+            )
+            if matches(relative, False) or path in masked:
+                exposed.append(relative)
+    if exposed:
+        more = f" and {len(exposed) - _SHOWN} more" * (len(exposed) > _SHOWN)
+        lines = dict.fromkeys(line for path in exposed[:_SHOWN] for line in _exceptions(path, matches))
+        raise AiboxError(
+            f"hide: git tracks {', '.join(map(one_line, exposed[:_SHOWN]))}{more}, "
+            "and what is in git cannot be hidden",
+            f"Nothing was run. Add to the end of `hide`: {json.dumps([*lines], ensure_ascii=False)[1:-1]}\n"
+            "If it is a secret, untrack it with `git rm --cached` and change it, since old commits keep it.",
+        )
+    return indexes
+
+
+def folders_with_files(folders: list[str], project: str, own: list[str]) -> list[str]:
+    """Those of the folders that hold files which git tracks."""
+    found = _repositories([project] if folders else [], own)
+    paths = [f"{one.top}/{name}" for one in found for name in repository.tracked_files(one)]
+    return [folder for folder in folders if any(path.startswith(f"{folder}/") for path in paths)]
+
+
+def _repositories(folders: list[str], own: list[str]) -> Iterator[repository.Repository]:
+    """Those whose objects a sandbox can read."""
+    seen = set()
+    for folder in folders:
+        with suppress(repository.Doubtful):
+            found = repository.find(Path(folder))
+            if found and found not in seen and beneath(str(found.common), own):
+                seen.add(found)
+                yield found
+
+
+def _exceptions(path: str, matches: Matcher) -> Iterator[str]:
+    """The patterns that uncover one file. As in git, a hidden folder has to be opened first."""
+    if path.startswith("../"):
+        yield f"!{_literal(os.path.basename(path))}"
+        return
+    for folder in reversed(PurePosixPath(path).parents[:-1]):
+        if matches(str(folder), True):
+            yield from (f"!/{_literal(str(folder))}/", f"/{_literal(str(folder))}/*")
+    yield f"!{_literal(path)}"
+
+
+def _literal(path: str) -> str:
+    return re.sub(r"[][*?\\]| $", r"\\\g<0>", path)
