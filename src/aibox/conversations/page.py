@@ -109,7 +109,7 @@ class HostBackend:
     def act(self, action: Action, conversation: Conversation) -> Outcome:
         if action == "terminal":
             return _in_a_window(resume.arguments(self._context, conversation))
-        there = survey.on(self._context, conversation.machine)
+        there = survey.on_machine(self._context, conversation.machine)
         if action == "phone":
             return _on_phone(phone.resume(there, conversation, lambda _: None))  # the page has asked
         phone.stop(there, conversation)

@@ -1,10 +1,9 @@
-"""Copy files between this machine and a sandbox, or between two sandboxes."""
+"""`aibox cp`: copy files between this machine and a sandbox, or between two sandboxes."""
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
@@ -34,13 +33,13 @@ _IN_SANDBOX = re.compile(r"([a-z0-9-]*):(.*)", re.DOTALL)
 
 # These make the host's git run a program, or lead it to settings that do.
 _GIT_CONTROLS = ("config", "config.worktree", "commondir", "hooks")
-# After a name, `..` could leave from wherever another link has led.
+# `..` is allowed only at the start: after a name, it would go up from wherever that name links to.
 _PLAIN_LINK = re.compile(r"((?:\.\./)*)((?:[^/]+/)*)")
 
 
 @dataclass(frozen=True)
-class End:
-    path: str  # absolute, and it ends as it was written: `/` and `/.` mean what they do to cp
+class _Endpoint:
+    path: str  # absolute, with any final `/` or `/.` kept, since those matter as in cp
     sandbox: Context | None = None  # None on the host
 
     @property
@@ -51,14 +50,32 @@ class End:
 
 
 @dataclass(frozen=True)
-class Copied:
+class _Copied:
     left_out: dict[str, str] = field(default_factory=dict)  # each path, with the reason
     host_runs: list[str] = field(default_factory=list)
 
 
-def copy_files(context: Context, source_word: str, dest_word: str) -> Copied:
+def cp(
+    cli: typer.Context,
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A file or a folder.")],
+    dest: Annotated[str, typer.Argument(metavar="DEST", help="Its new name, or a folder to put it in.")],
+) -> None:
+    """Copy a file or a folder into or out of a sandbox, running or not.
+
+    :PATH is in this project's sandbox, and NAME:PATH in a workspace or a kept copy. Such a path starts at the
+    project, or with ~ at the sandbox's home. For example: aibox cp login:out/report.md .
+    """
+    context = context_of(cli)
+    copied = _copy(context, source, dest)
+    if left_out := [f"{path}: {why}" for path, why in copied.left_out.items()]:
+        context.ui.warn("\n".join([f"left out {plural(len(left_out), 'path')}:", *messages.lines(left_out)]))
+    if copied.host_runs:
+        context.ui.warn(watched_files.describe(copied.host_runs))
+
+
+def _copy(context: Context, source_arg: str, dest_arg: str) -> _Copied:
     """Fetch all of the source, and only then write. So a failure on the way changes nothing."""
-    source, dest = _parse(context, source_word), _parse(context, dest_word)
+    source, dest = _parse(context, source_arg), _parse(context, dest_arg)
     if not (source.sandbox or dest.sandbox):
         raise UsageError(
             "neither SOURCE nor DEST is in a sandbox",
@@ -66,7 +83,7 @@ def copy_files(context: Context, source_word: str, dest_word: str) -> Copied:
         )
     _refuse_same_file(context, source, dest)
     context.folders.cache.mkdir(parents=True, exist_ok=True)
-    with TemporaryFile(dir=context.folders.cache) as spool, context.ui.step(f"Copying {source_word}"):
+    with TemporaryFile(dir=context.folders.cache) as spool, context.ui.step(f"Copying {source_arg}"):
         left_out = {}
         if source.sandbox:
             _fetch(source.sandbox, source.path, spool)
@@ -80,26 +97,25 @@ def copy_files(context: Context, source_word: str, dest_word: str) -> Copied:
         with _entered(dest.sandbox) as entrance:
             expiry.cancel(context, dest.sandbox.sandbox)
             _run(entrance, ["receive", dest.path, source.name], reads=spool)
-        return Copied(left_out)
+        return _Copied(left_out)
 
 
-def _parse(context: Context, word: str) -> End:
-    if not word:
+def _parse(context: Context, arg: str) -> _Endpoint:
+    if not arg:
         raise UsageError("a path cannot be empty", "For the current folder, write a dot.")
-    if not (match := _IN_SANDBOX.fullmatch(word)):
-        return End(os.path.join("/" if os.path.isabs(word) else os.getcwd(), word))
-    options = copy(context.options)
-    options.workspace = match[1] or options.workspace
-    there, store = Context(options, context.ui), context.runtime.store
+    if not (match := _IN_SANDBOX.fullmatch(arg)):
+        return _Endpoint(os.path.join("/" if os.path.isabs(arg) else os.getcwd(), arg))
+    there = context.with_options(workspace=match[1] or context.options.workspace)
+    store = context.runtime.store
     if name := there.sandbox.workspace:
         known = store.call(changes.list_names, there.project.path) if store.exists() else []
         if name not in known:
             raise listing.missing(context, name)
     path = re.sub(r"^~(?=/|$)", inside.HOME, match[2])
-    return End(os.path.join(there.project.path, path), there)
+    return _Endpoint(os.path.join(there.project.path, path), there)
 
 
-def _refuse_same_file(context: Context, source: End, dest: End) -> None:
+def _refuse_same_file(context: Context, source: _Endpoint, dest: _Endpoint) -> None:
     """The main sandbox has the real folder, where a hidden file would be replaced by its empty mask."""
     if any(end.sandbox and end.sandbox.sandbox.workspace for end in (source, dest)):
         return
@@ -122,7 +138,7 @@ def _fetch(there: Context, path: str, spool: IO[bytes]) -> None:
         _run(entrance, ["send", path], writes=spool)
 
 
-def _read_host(context: Context, source: End, spool: IO[bytes]) -> dict[str, str]:
+def _read_host(context: Context, source: _Endpoint, spool: IO[bytes]) -> dict[str, str]:
     place, hidden = _on_host(context, source.path), {}
     matches, project = patterns.matcher(context.settings.hide), context.project.path
 
@@ -136,7 +152,7 @@ def _read_host(context: Context, source: End, spool: IO[bytes]) -> dict[str, str
     return hidden
 
 
-def _write_host(context: Context, spool: IO[bytes], source: End, dest: End) -> Copied:
+def _write_host(context: Context, spool: IO[bytes], source: _Endpoint, dest: _Endpoint) -> _Copied:
     place, top = _on_host(context, dest.path), next(transfer.entries(spool))
     target = transfer.target_of(place, source.name, top, must_be_folder=dest.path.endswith("/"))
     incoming = Incoming(spool, target)
@@ -144,7 +160,7 @@ def _write_host(context: Context, spool: IO[bytes], source: End, dest: End) -> C
     if why := incoming.left_out.get(""):
         raise AiboxError(f"cannot write {target}: {why}", f"{NOTHING_COPIED} Give another destination.")
     transfer.write(incoming.entries, target)
-    return Copied(incoming.left_out, list(filter(is_watched, files)))
+    return _Copied(incoming.left_out, list(filter(is_watched, files)))
 
 
 def _on_host(context: Context, path: str) -> Place:
@@ -165,7 +181,7 @@ def _on_host(context: Context, path: str) -> Place:
 
 @contextmanager
 def _entered(there: Context) -> Iterator[Entrance]:
-    """A sandbox that runs is taken as it is. Any other is started, and stopped again."""
+    """A running sandbox is used as it is. A stopped one is started, and stopped again afterwards."""
     runtime, sandbox, folders = there.runtime, there.sandbox, there.folders
     with folders.using(sandbox):
         if entrance := runtime.entrance(sandbox):
@@ -188,20 +204,22 @@ def _run(
         if run_inside(entrance, [inside.GUEST, "transfer", *args], {"HOME": inside.HOME}, streams) == 0:
             return
         errors.seek(0)
-        said = errors.read(1 << 14).decode(errors="replace").strip()
-    if said.startswith("error: "):
-        message, _, hint = said.removeprefix("error: ").rpartition("\n")
+        output = errors.read(1 << 14).decode(errors="replace").strip()
+    if output.startswith("error: "):
+        message, _, hint = output.removeprefix("error: ").rpartition("\n")
         raise AiboxError(message or hint, message and hint)
-    if "ModuleNotFoundError" in said:
+    if "ModuleNotFoundError" in output:
         raise AiboxError(
             "the sandbox was started by an older aibox, which has no `cp`",
             f"{NOTHING_COPIED} Try again after `aibox stop`.",
         )
-    raise AiboxError("the copy ended early in the sandbox", "Each file is whole. Try again.", log=said)
+    raise AiboxError("the copy ended early in the sandbox", "Each file is whole. Try again.", log=output)
 
 
 @dataclass
 class Incoming:
+    """The entries from a sandbox that are safe to write on the host."""
+
     spool: IO[bytes]
     target: Place
     left_out: dict[str, str] = field(default_factory=dict)  # each path, with the reason
@@ -210,17 +228,17 @@ class Incoming:
         for entry in transfer.entries(self.spool):
             if entry.path in self.left_out or not self.left_out.keys().isdisjoint(tree.parents(entry.path)):
                 continue
-            if why := self._objection(entry):
+            if why := self._reason_to_skip(entry):
                 self.left_out[entry.path] = why
                 if not entry.path:
                     return
             else:
                 yield entry
 
-    def _objection(self, entry: tree.Entry) -> str | None:
+    def _reason_to_skip(self, entry: tree.Entry) -> str | None:
         if entry.kind == transfer.SPECIAL:
             return "a socket, a pipe or a device"
-        if entry.kind == tree.LINK and _leads_out(entry.path, os.fsdecode(b"".join(entry.body))):
+        if entry.kind == tree.LINK and _escapes(entry.path, os.fsdecode(b"".join(entry.body))):
             return "a link that leads out of what is copied"
         place = self.target / entry.path
         names = [name.lower() for name in PurePosixPath(str(place)).parts]
@@ -235,24 +253,6 @@ class Incoming:
         return "git would run what it names" if runs else None
 
 
-def _leads_out(path: str, target: str) -> bool:
+def _escapes(path: str, target: str) -> bool:
     plain = _PLAIN_LINK.fullmatch(target.rstrip("/") + "/")
     return not path or not plain or ".." in plain[2].split("/") or len(plain[1]) // 3 > path.count("/")
-
-
-def cp(
-    cli: typer.Context,
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A file or a folder.")],
-    dest: Annotated[str, typer.Argument(metavar="DEST", help="Its new name, or a folder to put it in.")],
-) -> None:
-    """Copy a file or a folder into or out of a sandbox, running or not.
-
-    :PATH is in this project's sandbox, and NAME:PATH in a workspace or a kept copy. Such a path starts at the
-    project, or with ~ at the sandbox's home. For example: aibox cp login:out/report.md .
-    """
-    context = context_of(cli)
-    copied = copy_files(context, source, dest)
-    if left_out := [f"{path}: {why}" for path, why in copied.left_out.items()]:
-        context.ui.warn("\n".join([f"left out {plural(len(left_out), 'path')}:", *messages.lines(left_out)]))
-    if copied.host_runs:
-        context.ui.warn(watched_files.describe(copied.host_runs))

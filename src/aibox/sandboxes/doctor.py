@@ -29,13 +29,30 @@ from aibox.store.inside import projects
 from aibox.workspaces.copies import forget
 
 
-def examine(context: Context) -> Iterator[Check]:
-    """Each step rests on those before it, so an error ends the list."""
+def doctor(cli: typer.Context) -> None:
+    """Check the settings, runtime and store, and try a real sandbox. Each failure comes with a fix."""
+    out, failed = console(), False
+    for check in _checks(context_of(cli)):
+        failed |= check.fix is not None
+        out.print(
+            "ok  " if check.fix is None else "FAIL", style="green" if check.fix is None else "red", end=" "
+        )
+        out.print(harmless(f"{check.name}: {check.detail}"), soft_wrap=True)
+        if check.fix:
+            out.print(
+                harmless(f"     Fix: {check.fix.removeprefix('Nothing was changed. ')}"), soft_wrap=True
+            )
+    if failed:
+        raise typer.Exit(FAILED)
+
+
+def _checks(context: Context) -> Iterator[Check]:
+    """Each step depends on those before it, so an error ends the list."""
     step = "Config"
     try:
         file = context.folders.config_file
-        for doubt in warnings.about_file(context.config):
-            context.ui.warn(doubt)
+        for warning in warnings.about_file(context.config):
+            context.ui.warn(warning)
         yield Check(step, str(file) if file.exists() else "no file, so the defaults apply")
         step = "Runtime"
         yield from context.runtime.diagnose()
@@ -46,12 +63,12 @@ def examine(context: Context) -> Iterator[Check]:
         for name, agent in AGENTS.items():
             yield Check(agent.title, versions.get(name, "installed on first use"))
         step = "Sandbox"
-        yield from _trial(context)
+        yield from _trial_sandbox(context)
     except AiboxError as error:
         yield Check(step, f"{error.message}\n{error.log}".strip(), error.hint)
 
 
-def _trial(context: Context) -> Iterator[Check]:
+def _trial_sandbox(context: Context) -> Iterator[Check]:
     # In the cache, which is under the home: Docker on macOS does not always share the temporary folder.
     folder = context.folders.cache.resolve() / "doctor"
     folder.mkdir(parents=True, exist_ok=True)
@@ -73,9 +90,9 @@ def _trial(context: Context) -> Iterator[Check]:
 def _check_files(cache: LaunchCache, path: "os.PathLike[str]") -> Check:
     if os.path.exists(path):
         os.unlink(path)
-    _, _, said = entry.call(cache.entrance, ["touch", os.fspath(path)], cache.env)
+    _, _, errors = entry.call(cache.entrance, ["touch", os.fspath(path)], cache.env)
     if not os.path.exists(path):
-        detail = f"a file that was made inside did not reach the host. {said.decode(errors='replace')}"
+        detail = f"a file that was made inside did not reach the host. {errors.decode(errors='replace')}"
         return Check("Sandbox", detail.strip(), "Let the engine share your home folder, read-write.")
     if os.stat(path).st_uid != os.getuid():
         return Check(
@@ -89,29 +106,12 @@ def _check_network(cache: LaunchCache, plan: Plan) -> Iterator[Check]:
         return
     package = next(iter(AGENTS.values())).package
     argv = ["npm", "view", "--fetch-retries=0", "--fetch-timeout=20000", package, "version"]
-    code, _, said = entry.call(cache.entrance, argv, install.npm_settings() | cache.env)
+    code, _, errors = entry.call(cache.entrance, argv, install.npm_settings() | cache.env)
     if code == 127:
         return  # npm comes with the first agent
     if code:
-        first = said.decode(errors="replace").partition("\n")[0]
+        first = errors.decode(errors="replace").partition("\n")[0]
         fix = "Check the network, VPN and proxy, and whether your company's certificate is trusted."
         yield Check("Network", f"npm cannot reach its registry: {first}", fix)
     else:
         yield Check("Network", "npm reaches its registry")
-
-
-def doctor(cli: typer.Context) -> None:
-    """Check the settings, runtime and store, and try a real sandbox. Each failure comes with a fix."""
-    out, failed = console(), False
-    for check in examine(context_of(cli)):
-        failed |= check.fix is not None
-        out.print(
-            "ok  " if check.fix is None else "FAIL", style="green" if check.fix is None else "red", end=" "
-        )
-        out.print(harmless(f"{check.name}: {check.detail}"), soft_wrap=True)
-        if check.fix:
-            out.print(
-                harmless(f"     Fix: {check.fix.removeprefix('Nothing was changed. ')}"), soft_wrap=True
-            )
-    if failed:
-        raise typer.Exit(FAILED)

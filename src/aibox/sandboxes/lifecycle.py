@@ -21,81 +21,6 @@ from aibox.store.inside import projects
 from aibox.workspaces.copies import forget
 
 
-def _create(context: Context) -> None:
-    """Bring the sandbox up, and see that a program can run in it."""
-    with ready(context) as cache:
-        try:
-            code, _, said = entry.call(cache.entrance, ["true"], cache.env)
-        except Gone as error:
-            code, said = 1, error.message.encode()
-        if code:
-            explain_stop(context)
-            raise AiboxError(
-                "nothing can run in the sandbox",
-                "`aibox doctor` looks for the cause.",
-                log=said.decode(errors="replace"),
-            )
-
-
-def _stop(context: Context, *, everything: bool) -> list[Sandbox]:
-    stopped = []
-    for runtime in reversed(context.runtimes):  # the chosen one last, since its engine may be down
-        running = [found.sandbox for found in runtime.find() if found.running]
-        chosen = running if everything else [sandbox for sandbox in running if sandbox == context.sandbox]
-        runtime.stop(chosen)
-        if everything and runtime.sidecars:
-            runtime.sidecars.stop_shared()
-        stopped += chosen
-    return stopped
-
-
-def remove(context: Context, *, purge: bool) -> list[Sandbox]:
-    """Remove the sandbox. With `purge`, delete its home too, and with a project's, all its workspaces."""
-    runtime, target = context.runtime, context.sandbox
-
-    def meant(sandbox: Sandbox) -> bool:
-        return sandbox == target or (purge and not target.workspace and sandbox.project == target.project)
-
-    live = [found for found in runtime.find(detailed=True) if meant(found.sandbox)]
-    homes = (
-        {sandbox: used for sandbox, used in survey.stored(runtime).items() if meant(sandbox)} if purge else {}
-    )
-    doomed = sorted({found.sandbox for found in live} | homes.keys(), key=lambda sandbox: sandbox.name)
-    if not doomed:
-        repository.forget(context, target)
-        runtime.remove(target)  # a first run that was killed may have left its network
-        return []
-
-    what = f"the workspace {target.workspace} of" if target.workspace else "the sandbox of"
-    question = f"Remove {what} {target.project.path}?"
-    if programs := [name for found in live for name in found.programs]:
-        question += f" This ends {', '.join(programs)}."
-    if purge:
-        workspaces = ", ".join(sandbox.workspace for sandbox in doomed if sandbox.workspace)
-        also = f", and all work in the workspaces {workspaces}" if workspaces else ""
-        question += f" Its home and conversations{also} ({size(sum(homes.values()))}) are deleted for good."
-    else:
-        question += " Its home and conversations are kept."
-    context.ui.confirm(question)
-
-    for sandbox in doomed:
-        discard(context, sandbox, salvage=not purge)
-    repository.forget(context, target)
-    if homes:
-        with context.folders.changing(target):
-            runtime.store.call(projects.purge, target.project.path, target.workspace)
-    for sandbox in doomed if purge else ():
-        forget(context, sandbox)
-    return doomed
-
-
-def discard(context: Context, sandbox: Sandbox, *, salvage: bool) -> None:
-    """Remove all of a sandbox that is not in the store, without asking."""
-    with context.folders.changing(sandbox):
-        launch_cache.withdraw(sandbox.project.path, sandbox.workspace)
-        context.runtime.remove(sandbox, salvage=salvage)
-
-
 class CreateReport(Report):
     command: ClassVar[str] = "create"
     sandboxes: list[SandboxItem]
@@ -151,3 +76,80 @@ def rm(
     names = ", ".join(sandbox.name for sandbox in remove(context, purge=purge))
     also = ", with all that the store had of it" if purge else ""
     context.ui.say(f"Removed {names}{also}." if names else f"There is no sandbox {context.sandbox.name}.")
+
+
+def _create(context: Context) -> None:
+    """Bring the sandbox up, and see that a program can run in it."""
+    with ready(context) as cache:
+        try:
+            code, _, errors = entry.call(cache.entrance, ["true"], cache.env)
+        except Gone as error:
+            code, errors = 1, error.message.encode()
+        if code:
+            explain_stop(context)
+            raise AiboxError(
+                "nothing can run in the sandbox",
+                "`aibox doctor` looks for the cause.",
+                log=errors.decode(errors="replace"),
+            )
+
+
+def _stop(context: Context, *, everything: bool) -> list[Sandbox]:
+    stopped = []
+    for runtime in reversed(context.runtimes):  # the chosen one last, since its engine may be down
+        running = [found.sandbox for found in runtime.find() if found.running]
+        chosen = running if everything else [sandbox for sandbox in running if sandbox == context.sandbox]
+        runtime.stop(chosen)
+        if everything and runtime.sidecars:
+            runtime.sidecars.stop_shared()
+        stopped += chosen
+    return stopped
+
+
+def remove(context: Context, *, purge: bool) -> list[Sandbox]:
+    """Remove the sandbox. With `purge`, delete its home too, and with a project's, all its workspaces."""
+    runtime, target = context.runtime, context.sandbox
+
+    def is_target(sandbox: Sandbox) -> bool:
+        return sandbox == target or (purge and not target.workspace and sandbox.project == target.project)
+
+    live = [found for found in runtime.find(detailed=True) if is_target(found.sandbox)]
+    homes = (
+        {sandbox: used for sandbox, used in survey.stored(runtime).items() if is_target(sandbox)}
+        if purge
+        else {}
+    )
+    targets = sorted({found.sandbox for found in live} | homes.keys(), key=lambda sandbox: sandbox.name)
+    if not targets:
+        repository.forget(context, target)
+        runtime.remove(target)  # a first run that was killed may have left its network
+        return []
+
+    what = f"the workspace {target.workspace} of" if target.workspace else "the sandbox of"
+    question = f"Remove {what} {target.project.path}?"
+    if programs := [name for found in live for name in found.programs]:
+        question += f" This ends {', '.join(programs)}."
+    if purge:
+        workspaces = ", ".join(sandbox.workspace for sandbox in targets if sandbox.workspace)
+        also = f", and all work in the workspaces {workspaces}" if workspaces else ""
+        question += f" Its home and conversations{also} ({size(sum(homes.values()))}) are deleted for good."
+    else:
+        question += " Its home and conversations are kept."
+    context.ui.confirm(question)
+
+    for sandbox in targets:
+        discard(context, sandbox, salvage=not purge)
+    repository.forget(context, target)
+    if homes:
+        with context.folders.changing(target):
+            runtime.store.call(projects.purge, target.project.path, target.workspace)
+    for sandbox in targets if purge else ():
+        forget(context, sandbox)
+    return targets
+
+
+def discard(context: Context, sandbox: Sandbox, *, salvage: bool) -> None:
+    """Remove all of a sandbox that is not in the store, without asking."""
+    with context.folders.changing(sandbox):
+        launch_cache.withdraw(sandbox.project.path, sandbox.workspace)
+        context.runtime.remove(sandbox, salvage=salvage)

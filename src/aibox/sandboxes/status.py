@@ -1,4 +1,4 @@
-"""`aibox status`."""
+"""`aibox status`: every sandbox, or with `--watch` every running agent."""
 
 import sys
 import time
@@ -24,7 +24,7 @@ from aibox.workspaces import expiry
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-_PAUSE = 1.5  # seconds between looks
+_REFRESH_S = 1.5
 
 
 class SandboxItem(Item):
@@ -87,7 +87,7 @@ def status(
     context = context_of(cli)
     machines = Machines(context) if all_contexts else None
     if watch:
-        follow(context, machines, json=json)
+        _watch(context, machines, json=json)
         return
     if machines:
         result = survey.combined(machines.ask(lambda there: survey.status([there.runtime])).values())
@@ -107,7 +107,7 @@ def status(
 
 
 def _print(result: survey.Status, more: list[str]) -> None:
-    """`more` are the heads of the columns that are not always there."""
+    """`more` are the headers of the optional columns."""
     items = [SandboxItem.of(listed) for listed in result.sandboxes]
     if len({item.runtime for item in items}) > 1:
         more = ["RUNTIME", *more]
@@ -115,7 +115,7 @@ def _print(result: survey.Status, more: list[str]) -> None:
         rows = zip(items, result.sandboxes, strict=True)
         print_table(
             ["NAME", "STATE", "PROGRAMS", "MEMORY", "DISK", "FOLDER", *more],
-            ([*_row(item, listed.removed), *_places(item, more)] for item, listed in rows),
+            ([*_row(item, listed.removed), *_extra_cells(item, more)] for item, listed in rows),
         )
     else:
         print("No sandbox yet. Run `aibox` in a project's folder.")
@@ -141,9 +141,9 @@ def _row(item: SandboxItem, removed: bool) -> list[Cell]:
     ]
 
 
-def _places(item: SandboxItem, heads: list[str]) -> list[Cell]:
+def _extra_cells(item: SandboxItem, headers: list[str]) -> list[Cell]:
     cells = {"RUNTIME": item.runtime, "MACHINE": item.machine, "SSH": item.ssh_host}
-    return [cells[head] or "" for head in heads]
+    return [cells[header] or "" for header in headers]
 
 
 def _urls(item: SandboxItem) -> list[list[Cell]]:
@@ -186,8 +186,8 @@ class WatchReport(Report):
     agents: list[AgentItem]
 
 
-def follow(context: Context, machines: Machines | None, *, json: bool) -> None:
-    """With no terminal to keep up to date, it prints the view once."""
+def _watch(context: Context, machines: Machines | None, *, json: bool) -> None:
+    """Without a terminal, it prints the view once."""
     agents = _agents(context, machines)
     if sys.stdout.isatty() and not json:
         with suppress(KeyboardInterrupt):
@@ -211,7 +211,7 @@ def _keep_showing(context: Context, machines: Machines | None, agents: list[Agen
             screen.update(
                 *(f"warning: {one_line(text)}" for text in problems), _view(agents, " Ctrl-C quits.")
             )
-            time.sleep(_PAUSE)
+            time.sleep(_REFRESH_S)
             try:
                 agents, failure = _agents(context, machines), []
             except AiboxError as error:  # the engine may be restarting

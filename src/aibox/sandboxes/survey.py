@@ -1,6 +1,5 @@
-"""Every sandbox, as its runtime and the store see it together."""
+"""Every sandbox, from its runtime and the store together, on one machine or on all Docker contexts."""
 
-import copy
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -71,7 +70,7 @@ def combined(results: Collection[Status]) -> Status:
 def sandboxes(runtime: Runtime) -> list[Listed]:
     """Running ones first. One that was removed still shows while its home is kept."""
     with ThreadPoolExecutor(9) as threads:
-        survey = threads.submit(stored, runtime)
+        homes = threads.submit(stored, runtime)
         live = {found.sandbox: found for found in runtime.find(detailed=True)}
         port = proxy.port_of(runtime)
         bases = {sandbox: proxy.url_base(found.hostname, port) for sandbox, found in live.items()}
@@ -80,7 +79,7 @@ def sandboxes(runtime: Runtime) -> list[Listed]:
             for sandbox, base in bases.items()
             if base and live[sandbox].running
         }
-        disks = survey.result()
+        disks = homes.result()
     everything = [
         live.get(sandbox) or Found(sandbox, running=False) for sandbox in live.keys() | disks.keys()
     ]
@@ -109,19 +108,19 @@ def stored(runtime: Runtime) -> dict[Sandbox, int]:
 
 
 def agents(runtime: Runtime) -> list[tuple[Sandbox, Live]]:
-    """Those that are running. It is one look at the store, however many sandboxes there are."""
+    """The running agents. It takes one job, however many sandboxes there are."""
     found = runtime.store.call(survey) if runtime.store.exists() else []
     return [(Sandbox(Project(each.path), each.workspace), each.live) for each in found]
 
 
 class Machines:
-    """Those that answer, by the name of their context. An engine that has two names counts once."""
+    """The Docker contexts that answer, by name. An engine that has two names counts once."""
 
     def __init__(self, context: Context) -> None:
         if context.options.context:
             raise UsageError("--all-contexts does not go with --context", "Leave one of them out.")
-        self.silent: dict[str, str] = {}  # with the reason
-        every = {name: on(context, name) for name in choose.contexts()}
+        self.failures: dict[str, str] = {}  # with the reason
+        every = {name: on_machine(context, name) for name in choose.contexts()}
         with context.ui.step("Reaching the machines"):
             engines = self._each(every, choose.identify)
         first = {engine: name for name, engine in reversed(engines.items())}
@@ -132,7 +131,7 @@ class Machines:
 
     @property
     def warnings(self) -> list[str]:
-        return [f"the machine {name} is left out: {reason}" for name, reason in self.silent.items()]
+        return [f"the machine {name} is left out: {reason}" for name, reason in self.failures.items()]
 
     def _each(self, names: Iterable[str], work: Callable[[str], R]) -> dict[str, R]:
         with ThreadPoolExecutor(32) as threads:
@@ -141,22 +140,20 @@ class Machines:
         for name, future in futures.items():
             try:
                 answers[name] = future.result()
-                self.silent.pop(name, None)
+                self.failures.pop(name, None)
             except AiboxError as error:
-                self.silent[name] = error.message
-        if not answers:  # which must not look like an empty list
+                self.failures[name] = error.message
+        if not answers:  # that must not look like an empty list
             raise AiboxError(
                 "no machine answers", "`docker context ls` lists them.", log="\n".join(self.warnings)
             )
         return answers
 
 
-def on(context: Context, name: str | None) -> Context:
-    """The same, on the machine of that name, if there is one."""
+def on_machine(context: Context, name: str | None) -> Context:
+    """The same context on the Docker context `name`, if one is given."""
     if name is None:
         return context
-    options = copy.copy(context.options)
-    options.context = name
-    there = Context(options, context.ui)
-    _ = there.runtime  # one that has no contexts refuses here
+    there = context.with_options(context=name)
+    _ = there.runtime  # raises if the runtime has no contexts
     return there

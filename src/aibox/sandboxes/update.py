@@ -29,40 +29,31 @@ from aibox.launch.planning import plan_for
 DISTRIBUTION = "aibox-sandbox"
 
 
-def update_aibox(context: Context) -> bool:
-    """Returns whether aibox's files were replaced."""
-    source = origin()
-    if source is None or (source.path and not source.path.exists()):
-        context.ui.say("aibox's source is not known, or is gone. To update aibox itself, install it again.")
-    elif source.editable:
-        context.ui.say(f"aibox runs from the checkout {source.path}. To update it, run `git pull` there.")
-    else:
-        with context.ui.step("Updating aibox"):
-            reinstall(source)
-        context.ui.say(f"Installed aibox again from {source.url}")
-        return True
-    return False
+def update(
+    cli: typer.Context,
+    no_self: Annotated[bool, typer.Option("--no-self", help="Leave aibox itself as it is.")] = False,
+) -> None:
+    """Update aibox from where it was installed, then the image and the agents.
+
+    Images that nothing uses are cleared. Running programs are left alone.
+    """
+    context = context_of(cli)
+    if not no_self and _update_aibox(context):
+        os.execv(AIBOX[0], [*AIBOX, *sys.argv[1:], "--no-self"])  # the new code does the rest
+    _update_sandboxes(context)
 
 
-def update_sandboxes(context: Context) -> None:
-    runtime, plan = context.runtime, plan_for(context, context.sandbox)
-    authorities.approve(context, plan)
+def version(cli: typer.Context) -> None:
+    """Show aibox's version, and the version and state of the runtime."""
+    print(f"aibox {__version__}")
     try:
-        runtime.update(plan)
-    finally:
-        shutil.rmtree(
-            launch_cache.folder(), ignore_errors=True
-        )  # so that each sandbox looks at its image again
-    for name, old in runtime.store.call(installed).items():
-        new = install.install(context, name, renew=True)
-        title = AGENTS[name].title
-        context.ui.say(
-            f"{title} {old} is the newest." if new == old else f"Updated {title} from {old} to {new}."
-        )
+        print(one_line(context_of(cli).runtime.describe()))
+    except AiboxError as error:
+        print(one_line(error.message))
 
 
 @dataclass(frozen=True)
-class Origin:
+class _Origin:
     url: str
     editable: bool
 
@@ -71,7 +62,38 @@ class Origin:
         return Path(unquote(urlsplit(self.url).path)) if self.url.startswith("file:") else None
 
 
-def origin() -> Origin | None:
+def _update_aibox(context: Context) -> bool:
+    """Returns whether aibox's files were replaced."""
+    source = _origin()
+    if source is None or (source.path and not source.path.exists()):
+        context.ui.say("aibox's source is not known, or is gone. To update aibox itself, install it again.")
+    elif source.editable:
+        context.ui.say(f"aibox runs from the checkout {source.path}. To update it, run `git pull` there.")
+    else:
+        with context.ui.step("Updating aibox"):
+            _reinstall(source)
+        context.ui.say(f"Installed aibox again from {source.url}")
+        return True
+    return False
+
+
+def _update_sandboxes(context: Context) -> None:
+    runtime, plan = context.runtime, plan_for(context, context.sandbox)
+    authorities.approve(context, plan)
+    try:
+        runtime.update(plan)
+    finally:
+        # So that each sandbox's next launch checks its image.
+        shutil.rmtree(launch_cache.folder(), ignore_errors=True)
+    for name, old in runtime.store.call(installed).items():
+        new = install.install(context, name, renew=True)
+        title = AGENTS[name].title
+        context.ui.say(
+            f"{title} {old} is the newest." if new == old else f"Updated {title} from {old} to {new}."
+        )
+
+
+def _origin() -> _Origin | None:
     """What the installer recorded (PEP 610)."""
     try:
         record = json.loads(metadata.distribution(DISTRIBUTION).read_text("direct_url.json") or "{}")
@@ -81,10 +103,10 @@ def origin() -> Origin | None:
         return None
     if vcs := record.get("vcs_info"):
         url = f"{vcs['vcs']}+{url}" + (f"@{vcs['requested_revision']}" if "requested_revision" in vcs else "")
-    return Origin(url, record.get("dir_info", {}).get("editable", False))
+    return _Origin(url, record.get("dir_info", {}).get("editable", False))
 
 
-def reinstall(source: Origin) -> None:
+def _reinstall(source: _Origin) -> None:
     if util.find_spec("pip"):
         install = [sys.executable, "-m", "pip", "install", "--quiet"]
     elif shutil.which("uv"):
@@ -101,26 +123,3 @@ def reinstall(source: Origin) -> None:
                 "Check the network. `aibox update --no-self` updates the agents and the image alone.",
                 log=done.stderr[-3000:],
             )
-
-
-def update(
-    cli: typer.Context,
-    no_self: Annotated[bool, typer.Option("--no-self", help="Leave aibox itself as it is.")] = False,
-) -> None:
-    """Update aibox from where it was installed, then the image and the agents.
-
-    Images that nothing uses are cleared. Running programs are left alone.
-    """
-    context = context_of(cli)
-    if not no_self and update_aibox(context):
-        os.execv(AIBOX[0], [*AIBOX, *sys.argv[1:], "--no-self"])  # the new code does the rest
-    update_sandboxes(context)
-
-
-def version(cli: typer.Context) -> None:
-    """Show aibox's version, and the version and state of the runtime."""
-    print(f"aibox {__version__}")
-    try:
-        print(one_line(context_of(cli).runtime.describe()))
-    except AiboxError as error:
-        print(one_line(error.message))
