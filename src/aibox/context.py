@@ -110,7 +110,7 @@ class Context:
 
     @cached_property
     def guard(self) -> Guard:
-        of_runtime = _spellings([*map(Path, self.runtime.guarded())])
+        of_runtime = _spellings([*map(Path, self.runtime.guarded)])
         return replace(self._basic_guard, own=(*self._basic_guard.own, *of_runtime))
 
     @cached_property

@@ -8,8 +8,8 @@ from aibox.core.names import Project, Sandbox
 from aibox.runtimes.protocol import Machine
 from aibox.ssh import hosts
 
-HERE = Machine("unix:///run/docker.sock", "default", remote=False)
-THERE = Machine("ssh://me@Big.example", "", remote=True)
+HERE = Machine("docker", "unix:///run/docker.sock", "default", remote=False)
+THERE = Machine("docker", "ssh://me@Big.example", "", remote=True)
 
 
 @pytest.fixture

@@ -1,4 +1,8 @@
-"""What every runtime does. tests/conformance holds each of them to it."""
+"""What a runtime is: a small core, features that it declares, and abilities that it may have.
+
+A runtime knows mounts, processes, networks and sidecars, and none of aibox's features.
+tests/conformance holds each runtime to this.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -17,60 +21,6 @@ from aibox.store.client import Store
 STARTING = ("a program that is just starting",)
 
 
-def objections(mounts: Iterable[Mount], net: Net, replaced: Iterable[str], plan: Plan) -> list[str]:
-    """What a running sandbox has and its plan does not. The host put others at the `replaced` paths."""
-    found = [f"it still has {target}" for target in grants_more(mounts, plan.mounts)]
-    if NETS.index(net) > NETS.index(plan.net):
-        found.append(f"its network is still {net}")
-    return found + [f"{path} was replaced on the host" for path in replaced]
-
-
-def refusal(objections: Sequence[str], programs: Sequence[str]) -> AiboxError:
-    return AiboxError(
-        f"the sandbox must restart ({'; '.join(objections)}), but these run in it: {', '.join(programs)}",
-        "Nothing was run. End them, or run `aibox stop`, then try again.",
-    )
-
-
-class RunningSidecar(Protocol):
-    """One run of a sidecar. `entry.sidecar(address)` finds it again, even on the warm path."""
-
-    @property
-    def address(self) -> tuple[str, ...]: ...
-
-    @property
-    def port(self) -> int | None:
-        """Where a shared one answers, on the loopback of the runtime's machine."""
-
-    def running(self) -> bool:
-        """Whether this same run goes on. A restart is another."""
-
-    def run(self, argv: list[str], streams: Streams) -> int:
-        """Run a command in it, and return the exit code. Raises Gone if it cannot be started."""
-
-    def log(self, *, since: float = 0, follow: bool = False, stderr: bool = False) -> Iterator[bytes]:
-        """The lines of its stdout or stderr. `since` is a Unix time, by its machine's clock."""
-
-
-class Sidecars(Protocol):
-    """Reaching the sidecars. The runtime starts and removes them with their sandboxes."""
-
-    def find(self, name: str, sandbox: Sandbox | None = None) -> RunningSidecar | None:
-        """That of a sandbox, or else the shared one, if it is running."""
-
-    def history(self, name: str, sandbox: Sandbox, *, follow: bool = False) -> Iterator[bytes]:
-        """The lines of stdout of all its runs, oldest first. Following never ends."""
-
-    def ask_image(self, sandbox: Sandbox, command: str) -> bytes:
-        """What a toolbox command prints in a sandbox's planned image, which the sandbox cannot change."""
-
-    def trial(self, sidecar: Sidecar) -> AbstractContextManager[RunningSidecar]:
-        """Have a shared one run during the block, even with no sandbox."""
-
-    def stop_shared(self) -> None:
-        """Free its port, unless a sandbox is running."""
-
-
 @dataclass(frozen=True)
 class Started:
     """A sandbox that is ready for programs."""
@@ -78,12 +28,12 @@ class Started:
     entrance: Entrance
     net: Net  # live programs may keep it narrower than planned
     env: Mapping[str, str] = field(default_factory=dict)  # what the runtime adds to the plan's
-    # False if the next launch must come this way again: the sandbox lags behind its plan, say.
+    # False if the next launch must be a cold one too, as when the sandbox lags behind its plan.
     settled: bool = True
     inputs: tuple[str, ...] = ()  # more host paths, as in Plan.inputs
-    hostname: str | None = None  # as in Found
+    hostname: str | None = None  # see Found.hostname
     subnet: str | None = None  # of its network, under the allowlist
-    sidecars: Mapping[str, RunningSidecar] = field(default_factory=dict)
+    sidecars: "Mapping[str, RunningSidecar]" = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -114,8 +64,9 @@ class Check:
 class Machine:
     """The engine that holds a runtime's sandboxes."""
 
+    runtime: str  # as `--runtime` takes it
     address: str  # the same, whichever way the engine was chosen
-    context: str  # empty if DOCKER_HOST chose it
+    context: str  # as `--context` takes it. Empty if a variable chose the engine
     remote: bool
 
     @property
@@ -124,34 +75,19 @@ class Machine:
 
 
 class Runtime(Protocol):
-    @property
-    def name(self) -> str: ...
+    """Subclass it, to inherit the defaults."""
 
-    @property
-    def features(self) -> frozenset[Feature]: ...
+    name: str  # to show, and to pass to `--runtime`. No feature decides anything by it
+    store: Store
+    upkeep: "Upkeep"
 
-    @property
-    def sidecars(self) -> Sidecars | None: ...
+    features: frozenset[Feature] = frozenset()  # `require` refuses a plan that needs any other
+    host_name: str | None = None  # what its sandboxes call this machine, unless that is `localhost`
+    guarded: tuple[str, ...] = ()  # host paths that would give a sandbox control of the runtime
+    machine: Machine | None = None  # with none, it has no SSH hosts and no contexts
 
-    @property
-    def store(self) -> Store: ...
-
-    @property
-    def machine(self) -> Machine | None:
-        """None for a runtime with no engine, which has no SSH hosts and no contexts either."""
-
-    @property
-    def host_name(self) -> str | None:
-        """What its sandboxes call this machine, unless that is `localhost`."""
-
-    def owner(self) -> tuple[int, int]:
-        """The user's uid and gid, as its sandboxes and its store see them."""
-
-    def guarded(self) -> list[str]:
-        """Host paths that would give a sandbox control of the runtime."""
-
-    def caveats(self, plan: Plan) -> list[str]:
-        """The limits of this plan on this runtime that are worth a line each."""
+    sidecars: "Sidecars | None" = None
+    layer: "Layer | None" = None
 
     def start(self, plan: Plan) -> Started:
         """Make the sandbox match the plan. The caller holds its `changing` lock."""
@@ -159,38 +95,93 @@ class Runtime(Protocol):
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         """The way into a sandbox as it is now, or None if it is not running. Programs start at `/`."""
 
-    def hold_command(self, sandbox: Sandbox) -> list[str] | None:
-        """What runs inside/pause.py on a sandbox's programs, or None if none of them can run now."""
-
-    def why_stopped(self, sandbox: Sandbox) -> str:
-        """The log of a sandbox that stopped by itself, or nothing."""
-
     def find(self, *, detailed: bool = False) -> list[Found]:
         """The sandboxes of this namespace."""
 
     def stop(self, sandboxes: Sequence[Sandbox]) -> None:
         """End their programs, and keep everything else."""
 
-    def system_files(self, sandbox: Sandbox) -> list[str]:
-        """The files that were put in a sandbox outside its mounts, which `remove` takes with it."""
-
-    def read_stopped(self, sandbox: Sandbox, path: str) -> Iterator[Entry] | None:
-        """A file or folder, as `transfer.read` gives it. None if that takes a program in the sandbox."""
-
     def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
         """Remove all but what is in the store. `salvage` first saves what is outside it."""
 
-    def disk_totals(self) -> Mapping[str, int]:
-        """Bytes that the runtime uses, by kind."""
+    def owner(self) -> tuple[int, int]:
+        """The user's uid and gid, as its sandboxes and its store see them."""
 
-    def update(self, plan: Plan) -> None:
-        """Renew what sandboxes are made from, and clear what nothing uses."""
+    def hold_command(self, sandbox: Sandbox) -> list[str] | None:
+        """What runs inside/pause.py on a sandbox's programs, or None if none of them can run now."""
+
+    def caveats(self, plan: Plan) -> list[str]:
+        """The limits of this plan on this runtime that are worth a line each."""
+        return []
+
+    def why_stopped(self, sandbox: Sandbox) -> str:
+        """The log of a sandbox that stopped by itself after `start` had returned, or nothing."""
+        return ""
+
+
+class Upkeep(Protocol):
+    """What `version`, `doctor`, `update` and `status` need of the runtime itself."""
 
     def describe(self) -> str:
         """Its version and state, in a line. Never raises."""
 
     def diagnose(self) -> Iterator[Check]:
         """Check what this runtime needs. A failure that the rest depends on is raised."""
+
+    def update(self, plan: Plan) -> None:
+        """Renew what sandboxes are made from, and clear what nothing uses."""
+
+    def disk_totals(self) -> Mapping[str, int]:
+        """Bytes that it uses, by kind."""
+        return {}
+
+
+class Layer(Protocol):
+    """The ability to keep what a sandbox writes outside its mounts, until the sandbox is removed."""
+
+    def added_files(self, sandbox: Sandbox) -> list[str]: ...
+
+    def read_stopped(self, sandbox: Sandbox, path: str) -> Iterator[Entry] | None:
+        """A file or folder, as `transfer.read` gives it. None if that takes a program in the sandbox."""
+
+
+class Sidecars(Protocol):
+    """The ability to run `Plan.sidecars`. They start and end with their sandboxes, and this reaches them."""
+
+    def find(self, name: str, sandbox: Sandbox | None = None) -> "RunningSidecar | None":
+        """That of a sandbox, or else the shared one, if it is running."""
+
+    def history(self, name: str, sandbox: Sandbox, *, follow: bool = False) -> Iterator[bytes]:
+        """The lines of stdout of all its runs, oldest first. Following never ends."""
+
+    def ask_image(self, sandbox: Sandbox, command: str) -> bytes:
+        """What a toolbox command prints in a sandbox's planned image, which the sandbox cannot change."""
+
+    def trial(self, sidecar: Sidecar) -> AbstractContextManager["RunningSidecar"]:
+        """Have a shared one run during the block, even with no sandbox."""
+
+    def stop_shared(self) -> None:
+        """Free its port, unless a sandbox is running."""
+
+
+class RunningSidecar(Protocol):
+    """One run of a sidecar. `entry.sidecar(address)` finds it again, even on the warm path."""
+
+    @property
+    def address(self) -> tuple[str, ...]: ...
+
+    @property
+    def port(self) -> int | None:
+        """Where a shared one answers, on the loopback of the runtime's machine."""
+
+    def running(self) -> bool:
+        """Whether this same run goes on. A restart is another."""
+
+    def run(self, argv: list[str], streams: Streams) -> int:
+        """Run a command in it, and return the exit code. Raises Gone if it cannot be started."""
+
+    def log(self, *, since: float = 0, follow: bool = False, stderr: bool = False) -> Iterator[bytes]:
+        """The lines of its stdout or stderr. `since` is a Unix time, by its machine's clock."""
 
 
 def require(runtime: Runtime, plan: Plan) -> None:
@@ -201,3 +192,23 @@ def require(runtime: Runtime, plan: Plan) -> None:
             "Nothing was run. That needs Docker. Leave out the option, or if `aibox config` shows it as "
             "a setting, run `aibox config unset KEY`.",
         )
+
+
+def system_files(runtime: Runtime, sandbox: Sandbox) -> list[str]:
+    """The files that were put in a sandbox outside its mounts, which `remove` takes with it."""
+    return runtime.layer.added_files(sandbox) if runtime.layer else []
+
+
+def objections(mounts: Iterable[Mount], net: Net, replaced: Iterable[str], plan: Plan) -> list[str]:
+    """What a running sandbox has and its plan does not. The host put others at the `replaced` paths."""
+    found = [f"it still has {target}" for target in grants_more(mounts, plan.mounts)]
+    if NETS.index(net) > NETS.index(plan.net):
+        found.append(f"its network is still {net}")
+    return found + [f"{path} was replaced on the host" for path in replaced]
+
+
+def refusal(objections: Sequence[str], programs: Sequence[str]) -> AiboxError:
+    return AiboxError(
+        f"the sandbox must restart ({'; '.join(objections)}), but these run in it: {', '.join(programs)}",
+        "Nothing was run. End them, or run `aibox stop`, then try again.",
+    )

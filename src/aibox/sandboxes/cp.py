@@ -131,7 +131,8 @@ def _refuse_same_file(context: Context, source: _Endpoint, dest: _Endpoint) -> N
 
 def _fetch(there: Context, path: str, spool: IO[bytes]) -> None:
     # A start could replace a container whose plan has changed, and the very file with it.
-    if (found := there.runtime.read_stopped(there.sandbox, path)) is not None:
+    layer = there.runtime.layer
+    if layer and (found := layer.read_stopped(there.sandbox, path)) is not None:
         tree.send(found, spool)
         return
     with expiry.unchanged(there, there.sandbox), _entered(there) as entrance:

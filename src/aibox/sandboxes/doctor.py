@@ -55,7 +55,7 @@ def _checks(context: Context) -> Iterator[Check]:
             context.ui.warn(warning)
         yield Check(step, str(file) if file.exists() else "no file, so the defaults apply")
         step = "Runtime"
-        yield from context.runtime.diagnose()
+        yield from context.runtime.upkeep.diagnose()
         yield from proxy.diagnose(context.runtime, context.settings)
         step = "Store"
         versions = context.runtime.store.call(installed)

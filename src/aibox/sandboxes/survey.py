@@ -52,7 +52,7 @@ class Status:
 
 def status(runtimes: Sequence[Runtime]) -> Status:
     with ThreadPoolExecutor(1) as thread:
-        totals = [thread.submit(runtime.disk_totals) for runtime in runtimes]
+        totals = [thread.submit(runtime.upkeep.disk_totals) for runtime in runtimes]
         listed = [item for runtime in runtimes for item in sandboxes(runtime)]
         listed.sort(key=lambda item: not item.found.running)
         return Status(listed, {kind: used for each in totals for kind, used in each.result().items()})

@@ -47,7 +47,7 @@ def version(cli: typer.Context) -> None:
     """Show aibox's version, and the version and state of the runtime."""
     print(f"aibox {__version__}")
     try:
-        print(one_line(context_of(cli).runtime.describe()))
+        print(one_line(context_of(cli).runtime.upkeep.describe()))
     except AiboxError as error:
         print(one_line(error.message))
 
@@ -81,7 +81,7 @@ def _update_sandboxes(context: Context) -> None:
     runtime, plan = context.runtime, plan_for(context, context.sandbox)
     authorities.approve(context, plan)
     try:
-        runtime.update(plan)
+        runtime.upkeep.update(plan)
     finally:
         # So that each sandbox's next launch checks its image.
         shutil.rmtree(launch_cache.folder(), ignore_errors=True)

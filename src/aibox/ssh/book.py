@@ -22,8 +22,9 @@ class SshHost:
         options: list[str],
         env: dict[str, str],
         entrance: list[str],
+        runtime: str = "docker",  # older entries name none
     ) -> None:
-        self.address, self.context = address, context  # of its machine
+        self.runtime, self.address, self.context = runtime, address, context  # of its machine
         self.path, self.workspace = path, workspace
         self.options = options  # those that shape a sandbox
         self.env = env  # the variables that do

@@ -87,7 +87,7 @@ def host_names(folders: Folders, machine: Machine | None, sandboxes: Iterable[Sa
     if machine is None:
         return {}
     book, names = Book(folders.ssh), {}
-    options = ["--runtime", "docker", *(["--context", machine.context] if machine.context else [])]
+    options = ["--runtime", machine.runtime, *(["--context", machine.context] if machine.context else [])]
     with suppress(OSError), folders.lock("ssh"):  # a full disk must not hide the list
         entries = book.entries()
         for sandbox in sandboxes:
@@ -127,7 +127,9 @@ def _wishes(entries: dict[str, SshHost], machine: Machine, sandbox: Sandbox) -> 
 
 def _entry(machine: Machine, sandbox: Sandbox, options: list[str], entrance: Entrance = ()) -> SshHost:
     place = sandbox.project.path, sandbox.workspace
-    return SshHost(machine.address, machine.context, *place, options, _steering(), list(entrance))
+    return SshHost(
+        machine.address, machine.context, *place, options, _steering(), list(entrance), machine.runtime
+    )
 
 
 def _steering() -> dict[str, str]:

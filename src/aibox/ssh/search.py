@@ -16,7 +16,11 @@ def confirm(name: str, entry: SshHost, ui: Ui) -> list[str] | None:
     words = entry.arguments
     context = Context(arguments.parse(words).options, ui)
     if not _is_at(context, entry):  # as after `docker context use`
-        words = [*words, "--runtime=docker", *([f"--context={entry.context}"] if entry.context else [])]
+        words = [
+            *words,
+            f"--runtime={entry.runtime}",
+            *([f"--context={entry.context}"] if entry.context else []),
+        ]
         context = Context(arguments.parse(words).options, ui)
     runtime, sandbox = context.runtime, hosts.sandbox_of(entry)
     if any(found.sandbox == sandbox for found in runtime.find()) or sandbox in survey.stored(runtime):

@@ -15,6 +15,7 @@ from aibox.core.names import Project, Sandbox
 from aibox.detached import client
 from aibox.environment import kits
 from aibox.host import launch_cache, self_command
+from aibox.runtimes.protocol import system_files
 from aibox.ssh import hosts
 from aibox.store.client import Wiring
 from aibox.workspaces import expiry, messages
@@ -74,7 +75,7 @@ def drop(
         pipe.write(b"stopped\n")
         if unless_work:
             pipe.flush()
-            pipe.write(json.dumps(runtime.system_files(sandbox)).encode() + b"\n")
+            pipe.write(json.dumps(system_files(runtime, sandbox)).encode() + b"\n")
 
     dropped = lifecycle.Dropped()
     if runtime.store.exists():
@@ -135,7 +136,7 @@ def _expire(context: Context, sandbox: Sandbox) -> None:
             return
         stopped = runtime.store.exists() and not runtime.entrance(sandbox)
         for work in runtime.store.call(changes.survey, sandbox.project.path, name) if stopped else ():
-            if not work.applied and due.covers(work.with_system_files(runtime.system_files(sandbox))):
+            if not work.applied and due.covers(work.with_system_files(system_files(runtime, sandbox))):
                 drop(context, sandbox, unless_work=False)
                 context.ui.say(f"Dropped {name} of {sandbox.project.path}, which has expired.")
         expiry.cancel(context, sandbox)

@@ -11,6 +11,7 @@ from aibox.core.errors import AiboxError, NotFound
 from aibox.core.names import Sandbox, valid_label
 from aibox.core.text import did_you_mean
 from aibox.host.user import git_identity
+from aibox.runtimes.protocol import system_files
 from aibox.workspaces import copies, expiry, messages, mounts
 from aibox.workspaces.apply import Applied, Taking
 from aibox.workspaces.inside import changes
@@ -35,7 +36,7 @@ def list_all(context: Context) -> list[Listed]:
     for work in works:
         sandbox = Sandbox(project, work.name)
         ends = expiry.of(context, sandbox)
-        work = work if sandbox in running else work.with_system_files(runtime.system_files(sandbox))
+        work = work if sandbox in running else work.with_system_files(system_files(runtime, sandbox))
         listed.append(Listed(_with_undone(context, work), sandbox in running, ends.time if ends else None))
     return listed
 
@@ -86,7 +87,7 @@ def branch(context: Context, name: str, new: str, source: str | None) -> Packed:
 def drop(context: Context, name: str) -> None:
     """Ask first if that ends a program, or loses anything that the real folder does not have."""
     work, sandbox = examine(context, name), Sandbox(context.project, name)
-    work = work.with_system_files(context.runtime.system_files(sandbox))
+    work = work.with_system_files(system_files(context.runtime, sandbox))
     programs = ", ".join(copies.programs_in(context, sandbox))
     if programs or work.at_stake:
         context.ui.confirm(_question(context, work, programs))

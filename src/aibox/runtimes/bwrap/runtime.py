@@ -2,20 +2,20 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
-from aibox.core.plan import Feature, Plan
+from aibox.core.plan import Plan
 from aibox.core.ui import Ui
 from aibox.runtimes.bwrap import base, bubblewrap, init
 from aibox.runtimes.bwrap.base import Base, job_command
 from aibox.runtimes.bwrap.lifecycle import Lifecycle, Record
 from aibox.runtimes.entry import Entrance
-from aibox.runtimes.protocol import Check, Found, Started
+from aibox.runtimes.protocol import Check, Found, Runtime, Started, Upkeep
 from aibox.store.client import Store
 from aibox.store.inside import projects
 
@@ -25,17 +25,14 @@ _SYSTEM = (
 _SERVERS = " The user opens a server that you start on PORT at `http://localhost:PORT`."
 
 
-class BwrapRuntime:
+class BwrapRuntime(Runtime):
     name = "bwrap"
-    features = frozenset[Feature]()
-    sidecars = None
-    machine = None
-    host_name = None
 
     def __init__(self, folders: Folders, ui: Ui) -> None:
         self._folders, self._ui = folders, ui
         self._base = base = Base(folders, ui)
         self._lifecycle = Lifecycle(base, folders)
+        self.upkeep = _Upkeep(base, self._lifecycle)
         self.store = Store(
             f"the folder {base.store}",
             folders,
@@ -46,9 +43,6 @@ class BwrapRuntime:
 
     def owner(self) -> tuple[int, int]:
         return os.getuid(), os.getgid()
-
-    def guarded(self) -> list[str]:
-        return []
 
     def caveats(self, plan: Plan) -> list[str]:
         network = "shares this machine's network (dev servers are on localhost), " * (plan.net == "open")
@@ -87,35 +81,28 @@ class BwrapRuntime:
             str(record.keeper.pid),
         ]
 
-    def why_stopped(self, sandbox: Sandbox) -> str:
-        return ""  # a keeper that cannot start fails the launch, and after that it has nothing to say
-
     def find(self, *, detailed: bool = False) -> list[Found]:
         return [_found(record, detailed) for record in self._lifecycle.find_all()]
 
     def stop(self, sandboxes: Sequence[Sandbox]) -> None:
         init.stop([record.keeper for record in map(self._lifecycle.find, sandboxes) if record])
 
-    def system_files(self, sandbox: Sandbox) -> list[str]:
-        return []  # the system is read-only
-
-    def read_stopped(self, sandbox: Sandbox, path: str) -> None:
-        return None
-
     def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
         self._lifecycle.remove(sandbox)  # the system is read-only, so there is nothing to salvage
 
-    def disk_totals(self) -> Mapping[str, int]:
-        return {}
 
-    def update(self, plan: Plan) -> None:
-        self._lifecycle.clear_overlays()
+class _Upkeep(Upkeep):
+    def __init__(self, base: Base, lifecycle: Lifecycle) -> None:
+        self._base, self._lifecycle = base, lifecycle
 
     def describe(self) -> str:
         try:
             return bubblewrap.version()
         except AiboxError as error:
             return error.message
+
+    def update(self, plan: Plan) -> None:
+        self._lifecycle.clear_overlays()
 
     def diagnose(self) -> Iterator[Check]:
         init.stop([init.start(self._base.options())])

@@ -36,7 +36,7 @@ class Endpoint:
     @property
     def machine(self) -> Machine:
         address = f"unix://{os.path.realpath(self.socket)}" if self.socket else self.host
-        return Machine(address, self.context, remote=not self.socket)
+        return Machine("docker", address, self.context, remote=not self.socket)
 
     @property
     def client(self) -> list[str]:

@@ -15,7 +15,7 @@ from aibox.config.model import Settings
 from aibox.core import inside, variables
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
-from aibox.core.plan import Feature, Limits, Plan
+from aibox.core.plan import Limits, Plan
 from aibox.core.text import plural
 from aibox.core.tree import Entry
 from aibox.core.ui import Ui
@@ -32,7 +32,7 @@ from aibox.runtimes.docker.networks import NONE, Networks
 from aibox.runtimes.docker.sidecars import DockerSidecars
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.inside import pause
-from aibox.runtimes.protocol import Check, Found, Started
+from aibox.runtimes.protocol import Check, Found, Layer, Machine, Runtime, Started, Upkeep
 from aibox.store.client import Store
 
 _ENV = {
@@ -43,15 +43,18 @@ _ENV = {
 }
 
 
-class DockerRuntime:
+class DockerRuntime(Runtime):
     name = "docker"
-    features = frozenset[Feature](("allowlist", "images", "limits", "sidecars"))
+    features = frozenset(("allowlist", "images", "limits", "sidecars"))
     host_name = images.HOST
+    machine: Machine
+    sidecars: DockerSidecars
 
     def __init__(self, folders: Folders, settings: Settings, context: str | None, ui: Ui) -> None:
-        self._ui = ui
         self._engine = Engine(endpoint.resolve(context), folders.namespace)
         self.machine = self._engine.endpoint.machine
+        sockets = filter(None, (self._engine.endpoint.socket, "/var/run/docker.sock"))
+        self.guarded = (*sockets, "/var/lib/docker")
         self._images = Images(self._engine, folders, ui)
         helpers = Helpers(self._engine, self._images, folders, settings)
         self.store = Store(
@@ -64,14 +67,11 @@ class DockerRuntime:
         )
         self._lifecycle = Lifecycle(self._engine, self._images, helpers, self.store, folders, ui)
         self.sidecars = DockerSidecars(self._engine, self._images, folders, ui)
+        self.layer = _Layer(self._engine, self._lifecycle)
+        self.upkeep = _Upkeep(self._engine, self._images, self.sidecars, ui)
 
     def owner(self) -> tuple[int, int]:
         return user(self._engine)
-
-    def guarded(self) -> list[str]:
-        return [
-            path for path in (self._engine.endpoint.socket, "/var/run/docker.sock", "/var/lib/docker") if path
-        ]
 
     def caveats(self, plan: Plan) -> list[str]:
         socket = self._engine.endpoint.socket
@@ -95,7 +95,7 @@ class DockerRuntime:
             require_limits(self._engine.info, plan.limits)
         with self.sidecars.preparing(plan):
             container, settled = self._lifecycle.bring_up(plan)
-        entrance, networks = self._entrance(container), Networks(self._engine)
+        entrance, networks = _entrance(self._engine, container), Networks(self._engine)
         drift.require_nested_mounts(entrance, {*plan.mounts} & {*container.mounts})
         net = networks.kind_of(container) if {*container.networks} - {NONE} else "none"
         started = Started(
@@ -113,7 +113,9 @@ class DockerRuntime:
         container = self._lifecycle.find(sandbox)
         if not (container and container.running):
             return None
-        return *self._entrance(container)[:-1], "/"  # not the project's folder, which may have been deleted
+        return *_entrance(self._engine, container)[
+            :-1
+        ], "/"  # not the project's folder, which may have been deleted
 
     def hold_command(self, sandbox: Sandbox) -> list[str] | None:
         container = self._lifecycle.find(sandbox)
@@ -154,11 +156,28 @@ class DockerRuntime:
             list(threads.map(self._lifecycle.stop, names))
         self.sidecars.sweep()
 
-    def system_files(self, sandbox: Sandbox) -> list[str]:
+    def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
+        self.sidecars.remove(sandbox, keep_logs=salvage)
+        self._lifecycle.remove(sandbox, keep_files=salvage)
+        self.sidecars.remove_shared()
+
+    def _detail(self, found: Found) -> Found:
+        container = Container.find(self._engine, str(found.container)) if found.running else None
+        if not container:
+            return found
+        programs, memory = activity.look(self._engine, container.id)
+        return replace(found, since=container.since, programs=programs, memory_bytes=memory)
+
+
+class _Layer(Layer):
+    def __init__(self, engine: Engine, lifecycle: Lifecycle) -> None:
+        self._engine, self._lifecycle = engine, lifecycle
+
+    def added_files(self, sandbox: Sandbox) -> list[str]:
         container = self._lifecycle.find(sandbox)
         if not container:
             return []
-        return layer.added_files(self._engine, container, self._entrance(container))
+        return layer.added_files(self._engine, container, _entrance(self._engine, container))
 
     def read_stopped(self, sandbox: Sandbox, path: str) -> Iterator[Entry] | None:
         container = self._lifecycle.find(sandbox)
@@ -166,28 +185,10 @@ class DockerRuntime:
             return layer.read(self._engine, container, path)
         return None
 
-    def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
-        self.sidecars.remove(sandbox, keep_logs=salvage)
-        self._lifecycle.remove(sandbox, keep_files=salvage)
-        self.sidecars.remove_shared()
 
-    def disk_totals(self) -> Mapping[str, int]:
-        usage = self._engine.get("/system/df") or {}
-        return {
-            "images": usage.get("LayersSize") or 0,
-            "containers": sum(item.get("SizeRw") or 0 for item in usage.get("Containers") or []),
-            "volumes": sum(max(item["UsageData"]["Size"], 0) for item in usage.get("Volumes") or []),
-            "build_cache": sum(item["Size"] for item in usage.get("BuildCache") or [] if not item["Shared"]),
-        }
-
-    def update(self, plan: Plan) -> None:
-        recipe = images.planned(plan.image)
-        self._images.renew(recipe)
-        self._ui.say("The image is new. Each sandbox takes it at its next start with no program running.")
-        with self.sidecars.renewing(plan):
-            cleared = self._images.clear(keep=recipe)
-        if cleared:
-            self._ui.say(f"Cleared {plural(cleared, 'image')} that nothing used.")
+class _Upkeep(Upkeep):
+    def __init__(self, engine: Engine, builder: Images, sidecars: DockerSidecars, ui: Ui) -> None:
+        self._engine, self._images, self._sidecars, self._ui = engine, builder, sidecars, ui
 
     def describe(self) -> str:
         try:
@@ -205,13 +206,25 @@ class DockerRuntime:
             fix = "Install the package docker-buildx. With Homebrew, link it into ~/.docker/cli-plugins too."
             yield Check("BuildKit", "the buildx plugin is missing", fix)
 
-    def _entrance(self, container: Container) -> Entrance:
-        at, folder = self._engine.endpoint, spelled(container.sandbox.project.path)
-        return self.name, at.socket, at.context, container.id, container.labels["aibox.user"], folder
+    def update(self, plan: Plan) -> None:
+        recipe = images.planned(plan.image)
+        self._images.renew(recipe)
+        self._ui.say("The image is new. Each sandbox takes it at its next start with no program running.")
+        with self._sidecars.renewing(plan):
+            cleared = self._images.clear(keep=recipe)
+        if cleared:
+            self._ui.say(f"Cleared {plural(cleared, 'image')} that nothing used.")
 
-    def _detail(self, found: Found) -> Found:
-        container = Container.find(self._engine, str(found.container)) if found.running else None
-        if not container:
-            return found
-        programs, memory = activity.look(self._engine, container.id)
-        return replace(found, since=container.since, programs=programs, memory_bytes=memory)
+    def disk_totals(self) -> Mapping[str, int]:
+        usage = self._engine.get("/system/df") or {}
+        return {
+            "images": usage.get("LayersSize") or 0,
+            "containers": sum(item.get("SizeRw") or 0 for item in usage.get("Containers") or []),
+            "volumes": sum(max(item["UsageData"]["Size"], 0) for item in usage.get("Volumes") or []),
+            "build_cache": sum(item["Size"] for item in usage.get("BuildCache") or [] if not item["Shared"]),
+        }
+
+
+def _entrance(engine: Engine, container: Container) -> Entrance:
+    at, folder = engine.endpoint, spelled(container.sandbox.project.path)
+    return DockerRuntime.name, at.socket, at.context, container.id, container.labels["aibox.user"], folder
