@@ -9,14 +9,16 @@ import os
 import stat
 import struct
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple
 
+from aibox.core import walk
 from aibox.core.errors import AiboxError
 from aibox.core.files import folder_beneath
-from aibox.core.walk import require_shallow
+from aibox.core.walk import OnError
+from aibox.core.walk import Skip as Skip
 
 FILE, LINK, FOLDER = "f", "l", "d"
 CHUNK = 1 << 20
@@ -27,8 +29,6 @@ _SHORT_PATH = 250  # characters, which fit in macOS's 1,024 bytes
 _HOLE = bytes(CHUNK)
 
 Body = Iterable[bytes]
-Skip = Callable[[str, bool], bool]  # takes a path, and whether it is a folder
-OnError = Callable[[str, OSError], None]
 
 _HEADER = struct.Struct("!cHIqIQ")  # kind, mode, length of the path, seconds, nanoseconds, size
 _END = b"."
@@ -61,55 +61,27 @@ def parents(path: str) -> Iterator[str]:
         yield path
 
 
-def _keep_all(path: str, is_folder: bool) -> bool:
-    return False
-
-
-def _fail(path: str, error: OSError) -> None:
-    raise OSError(error.errno, error.strerror, path)
-
-
-def walk(
-    root: Path, start: str = "", skip: Skip = _keep_all, on_error: OnError = _fail
-) -> Iterator[tuple[str, os.DirEntry[str], int]]:
-    """Yield the path, the entry and the open parent of all that is below `start`, parents first.
-
-    It refuses a tree past MAX_DEPTH: each level holds a folder open, and macOS allows 256 open files.
-    """
-
-    def visit(folder: int, prefix: str) -> Iterator[tuple[str, os.DirEntry[str], int]]:
-        with os.scandir(folder) as listing:
-            # Git writes objects before the refs that name them, so a reader must go the other way.
-            items = sorted(listing, key=lambda item: item.name == "objects")
-        for item in items:
-            path, is_folder = prefix + item.name, item.is_dir(follow_symlinks=False)
-            if skip(path, is_folder):
-                continue
-            if is_folder:
-                require_shallow(path)
-            yield path, item, folder
-            if not is_folder:
-                continue
-            try:
-                inner = os.open(item.name, _READ | os.O_DIRECTORY, dir_fd=folder)
-                try:
-                    yield from visit(inner, path + "/")
-                finally:
-                    os.close(inner)
-            except FileNotFoundError:
-                continue
-            except OSError as error:
-                on_error(error.filename if "/" in str(error.filename) else path, error)
-
+def scan(
+    root: Path, start: str = "", skip: Skip = walk.keep_all, on_error: OnError = walk.fail
+) -> Iterator[walk.Item]:
+    """All that is below `start`, with paths from `root`. It refuses a tree that is too deep to take in."""
     with folder_beneath(root, start) as top:
-        yield from visit(top, start and start + "/")
+        for item in walk.scan(top, skip, on_error, prefix=start and start + "/"):
+            if item.folder_info:
+                walk.require_shallow(item.path)
+            yield item
 
 
-def read(root: Path, start: str = "", skip: Skip = _keep_all, on_error: OnError = _fail) -> Iterator[Entry]:
+def read(
+    root: Path, start: str = "", skip: Skip = walk.keep_all, on_error: OnError = walk.fail
+) -> Iterator[Entry]:
     """All that is below `start`, with contents. What vanishes meanwhile is left out."""
-    for path, item, folder in walk(root, start, skip, on_error):
+    for path, name, parent, is_file, info in scan(root, start, skip, on_error):
+        if info:
+            yield Entry(path, FOLDER, mode_of(info), info.st_mtime_ns)
+            continue
         try:
-            entry = read_at(folder, item.name, path, item.is_file(follow_symlinks=False))
+            entry = read_at(parent, name, path, is_file)
         except FileNotFoundError:
             continue
         except OSError as error:

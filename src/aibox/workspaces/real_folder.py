@@ -91,11 +91,11 @@ class RealFolder:
             return is_folder and (is_too_deep(path) or (base.is_disposable(name) and path not in known))
 
         yield from (path for path, was in self._earlier.items() if is_file(was) and path not in known)
-        for path, item, folder in tree.walk(self.root, "", skip, lambda path, error: None):
-            new = path not in known and path not in self._earlier and item.is_file(follow_symlinks=False)
+        for item in tree.scan(self.root, "", skip, lambda path, error: None):
+            new = item.is_file and item.path not in known and item.path not in self._earlier
             with suppress(FileNotFoundError):
-                if new and item.stat().st_size <= LARGE and os.access(item.name, os.R_OK, dir_fd=folder):
-                    yield path
+                if new and item.stat().st_size <= LARGE and os.access(item.name, os.R_OK, dir_fd=item.parent):
+                    yield item.path
 
     @cached_property
     def ignores_case(self) -> bool:

@@ -56,12 +56,12 @@ class Snapshot:
         files = total = room = 0
         for part, root in self.parts.items():
             parent, in_base = None, False
-            for path, item, _ in tree.walk(root, "", self._skipper(part), lambda path, error: None):
+            for item in tree.scan(root, "", self._skipper(part), lambda path, error: None):
                 try:
-                    info = item.stat(follow_symlinks=False)
+                    info = item.stat()
                 except OSError:
                     continue
-                if parent != (folder := path[: -len(item.name)]):
+                if parent != (folder := item.path[: -len(item.name)]):
                     parent = folder
                     in_base = part == TREE and ".git/" not in folder and not base.in_disposable(folder)
                 files += 1

@@ -69,9 +69,11 @@ def read(source: Place, skip: tree.Skip = lambda path, is_folder: False) -> Iter
         raise AiboxError(f"cannot read {source.root / path}: {error.strerror}", NOTHING_COPIED)
 
     with _explained("read", source):
-        for path, item, folder in tree.walk(source.root, start, lambda at, kind: skip(at[cut:], kind), fail):
+        for path, name, parent, *_ in tree.scan(
+            source.root, start, lambda at, kind: skip(at[cut:], kind), fail
+        ):
             with _explained("read", source / path[cut:]), suppress(FileNotFoundError):
-                yield tree.read_at(folder, item.name, path[cut:]) or tree.Entry(path[cut:], SPECIAL, 0)
+                yield tree.read_at(parent, name, path[cut:]) or tree.Entry(path[cut:], SPECIAL, 0)
 
 
 def entries(spool: IO[bytes]) -> Iterator[tree.Entry]:

@@ -136,11 +136,11 @@ class Checkout:
             return path[cut:].partition("/")[0] not in wanted
 
         with suppress(FileNotFoundError, NotADirectoryError):
-            for path, item, folder in tree.walk(self.workspace.folder, start, skip):
-                if item.is_dir(follow_symlinks=False):
-                    (into / path[cut:]).mkdir(exist_ok=True)
+            for item in tree.scan(self.workspace.folder, start, skip):
+                if item.folder_info:
+                    (into / item.path[cut:]).mkdir(exist_ok=True)
                 else:
-                    link_file(folder, item.name, into / path[cut:])
+                    link_file(item.parent, item.name, into / item.path[cut:])
 
 
 def link_file(folder: int, name: str, target: Path) -> None:

@@ -132,8 +132,8 @@ def _free_name(home: Path, workspace: Workspace, path: str) -> str | None:
 def _is_large(home: Path, name: str, skip: tree.Skip) -> bool:
     total = 0
     with suppress(OSError):
-        for _, item, _ in tree.walk(home, name, skip, _ignore):
-            total += max(item.stat(follow_symlinks=False).st_size, 4096)
+        for item in tree.scan(home, name, skip, _ignore):
+            total += max(item.stat().st_size, 4096)
             if total > MAX_FOLDER_BYTES:
                 return True
     return False

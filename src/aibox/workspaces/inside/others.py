@@ -15,6 +15,7 @@ from aibox.agents.inside import start
 from aibox.agents.inside.records import AGENTS
 from aibox.core import tree
 from aibox.core.git import is_git_name
+from aibox.core.walk import Item
 from aibox.store import layout
 from aibox.workspaces.inside import base
 from aibox.workspaces.inside.base import Base, essence
@@ -138,7 +139,7 @@ def _stamps(workspace: Workspace, start: str, skip: tree.Skip) -> Iterator[tuple
     try:
         for path, item in _walk(workspace, os.path.normpath(start), skip, unreadable):
             with suppress(FileNotFoundError):
-                if stamp := _stamp(workspace, path, item.stat(follow_symlinks=False)):
+                if stamp := _stamp(workspace, path, item.stat()):
                     yield path, stamp
     except (FileNotFoundError, NotADirectoryError):
         return
@@ -149,16 +150,16 @@ def _stamps(workspace: Workspace, start: str, skip: tree.Skip) -> Iterator[tuple
 
 def _walk(
     workspace: Workspace, start: str, skip: tree.Skip, unreadable: list[str]
-) -> Iterator[tuple[str, os.DirEntry[str]]]:
+) -> Iterator[tuple[str, Item]]:
     """From the top of the part, where the limit on depth counts from."""
     part, _, below = start.partition("/")
-    found = tree.walk(
+    found = tree.scan(
         workspace.folder / part,
         below,
         lambda path, is_folder: skip(f"{part}/{path}", is_folder),
         lambda path, error: unreadable.append(f"{part}/{path}"),
     )
-    return ((f"{part}/{path}", item) for path, item, _ in found)
+    return ((f"{part}/{item.path}", item) for item in found)
 
 
 def _stamp(workspace: Workspace, path: str, info: os.stat_result) -> str | None:

@@ -116,13 +116,13 @@ def _add_listed(
 
 
 def _stat_all(workspace: Workspace, start: str, skip: tree.Skip) -> Iterator[tuple[str, os.stat_result]]:
-    for path, item, _ in tree.walk(workspace.tree, start, skip):
+    for item in tree.scan(workspace.tree, start, skip):
         try:
-            info = item.stat(follow_symlinks=False)
+            info = item.stat()
         except FileNotFoundError:
             continue
         if tree.kind_of(info):
-            yield path, info
+            yield item.path, info
 
 
 def _checkouts(workspace: Workspace, tops: Collection[str]) -> list[Checkout]:
