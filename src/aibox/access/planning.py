@@ -34,7 +34,7 @@ def with_access(context: Context, plan: Plan) -> Plan:
     added = extra_mounts(context, plan, own)
     credentials, looked_for = credential_masks([*plan.mounts, *added])
     shared = plan_shares(settings.share)
-    inputs = [*plan.inputs, *looked_for]
+    inputs, checks = [*plan.inputs, *looked_for], plan.checks
 
     covers: list[Mount] = []
     if plan.sandbox.workspace:
@@ -52,7 +52,7 @@ def with_access(context: Context, plan: Plan) -> Plan:
             context.ui.warn(f"read_only: {path} does not exist, so the sandbox can make it.")
         covers = _outermost([*private, *masks, *read_only])
         inputs += [*missing, *(mount.target for mount in private)]
-        inputs += [*scan.state[4], *(scan.state[5][2] if scan.state[5] else ())]
+        checks += scan.checks()
 
     given = [*plan.mounts, *added]
     mounts = (*given, *shared.mounts, *_pins([*covers, *credentials], given), *covers, *credentials)
@@ -67,6 +67,7 @@ def with_access(context: Context, plan: Plan) -> Plan:
         env={**shared.env, **plan.env},
         fetched=shared.fetched,
         inputs=tuple(inputs),
+        checks=checks,
     )
 
 

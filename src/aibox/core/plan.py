@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Literal
 
+from aibox.core.calls import Check
 from aibox.core.files import beneath
 from aibox.core.kit import Kit
 from aibox.core.names import Sandbox
@@ -126,6 +127,7 @@ class Plan:
     net: Net = "open"
     sidecars: tuple[Sidecar, ...] = ()
     inputs: tuple[str, ...] = ()  # host paths: the plan holds for as long as none of them changes
+    checks: tuple[Check, ...] = ()  # and for as long as these give the same results
 
     @property
     def needs(self) -> dict[str, Feature]:

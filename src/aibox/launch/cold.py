@@ -94,7 +94,7 @@ def _cache(context: Context, plan: Plan, started: Started, program: str | None) 
         fetched=plan.fetched,
         agents=install.provide(context, started.entrance, program),
         lock=context.folders.using(plan.sandbox).path,
-        checks=(),
+        checks=plan.checks,
         companions=list(_companions(context, plan)),
     )
 
