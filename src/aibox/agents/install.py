@@ -6,8 +6,10 @@ from aibox.agents.inside import install as programs
 from aibox.agents.inside.records import AGENTS
 from aibox.context import Context
 from aibox.core import variables
+from aibox.core.errors import NotFound
+from aibox.core.ui import Silent
 from aibox.runtimes import entry
-from aibox.runtimes.entry import Entrance
+from aibox.runtimes.entry import Entrance, Run
 from aibox.store import layout
 from aibox.store.client import Reach, Wiring
 
@@ -23,6 +25,13 @@ def provide(context: Context, entrance: Entrance, program: str | None) -> dict[s
     if not present[program]:
         install(context, program)
     return present | {program: True}
+
+
+def on_request(run: Run, name: str) -> None:
+    """For the channel: an agent's name was typed in a sandbox before its first use."""
+    if name not in AGENTS:
+        raise NotFound("there is no such agent")
+    install(Context(run.options, Silent()), name)
 
 
 def npm_settings() -> dict[str, str]:

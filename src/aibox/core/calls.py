@@ -16,8 +16,13 @@ def to(function: "Callable[..., object]", *arguments: object) -> Call:
     return function.__module__, function.__name__, arguments
 
 
-def make(call: Call, *first: object) -> "Any":
-    """Import the function, and call it with `first` before its stored arguments."""
-    module, name, arguments = call
+def function_of(call: Call) -> "Callable[..., Any]":
+    module, name, _ = call
     __import__(module)
-    return getattr(sys.modules[module], name)(*first, *arguments)
+    function: Callable[..., Any] = getattr(sys.modules[module], name)
+    return function
+
+
+def make(call: Call, first: object) -> "Any":
+    """Import the function, and call it with `first` before its stored arguments."""
+    return function_of(call)(first, *call[2])

@@ -1,7 +1,9 @@
 """How a use case talks to the user, without knowing about terminals."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
+
+from aibox.core.errors import Declined
 
 
 class Step(Protocol):
@@ -27,3 +29,24 @@ class Ui(Protocol):
 
     def ask(self, question: str) -> bool | None:
         """The user's yes or no to an offer, or None if there is no terminal to ask on."""
+
+
+class Silent:
+    """For work that goes on while a program has the terminal. It shows nothing, and agrees to nothing."""
+
+    def say(self, text: str) -> None: ...
+
+    def warn(self, text: str) -> None: ...
+
+    def note(self, line: str) -> None: ...
+
+    def progress(self, done: int, total: int | None = None) -> None: ...
+
+    def step(self, label: str, *, routine: bool = False) -> AbstractContextManager[Step]:
+        return nullcontext(self)
+
+    def confirm(self, question: str) -> None:
+        raise Declined(f"this needs your answer: {question}", "Nothing was changed. Run it on the host.")
+
+    def ask(self, question: str) -> bool | None:
+        return None

@@ -6,6 +6,7 @@ same companions.
 
 import os
 import sys
+from collections.abc import Callable
 from tempfile import TemporaryFile
 from threading import Event, Thread
 
@@ -18,13 +19,24 @@ from aibox.runtimes import entry
 from aibox.runtimes.entry import Run
 
 
-def detached(run: Run) -> int:
+def detached(run: Run, started: Callable[[], None]) -> int:
     """Run the program on a terminal of its own, print its id, and return its exit code."""
     daemon.leave_terminal()
     pty_host = [inside.GUEST, "background.keeper", inside.HOME, run.env.pop("AIBOX_TAG", ""), *run.argv]
     heard, told = os.pipe()
-    started = Event()
-    listener = Thread(target=_listen, args=(heard, run.env["AIBOX_SANDBOX"], started), daemon=True)
+    running = Event()
+
+    def listen() -> None:
+        with open(heard, errors="replace") as output:
+            name = output.readline(100).strip()
+            if records.sandbox_of(name) == run.env["AIBOX_SANDBOX"]:
+                daemon.release(name)
+                running.set()
+                started()
+            while output.read(4096):
+                pass
+
+    listener = Thread(target=listen, daemon=True)
     listener.start()
     with open(os.devnull, "rb") as nothing, TemporaryFile() as log:
         try:
@@ -32,18 +44,8 @@ def detached(run: Run) -> int:
         finally:
             os.close(told)
         listener.join(5)
-        if started.is_set():
+        if running.is_set():
             return code
         log.seek(0)
         print(harmless(log.read(1 << 16).decode(errors="replace")), end="", file=sys.stderr, flush=True)
         return code or LAUNCH_FAILED
-
-
-def _listen(pipe: int, sandbox: str, started: Event) -> None:
-    with open(pipe, errors="replace") as pty_host:
-        name = pty_host.readline(100).strip()
-        if records.sandbox_of(name) == sandbox:
-            daemon.release(name)
-            started.set()
-        while pty_host.read(4096):
-            pass

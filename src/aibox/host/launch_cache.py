@@ -43,6 +43,7 @@ class LaunchCache:
         lock: str,
         checks: tuple[Check, ...],
         companions: list[Call],
+        handlers: dict[str, tuple[Call, int]],
     ) -> None:
         self.project = project
         self.entrance = entrance
@@ -53,6 +54,7 @@ class LaunchCache:
         self.lock = lock  # the sandbox's `using` lock
         self.checks = checks
         self.companions = companions
+        self.handlers = handlers  # of the channel, for an agent and for any program that has a terminal
 
 
 def folder() -> str:

@@ -96,6 +96,7 @@ def _cache(context: Context, plan: Plan, started: Started, program: str | None) 
         lock=context.folders.using(plan.sandbox).path,
         checks=plan.checks,
         companions=list(_companions(context, plan)),
+        handlers={},
     )
 
 

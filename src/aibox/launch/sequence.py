@@ -2,15 +2,17 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from aibox.access import secrets
-from aibox.core import calls, variables
+from aibox.core import calls, inside, variables
 from aibox.core.arguments import Invocation
 from aibox.host.launch_cache import LaunchCache
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Run
+
+_CHANNEL_DELAY_S = 0.1  # it costs an exec, which a program that ends at once is spared
 
 
 def launch(cache: LaunchCache, invocation: Invocation, start_folder: str) -> int:
@@ -21,13 +23,15 @@ def launch(cache: LaunchCache, invocation: Invocation, start_folder: str) -> int
     if start_folder != cache.project:
         env[entry.START_FOLDER] = start_folder
     run = Run(cache.project, cache.entrance, options, invocation.argv(cache.env["SHELL"]), env)
+    if options.detach or os.isatty(0) or run.argv[0] in cache.agents:  # a script's program asks for nothing
+        run.handlers |= cache.handlers
 
-    with companions(cache, run):
+    with companions(cache, run), _channel(run) as open_channel:
         if not options.detach:
-            return entry.run(run.entrance, run.argv, run.env)
+            return entry.run(run.entrance, run.argv, run.env, started=open_channel)
         from aibox.detached import start
 
-        return start.detached(run)
+        return start.detached(run, started=open_channel)
 
 
 @contextmanager
@@ -44,3 +48,31 @@ def notice(_: Run, line: str) -> Iterator[None]:
     """A companion that only says a line first."""
     print(line, file=sys.stderr, flush=True)
     yield
+
+
+@contextmanager
+def _channel(run: Run) -> Iterator[Callable[[], None]]:
+    """Gives what opens the channel. Once open, it ends with this process."""
+    timer = None
+
+    def connect() -> None:
+        from aibox.launch import channel
+
+        channel.connect(run)
+
+    def open_soon() -> None:
+        nonlocal timer
+        if run.handlers:
+            from threading import Timer
+
+            timer = Timer(_CHANNEL_DELAY_S, connect)
+            timer.daemon = True
+            timer.start()
+
+    if run.handlers:
+        run.env[inside.CHANNEL] = f"{inside.RUN}/{os.urandom(6).hex()}.channel"
+    try:
+        yield open_soon
+    finally:
+        if timer:
+            timer.cancel()

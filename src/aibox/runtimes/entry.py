@@ -4,10 +4,14 @@ import os
 import sys
 
 from aibox.core.arguments import Options
+from aibox.core.calls import Call
 
 # The name of a runtime, then whatever its `enter` module needs. Plain strings, so that it can be cached.
 Entrance = tuple[str, ...]
 Streams = tuple[int, int, int]
+# What answers one type of request on the channel, and how many a minute may have. The call takes the Run
+# first and the request's fields last. It runs in a thread, which may have signals blocked.
+Handler = tuple[Call, int]
 
 START_FOLDER = "AIBOX_START_FOLDER"  # aibox-enter goes there
 
@@ -26,17 +30,25 @@ class Run:
     ) -> None:
         self.project, self.entrance, self.options = project, entrance, options
         self.argv, self.env = argv, env  # empty if aibox uses the sandbox itself, as `cp` does
+        self.handlers: dict[str, Handler] = {}  # by the type of request. With none, the run has no channel
 
 
-def run(entrance: Entrance, argv: list[str], env: dict[str, str], streams: Streams | None = None) -> int:
+def run(
+    entrance: Entrance,
+    argv: list[str],
+    env: dict[str, str],
+    streams: Streams | None = None,
+    started: "Callable[[], None]" = lambda: None,
+) -> int:
     """Run a program in the project folder, and return its exit code. Raises Gone if it cannot be started.
 
     Without `streams` it is the user's program: it gets their terminal and signals, and ends with this
-    process. With them it is an errand of aibox's own, which any thread may run.
+    process. `started` is called once it runs, and from then on this process may have threads. With `streams`
+    it is an errand of aibox's own, which any thread may run.
     """
     module = f"aibox.runtimes.{entrance[0]}.enter"
     __import__(module)
-    code: int = sys.modules[module].run(entrance[1:], argv, env, streams)
+    code: int = sys.modules[module].run(entrance[1:], argv, env, streams, started)
     return code
 
 

@@ -38,9 +38,7 @@ _LOOK_EVERY_S = 0.5
 def main(args: list[str]) -> int:
     agent, args = AGENTS[args[0]], args[1:]
     if not os.path.exists(agent.program):
-        raise AiboxError(
-            f"{agent.title} is not installed yet", f"Run `aibox run {agent.name}` on the host once."
-        )
+        _install(agent)
     yolo = bool(os.environ.pop("AIBOX_YOLO", ""))
     login, folder = Path(agent.login_folder), os.getcwd()
     at = Surroundings(
@@ -73,6 +71,21 @@ def main(args: list[str]) -> int:
         for name in agent.login_links:
             (at.login / Path(name).name).unlink(missing_ok=True)
     return code
+
+
+def _install(agent: Agent) -> None:
+    """The agents' folder is read-only in here, so the host does it."""
+    from aibox.runtimes.inside import channel
+
+    try:
+        if inside.CHANNEL in os.environ:
+            print(f"Installing {agent.title}...", file=sys.stderr, flush=True)
+        channel.ask("install-agent", name=agent.name)
+    except channel.NoChannel as error:
+        hint = f"Run `aibox run {agent.name}` on the host once."
+        raise AiboxError(f"{agent.title} is not installed yet", hint) from error
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def share_login(agent: Agent, at: Surroundings) -> None:

@@ -2,23 +2,28 @@
 
 import os
 import signal
+from collections.abc import Callable
 
 from aibox.core import inside
 from aibox.host import terminal
 from aibox.runtimes.bwrap import processes
 from aibox.runtimes.bwrap.spawn import Run, Target
-from aibox.runtimes.entry import Watchdog
+from aibox.runtimes.entry import Streams, Watchdog
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_TERMINAL = 0x80  # SI_KERNEL
 
 
 def run(
-    entrance: tuple[str, ...], argv: list[str], env: dict[str, str], streams: tuple[int, int, int] | None
+    entrance: tuple[str, ...],
+    argv: list[str],
+    env: dict[str, str],
+    streams: Streams | None,
+    started: Callable[[], None],
 ) -> int:
     target = Target(*entrance)
     if streams is None:
-        return _foreground(target, argv, env)
+        return _foreground(target, argv, env, started)
     errand = Run(target, [inside.ENTER, *argv], env, streams, own_session=True)
     try:
         return errand.outcome(os.waitpid(errand.pid, 0)[1])
@@ -27,7 +32,7 @@ def run(
         raise
 
 
-def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
+def _foreground(target: Target, argv: list[str], env: dict[str, str], started: Callable[[], None]) -> int:
     # One that is ignored, as by nohup, stays so.
     forwarded: set[int] = {number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN}
     # These would end `bwrap`, so it inherits them blocked. `env` frees them for the program.
@@ -39,19 +44,20 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
-        started = Run(target, argv, env, (0, 1, 2), own_session=tty is None)
-        job = _Job(started)
+        spawned = Run(target, argv, env, (0, 1, 2), own_session=tty is None)
+        job = _Job(spawned)
 
         def hang_up() -> None:
             job.hang_up()
             saved.rescue()
 
         with Watchdog(hang_up, keep_stdout=bool(saved)) as watchdog:
-            status = _wait(started, job, awaited, hears_terminal=tty is not None)
+            started()
+            status = _wait(spawned, job, awaited, hears_terminal=tty is not None)
             watchdog.stand_down()
         if tty is not None:
             job.leave(tty)
-        code = started.outcome(status)
+        code = spawned.outcome(status)
         saved.restore(code)  # a shell mends its mode only after a death that it sees
         return code
     finally:
@@ -60,12 +66,12 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _wait(started: Run, job: "_Job", awaited: set[int], *, hears_terminal: bool) -> int:
+def _wait(spawned: Run, job: "_Job", awaited: set[int], *, hears_terminal: bool) -> int:
     missed = signal.sigpending()  # these came before there was a program to hear them
     while True:
         caught = signal.sigtimedwait(awaited, 1)  # another thread may have taken the SIGCHLD
         if caught is None or caught.si_signo == signal.SIGCHLD:
-            ended, status = os.waitpid(started.pid, os.WNOHANG)
+            ended, status = os.waitpid(spawned.pid, os.WNOHANG)
             if ended:
                 return status
         elif caught.si_signo == signal.SIGHUP:
@@ -78,9 +84,9 @@ def _wait(started: Run, job: "_Job", awaited: set[int], *, hears_terminal: bool)
 class _Job:
     """The processes of one run, which are those in its mount namespace."""
 
-    def __init__(self, started: Run) -> None:
-        self._mounts, self._program = started.mounts, started.program
-        self._groups, self._sessions = (os.getpgrp(), started.program), (os.getsid(0), started.program)
+    def __init__(self, spawned: Run) -> None:
+        self._mounts, self._program = spawned.mounts, spawned.program
+        self._groups, self._sessions = (os.getpgrp(), spawned.program), (os.getsid(0), spawned.program)
 
     def signal(self, number: int) -> None:
         for process in processes.within("mnt", self._mounts):

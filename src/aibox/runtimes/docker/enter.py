@@ -2,12 +2,13 @@
 
 import os
 import signal
+from collections.abc import Callable
 
 from aibox.core import inside
 from aibox.core.errors import KILLED, AiboxError
 from aibox.host import terminal
 from aibox.runtimes.docker.execute import Exec, Target
-from aibox.runtimes.entry import Watchdog
+from aibox.runtimes.entry import Streams, Watchdog
 
 _FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 # The engine ends this loop if the entrypoint fails.
@@ -19,12 +20,16 @@ _OUT_OF_MEMORY = (
 
 
 def run(
-    entrance: tuple[str, ...], argv: list[str], env: dict[str, str], streams: tuple[int, int, int] | None
+    entrance: tuple[str, ...],
+    argv: list[str],
+    env: dict[str, str],
+    streams: Streams | None,
+    started: Callable[[], None],
 ) -> int:
     target = Target(*entrance)
     argv = ["/bin/sh", "-c", _ANNOUNCE, "sh", inside.ENTER, *_encodable(argv)]
     if streams is None:
-        return _foreground(target, argv, env)
+        return _foreground(target, argv, env, started)
     errand = Exec(target, argv, env)
     errand.start()
     errand.await_announcement()
@@ -32,7 +37,7 @@ def run(
     return errand.wait()
 
 
-def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
+def _foreground(target: Target, argv: list[str], env: dict[str, str], started: Callable[[], None]) -> int:
     name = os.urandom(6).hex()
     env = env | {"AIBOX_RUN": name}
     background = os.isatty(0) and not terminal.is_ours()
@@ -53,6 +58,7 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str]) -> int:
         program.await_announcement()
         for forwarded in _FORWARDED:
             signal.signal(forwarded, lambda number, _: _send(target, name, signal.Signals(number)))
+        started()
         try:
             if tty:
                 signal.signal(signal.SIGWINCH, lambda *_: program.resize(*terminal.size()))
