@@ -34,7 +34,7 @@ _Commands = dict[Annotated[int, Field(ge=1, le=65535)], str]
 
 
 @dataclass(frozen=True)
-class Open:
+class Server:
     port: int
     url: str | None
     program: str | None
@@ -61,21 +61,21 @@ def url(found: Found, base: str | None, port: int | str) -> str | None:
     return f"http://{port}.{base}" if base else None
 
 
-def listening(context: Context, found: Found, base: str | None) -> list[Open]:
+def listening(context: Context, found: Found, base: str | None) -> list[Server]:
     if not (entrance := context.runtime.entrance(found.sandbox)):
         return []
     argv = [inside.GUEST, "ports.listing", *([] if found.on_host_network else ["--all"])]
-    _, printed, said = entry.call(entrance, argv)
+    _, printed, errors = entry.call(entrance, argv)
     try:
         commands = TypeAdapter(_Commands).validate_json(printed)
     except ValidationError as error:
         raise AiboxError(
             "the sandbox did not list its ports",
             "It may be from an older aibox. After `aibox stop`, the next run renews it.",
-            log=said[-2000:].decode(errors="replace"),
+            log=errors[-2000:].decode(errors="replace"),
         ) from error
     return [
-        Open(port, url(found, base, port), _program(command)) for port, command in sorted(commands.items())
+        Server(port, url(found, base, port), _program(command)) for port, command in sorted(commands.items())
     ]
 
 
@@ -154,9 +154,9 @@ def _unusable(route: Route, reason: str) -> AiboxError:
 
 
 def _allow_many_files() -> None:
-    """Each connection takes four, and macOS starts a program with 256."""
+    """Each connection takes four file descriptors, and macOS allows 256 by default."""
     allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # the most is less
+    with suppress(ValueError):  # the hard limit is lower
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, 1024), most))
 
 

@@ -1,4 +1,4 @@
-"""Pick the runtime. Each has a store of its own, so `auto` never changes its mind."""
+"""Pick the runtime. Each has a store of its own, so `auto` keeps to its first choice."""
 
 import os
 import os.path
@@ -15,13 +15,13 @@ from aibox.runtimes.docker import endpoint
 from aibox.runtimes.docker.failures import no_client
 from aibox.runtimes.protocol import Runtime
 
-IDENTIFY_TIMEOUT_S = 6  # seconds
+IDENTIFY_TIMEOUT_S = 6
 
 
 def choose(folders: Folders, settings: Settings, context: str | None, ui: Ui) -> Runtime:
     name: str = settings.runtime
     if name != "docker":
-        # Settled even under `--runtime bwrap`, or the store that a trial leaves would decide it.
+        # Decided even under `--runtime bwrap`: otherwise the store that this run makes would decide it.
         usual = automatic(folders)
         name = name if name != "auto" else "docker" if context else usual
     if name == "bwrap" and context:
@@ -30,7 +30,7 @@ def choose(folders: Folders, settings: Settings, context: str | None, ui: Ui) ->
 
 
 def automatic(folders: Folders) -> str:
-    """Docker if the machine had an engine before bwrap had a store. So a look around decides nothing."""
+    """Docker if the machine had an engine before bwrap had a store. Only making that store fixes bwrap."""
     record = folders.data / "uses-docker"
     if record.exists():
         return "docker"
@@ -89,7 +89,7 @@ def contexts() -> list[str]:
 
 
 def identify(context: str) -> str:
-    """The id of a context's engine. A process asks, since one that gets no answer can be ended."""
+    """The id of a context's engine. A child process asks, so that it can be killed after a timeout."""
     argv = [*endpoint.resolve(context).client, "info", "--format={{.ID}}"]
     try:
         done = subprocess.run(

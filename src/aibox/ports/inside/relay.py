@@ -3,7 +3,8 @@
 Dev servers often listen on the loopback alone, which no other container can reach. Every sandbox runs a
 relay from start to stop, so it imports little.
 
-Caddy has parsed each request and written it anew, so it is well-formed. Every byte is passed on as it is.
+Caddy has parsed each request and written it anew, so it is well-formed. The relay reads just enough of it
+to find its port and its end, and passes every byte on unchanged. h11 would write it anew, and cost memory.
 """
 
 import os

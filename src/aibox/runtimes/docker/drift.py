@@ -1,7 +1,4 @@
-"""How a container differs from its plan.
-
-Some versions of Docker Desktop drop such mounts without a word, which would uncover the real files.
-"""
+"""How a container differs from its plan."""
 
 import json
 import os
@@ -26,11 +23,11 @@ from aibox.runtimes.entry import Entrance
 
 @dataclass(frozen=True)
 class Drift:
-    image: bool
-    recreate: bool  # for that, or for its mounts
-    restart: bool  # something else has taken the place of a mounted path
-    rewire: bool
-    objections: tuple[str, ...]  # why no new program may join the live ones in it as it is
+    image: bool  # the planned image is another one
+    recreate: bool  # its image, owner or mounts differ
+    restart: bool  # a mounted file or folder was replaced on the host
+    rewire: bool  # it is on another network
+    objections: tuple[str, ...]  # what it grants beyond the plan, so that no new program may start in it
 
     def __bool__(self) -> bool:
         return self.recreate or self.restart or self.rewire
@@ -40,12 +37,12 @@ def measure(container: Container, plan: Plan, image: str | None, networks: Netwo
     """`image` is the planned image's id, if it is built. `record` is the file that `note_start` wrote."""
     replaced = _replaced(container, record) if container.running else []
     objections = protocol.objections(container.mounts, networks.kind_of(container), replaced or [], plan)
-    if stranger := container.labels.get("aibox.owner") != owner():
+    if other_owner := container.labels.get("aibox.owner") != owner():
         objections.append("it was made for another user")
     outdated = container.labels["aibox.image"] != image
     return Drift(
         image=outdated,
-        recreate=outdated or stranger or container.mounts != plan.mounts,
+        recreate=outdated or other_owner or container.mounts != plan.mounts,
         restart=replaced != [],
         rewire=container.networks != (networks.name(plan.sandbox, plan.net),),
         objections=tuple(objections),
@@ -68,6 +65,7 @@ def note_start(record: Path, identities: dict[str, str]) -> None:
 
 
 def _replaced(container: Container, record: Path) -> list[str] | None:
+    """The mounted paths that were replaced since the start, or None if there is no record of that."""
     try:
         known = json.loads(record.read_bytes())
     except (OSError, ValueError):
@@ -76,6 +74,7 @@ def _replaced(container: Container, record: Path) -> list[str] | None:
 
 
 def require_nested_mounts(entrance: Entrance, mounts: Iterable[Mount]) -> None:
+    """Some versions of Docker Desktop silently drop a mount inside another, and uncover the real files."""
     # One whose target is behind a link shows under another name.
     if not (wanted := [target for target in plan.covers(mounts) if os.path.realpath(target) == target]):
         return
