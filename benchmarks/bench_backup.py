@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import time
 
-from aibox.backup.inside.pack import inline
+from aibox.backup.inside.archive import inline
 from aibox.backup.inside.tar import END
 from aibox.store import layout
 from benchmarks.harness import Contender, command, compare, fresh_machine, memory

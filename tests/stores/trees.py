@@ -88,10 +88,10 @@ def job(root, given=b""):
     return Job(root, io.BytesIO(given), io.BytesIO())
 
 
-def back_up(root, *, gzip=False, careful=False, host=lambda question, folder: question != create.RUNS):
+def back_up(root, *, gzip=False, expect_changes=False, host=lambda question, folder: question != create.RUNS):
     writing = job(root)
     writing.ask = host
-    create.write(writing, "1.2.3", gzip, careful)
+    create.write(writing, "1.2.3", gzip, expect_changes)
     return writing.output.getvalue()
 
 

@@ -8,8 +8,7 @@ import pytest
 
 from aibox.access import hide
 from aibox.agents.inside import claude_profile
-from aibox.backup.inside.pack import pack
-from aibox.backup.inside.unpack import unpack
+from aibox.backup.inside.archive import pack, unpack
 from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
 from aibox.core.walk import MAX_DEPTH, walk

@@ -7,14 +7,13 @@ from typing import Annotated
 
 import typer
 
-from aibox.backup import migrate as backup_migrate
-from aibox.backup import restore as use_case
+from aibox.backup import replace
 from aibox.backup.create import back_up
 from aibox.backup.inside.draft import Maps, Report, within
-from aibox.backup.inside.manifest import Outline, agent_of
-from aibox.backup.inside.migrate import DOTFILES, Planned
+from aibox.backup.inside.manifest import PartSummary, agent_of
+from aibox.backup.inside.migrate import DOTFILES, Migration
 from aibox.backup.inside.restore import Change, Staged
-from aibox.backup.migrate import Sources
+from aibox.backup.replace import Sources
 from aibox.console.options import Yes, context_of
 from aibox.console.output import Cell, print_table, short
 from aibox.context import Context
@@ -45,13 +44,13 @@ def backup(
     """
     context = context_of(cli)
     saved = back_up(context, folder, gzip=gzip, keep=keep)
-    if saved.written.cramped:
+    if saved.written.held_throughout:
         context.ui.warn(
             "the store's disk has no room for a copy of a running sandbox, so its programs were held "
             "still for all of the time that it was read. Free some space there."
         )
-    held = saved.written.manifest
-    counts = f"{plural(len(held.projects), 'project')}, {plural(held.files, 'file')}"
+    manifest = saved.written.manifest
+    counts = f"{plural(len(manifest.projects), 'project')}, {plural(manifest.files, 'file')}"
     context.ui.say(f"Backed up {counts}: {size(saved.written.size)}.")
     for path in saved.pruned:
         context.ui.say(f"Deleted the older backup {path.name}")
@@ -77,58 +76,9 @@ def restore(
     if projects and projects[1:]:
         raise UsageError("--project takes one project", "Restore them one after the other.")
     path = paths.resolved(projects[0]) if projects else None
-    request = use_case.Request(archive, path, read_maps(maps or []), logins, dry_run)
-    use_case.restore(context, request, lambda staged: _show(context, staged, request))
+    request = replace.RestoreRequest(archive, path, read_maps(maps or []), logins, dry_run)
+    replace.restore(context, request, lambda staged: _show_restore(context, staged, request))
     context.ui.say("The backup is sound. Nothing was changed." if dry_run else "Restored.")
-
-
-def _show(context: Context, staged: Staged, request: use_case.Request) -> None:
-    say = context.ui.say
-    if made := staged.manifest:
-        say(one_line(f"A backup by aibox {made.version}, from {made.created}."))
-    if staged.layout < layout.VERSION:
-        say("It has an older layout, and is migrated as it is restored.")
-    telling = [
-        it for it in staged.changes if it.path or any(side and side.files for side in (it.old, it.new))
-    ]
-    if telling:
-        projects_first = sorted(telling, key=lambda it: (not it.path, it.path or it.part))
-        print_table(["", "WHAT", "NOW", "FROM THE BACKUP"], map(_row, projects_first))
-    if staged.store_layout and staged.store_layout < layout.VERSION:
-        say("The store itself has an older layout, and would be migrated first.")
-    if not request.project:
-        for line in describe_leftovers(staged.migrated):
-            say(line)
-    for agent in staged.kept_logins:
-        why = (
-            "the backup has none"
-            if request.logins
-            else "a saved one may be spent. --logins takes the backup's"
-        )
-        say(f"The store keeps its {agent} login: {why}.")
-    restored = [change.path for change in staged.changes if change.path and change.new]
-    note_missing_folders(context, restored, request.pairs)
-
-
-def _row(change: Change) -> list[Cell]:
-    verb = ("add", "green") if not change.old else ("replace", "yellow") if change.new else ("remove", "red")
-    agent = agent_of(change.part)
-    what = short(change.path) if change.path else f"the {agent} login" if agent else change.part
-    return [
-        verb,
-        "the profile" if change.part == layout.PROFILE else what,
-        _told(change.old),
-        _told(change.new),
-    ]
-
-
-def _told(outline: Outline | None) -> str:
-    if not outline:
-        return ""
-    if not outline.files:
-        return "empty"
-    moment = time.strftime("%Y-%m-%d %H:%M", time.localtime(outline.changed))
-    return f"{size(outline.disk_bytes)}, {moment}"
 
 
 def migrate(
@@ -150,15 +100,15 @@ def migrate(
     aibox migrate --map ~/code/old-name=~/code/new-name
     """
     context, pairs = context_of(cli), read_maps(maps or [])
-    found = backup_migrate.find_sources(context, folders or [])
+    found = replace.find_sources(context, folders or [])
     for name in found.names:
         context.ui.say(f"Reading {one_line(short(name))}")
-    planned = backup_migrate.migrate(context, found, pairs, dry_run=dry_run)
+    planned = replace.migrate(context, found, pairs, dry_run=dry_run)
     report = planned.report
-    for line in _describe(planned):
+    for line in _describe_migration(planned):
         print(line, flush=True)
-    note_missing_folders(context, [*report.conversations, *(it.new for it in report.moved)], [])
-    _note_idle_maps(context, planned.projects, pairs)
+    _note_missing_folders(context, [*report.conversations, *(each.new for each in report.moved)], [])
+    _note_unused_maps(context, planned.projects, pairs)
     if not report.changed:
         context.ui.say("There is nothing to migrate.")
     else:
@@ -168,11 +118,20 @@ def migrate(
         print("\n".join(commands))
 
 
+def on_first_use(context: Context) -> None:
+    planned = replace.migrate(context, Sources([], []), [])
+    if planned.report.changed:  # otherwise a concurrent run has done it
+        for line in _describe_migration(planned):
+            context.ui.say(line)
+        if volumes := context.runtime.store.older.volumes():
+            context.ui.say(f"`aibox migrate` would also bring in {', '.join(volumes)}.")
+
+
 def read_maps(texts: list[str]) -> list[list[str]]:
     """NEW is resolved, as a project's path is. OLD is taken as written: it may be a link to NEW by now."""
     pairs = []
     for text in texts:
-        # A folder's name may hold `=`, so one that a whole path follows is preferred.
+        # A folder's name may hold `=`, so prefer to split at one that starts an absolute path.
         at = next((at for mark in ("=/", "=~", "=") if (at := text.find(mark)) >= 0), 0)
         old, new = (os.path.expanduser(side) for side in (text[:at], text[at + 1 :]))
         if not (old and new):
@@ -185,16 +144,58 @@ def read_maps(texts: list[str]) -> list[list[str]]:
     return pairs
 
 
-def on_first_use(context: Context) -> None:
-    planned = backup_migrate.migrate(context, Sources([], []), [])
-    if planned.report.changed:  # else a twin was quicker
-        for line in _describe(planned):
-            context.ui.say(line)
-        if volumes := context.runtime.store.older.volumes():
-            context.ui.say(f"`aibox migrate` would also bring in {', '.join(volumes)}.")
+def _show_restore(context: Context, staged: Staged, request: replace.RestoreRequest) -> None:
+    say = context.ui.say
+    if made := staged.manifest:
+        say(one_line(f"A backup by aibox {made.version}, from {made.created}."))
+    if staged.layout < layout.VERSION:
+        say("It has an older layout, and is migrated as it is restored.")
+    notable = [
+        each
+        for each in staged.changes
+        if each.path or any(side and side.files for side in (each.old, each.new))
+    ]
+    if notable:
+        projects_first = sorted(notable, key=lambda each: (not each.path, each.path or each.part))
+        print_table(["", "WHAT", "NOW", "FROM THE BACKUP"], map(_row, projects_first))
+    if staged.store_layout and staged.store_layout < layout.VERSION:
+        say("The store itself has an older layout, and would be migrated first.")
+    if not request.project:
+        for line in _describe_leftovers(staged.migrated):
+            say(line)
+    for agent in staged.kept_logins:
+        why = (
+            "the backup has none"
+            if request.logins
+            else "a saved one may be spent. --logins takes the backup's"
+        )
+        say(f"The store keeps its {agent} login: {why}.")
+    restored = [change.path for change in staged.changes if change.path and change.new]
+    _note_missing_folders(context, restored, request.pairs)
 
 
-def describe_leftovers(report: Report) -> Iterator[str]:
+def _row(change: Change) -> list[Cell]:
+    verb = ("add", "green") if not change.old else ("replace", "yellow") if change.new else ("remove", "red")
+    agent = agent_of(change.part)
+    what = short(change.path) if change.path else f"the {agent} login" if agent else change.part
+    return [
+        verb,
+        "the profile" if change.part == layout.PROFILE else what,
+        _summary_cell(change.old),
+        _summary_cell(change.new),
+    ]
+
+
+def _summary_cell(summary: PartSummary | None) -> str:
+    if not summary:
+        return ""
+    if not summary.files:
+        return "empty"
+    moment = time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.changed))
+    return f"{size(summary.disk_bytes)}, {moment}"
+
+
+def _describe_leftovers(report: Report) -> Iterator[str]:
     for name, other in report.both_kept:
         yield one_line(f"These differ, and both are kept: {name} and {os.path.basename(other)}")
     if copied := [name for name in report.left if name in DOTFILES]:
@@ -204,21 +205,21 @@ def describe_leftovers(report: Report) -> Iterator[str]:
         yield from (f"  {one_line(name)}" for name in unused)
 
 
-def note_missing_folders(context: Context, projects: list[str], pairs: list[list[str]]) -> None:
+def _note_missing_folders(context: Context, projects: list[str], pairs: list[list[str]]) -> None:
     if missing := sorted({one_line(path) for path in projects if not os.path.isdir(path)}):
         context.ui.say(
             f"Not on this machine: {', '.join(missing)}. If a folder has moved, use --map OLD=NEW."
         )
-    _note_idle_maps(context, projects, pairs)
+    _note_unused_maps(context, projects, pairs)
 
 
-def _note_idle_maps(context: Context, projects: list[str], pairs: list[list[str]]) -> None:
+def _note_unused_maps(context: Context, projects: list[str], pairs: list[list[str]]) -> None:
     for old, new in pairs:
         if not any(within(path, new) for path in projects):
             context.ui.warn(f"--map {old}={new} matches no project")
 
 
-def _describe(planned: Planned) -> Iterator[str]:
+def _describe_migration(planned: Migration) -> Iterator[str]:
     report = planned.report
     if planned.layout < layout.VERSION:
         was = "layout 2" if planned.layout == 2 else "one home for all projects"
@@ -233,4 +234,4 @@ def _describe(planned: Planned) -> Iterator[str]:
         yield "Shared settings go to the profile, which `aibox profile` shows."
     if report.identical and report.changed:
         yield f"Skipped as identical: {plural(report.identical, 'file')}"
-    yield from describe_leftovers(report)
+    yield from _describe_leftovers(report)

@@ -20,11 +20,11 @@ from aibox.core.text import one_line
 from aibox.host.file_identity import birth
 from aibox.host.paths import resolved
 
-_KEPT = "home, conversations and settings"
+_WHAT_MOVES = "home, conversations and settings"
 
 
 def follow(context: Context) -> Context:
-    """Returns the context to go on with. A question that nobody could answer comes up again."""
+    """Returns the context to continue with. A question that could not be asked is asked next time."""
     context.require_project()
     here = context.project.path
     identity = _identity(here)
@@ -35,9 +35,9 @@ def follow(context: Context) -> Context:
     known = {path: was for record in records for path, was in record.items()}
     moves = [(old, here) for old, was in known.items() if was == identity != _identity(old)]
     if here in known:
-        moves.insert(0, (here, _search(known[here], [*known, *_beside(here)])))
+        moves.insert(0, (here, _search(known[here], [*known, *_siblings(here)])))
 
-    stored = _stored(context) if moves else set()
+    stored = _stored_projects(context) if moves else set()
     answers = [_offer(context, old, new) for old, new in moves if old in stored]
     if None not in answers:
         for old, _ in moves:
@@ -46,8 +46,8 @@ def follow(context: Context) -> Context:
     return Context(context.options, context.ui) if any(answers) else context  # its settings have moved too
 
 
-def _stored(context: Context) -> set[str]:
-    from aibox.sandboxes import survey  # every launch comes through this module, and few come here
+def _stored_projects(context: Context) -> set[str]:
+    from aibox.sandboxes import survey  # every cold launch imports this module, and few need this
 
     return {sandbox.project.path for sandbox in survey.stored(context.runtime)}
 
@@ -55,13 +55,13 @@ def _stored(context: Context) -> set[str]:
 def _offer(context: Context, old: str, new: str) -> bool | None:
     if not new:  # most likely deleted and cloned again
         context.ui.say(
-            f"This is another folder than the last one at this path, and it gets that one's {_KEPT}. "
+            f"This is another folder than the last one at this path, and it gets that one's {_WHAT_MOVES}. "
             f"If that was moved: {_command(old, 'NEW')}"
         )
         return False
     news = one_line(f"The project {old} is now at {new}")
-    if (agreed := context.ui.ask(f"{news}. Move its {_KEPT} there too?")) is None:
-        advice = f"To move its {_KEPT} there too: {_command(old, new)}"
+    if (agreed := context.ui.ask(f"{news}. Move its {_WHAT_MOVES} there too?")) is None:
+        advice = f"To move its {_WHAT_MOVES} there too: {_command(old, new)}"
         if new == context.project.path and _has_settings(context, old):
             raise AiboxError(
                 f"{old} is now at {new}, where its settings do not apply", f"Nothing was run. {advice}"
@@ -69,11 +69,11 @@ def _offer(context: Context, old: str, new: str) -> bool | None:
         context.ui.say(f"{news}. {advice}")
     if not agreed:
         return agreed
-    from aibox.backup import migrate
+    from aibox.backup import replace
 
     try:
-        migrate.migrate(context, migrate.Sources([], []), [[old, new]])
-    except Declined:  # to end programs, or to merge two homes
+        replace.migrate(context, replace.Sources([], []), [[old, new]])
+    except Declined:  # the user would not end programs, or merge two homes
         return False
     return True
 
@@ -88,7 +88,7 @@ def _command(old: str, new: str) -> str:
 
 
 def _identity(folder: str) -> str | None:
-    """What a rename keeps. A device's number can change at a restart, so it only stands in for a birth."""
+    """What survives a rename. A device's number can change at a reboot, so the birth time is preferred."""
     try:
         info = os.lstat(folder)
     except OSError:
@@ -96,7 +96,7 @@ def _identity(folder: str) -> str | None:
     return f"{info.st_ino}/{birth(folder) or info.st_dev}"
 
 
-def _beside(folder: str) -> list[str]:
+def _siblings(folder: str) -> list[str]:
     with suppress(OSError):
         return [str(path) for path in Path(folder).parent.iterdir()]
     return []

@@ -1,4 +1,4 @@
-"""Take apart a Claude config folder that all projects shared: to each its own, and the rest to the profile.
+"""Split a Claude config folder that all projects shared among the projects' homes and the profile.
 
 What is placed leaves the folder. What stays behind was not recognised, or its project is not certain.
 """
@@ -42,7 +42,7 @@ _BY_SESSION = ("file-history", "todos", "tasks", "session-env", "debug")  # name
 _UNWANTED_KEYS = ("projects", "mcpServers", "githubRepoPaths", "installMethod", "autoUpdates", *ACCOUNT_KEYS)
 _WORKTREES = "/.claude/worktrees/"
 
-_LARGEST = 1 << 20
+_MAX_READ_BYTES = 1 << 20
 _FOLDER = r"""(?:(?:~|\$\{?HOME\}?|/root|/(?:home|Users)/[^/\s]+)"?/\.claude|\$\{?CLAUDE_CONFIG_DIR\}?)"?/"""
 _IN_FOLDER = re.compile(_FOLDER)
 # A name is one word, or runs up to a quote. What a command writes to, as a hook does to its log, is output.
@@ -50,7 +50,7 @@ _IN_COMMAND = re.compile(
     rf"""(?P<output>(?:>|\btee(?: -a)?)\s*["']?)?{_FOLDER}(?=(?P<quoted>[^"']*))(?P<word>[^\s"'`;|&<>()]+)"""
 )
 _IMPORT = re.compile(r"(?<![\w`])@((?:\\ |[^\s`)])+)")
-# Every project reads the profile, so it gets no login and no record of a session, whoever names it.
+# Every project reads the profile, so it gets no login and no record of a session, even if a setting names it.
 _PRIVATE = (
     *(path.removeprefix(".claude/") for path in (*AGENT.history, *AGENT.transient)),
     *("tasks", "plans", "paste-cache", "backups"),
@@ -58,7 +58,7 @@ _PRIVATE = (
 _PRIVATE_FILE = re.compile(r"\.claude\..*|\.credentials.*|.*\.(log|jsonl)")
 
 _CWD = json_field("cwd")
-_HASHED = 200  # a longer name ends in a hash, and versions of Claude differ in which
+_MAX_UNHASHED_CHARS = 200  # a longer name ends in a hash, and versions of Claude differ in which
 
 
 class SharedFolder:
@@ -69,12 +69,12 @@ class SharedFolder:
         self._maps = maps
         found = [(state, file.stat().st_mtime_ns) for file in states if (state := read_json(file))]
         self._states = sorted(found, key=lambda pair: -pair[1])
-        self._keys = {key for state, _ in found for key in table(state.get("projects")) if is_path(key)}
+        self._keys = {key for state, _ in found for key in table(state.get("projects")) if _is_path(key)}
         self._owners: dict[str, str] = {}  # the project of each path
         self._sessions: dict[str, str] = {}  # the project of each conversation, by its id
         self.served: set[str] = set()  # the homes that it had something for
 
-    def take_apart(self) -> None:
+    def distribute(self) -> None:
         if is_folder(self._folder):
             self._draft.owner = owner_of(self._folder)
             self._note_placed_sessions()
@@ -105,7 +105,7 @@ class SharedFolder:
         return home
 
     def _note_placed_sessions(self) -> None:
-        """Layout 2 kept conversations apart already, but not what goes with them."""
+        """Layout 2 already kept conversations by project, but not their other files."""
         for project in self._draft.projects():
             for folder in entries(self._peek(project, ".claude/projects")):
                 conversations = filter(is_conversation, entries(folder))
@@ -131,7 +131,7 @@ class SharedFolder:
         for line in lines_of(file):
             record = parse_line(line)
             session, path = str(record.get("sessionId")), record.get("project", "")
-            project = self._sessions.get(session) or (self._project(path) if is_path(path) else None)
+            project = self._sessions.get(session) or (self._project(path) if _is_path(path) else None)
             if project and "sessionId" in record:
                 self._sessions[session] = project
             home = project and self._home(project)
@@ -163,7 +163,7 @@ class SharedFolder:
             _drop_if_empty(self._folder / kind)
 
     def _place_profile(self) -> None:
-        named = named_files(self._folder, (state.get("mcpServers") for state, _ in self._states))
+        named = _referenced_files(self._folder, (state.get("mcpServers") for state, _ in self._states))
         for name in _FOR_THE_PROFILE:
             if (entry := self._folder / name) in entries(self._folder):
                 put(self._draft, entry, f"{layout.PROFILE}/{name}")
@@ -198,7 +198,7 @@ class SharedFolder:
         }
         by_home = defaultdict[str, Json](dict)
         for path, entry in table(state.get("projects")).items():
-            if is_path(path) and (home := self._home(self._project(path))):
+            if _is_path(path) and (home := self._home(self._project(path))):
                 mapped = self._maps.apply(path)
                 by_home[home][mapped] = table(entry) | by_home[home].get(mapped, {})
         for home, projects in by_home.items():
@@ -218,8 +218,8 @@ def _drop_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def named_files(folder: Path, servers: Iterable[object]) -> list[str]:
-    """Plain files, relative to `folder`. `servers` are its MCP servers, which it keeps elsewhere."""
+def _referenced_files(folder: Path, servers: Iterable[object]) -> list[str]:
+    """The files that its settings, rules and MCP `servers` refer to, relative to `folder`."""
     settings = read_json(folder / "settings.json") or {}
     settings.pop("permissions", None)  # these mostly name what is to be kept from the agent
     found = {
@@ -255,7 +255,7 @@ def _read(folder: Path, name: str) -> str | None:
         return None
     try:
         with open_beneath(folder, name) as file:
-            return file.read(_LARGEST).decode(errors="replace")
+            return file.read(_MAX_READ_BYTES).decode(errors="replace")
     except (OSError, ValueError):
         return None
 
@@ -275,7 +275,10 @@ def paths_in(folder: Path, known: Iterable[str]) -> dict[Path, str]:
     """
 
     def fits(path: str) -> bool:
-        return is_path(path) and transcript_folder(path)[:_HASHED] == folder.name[:_HASHED]
+        return (
+            _is_path(path)
+            and transcript_folder(path)[:_MAX_UNHASHED_CHARS] == folder.name[:_MAX_UNHASHED_CHARS]
+        )
 
     inside = entries(folder)
     by_session = {it.stem: path for it in inside if (path := next(filter(fits, _cwds(it)), None))}
@@ -284,7 +287,7 @@ def paths_in(folder: Path, known: Iterable[str]) -> dict[Path, str]:
     return {it: path for it in inside if (path := by_session.get(it.stem, only))}
 
 
-def is_path(text: object) -> bool:
+def _is_path(text: object) -> bool:
     if not isinstance(text, str) or not text.startswith("/") or "\0" in text:
         return False
     return not any("\ud800" <= character <= "\udfff" for character in text)

@@ -1,7 +1,7 @@
-"""A store as it will be, built beside the store as it is.
+"""A draft of the store, built beside it, with the `--map` rules and JSON helpers that migrations use on it.
 
-A part is brought into the draft, as hard links, when it is first edited. So it can be rearranged with plain
-renames, in any order and at no risk, as long as no file is ever written in place.
+A part is brought into the draft, as hard links, when it is first edited. So it can be rearranged safely with
+plain renames, as long as no file is ever written in place.
 """
 
 import json
@@ -16,8 +16,8 @@ from itertools import permutations
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from aibox.backup.inside.archive import Unpacker
 from aibox.backup.inside.manifest import project_at
-from aibox.backup.inside.unpack import Unpacker
 from aibox.core.errors import AiboxError
 from aibox.core.walk import Entry, open_entry, walk_only
 from aibox.store import layout
@@ -28,9 +28,26 @@ _SLICE = re.compile(r"shared/[^/]+|projects/[^/]+/home")
 Json = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Moved:
+    old: str
+    new: str
+    merged: bool  # the new path had a project already
+
+
+@dataclass
+class Report:
+    changed: list[str] = field(default_factory=list)  # parts of the store
+    conversations: dict[str, int] = field(default_factory=dict)  # new ones, by project
+    moved: list[Moved] = field(default_factory=list)
+    identical: int = 0
+    both_kept: list[tuple[str, str]] = field(default_factory=list)  # the file that stays, and the other
+    left: list[str] = field(default_factory=list)  # kept in the store, where no sandbox sees it
+
+
 class Draft:
     def __init__(self, root: Path, new: Path) -> None:
-        """With an unpacked archive for both, that is edited in place."""
+        """If `root` is `new`, as for an unpacked archive, it is edited in place."""
         new.mkdir(exist_ok=True)
         self.root = root
         self.new = new
@@ -46,11 +63,11 @@ class Draft:
         return [path for path in found if path]
 
     def peek(self, name: str) -> Path:
-        """Where a path of the draft can be looked at."""
+        """Where to read a path of the draft."""
         return self._top(swap.part_of(name)) / name
 
     def edit(self, name: str) -> Path:
-        """Where a path of the draft can be changed. Whoever changes it calls `touch`."""
+        """Where to change a path of the draft. The caller then calls `touch`."""
         if (part := swap.part_of(name)) in self._unedited:
             self._unedited.remove(part)
             with Unpacker(self.new) as unpacker:
@@ -59,6 +76,7 @@ class Draft:
         return self.new / name
 
     def touch(self, name: str) -> None:
+        """Record that a path's part has changed."""
         if (part := swap.part_of(name)) not in self.report.changed:
             self.report.changed.append(part)
 
@@ -74,7 +92,7 @@ class Draft:
         return layout.home(path)
 
     def folder(self, name: str) -> Path:
-        """Make a real folder. A link or a file that a sandbox put in its way steps aside."""
+        """Make a real folder. A link or a file that a sandbox put there is renamed aside."""
         if not name:
             return self.new
         parent = self.folder(name.rpartition("/")[0])
@@ -107,7 +125,7 @@ class Draft:
         self.touch(name)
 
     def rewrite(self, file: Path, chunks: Iterable[bytes]) -> None:
-        """Give a file new contents, with its mode, owner and time. Lists of conversations sort by that."""
+        """Replace a file's contents. It keeps its mode, owner and time, by which conversations are sorted."""
         info = file.stat()
         new = self.scratch(chunks, stat.S_IMODE(info.st_mode), info.st_mtime_ns)
         _own(new, owner_of(file))
@@ -159,7 +177,7 @@ def is_file(path: Path) -> bool:
 
 
 def entries(folder: Path) -> list[Path]:
-    """What a real folder holds. A link to one holds nothing."""
+    """A folder's entries. Empty for anything else, a link to a folder included."""
     return sorted(folder.iterdir()) if is_folder(folder) else []
 
 
@@ -180,23 +198,6 @@ def _own(path: Path, owner: tuple[int, int]) -> None:
         os.chown(path, *owner, follow_symlinks=False)
 
 
-@dataclass(frozen=True)
-class Moved:
-    old: str
-    new: str
-    merged: bool  # the new path had a project already
-
-
-@dataclass
-class Report:
-    changed: list[str] = field(default_factory=list)  # parts of the store
-    conversations: dict[str, int] = field(default_factory=dict)  # new ones, by project
-    moved: list[Moved] = field(default_factory=list)
-    identical: int = 0
-    both_kept: list[tuple[str, str]] = field(default_factory=list)  # the file that stays, and the other
-    left: list[str] = field(default_factory=list)  # kept in the store, where no sandbox sees it
-
-
 def read_json(file: Path) -> Json | None:
     """None for whatever is not a plain file with an object in it."""
     try:
@@ -214,6 +215,7 @@ def parse_line(line: bytes) -> Json:
 
 
 def table(value: object) -> Json:
+    """A JSON object, or an empty one for any other value."""
     return value if isinstance(value, dict) else {}
 
 
@@ -263,7 +265,7 @@ class Maps:
     def apply(self, path: str) -> str:
         for old, new in self.pairs:
             if within(path, old):
-                # After /code=/code/work, what is in /code/work has arrived.
+                # After /code=/code/work, what is in /code/work is mapped already.
                 arrived = within(new, old) and within(path, new)
                 return path if arrived else str(new / PurePosixPath(path).relative_to(old))
         return path

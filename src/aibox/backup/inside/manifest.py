@@ -1,4 +1,4 @@
-"""The two members that make a tar an aibox backup: the manifest comes first, and the checksums last."""
+"""What a backup holds: its manifest (the first member), its checksums (the last), and what it leaves out."""
 
 import json
 import os
@@ -17,18 +17,18 @@ from aibox.store.inside import swap
 FORMAT = 1
 MANIFEST = ".aibox-manifest.json"
 CHECKSUMS = ".aibox-checksums.json"
-LARGEST = 16 << 20
+MAX_MEMBER_BYTES = 16 << 20
 
-IN_THE_STORE = (layout.AGENTS, layout.CACHE, "shared/claude-app")
+OMITTED_PARTS = (layout.AGENTS, layout.CACHE, "shared/claude-app")
 
 _HOME = r"projects/[^/]+/(?:workspaces/[^/]+/)?home/"
 
 ACCOUNT = "account.json"  # says who is logged in. It is a login only if it holds a key
-_PART = re.compile(r"shared/(.+)-login")
+_LOGIN_PART = re.compile(r"shared/(.+)-login")
 
 
 @dataclass(frozen=True)
-class Listed:
+class ProjectRecord:
     """A project in a backup."""
 
     path: str
@@ -43,7 +43,7 @@ class Manifest:
     created: str
     files: int
     disk_bytes: int  # on disk, when the backup began
-    projects: list[Listed]
+    projects: list[ProjectRecord]
 
     def encode(self) -> bytes:
         return _encode({"format": FORMAT, **asdict(self)})
@@ -57,7 +57,8 @@ class Manifest:
             if (fields["layout"] or 0) > layout.VERSION:
                 raise tar.too_new(f"layout {fields['layout']}")
             projects = [
-                Listed(str(it["path"]), str(it["folder"]), int(it["disk_bytes"])) for it in fields["projects"]
+                ProjectRecord(str(it["path"]), str(it["folder"]), int(it["disk_bytes"]))
+                for it in fields["projects"]
             ]
             texts = str(fields["version"]), str(fields["created"])
             return cls(fields["layout"], *texts, int(fields["files"]), int(fields["disk_bytes"]), projects)
@@ -86,10 +87,10 @@ def _encode(value: object) -> bytes:
 
 
 def omitted(version: int | None) -> Callable[[str], bool]:
-    """A test for the paths of a store with this layout."""
+    """A predicate for the paths that a backup of a store with this layout leaves out."""
     # The root of an old store is a home, where `cache` can be the user's own.
     current = version == layout.VERSION
-    whole = {MANIFEST, CHECKSUMS, *IN_THE_STORE} - (set() if current else {layout.CACHE})
+    whole = {MANIFEST, CHECKSUMS, *OMITTED_PARTS} - (set() if current else {layout.CACHE})
     in_a_home = re.compile(f"(?:{_HOME})?(?:{'|'.join(map(re.escape, layout.HOME_CACHES))})").fullmatch
 
     def test(path: str) -> bool:
@@ -101,29 +102,29 @@ def omitted(version: int | None) -> Callable[[str], bool]:
 
 
 @dataclass
-class Outline:
+class PartSummary:
     files: int = 0
     disk_bytes: int = 0
     changed: int = 0  # the newest file's time, in seconds since 1970
 
 
-def outlines(root: Path, version: int | None, only: str | None = None) -> dict[str, Outline]:
-    """Each part that a backup would hold, or `only` that one."""
+def summarize(root: Path, version: int | None, only: str | None = None) -> dict[str, PartSummary]:
+    """The size and age of each part that a backup would hold, or of `only` that one."""
     leave_out = omitted(version)
 
     def skip(path: str) -> bool:
         return leave_out(path) or (only is not None and swap.part_of(path) not in (only, *swap.GROUPS))
 
-    found = {part: Outline() for part in swap.parts(root) if only in (None, part) and not skip(part)}
+    found = {part: PartSummary() for part in swap.parts(root) if only in (None, part) and not skip(part)}
     for entry in walk(root, skip):
-        if outline := found.get(swap.part_of(entry.path)):
+        if summary := found.get(swap.part_of(entry.path)):
             info = entry.info
             if stat.S_ISDIR(info.st_mode):
-                outline.disk_bytes += info.st_blocks * 512
+                summary.disk_bytes += info.st_blocks * 512
             else:
-                outline.files += 1
-                outline.disk_bytes += info.st_blocks * 512 // (info.st_nlink or 1)
-                outline.changed = max(outline.changed, int(info.st_mtime))
+                summary.files += 1
+                summary.disk_bytes += info.st_blocks * 512 // (info.st_nlink or 1)
+                summary.changed = max(summary.changed, int(info.st_mtime))
     return found
 
 
@@ -144,7 +145,7 @@ def project_at(root: Path, part: str) -> str | None:
 
 def agent_of(part: str) -> str | None:
     """The agent whose login a part of the store is."""
-    return match[1] if (match := _PART.fullmatch(part)) else None
+    return match[1] if (match := _LOGIN_PART.fullmatch(part)) else None
 
 
 def logged_in(folder: Path) -> bool:

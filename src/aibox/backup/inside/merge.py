@@ -1,4 +1,4 @@
-"""Move files into a draft, and overwrite nothing."""
+"""Merge files into a draft without overwriting any, and move projects to their new paths."""
 
 import hashlib
 import os
@@ -25,7 +25,7 @@ ANY_HOME = r"projects/[^/]+/home/"
 
 
 def put(draft: Draft, source: Path, name: str) -> bool:
-    """Move `source` to `name`, or beside it if something else is there. Returns whether the draft gained."""
+    """Move `source` to `name`, or beside it if another file is there. Returns whether anything was added."""
     parent = draft.folder(name.rpartition("/")[0])
     target = draft.edit(name)
     if not os.path.lexists(target):
@@ -37,29 +37,29 @@ def put(draft: Draft, source: Path, name: str) -> bool:
         require_shallow(name)
         source.chmod(0o700)
         with _writable(target):
-            gains = [put(draft, inner, f"{name}/{inner.name}") for inner in entries(source)]
+            added = [put(draft, inner, f"{name}/{inner.name}") for inner in entries(source)]
         source.rmdir()
-        return any(gains)
+        return any(added)
     digest = _digest(source)
     if digest == _digest(target):
         draft.report.identical += 1
         source.unlink()
         return False
-    combine = _way_to_combine(name)
+    combine = _combiner(name)
     if combine and is_file(source) and is_file(target) and (grew := combine(draft, source, name)) is not None:
         source.unlink()
         return grew
     # Named for its content, so that a second run finds it there.
     short = os.fsdecode(os.fsencode(target.name)[:200])
     beside = f"{name.removesuffix(target.name)}{short}.aibox-{digest[:8]}"
-    if gained := put(draft, source, beside):
+    if was_added := put(draft, source, beside):
         draft.report.both_kept.append((name, beside))
-    return gained
+    return was_added
 
 
-def _way_to_combine(name: str) -> Combine | None:
-    ways = (way for mover in movers() for way in mover.COMBINED.items())
-    return next((how for pattern, how in ways if re.fullmatch(pattern, name)), None)
+def _combiner(name: str) -> Combine | None:
+    combiners = (pair for mover in movers() for pair in mover.COMBINED.items())
+    return next((combine for pattern, combine in combiners if re.fullmatch(pattern, name)), None)
 
 
 def _digest(path: Path) -> str:
@@ -97,7 +97,7 @@ def move_projects(draft: Draft, maps: Maps) -> None:
         if count > 1:
             olds = " and ".join(old for old in moves if moves[old] == new)
             raise AiboxError(f"the maps collide: {olds} would both become {new}", "Nothing was changed.")
-    # With /a/b=/a, the project /a/b must make way before /a/b/b arrives.
+    # With /a/b=/a, the project /a/b must move before /a/b/b takes its path.
     for old in sorted(moves, key=len):
         project = layout.project(old)
         for sandbox in [draft.edit(project), *entries(draft.edit(f"{project}/workspaces"))]:

@@ -1,4 +1,7 @@
-"""The jobs of a migration. Both build the whole result as a draft, and `apply` then swaps it in."""
+"""The jobs of a migration, which upgrade an old layout and merge in v1's volumes and backup folders.
+
+Both `plan` and `apply` build the whole result as a draft. `apply` then swaps it in.
+"""
 
 import os
 import re
@@ -12,12 +15,11 @@ from pathlib import Path
 from typing import IO
 
 from aibox.backup.inside import claude_folder, tar
+from aibox.backup.inside.archive import inline, pack, unpack
 from aibox.backup.inside.claude_folder import CREDENTIALS, STATE, SharedFolder
 from aibox.backup.inside.draft import Draft, Maps, Report, entries, is_folder, owner_of
 from aibox.backup.inside.manifest import agent_of
 from aibox.backup.inside.merge import move_projects, put
-from aibox.backup.inside.pack import inline, pack
-from aibox.backup.inside.unpack import unpack
 from aibox.core.errors import AiboxError
 from aibox.core.names import hash6
 from aibox.core.walk import walk, walk_only
@@ -27,31 +29,31 @@ from aibox.store.inside.job import Job
 from aibox.store.inside.locks import opened
 
 UNSORTED = "unsorted"  # in the store, for the rest of each source
-_BESIDE = ".claude.beside.json"  # the `.claude.json` that lay beside the folder
+_OUTER_STATE = ".claude.beside.json"  # the `.claude.json` that lay beside the folder
 _LENGTH = struct.Struct(">I")
 
 DOTFILES = (".ssh", ".config", ".gitconfig", ".zshrc", ".zsh_history", ".zshenv", ".zprofile", ".netrc")
 _SHARED = "shared/claude-cfg"  # layout 2
-_FLAT = ".claude"  # which layout 2 still has, for the projects that never ran under it
+_FLAT = ".claude"  # layout 1. Layout 2 keeps it for the projects that have not run since
 # A project's own `.claude` holds settings, but none of these.
 _SIGNS_OF_A_HOME = (STATE, f"{_FLAT}/{STATE}", f"{_FLAT}/{CREDENTIALS}", f"{_FLAT}/projects")
 
 
 @dataclass(frozen=True)
-class Planned:
+class Migration:
     layout: int  # the store's, before
     holds_data: bool  # before
     report: Report
     projects: list[str]  # after
 
 
-def plan(job: Job, names: list[str], pairs: list[list[str]]) -> Planned:
+def plan(job: Job, names: list[str], pairs: list[list[str]]) -> Migration:
     """Change nothing. The sources that `names` lists come on the job's input."""
     with opened(job.root, old=True) as version, swap.staged(job.root) as folder:
         return _build(job, folder, version, names, Maps.of(pairs))
 
 
-def apply(job: Job, names: list[str], pairs: list[list[str]], idle: list[str] | None) -> Planned:
+def apply(job: Job, names: list[str], pairs: list[list[str]], idle: list[str] | None) -> Migration:
     """`idle` lists the parts that no sandbox is using. None means all."""
     with opened(job.root, exclusive=True, old=True) as version, swap.staged(job.root) as folder:
         swap.await_host(job)
@@ -65,15 +67,15 @@ def apply(job: Job, names: list[str], pairs: list[list[str]], idle: list[str] | 
         return planned
 
 
-def _build(job: Job, folder: Path, version: int, names: list[str], maps: Maps) -> Planned:
+def _build(job: Job, folder: Path, version: int, names: list[str], maps: Maps) -> Migration:
     draft = Draft(job.root, folder / swap.NEW)
     if version < layout.VERSION:
         upgrade(draft, maps)
     else:
         move_projects(draft, maps)
-    merge(draft, names, job.input, maps)
+    _merge_sources(draft, names, job.input, maps)
     holds_data = bool(set(swap.parts(job.root)) - {layout.MARKER, layout.AGENTS, layout.CACHE})
-    return Planned(version, holds_data, draft.report, draft.projects())
+    return Migration(version, holds_data, draft.report, draft.projects())
 
 
 def config_folder(folder: Path) -> Path | None:
@@ -94,20 +96,42 @@ def send(folder: Path, stream: IO[bytes]) -> None:
     config = config_folder(folder) or folder
     first = []
     if config != folder and (beside := folder / STATE).is_file():
-        first = [inline(_BESIDE, beside.read_bytes(), beside.stat().st_mtime_ns)]
+        first = [inline(_OUTER_STATE, beside.read_bytes(), beside.stat().st_mtime_ns)]
     for chunk in filter(None, chain(first, pack(walk(config)))):
         stream.write(_LENGTH.pack(len(chunk)))
         stream.write(chunk)
 
 
-def merge(draft: Draft, names: list[str], stream: IO[bytes], maps: Maps) -> None:
+def upgrade(draft: Draft, maps: Maps) -> None:
+    """Turn a draft in layout 1 or 2 into the current layout."""
+    _set_aside_clashes(draft)
+    for project in draft.projects():
+        _move_conversations_home(draft, project)
+    move_projects(draft, maps)
+    had_a_home = {layout.home(project) for project in draft.projects()}
+    _distribute(draft, _SHARED, [], maps)
+    for home in sorted(_distribute(draft, _FLAT, [draft.peek(STATE)], maps) - had_a_home):
+        _inherit_dotfiles(draft, home)
+    draft.write(layout.MARKER, [b"%d\n" % layout.VERSION], mode=0o644)
+    draft.report.left += _leftovers(draft)
+
+
+def require_flat_store(tree: Path) -> None:
+    """Refuse an unpacked archive with no layout marker, unless it is the one home of all projects."""
+    if not os.path.lexists(tree / _FLAT) and _is_claude_folder(tree):
+        raise tar.foreign("it is one Claude folder. Unpack it, and give that to `aibox migrate FOLDER`")
+    if not any(os.path.lexists(tree / sign) for sign in _SIGNS_OF_A_HOME):
+        raise tar.foreign(f"it has neither {layout.MARKER} nor Claude's files at its top")
+
+
+def _merge_sources(draft: Draft, names: list[str], stream: IO[bytes], maps: Maps) -> None:
     received = {name: draft.new.parent / f"source-{number}" for number, name in enumerate(names)}
     for folder in received.values():
         unpack(_chunks(stream), folder)
     # The newest goes first, so that its files get the proper names, and its login is the one taken.
     for name, folder in sorted(received.items(), key=lambda pair: -_last_used(pair[1])):
-        states = [folder / STATE, folder / _BESIDE]
-        SharedFolder(draft, folder, states, _with_earlier_moves(draft, folder, maps)).take_apart()
+        states = [folder / STATE, folder / _OUTER_STATE]
+        SharedFolder(draft, folder, states, _with_earlier_moves(draft, folder, maps)).distribute()
         label = re.sub(r"[^\w.-]", "-", os.path.basename(name))[:60]
         rest = f"{UNSORTED}/{label}-{hash6(name)}"
         for entry in entries(folder):
@@ -118,12 +142,12 @@ def merge(draft: Draft, names: list[str], stream: IO[bytes], maps: Maps) -> None
 def _with_earlier_moves(draft: Draft, source: Path, maps: Maps) -> Maps:
     """Sources are read at every run, so a conversation that an earlier `--map` moved must not come back."""
     homes = (draft.peek(f"{layout.home(project)}/.claude") for project in draft.projects())
-    held = {place for home in homes for place in _conversations(home)}
-    now = dict(held)
+    present = {place for home in homes for place in _conversations(home)}
+    now = dict(present)
     moves = {
         path: now[name]
         for name, path in _conversations(source)
-        if name in now and maps.apply(path) == path and (name, path) not in held
+        if name in now and maps.apply(path) == path and (name, path) not in present
     }
     for move in moves.items():
         with suppress(AiboxError):  # it collides with a map that was given
@@ -132,7 +156,7 @@ def _with_earlier_moves(draft: Draft, source: Path, maps: Maps) -> Maps:
 
 
 def _conversations(config: Path) -> Iterator[tuple[str, str]]:
-    """The file name of each, and the path that it was held in."""
+    """The file name of each conversation, and its working directory."""
     for folder in entries(config / "projects"):
         for entry, path in claude_folder.paths_in(folder, ()).items():
             if claude_folder.is_conversation(entry):
@@ -154,27 +178,6 @@ def _last_used(folder: Path) -> int:
     return max((entry.lstat().st_mtime_ns for entry in entries(folder) if entry.suffix == ".json"), default=0)
 
 
-def require_flat_store(tree: Path) -> None:
-    """Refuse an unpacked archive with no layout marker, unless it is the one home of all projects."""
-    if not os.path.lexists(tree / _FLAT) and _is_claude_folder(tree):
-        raise tar.foreign("it is one Claude folder. Unpack it, and give that to `aibox migrate FOLDER`")
-    if not any(os.path.lexists(tree / sign) for sign in _SIGNS_OF_A_HOME):
-        raise tar.foreign(f"it has neither {layout.MARKER} nor Claude's files at its top")
-
-
-def upgrade(draft: Draft, maps: Maps) -> None:
-    _make_way(draft)
-    for project in draft.projects():
-        _move_conversations_home(draft, project)
-    move_projects(draft, maps)
-    had_a_home = {layout.home(project) for project in draft.projects()}
-    _take_apart(draft, _SHARED, [], maps)
-    for home in sorted(_take_apart(draft, _FLAT, [draft.peek(STATE)], maps) - had_a_home):
-        _inherit_dotfiles(draft, home)
-    draft.write(layout.MARKER, [b"%d\n" % layout.VERSION], mode=0o644)
-    draft.report.left += _leftovers(draft)
-
-
 def _is_claude_folder(tree: Path) -> bool:
     """A home has a `.claude.json` too, so that alone does not tell."""
     signs = (CREDENTIALS, "history.jsonl", "projects/*/*.jsonl")
@@ -183,8 +186,8 @@ def _is_claude_folder(tree: Path) -> bool:
     )
 
 
-def _make_way(draft: Draft) -> None:
-    """The root was a home, where the names of layout 3 could be anything."""
+def _set_aside_clashes(draft: Draft) -> None:
+    """The old root was a home, so the user's own files may have the names that layout 3 needs."""
     for part in draft.parts():
         is_slice = part == layout.PROFILE or agent_of(part)
         if part in (*swap.GROUPS, layout.CACHE) or (is_slice and not is_folder(draft.peek(part))):
@@ -198,18 +201,18 @@ def _move_conversations_home(draft: Draft, project: str) -> None:
         draft.owner = owner_of(old)
     home = draft.home(project)
     if is_folder(old):
-        held = [entry for folder in entries(old) for entry in entries(folder)]
-        draft.report.conversations[project] = sum(map(claude_folder.is_conversation, held))
+        present = [entry for folder in entries(old) for entry in entries(folder)]
+        draft.report.conversations[project] = sum(map(claude_folder.is_conversation, present))
         put(draft, old, f"{home}/.claude/projects")
         draft.touch(name)
 
 
-def _take_apart(draft: Draft, name: str, beside: list[Path], maps: Maps) -> set[str]:
+def _distribute(draft: Draft, name: str, beside: list[Path], maps: Maps) -> set[str]:
     folder = draft.edit(name)
     if existed := is_folder(folder):
         draft.touch(name)
     shared = SharedFolder(draft, folder, [folder / STATE, *beside] if existed else beside, maps)
-    shared.take_apart()
+    shared.distribute()
     if existed and not entries(folder):
         folder.rmdir()
     return shared.served

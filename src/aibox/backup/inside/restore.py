@@ -8,21 +8,25 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.backup.inside import compression, manifest, tar
+from aibox.backup.inside import compression, tar
+from aibox.backup.inside.archive import Unpacker
 from aibox.backup.inside.draft import Draft, Maps, Report
 from aibox.backup.inside.manifest import (
+    CHECKSUMS,
+    MANIFEST,
+    MAX_MEMBER_BYTES,
     Manifest,
-    Outline,
+    PartSummary,
     agent_of,
     logged_in,
-    outlines,
     project_at,
     projects_in,
+    summarize,
+    verify,
 )
 from aibox.backup.inside.merge import move_projects
 from aibox.backup.inside.migrate import require_flat_store, upgrade
 from aibox.backup.inside.tar import Reader
-from aibox.backup.inside.unpack import Unpacker
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
 from aibox.store import layout
@@ -39,14 +43,14 @@ class Change:
 
     part: str
     path: str | None  # if it is a project
-    old: Outline | None
-    new: Outline | None
+    old: PartSummary | None
+    new: PartSummary | None
 
 
 @dataclass(frozen=True)
 class Staged:
     name: str
-    manifest: Manifest | None  # the bash tool wrote none
+    manifest: Manifest | None  # the bash aibox wrote none
     layout: int  # the archive's
     migrated: Report
     changes: list[Change]
@@ -66,21 +70,21 @@ def stage(
             require_migrated(current)
         tree = folder / swap.NEW
         try:
-            described = _unpack(job, tree, lambda path: project in (None, maps.apply(path)))
-            version = recognise(tree, described)
+            manifest = _unpack(job, tree, lambda path: project in (None, maps.apply(path)))
+            version = _archive_layout(tree, manifest)
             migrated = _bring_up_to_date(tree, version, maps)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise tar.no_room(None, 0) from None
             raise
         if project:
-            _require_project(job.root, tree, project, described)
+            _require_project(job.root, tree, project, manifest)
             projects.free_host_labels(job.root, tree, project)
         changes, kept = _compare(job.root, tree, project, take_logins=logins)
         if not dry_run:
             note = {"parts": [change.part for change in changes], "logins": logins}
             write_whole(folder / swap.NOTE, json.dumps(note).encode())
-        return Staged(folder.name, described, version, migrated, changes, kept, current)
+        return Staged(folder.name, manifest, version, migrated, changes, kept, current)
 
 
 def require_ready(job: Job) -> None:
@@ -112,32 +116,32 @@ def abandon(job: Job, name: str) -> None:
 def _unpack(job: Job, tree: Path, wanted: Callable[[str], bool]) -> Manifest | None:
     """Check all of the archive, and write out all but the projects that are not `wanted`."""
     reader = Reader(compression.decompress(job.input))
-    described, checksums, unwanted = None, None, set[str]()
+    manifest, checksums, unwanted = None, None, set[str]()
     try:
         with Unpacker(tree) as unpacker:
             for member in reader.members():
-                if member.name == manifest.MANIFEST:
-                    described = Manifest.decode(_small(member, reader))
-                    others = [it for it in described.projects if not wanted(it.path)]
-                    if described.layout == layout.VERSION:
-                        unwanted = {it.folder for it in others}
-                    skipped = sum(it.disk_bytes for it in others if it.folder in unwanted)
-                    unpacker.require_room(described.disk_bytes - skipped)
-                elif member.name == manifest.CHECKSUMS:
-                    checksums = _small(member, reader)
+                if member.name == MANIFEST:
+                    manifest = Manifest.decode(_read_small(member, reader))
+                    others = [each for each in manifest.projects if not wanted(each.path)]
+                    if manifest.layout == layout.VERSION:
+                        unwanted = {each.folder for each in others}
+                    skipped = sum(each.disk_bytes for each in others if each.folder in unwanted)
+                    unpacker.require_space(manifest.disk_bytes - skipped)
+                elif member.name == CHECKSUMS:
+                    checksums = _read_small(member, reader)
                 elif not unwanted or swap.part_of(member.name) not in unwanted:
                     unpacker.add(member, reader)
             reader.expect_end()
     except tar.Cut:
-        whole = f" of about {tar.megabytes(described.disk_bytes)}" if described else ""
+        whole = f" of about {tar.megabytes(manifest.disk_bytes)}" if manifest else ""
         raise tar.Cut(f" (after {tar.megabytes(reader.position)}{whole}, unpacked)") from None
-    if described or checksums:
-        manifest.verify(reader.checksums(), checksums, described)
-    return described
+    if manifest or checksums:
+        verify(reader.checksums(), checksums, manifest)
+    return manifest
 
 
-def _small(member: tar.Member, reader: Reader) -> bytes:
-    if member.stored > manifest.LARGEST:
+def _read_small(member: tar.Member, reader: Reader) -> bytes:
+    if member.stored > MAX_MEMBER_BYTES:
         raise tar.damaged(f"its {member.name} is far too large")
     return b"".join(reader.data(member.stored))
 
@@ -147,7 +151,7 @@ def _bring_up_to_date(tree: Path, version: int, maps: Maps) -> Report:
     if version < layout.VERSION:
         upgrade(draft, maps)
     else:
-        check_shape(tree)
+        _check_structure(tree)
         move_projects(draft, maps)
     for moved in draft.report.moved:
         if moved.merged:
@@ -155,14 +159,14 @@ def _bring_up_to_date(tree: Path, version: int, maps: Maps) -> Report:
                 f"--map would put {moved.old} on {moved.new}, and the backup has both",
                 "Nothing was changed. Restore without this map. `aibox migrate --map` can then merge them.",
             )
-    check_shape(tree)
+    _check_structure(tree)
     return draft.report
 
 
-def _require_project(root: Path, tree: Path, project: str, described: Manifest | None) -> None:
-    held = projects_in(tree).values()
-    if project not in held:
-        paths = sorted({*held, *(it.path for it in described.projects)} if described else held)
+def _require_project(root: Path, tree: Path, project: str, manifest: Manifest | None) -> None:
+    present = projects_in(tree).values()
+    if project not in present:
+        paths = sorted({*present, *(each.path for each in manifest.projects)} if manifest else present)
         raise AiboxError(
             f"the backup has no project {project}",
             "Nothing was changed. If its folder has moved, add --map OLD=NEW. The backup has:\n  "
@@ -180,11 +184,11 @@ def _compare(
 ) -> tuple[list[Change], list[str]]:
     """The parts that would change, and the agents whose login would stay."""
     only = project and layout.project(project)
-    old, new = outlines(root, layout_of(root), only), outlines(tree, layout.VERSION, only)
+    old, new = summarize(root, layout_of(root), only), summarize(tree, layout.VERSION, only)
     if project and take_logins:
         for part in filter(agent_of, swap.parts(tree)):
-            old |= outlines(root, layout_of(root), part)
-            new |= outlines(tree, layout.VERSION, part)
+            old |= summarize(root, layout_of(root), part)
+            new |= summarize(tree, layout.VERSION, part)
     paths = projects_in(root) | projects_in(tree)
     changes, kept = [], []
     for part in sorted({*old, *new} - {layout.MARKER}):
@@ -196,21 +200,21 @@ def _compare(
     return changes, kept
 
 
-def recognise(tree: Path, described: Manifest | None) -> int:
+def _archive_layout(tree: Path, manifest: Manifest | None) -> int:
     """The layout of an unpacked archive."""
     version = layout_of(tree)
     if version is None:
         raise tar.damaged(f"its {layout.MARKER} holds no layout number")
     if version > layout.VERSION:
         raise tar.too_new(f"layout {version}")
-    if version == FLAT and not described:
+    if version == FLAT and not manifest:
         require_flat_store(tree)
     return version
 
 
-def check_shape(tree: Path) -> None:
+def _check_structure(tree: Path) -> None:
     """Refuse a link where aibox, or Docker when it mounts a slice, would follow it."""
-    for path in _frame(tree):
+    for path in _structural_paths(tree):
         if path.is_symlink():
             raise tar.unsafe(str(path.relative_to(tree)), "leads out of the store: it must not be a link")
     for part in swap.parts(tree):
@@ -221,7 +225,7 @@ def check_shape(tree: Path) -> None:
             raise tar.damaged(f"{part} is not the folder of the project that it names")
 
 
-def _frame(tree: Path) -> Iterator[Path]:
+def _structural_paths(tree: Path) -> Iterator[Path]:
     """The paths that no sandbox can write, each before those inside it."""
     yield from (tree / name for name in (*swap.GROUPS, layout.PROFILE))
     for part in swap.parts(tree):

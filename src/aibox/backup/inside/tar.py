@@ -1,7 +1,7 @@
-"""The headers of a tar archive.
+"""The tar format: encode headers, and read a stream strictly.
 
-`tarfile` cannot write sparse files, takes a cut archive for a whole one, and spends longer on a header than
-the rest of a backup does on a file. So aibox writes POSIX pax itself, and reads that, ustar and GNU.
+`tarfile` cannot write sparse files, accepts a truncated archive, and spends longer on a header than the rest
+of a backup does on a file. So aibox writes POSIX pax itself, and reads that, ustar and GNU.
 """
 
 import hashlib
@@ -22,15 +22,24 @@ PAX, PAX_GLOBAL, LONG_NAME, LONG_LINK, GNU_SPARSE = b"x", b"g", b"L", b"K", b"S"
 
 _USTAR = b"ustar\x0000"
 _FIELDS = struct.Struct("100s8s8s8s12s12s8sc100s8s80x155s12x")
-_BILLION = 10**9
+_NS_PER_S = 10**9
 
 Extents = list[tuple[int, int]]  # the offset and length of each stretch of a file that is not a hole
 
-_LONGEST_HEADER = 16 << 20
-_PREFACES = (PAX, PAX_GLOBAL, LONG_NAME, LONG_LINK)
-_PLAIN = (b"\0", b"7", GNU_SPARSE)
+_MAX_HEADER_BYTES = 16 << 20
+_EXTENSION_KINDS = (PAX, PAX_GLOBAL, LONG_NAME, LONG_LINK)
+_REGULAR_KINDS = (b"\0", b"7", GNU_SPARSE)
 
 _COPY_AGAIN = "Nothing was changed. Copy the file again, or pick another backup."
+
+
+class BadArchive(AiboxError):
+    """The archive cannot be restored. The caller adds its name to the message."""
+
+
+class Cut(BadArchive):
+    def __init__(self, where: str = "") -> None:
+        super().__init__(f"the archive ends early{where}", _COPY_AGAIN)
 
 
 @dataclass(slots=True)
@@ -76,7 +85,7 @@ def encode(member: Member) -> bytes:
         records, size = records + _record(b"size=%d" % size), 0
     if max(uid, gid) >= 8**7:
         records, uid, gid = records + _record(b"uid=%d" % uid) + _record(b"gid=%d" % gid), 0, 0
-    seconds, fraction = divmod(abs(member.mtime_ns), _BILLION)
+    seconds, fraction = divmod(abs(member.mtime_ns), _NS_PER_S)
     if fraction or member.mtime_ns < 0 or seconds >= 8**11:
         records += _record(b"mtime=%s%d.%09d" % (b"-" * (member.mtime_ns < 0), seconds, fraction))
     block = _block(name, member.kind, size, member.mode, uid, gid, seconds % 8**11, link)
@@ -86,20 +95,20 @@ def encode(member: Member) -> bytes:
 
 
 def decode(block: bytes) -> Member:
-    """What one block says by itself. Raises ValueError if it is no header."""
+    """A header block, without any extension headers. Raises ValueError if it is not one."""
     name, mode, uid, gid, size, mtime, checksum, kind, link, magic, prefix = _FIELDS.unpack(block)
-    if number(checksum) != sum(block) - sum(checksum) + 256:
+    if _number(checksum) != sum(block) - sum(checksum) + 256:
         raise ValueError("wrong checksum")
-    path = text(name)
+    path = _text(name)
     if prefix[0] and magic == _USTAR:
-        path = f"{text(prefix)}/{path}"
-    owner = number(uid), number(gid)
+        path = f"{_text(prefix)}/{path}"
+    owner = _number(uid), _number(gid)
     return Member(
-        path, kind, number(mode) & 0o7777, *owner, number(mtime) * _BILLION, number(size), text(link)
+        path, kind, _number(mode) & 0o7777, *owner, _number(mtime) * _NS_PER_S, _number(size), _text(link)
     )
 
 
-def parse_records(data: bytes) -> dict[bytes, bytes]:
+def _parse_records(data: bytes) -> dict[bytes, bytes]:
     """The keys and values of a pax header. Raises ValueError."""
     records, start = {}, 0
     while start < len(data):
@@ -112,27 +121,27 @@ def parse_records(data: bytes) -> dict[bytes, bytes]:
     return records
 
 
-def amend(member: Member, records: dict[bytes, bytes]) -> None:
+def _apply_records(member: Member, records: dict[bytes, bytes]) -> None:
     """Let a pax header override the block that follows it. Raises ValueError."""
     for key, value in records.items():
         if key == b"mtime":
             seconds, _, fraction = value.partition(b".")
             member.mtime_ns = int(seconds + fraction[:9].ljust(9, b"0"))
         elif key == b"path":
-            member.name = text(value)
+            member.name = _text(value)
         elif key == b"linkpath":
-            member.link = text(value)
+            member.link = _text(value)
         elif key in (b"size", b"uid", b"gid"):
             setattr(member, key.decode(), int(value))
 
 
-def number(field: bytes) -> int:
+def _number(field: bytes) -> int:
     if field[0] & 0x80:  # GNU's binary form, for what is too big for octal
         return int.from_bytes(field, signed=True) if field[0] == 0xFF else int.from_bytes(field[1:])
     return int(field.strip(b" \0") or b"0", 8)
 
 
-def text(field: bytes) -> str:
+def _text(field: bytes) -> str:
     return os.fsdecode(field.partition(b"\0")[0])
 
 
@@ -164,7 +173,7 @@ class Reader:
         self._chunk = memoryview(b"")
         self._digests = defaultdict[str, "hashlib._Hash"](hashlib.sha256)
         self._digest = hashlib.sha256()
-        self._heading: list[bytes] = []  # all that was read for this member, before its part was known
+        self._headers: list[bytes] = []  # this member's, kept until its part is known
         self._unread = 0
 
     def members(self) -> Iterator[Member]:
@@ -180,7 +189,7 @@ class Reader:
             if member is None:
                 return
             self._digest = self._digests[part_of(member.name)]
-            self._digest.update(b"".join(self._heading))
+            self._digest.update(b"".join(self._headers))
             self._unread = stored = member.stored
             yield member
             for _ in self.data(self._unread):
@@ -191,7 +200,7 @@ class Reader:
         """The next bytes of the current member."""
         self._unread -= count
         while count:
-            piece = self._some(count)
+            piece = self._take_up_to(count)
             self._digest.update(piece)
             count -= len(piece)
             yield piece
@@ -206,36 +215,36 @@ class Reader:
             raise damaged("data follows its end mark")
 
     def _next(self) -> Member | None:
-        self._heading.clear()
+        self._headers.clear()
         records: dict[bytes, bytes] = {}
         for _ in range(8):
-            block = self._heading_bytes(BLOCK)
+            block = self._header_bytes(BLOCK)
             if not block[0] and not any(block):
-                if len(self._heading) > 1 or any(self._take(BLOCK)):
+                if len(self._headers) > 1 or any(self._take(BLOCK)):
                     raise ValueError("half an end mark")
                 return None
             member = decode(block)
-            if member.kind not in _PREFACES:
+            if member.kind not in _EXTENSION_KINDS:
                 return self._complete(member, block, records)
-            if not 0 <= member.size <= _LONGEST_HEADER:
+            if not 0 <= member.size <= _MAX_HEADER_BYTES:
                 raise ValueError("too long")
-            data = self._heading_bytes(member.size + -member.size % BLOCK)[: member.size]
+            data = self._header_bytes(member.size + -member.size % BLOCK)[: member.size]
             if member.kind == PAX:
-                records |= parse_records(data)
+                records |= _parse_records(data)
             elif member.kind != PAX_GLOBAL:
                 records[b"path" if member.kind == LONG_NAME else b"linkpath"] = data
         raise ValueError("headers without a member")
 
     def _complete(self, member: Member, block: bytes, records: dict[bytes, bytes]) -> Member:
-        amend(member, records)
+        _apply_records(member, records)
         if member.kind == GNU_SPARSE:
-            member.size, member.extents = number(block[483:495]), self._gnu_extents(block)
+            member.size, member.extents = _number(block[483:495]), self._gnu_extents(block)
         elif b"GNU.sparse.major" in records:
-            member.name = text(records[b"GNU.sparse.name"])
+            member.name = _text(records[b"GNU.sparse.name"])
             member.size, member.extents = int(records[b"GNU.sparse.realsize"]), self._pax_extents()
         elif b"GNU.sparse.size" in records:
             raise foreign("it holds sparse files in a format from before 2006")
-        if member.kind in _PLAIN:
+        if member.kind in _REGULAR_KINDS:
             member.kind = FOLDER if member.name.endswith("/") else FILE
         if member.kind != FILE:
             member.size, member.extents = 0, None
@@ -245,17 +254,17 @@ class Reader:
             raise ValueError("no such owner")
         if member.extents and not all(0 <= at <= at + count <= member.size for at, count in member.extents):
             raise ValueError("data outside the file")
-        member.name = _inside(member.name, member.name)
+        member.name = _relative(member.name, member.name)
         if member.kind == HARD_LINK:
-            member.link = _inside(member.link, member.name)
+            member.link = _relative(member.link, member.name)
         return member
 
     def _pax_extents(self) -> Extents:
-        blocks = [self._heading_bytes(BLOCK)]
+        blocks = [self._header_bytes(BLOCK)]
         lines = 1 + 2 * int(blocks[0].partition(b"\n")[0])
         missing = lines - blocks[0].count(b"\n")
         while missing > 0:
-            blocks.append(self._heading_bytes(BLOCK))
+            blocks.append(self._header_bytes(BLOCK))
             missing -= blocks[-1].count(b"\n")
         numbers = [int(line) for line in b"".join(blocks).split(b"\n")[1:lines]]
         return list(zip(numbers[::2], numbers[1::2], strict=True))
@@ -263,31 +272,31 @@ class Reader:
     def _gnu_extents(self, block: bytes) -> Extents:
         table, more = bytearray(block[386:482]), block[482]
         while more:
-            block = self._heading_bytes(BLOCK)
+            block = self._header_bytes(BLOCK)
             table += block[:504]
             more = block[504]
-        numbers = [number(bytes(table[at : at + 12])) for at in range(0, len(table), 12)]
+        numbers = [_number(bytes(table[at : at + 12])) for at in range(0, len(table), 12)]
         return list(zip(numbers[::2], numbers[1::2], strict=True))
 
-    def _heading_bytes(self, count: int) -> bytes:
-        if len(self._heading) > _LONGEST_HEADER // BLOCK:
+    def _header_bytes(self, count: int) -> bytes:
+        if len(self._headers) > _MAX_HEADER_BYTES // BLOCK:
             raise ValueError("too long")
         try:
-            self._heading.append(self._take(count))
+            self._headers.append(self._take(count))
         except Cut:
             if 0 < self.position < BLOCK and not self._digests:
                 raise ValueError("shorter than any tar") from None
             raise
-        return self._heading[-1]
+        return self._headers[-1]
 
     def _take(self, count: int) -> bytes:
         pieces = []
         while count:
-            pieces.append(self._some(count))
+            pieces.append(self._take_up_to(count))
             count -= len(pieces[-1])
         return b"".join(pieces)
 
-    def _some(self, most: int) -> memoryview:
+    def _take_up_to(self, most: int) -> memoryview:
         while not self._chunk:
             if (chunk := next(self._chunks, None)) is None:
                 raise Cut
@@ -297,20 +306,11 @@ class Reader:
         return piece
 
 
-def _inside(name: str, member: str) -> str:
+def _relative(name: str, member: str) -> str:
     steps = [step for step in name.split("/") if step and step != "."]
     if name.startswith("/") or ".." in steps:
         raise unsafe(member, "leads out of the store")
     return "/".join(steps)
-
-
-class BadArchive(AiboxError):
-    """The archive cannot be restored. The caller adds its name to the message."""
-
-
-class Cut(BadArchive):
-    def __init__(self, where: str = "") -> None:
-        super().__init__(f"the archive ends early{where}", _COPY_AGAIN)
 
 
 def damaged(detail: str) -> BadArchive:

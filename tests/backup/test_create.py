@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from aibox.backup.inside import create, manifest, pack
-from aibox.backup.inside.manifest import IN_THE_STORE
+from aibox.backup.create import Backups
+from aibox.backup.inside import create, manifest
+from aibox.backup.inside.compression import MAGIC
+from aibox.backup.inside.manifest import OMITTED_PARTS
 from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
 from aibox.core.walk import walk
@@ -51,7 +53,7 @@ def test_downloads_are_left_out_and_work_that_looks_like_them_is_not(tmp_path):
 
 def test_the_manual_lists_all_that_is_left_out():
     manual = (Path(__file__).parents[2] / "docs/store.md").read_text()
-    assert [name for name in (*layout.HOME_CACHES, *IN_THE_STORE) if f"`{name}`" not in manual] == []
+    assert [name for name in (*layout.HOME_CACHES, *OMITTED_PARTS) if f"`{name}`" not in manual] == []
 
 
 def test_an_old_store_is_backed_up_as_it_is(tmp_path):
@@ -95,8 +97,8 @@ def test_a_plain_user_keeps_files_that_they_made_unreadable():
 @pytest.fixture(params=["disk", "tmpfs"])
 def live(request, tmp_path, monkeypatch):
     """A store whose files count as old enough for their times to be trusted."""
-    monkeypatch.setattr(pack, "_COARSEST_NS", 0)
-    monkeypatch.setattr(create, "_RESERVE", 0)
+    monkeypatch.setattr(create, "_COARSEST_TIME_NS", 0)
+    monkeypatch.setattr(create, "_RESERVE_BYTES", 0)
     in_memory = request.param == "tmpfs" and os.path.isdir("/dev/shm")
     with tempfile.TemporaryDirectory(dir="/dev/shm" if in_memory else tmp_path) as folder:
         files = dict.fromkeys(["same", "db", "db-journal", "early", "late", "folder/file"], "old")
@@ -162,8 +164,8 @@ def test_a_write_in_the_same_tick_as_the_last_one_is_not_missed(tmp_path, monkey
         db.write_text("new")
         os.utime(db, ns=(was.st_atime_ns, was.st_mtime_ns))
 
-    monkeypatch.setattr(pack, "walk", coarse)
-    monkeypatch.setattr(pack, "_COARSEST_NS", 3600 * 10**9)  # a tick that outlasts the test
+    monkeypatch.setattr(create, "walk", coarse)
+    monkeypatch.setattr(create, "_COARSEST_TIME_NS", 3600 * 10**9)  # a tick that outlasts the test
     restore_into(tmp_path / "out", back_up(root, host=running(work)))
     assert (tmp_path / "out" / layout.home(SHOP) / "db").read_text() == "new"
 
@@ -172,11 +174,11 @@ def test_a_write_in_the_same_tick_as_the_last_one_is_not_missed(tmp_path, monkey
 @pytest.mark.parametrize("name", ["a", "b"])
 def test_a_change_under_the_reader_is_noticed(tmp_path, change, name):
     build(tmp_path, {"a": "being read", "b": "listed"})
-    time.sleep(pack.TICK_NS / 1e9)
-    chunks = pack.Tree(tmp_path, lambda path: False).read(time.time_ns())
+    time.sleep(create.TICK_NS / 1e9)
+    chunks = create.Tree(tmp_path, lambda path: False).read(time.time_ns())
     next(chunks)
     change(tmp_path / name)
-    with pytest.raises(pack.Changed, match=name):
+    with pytest.raises(create.Changed, match=name):
         list(chunks)
 
 
@@ -188,7 +190,7 @@ def test_a_sandbox_that_starts_while_it_is_read_takes_a_careful_backup(live):
 
     with pytest.raises(create.KeptChanging, match="home/late"):
         back_up(live, host=starting)
-    assert back_up(live, host=starting, careful=True)
+    assert back_up(live, host=starting, expect_changes=True)
 
 
 def test_a_hold_that_never_lasts_is_a_failure(live):
@@ -197,8 +199,59 @@ def test_a_hold_that_never_lasts_is_a_failure(live):
 
 
 def test_with_no_room_for_a_copy_programs_are_held_throughout(live, tmp_path, monkeypatch):
-    monkeypatch.setattr(create, "_RESERVE", 1 << 60)
+    monkeypatch.setattr(create, "_RESERVE_BYTES", 1 << 60)
     home = live / layout.home(SHOP)
     before = snapshot(home)
     restore_into(tmp_path / "out", back_up(live, host=running(after_hold=lambda: remove_tree(home))))
     assert snapshot(tmp_path / "out" / layout.home(SHOP)) == before
+
+
+@pytest.fixture
+def backups(tmp_path):
+    return Backups(tmp_path / "backups", "aibox", "abc123")
+
+
+def save(backups, ending="zst", reason=""):
+    with backups.unfinished() as file:
+        file.write(MAGIC[ending])
+        return backups.finish(file, ending, reason)
+
+
+def test_backups_made_in_one_second_all_stay_and_only_their_owner_reads_them(backups):
+    paths = [save(backups, ending) for ending in ("zst", "gz", "zst")]
+    assert sorted(backups.folder.iterdir()) == paths
+    assert {path.stat().st_mode & 0o777 for path in paths} == {0o600}
+
+
+def test_a_backup_that_fails_leaves_nothing(backups):
+    with pytest.raises(KeyboardInterrupt), backups.unfinished() as file:
+        file.write(b"half")
+        assert [name[0] for name in os.listdir(backups.folder)] == ["."]
+        raise KeyboardInterrupt
+    assert os.listdir(backups.folder) == []
+
+
+def test_what_a_killed_backup_left_is_cleared_and_a_twins_file_is_not(backups):
+    with backups.unfinished() as twin:
+        twin.write(b"going on")
+        twin.flush()
+        (abandoned := backups.folder / ".aibox-0123456789ab.part").write_text("half")
+        save(backups)
+        assert not abandoned.exists()
+        assert backups.finish(twin, "zst").read_text() == "going on"
+
+
+def test_pruning_deletes_only_this_stores_own_older_backups(backups):
+    oldest, safety, kept = save(backups, "gz"), save(backups, reason="before-restore"), save(backups)
+    others = {
+        "aibox-20200101-000000-abc123.tar.zst": b"not an archive",
+        "aibox-20200101-000000-abc123.tar.zst.copy": MAGIC["zst"],
+        "aibox-20200101-000000-def456.tar.zst": MAGIC["zst"],
+        "aibox-29990101-000000-abc123.tar.zst": MAGIC["zst"],
+        "aibox-home-2.0.0-20200101-000000.tar.gz": MAGIC["gz"],
+    }
+    for name, data in others.items():
+        (backups.folder / name).write_bytes(data)
+    newest = save(backups)
+    assert backups.prune(2, newest) == [oldest]
+    assert set(os.listdir(backups.folder)) == {safety.name, kept.name, newest.name, *others}

@@ -9,9 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aibox.backup.inside import tar
-from aibox.backup.inside.pack import Packer
+from aibox.backup.inside.archive import Packer, unpack
 from aibox.backup.inside.tar import Reader
-from aibox.backup.inside.unpack import unpack
 from aibox.core.files import remove_tree
 from aibox.core.walk import walk
 from aibox.store import layout
