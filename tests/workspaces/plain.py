@@ -15,10 +15,10 @@ from aibox.host import repository
 from aibox.store import layout
 from aibox.store.client import Wiring
 from aibox.store.inside.job import Job
-from aibox.workspaces.apply import Taking
-from aibox.workspaces.create import send_snapshot
+from aibox.workspaces.apply import WorkspaceClient
+from aibox.workspaces.create import Snapshot, send_snapshot
 from aibox.workspaces.inside import changes
-from aibox.workspaces.snapshot import Snapshot, parts_of
+from aibox.workspaces.mounts import parts_of
 
 GIT_ENV = {
     "PATH": os.environ["PATH"],
@@ -96,23 +96,23 @@ class Bench:
         )
         return self.store.root / layout.tree(str(self.real), name)
 
-    def taking(self, name="one"):
-        return Taking(self.store, self.folders, self.ui, Project(str(self.real)), name)
+    def client(self, name="one"):
+        return WorkspaceClient(self.store, self.folders, self.ui, Project(str(self.real)), name)
 
     def apply(self, name="one", **options):
-        return self.taking(name).apply(**options)
+        return self.client(name).apply(**options)
 
     def branch(self, branch="agent", source=None):
-        return self.taking().branch(repository.find(self.real), branch, source, ["Me", "me@example.com"])
+        return self.client().branch(repository.find(self.real), branch, source, ["Me", "me@example.com"])
 
     def work(self, name="one"):
         [work] = self.store.call(changes.survey, str(self.real), name)
         assert not work.problem
-        return self.taking(name).with_undone(work)
+        return self.client(name).with_undone(work)
 
     def changed(self):
         return {change.path: change.how for change in self.work().files}
 
     def drop(self, name="one", unless_work=False):
         stopped = Wiring(feed=lambda pipe: pipe.write(b"stopped\n[]\n"))
-        return self.taking(name).drop(stopped, unless_work=unless_work).kept_for
+        return self.client(name).drop(stopped, unless_work=unless_work).kept_for

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from aibox.core import tree
 from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
-from aibox.workspaces import real_folder
-from aibox.workspaces.inside import base
+from aibox.store import layout
+from aibox.workspaces import versions
+from aibox.workspaces.inside import workspace
 from aibox.workspaces.versions import Changes, Spool
 from tests.workspaces.plain import Bench, listing, sh, write
 
@@ -216,7 +217,7 @@ def test_a_stream_with_a_path_that_leads_astray_is_refused(tmp_path, path):
 
 
 def test_large_and_sparse_files_go_both_ways(bench, monkeypatch):
-    monkeypatch.setattr(base, "LARGE", tree.CHUNK)
+    monkeypatch.setattr(workspace, "LARGE_BYTES", tree.CHUNK)
     write(bench.real, {"same": b"s" * (tree.CHUNK + 1), "edited": b"e"})
     os.truncate(bench.real / "edited", 3 * tree.CHUNK)
     copy = bench.copy()
@@ -228,7 +229,7 @@ def test_large_and_sparse_files_go_both_ways(bench, monkeypatch):
 
 
 def test_names_that_one_disk_cannot_tell_apart_are_refused(bench, monkeypatch):
-    monkeypatch.setattr(real_folder.RealFolder, "ignores_case", True)
+    monkeypatch.setattr(versions.RealFolder, "ignores_case", True)
     write(bench.real, {"Readme": "1"})
     copy = bench.copy()
     write(copy, {"README": "2"})
@@ -254,8 +255,68 @@ def test_the_diff_is_a_patch_that_git_applies_and_that_holds_no_escape(bench):
     sh(copy, r"echo x >> edit; chmod +x edit; mv old new; rm gone; ln -s edit link; printf '\0\1' > bin")
     write(copy, {"a [*]\x1b[2J": "\x1b]0;title\x07\n"})
     with (bench.root / "patch").open("wb") as patch:
-        bench.taking().diff(patch, exact=True)
+        bench.client().diff(patch, exact=True)
     text = (bench.root / "patch").read_text()
     assert "rename to new" in text and "+x\n" in text and "\x1b" not in text
     sh(bench.real, "git apply ../patch")
     assert listing(bench.real) == listing(copy)
+
+
+WORK = "sed -i.old 's/^line 2$/theirs/' edited; rm *.old gone; seq 5 > added"
+
+
+@pytest.fixture
+def copy(bench):
+    """A workspace whose work was applied."""
+    bench.commit({"edited": TEXT, "gone": "1"})
+    sh(copy := bench.copy(), WORK)
+    bench.apply()
+    return copy
+
+
+@pytest.mark.parametrize(
+    ("afterwards", "lost"),
+    [
+        ("true", []),
+        ("git add -A; git commit -qm taken; echo more >> edited; chmod 600 edited", []),
+        ("sed -i.old 's/^line 3$/ours/' edited; sed -i.old 's/3/three/' added", []),
+        ("git mv edited moved", []),
+        ("git checkout -q .", ["edited", "gone"]),
+        ("git stash -qu", ["added", "edited", "gone"]),
+        ("git checkout -q edited; echo more >> edited", ["edited"]),
+        ("git checkout -q edited; git mv edited moved", ["edited"]),
+        ("sed -i.old 's/theirs/ours/' edited; echo other > added", ["added", "edited"]),
+        ("rm edited", ["edited"]),
+        ("mv ../shop ../elsewhere", ["added", "edited", "gone"]),
+    ],
+)
+def test_a_workspace_is_kept_for_applied_work_that_the_project_has_lost(bench, copy, afterwards, lost):
+    sh(bench.real, afterwards)
+    kept = bench.drop(unless_work=True)
+    assert [change.path for change in (kept.undone if kept else [])] == lost
+    assert copy.exists() == bool(lost)
+
+
+def test_again_brings_back_the_work_of_every_apply_and_spares_the_users(bench, copy):
+    write(copy, {"lib/later": "2"})
+    bench.apply()
+    sh(bench.real, "git stash -qu; echo mine > own")
+    assert not bench.apply().files
+    assert [change.path for change in bench.apply(again=True).files] == [
+        "added",
+        "edited",
+        "gone",
+        "lib/later",
+    ]
+    assert listing(bench.real).items() > listing(copy).items()
+    assert bench.drop(unless_work=True) is None
+
+
+def test_a_base_with_no_list_of_its_snapshot_still_guards_what_was_applied(bench, copy):
+    (bench.store.root / layout.state(str(bench.real), "one") / "snapshot.json").unlink()
+    assert not bench.work().at_stake
+    sh(bench.real, "git stash -qu")
+    assert [change.path for change in bench.work().undone] == ["added", "edited"]
+    bench.apply(again=True, markers=True)
+    assert "theirs" in (bench.real / "edited").read_text()
+    assert (bench.real / "added").read_text() == (copy / "added").read_text()

@@ -42,7 +42,7 @@ def test_no_program_that_a_sandbox_configured_is_run(bench):
     bench.work()
     bench.branch()
     with (bench.root / "patch").open("wb") as patch:
-        bench.taking().diff(patch, exact=True)
+        bench.client().diff(patch, exact=True)
     assert [change.path for change in bench.work().files if not change.taken] == ["secret"]
     bench.apply()
     assert not mark.exists()

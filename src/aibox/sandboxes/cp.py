@@ -26,7 +26,7 @@ from aibox.runtimes.entry import Entrance
 from aibox.runtimes.entry import run as run_inside
 from aibox.runtimes.inside import transfer
 from aibox.runtimes.inside.transfer import NOTHING_COPIED, Place
-from aibox.workspaces import copies, expiry, listing, messages
+from aibox.workspaces import copies, expiry, messages
 from aibox.workspaces.inside import changes
 
 _IN_SANDBOX = re.compile(r"([a-z0-9-]*):(.*)", re.DOTALL)
@@ -110,7 +110,7 @@ def _parse(context: Context, arg: str) -> _Endpoint:
     if name := there.sandbox.workspace:
         known = store.call(changes.list_names, there.project.path) if store.exists() else []
         if name not in known:
-            raise listing.missing(context, name)
+            raise copies.missing(context, name)
     path = re.sub(r"^~(?=/|$)", inside.HOME, match[2])
     return _Endpoint(os.path.join(there.project.path, path), there)
 

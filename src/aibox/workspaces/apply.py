@@ -1,7 +1,7 @@
-"""Bring a workspace's work to the host: as a patch, into the real folder, or as a branch. Then drop it."""
+"""Bring a workspace's work to the host as a patch, a merge into the real folder or a branch, or drop it."""
 
 import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,17 +21,197 @@ from aibox.host.repository import Repository, read
 from aibox.store.client import Store, Wiring
 from aibox.workspaces import versions
 from aibox.workspaces.inside import branch, lifecycle
-from aibox.workspaces.inside.base import LARGE
 from aibox.workspaces.inside.branch import Packed
 from aibox.workspaces.inside.changes import Change, Exported, Work, advance, export
 from aibox.workspaces.journal import Journal
-from aibox.workspaces.merge import Merge
-from aibox.workspaces.real_folder import RealFolder
-from aibox.workspaces.versions import Changes, Spool, Version, is_file
+from aibox.workspaces.merge import undone
+from aibox.workspaces.versions import Changes, RealFolder, Spool
 from aibox.workspaces.writer import Writer
 
 
-class NewBranch:
+@dataclass(frozen=True)
+class Applied:
+    files: list[Change] = field(default_factory=list)  # as they changed in the real folder
+    conflicts: dict[str, str] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+    host_runs: list[str] = field(default_factory=list)
+    refused: bool = False  # because of the conflicts, so nothing changed
+
+
+@dataclass(frozen=True)
+class WorkspaceClient:
+    """The host's operations on one workspace in the store."""
+
+    store: Store
+    folders: Folders
+    ui: Ui
+    project: Project
+    name: str
+
+    def diff(self, into: IO[bytes], *, exact: bool) -> None:
+        with self._spool() as spool:
+            changes, _ = self._fetch(spool)
+            versions.patch(spool, changes.old, changes.new, into, exact=exact)
+
+    def apply(
+        self,
+        *,
+        markers: bool = False,
+        again: bool = False,
+        protected: Callable[[str, bool], bool] | None = None,
+        report: Callable[[Applied], object] = lambda applied: None,
+    ) -> Applied:
+        """Merge the work into the real folder. Without `markers`, a conflict changes nothing.
+
+        With `again`, that includes the work that was applied before. Until `report` has returned, a kill
+        leaves the journal, and the next apply ends as this one would have.
+        """
+        with self._journal() as journal:
+            writer = Writer(Path(self.project.path), journal, protected)
+            writer.recover()
+            changes, exported = self._fetch(journal.spool, since_snapshot=again)
+            if journal.notes.get("workspace") != exported.made_ns:
+                journal.clear()
+                journal.note("watched", watched_files.items(self.project.path))
+                journal.note("workspace", exported.made_ns)
+            if advanced := journal.notes.get("advanced"):  # a killed run may have advanced the base already
+                changes.start_from(journal.noted_tree("old"), journal.noted_tree("new"), keep_old=again)
+                markers |= advanced["markers"]
+            left_out = changes.leave_out(protected) if protected else []
+
+            try:
+                merged = writer.merge(changes, set(exported.known), self.name, markers=markers)
+            except AiboxError:
+                _clear_if_unchanged(journal, writer)
+                raise
+            if merged.refused:
+                _clear_if_unchanged(journal, writer)
+                return Applied(conflicts=merged.conflicts, refused=True)
+
+            host_runs = self._changed_watched_files(journal, merged.files)
+            self._advance(journal, changes, markers=markers)
+            report(applied := Applied(merged.files, merged.conflicts, left_out, host_runs))
+            journal.clear()
+            return applied
+
+    def branch(self, repository: Repository, name: str, source: str | None, author: list[str]) -> Packed:
+        """Add the commits, and one for any uncommitted changes, as a new branch. No file changes."""
+        with self._spool() as spool:
+            new = _NewBranch(repository, name, spool.name())
+            try:
+                packed = self._add_branch(new, spool, source, author, whole=False)
+            except GitFailed:  # the real repository has lost some of the snapshot's commits since
+                packed = self._add_branch(new, spool, source, author, whole=True)
+        self.store.call(branch.mark_taken, self.project.path, self.name, packed.committed, packed.files)
+        return packed
+
+    def with_undone(self, work: Work) -> Work:
+        """Add the applied changes that the real folder no longer has. On an error, all of them count."""
+        if not work.applied:
+            return work
+        paths = {change.path for change in work.applied}
+        try:
+            with self._spool() as spool:
+                changes, exported = self._fetch(spool, since_snapshot=True)
+                changes.leave_out(lambda path, is_folder: path not in paths)
+                reverted = undone(changes, set(exported.known), RealFolder(Path(self.project.path), spool))
+        except (AiboxError, OSError):
+            reverted = paths
+        return replace(work, undone=[change for change in work.applied if change.path in reverted])
+
+    def drop(self, stopped: Wiring, *, unless_work: bool, still_applied: bool = False) -> lifecycle.Dropped:
+        """`still_applied` says that the caller has just looked for undone work, and found none."""
+        dropped = self.store.stream(
+            stopped, lifecycle.drop, self.project.path, self.name, unless_work, still_applied
+        )
+        if dropped.kept_for is None:
+            self._abandon_apply()
+            return dropped
+        if (work := self.with_undone(dropped.kept_for)).at_stake:
+            return lifecycle.Dropped(kept_for=work)
+        return self.drop(stopped, unless_work=True, still_applied=True)
+
+    def _changed_watched_files(self, journal: Journal, files: list[Change]) -> list[str]:
+        """The changed files that programs on the host run."""
+        record = watched_files.folder_of(self.folders.state, self.project)
+        watched = [change.path for change in files if is_watched(change.path)]
+        return watched_files.notice(record, self.project.path, journal.notes["watched"], watched)
+
+    def _advance(self, journal: Journal, changes: Changes, *, markers: bool) -> None:
+        """Make the changes the new base. The store then stops sending them, so they are journaled first."""
+        journal.note_tree("old", changes.old)
+        journal.note_tree("new", changes.new)
+        journal.note("advanced", {"markers": markers})
+        applied = (version.entry(path) for path, version in changes.new.items())
+        deleted = list(changes.old.keys() - changes.new.keys())
+        wiring = Wiring(feed=partial(tree.send, applied))
+        self.store.stream(wiring, advance, self.project.path, self.name, deleted)
+
+    def _abandon_apply(self) -> None:
+        """Remove a killed apply's journal and part files. The changes that it made stay."""
+        if self._journal_folder.exists():
+            with self._journal() as journal, suppress(OSError):
+                Writer(Path(self.project.path), journal).recover()
+                journal.clear()
+
+    def _add_branch(
+        self, new: "_NewBranch", spool: Spool, source: str | None, author: list[str], *, whole: bool
+    ) -> Packed:
+        with spool.name().open("w+b", buffering=0) as pack, self.ui.step(f"Packing {self.name}"):
+            wiring = Wiring(drain=lambda pipe: shutil.copyfileobj(pipe, pack))
+            packed = self.store.stream(
+                wiring, branch.pack, self.project.path, self.name, source, author, whole
+            )
+            new.add_objects(pack)
+        new.create(packed.tip)
+        return packed
+
+    def _fetch(self, spool: Spool, *, since_snapshot: bool = False) -> tuple[Changes, Exported]:
+        changes, errors = Changes(spool), []
+
+        def drain(pipe: IO[bytes]) -> None:
+            try:
+                changes.receive(pipe)
+            except AiboxError as error:
+                errors.append(error)  # the job's own error, if there is one, explains more
+
+        with self.ui.step(f"Reading {self.name}") as step:
+            exported = self.store.stream(
+                Wiring(drain=drain, step=step), export, self.project.path, self.name, since_snapshot
+            )
+        if errors:
+            raise errors[0]
+        return changes, exported
+
+    @contextmanager
+    def _spool(self) -> Iterator[Spool]:
+        """A folder in aibox's cache, which no sandbox can reach. The next use clears what a kill left."""
+        key = Sandbox(self.project, self.name).id
+        folder = self.folders.cache / "work" / key
+        with self.folders.lock(f"{key}.taking"):
+            remove_tree(folder)
+            folder.mkdir(mode=0o700, parents=True)
+            try:
+                with _permission_errors():
+                    yield Spool(folder)
+            finally:
+                remove_tree(folder)
+
+    @contextmanager
+    def _journal(self) -> Iterator[Journal]:
+        lock = self.folders.lock(f"{self.project.hash6}.applying")
+        with lock, closing(Journal(self._journal_folder)) as journal, _permission_errors():
+            yield journal
+
+    @property
+    def _journal_folder(self) -> Path:
+        """Not in the cache: halfway through a move, it can have the only copy of a file."""
+        return self.folders.state / "applying" / Sandbox(self.project, self.name).id
+
+
+class _NewBranch:
+    """Adds objects and one ref to the real repository, through a stand-in that has no hooks or settings."""
+
     def __init__(self, repository: Repository, name: str, scratch: Path) -> None:
         self.name = name
         self._ref = f"refs/heads/{name}"
@@ -75,229 +255,14 @@ class NewBranch:
         self._git.run("update-ref", "--no-deref", self._ref, tip, "")
 
 
-def undone(applied: Changes, known: Collection[str], folder: RealFolder) -> set[str]:
-    """The paths that applying it again would change. Work that the user has built on is not undone."""
-    merge = Merge(applied, known, folder, "workspace")
-    lost = {
-        path
-        for path, result in merge.results.items()
-        if _as_git_sees(result) != _as_git_sees(folder.version(path))
-    }
-    for path in merge.conflicts.keys() & applied.new.keys():
-        if _mostly_kept(applied.old.get(path), applied.new[path], folder.version(path)):
-            lost.discard(path)
-        else:
-            lost.add(path)
-    # The merge follows a file that was renamed, and changes it under its new name.
-    if lost - set(applied.paths):
-        lost |= {path for path in applied.new if not folder.version(path)}
-    return lost
-
-
-def _as_git_sees(version: Version | None) -> object:
-    """A checkout resets the other bits of a mode."""
-    return version and (version.kind, version.digest, version.mode & 0o100)
-
-
-def _mostly_kept(base: Version | None, theirs: Version, ours: Version | None) -> bool:
-    """Whether the user's file has most of the lines that the workspace wrote."""
-    if base and not is_file(base):
-        return False  # which lines it wrote cannot be told
-    written = _lines(theirs) - _lines(base)
-    return 2 * len(written & _lines(ours)) > len(written)
-
-
-def _lines(version: Version | None) -> set[bytes]:
-    data = version.file.read_bytes() if version and is_file(version) and version.size <= LARGE else b""
-    return set() if b"\0" in data else set(data.splitlines())
-
-
-@dataclass(frozen=True)
-class Applied:
-    files: list[Change] = field(default_factory=list)  # as they changed in the real folder
-    conflicts: dict[str, str] = field(default_factory=dict)
-    left_out: list[str] = field(default_factory=list)
-    host_runs: list[str] = field(default_factory=list)
-    refused: bool = False  # for the conflicts, so nothing changed
-
-
-@dataclass(frozen=True)
-class Taking:
-    store: Store
-    folders: Folders
-    ui: Ui
-    project: Project
-    name: str
-
-    def diff(self, into: IO[bytes], *, exact: bool) -> None:
-        with self._spool() as spool:
-            changes, _ = self._fetch(spool)
-            versions.patch(spool, changes.old, changes.new, into, exact=exact)
-
-    def apply(
-        self,
-        *,
-        markers: bool = False,
-        again: bool = False,
-        protected: Callable[[str, bool], bool] | None = None,
-        tell: Callable[[Applied], object] = lambda applied: None,
-    ) -> Applied:
-        """Merge the work into the real folder. Without `markers`, a conflict changes nothing.
-
-        With `again`, that includes the work that was applied before. Until `tell` has returned, a kill leaves
-        the journal, and the next apply ends as this one would have.
-        """
-        with self._journal() as journal:
-            writer = Writer(Path(self.project.path), journal, protected)
-            writer.recover()
-            changes, exported = self._fetch(journal.spool, since_snapshot=again)
-            if journal.notes.get("workspace") != exported.made_ns:
-                journal.clear()
-                journal.note("watched", watched_files.items(self.project.path))
-                journal.note("workspace", exported.made_ns)
-            if advanced := journal.notes.get("advanced"):  # the store may have the killed run's work as base
-                changes.start_from(journal.noted_tree("old"), journal.noted_tree("new"), keep_old=again)
-                markers |= advanced["markers"]
-            left_out = changes.leave_out(protected) if protected else []
-
-            try:
-                merged = writer.merge(changes, set(exported.known), self.name, markers=markers)
-            except AiboxError:
-                _give_up(journal, writer)
-                raise
-            if merged.refused:
-                _give_up(journal, writer)
-                return Applied(conflicts=merged.conflicts, refused=True)
-
-            host_runs = self._notice(journal, merged.files)
-            self._advance(journal, changes, markers=markers)
-            tell(applied := Applied(merged.files, merged.conflicts, left_out, host_runs))
-            journal.clear()
-            return applied
-
-    def branch(self, repository: Repository, name: str, source: str | None, author: list[str]) -> Packed:
-        """Add the commits, and one for the uncommitted rest, as a new branch. No file changes."""
-        with self._spool() as spool:
-            new = NewBranch(repository, name, spool.name())
-            try:
-                packed = self._add(new, spool, source, author, whole=False)
-            except GitFailed:  # the real repository has lost some of the snapshot's commits since
-                packed = self._add(new, spool, source, author, whole=True)
-        self.store.call(branch.mark_taken, self.project.path, self.name, packed.committed, packed.files)
-        return packed
-
-    def with_undone(self, work: Work) -> Work:
-        """Add what was applied, and is no longer in the real folder. If that cannot be told, all counts."""
-        if not work.applied:
-            return work
-        paths = {change.path for change in work.applied}
-        try:
-            with self._spool() as spool:
-                changes, exported = self._fetch(spool, since_snapshot=True)
-                changes.leave_out(lambda path, is_folder: path not in paths)
-                lost = undone(changes, set(exported.known), RealFolder(Path(self.project.path), spool))
-        except (AiboxError, OSError):
-            lost = paths
-        return replace(work, undone=[change for change in work.applied if change.path in lost])
-
-    def drop(self, stopped: Wiring, *, unless_work: bool, still_applied: bool = False) -> lifecycle.Dropped:
-        """`still_applied` says that the caller has just looked for undone work, and found none."""
-        dropped = self.store.stream(
-            stopped, lifecycle.drop, self.project.path, self.name, unless_work, still_applied
-        )
-        if dropped.kept_for is None:
-            self._abandon_apply()
-            return dropped
-        if (work := self.with_undone(dropped.kept_for)).at_stake:
-            return lifecycle.Dropped(kept_for=work)
-        return self.drop(stopped, unless_work=True, still_applied=True)
-
-    def _notice(self, journal: Journal, files: list[Change]) -> list[str]:
-        """Which of the files that the host runs have changed."""
-        record = watched_files.folder_of(self.folders.state, self.project)
-        deeper = [change.path for change in files if is_watched(change.path)]
-        return watched_files.notice(record, self.project.path, journal.notes["watched"], deeper)
-
-    def _advance(self, journal: Journal, changes: Changes, *, markers: bool) -> None:
-        """Make the changes the workspace's base. The store then stops sending them, so note them first."""
-        journal.note_tree("old", changes.old)
-        journal.note_tree("new", changes.new)
-        journal.note("advanced", {"markers": markers})
-        applied = (version.entry(path) for path, version in changes.new.items())
-        deleted = list(changes.old.keys() - changes.new.keys())
-        wiring = Wiring(feed=partial(tree.send, applied))
-        self.store.stream(wiring, advance, self.project.path, self.name, deleted)
-
-    def _abandon_apply(self) -> None:
-        """What a killed apply wrote stays in the folder, but for its parts."""
-        if self._journal_folder.exists():
-            with self._journal() as journal, suppress(OSError):
-                Writer(Path(self.project.path), journal).recover()
-                journal.clear()
-
-    def _add(
-        self, new: NewBranch, spool: Spool, source: str | None, author: list[str], *, whole: bool
-    ) -> Packed:
-        with spool.name().open("w+b", buffering=0) as pack, self.ui.step(f"Packing {self.name}"):
-            wiring = Wiring(drain=lambda pipe: shutil.copyfileobj(pipe, pack))
-            packed = self.store.stream(
-                wiring, branch.pack, self.project.path, self.name, source, author, whole
-            )
-            new.add_objects(pack)
-        new.create(packed.tip)
-        return packed
-
-    def _fetch(self, spool: Spool, *, since_snapshot: bool = False) -> tuple[Changes, Exported]:
-        changes, cut = Changes(spool), []
-
-        def drain(pipe: IO[bytes]) -> None:
-            try:
-                changes.receive(pipe)
-            except AiboxError as error:
-                cut.append(error)  # the job's own error, which comes next, says why
-
-        with self.ui.step(f"Reading {self.name}") as step:
-            exported = self.store.stream(
-                Wiring(drain=drain, step=step), export, self.project.path, self.name, since_snapshot
-            )
-        if cut:
-            raise cut[0]
-        return changes, exported
-
-    @contextmanager
-    def _spool(self) -> Iterator[Spool]:
-        """In aibox's own cache, where no sandbox can reach. The next use clears what a kill left."""
-        key = Sandbox(self.project, self.name).id
-        folder = self.folders.cache / "work" / key
-        with self.folders.lock(f"{key}.taking"):
-            remove_tree(folder)
-            folder.mkdir(mode=0o700, parents=True)
-            try:
-                with _explained():
-                    yield Spool(folder)
-            finally:
-                remove_tree(folder)
-
-    @contextmanager
-    def _journal(self) -> Iterator[Journal]:
-        lock = self.folders.lock(f"{self.project.hash6}.applying")
-        with lock, closing(Journal(self._journal_folder)) as journal, _explained():
-            yield journal
-
-    @property
-    def _journal_folder(self) -> Path:
-        """Not in the cache: halfway through a move, it can have the only copy of a file."""
-        return self.folders.state / "applying" / Sandbox(self.project, self.name).id
-
-
-def _give_up(journal: Journal, writer: Writer) -> None:
-    """End an apply that was taken back, unless the next one needs to know of it."""
+def _clear_if_unchanged(journal: Journal, writer: Writer) -> None:
+    """After a rollback, keep the journal only if the next apply needs it."""
     if not (writer.has_written() or "advanced" in journal.notes):
         journal.clear()
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _permission_errors() -> Iterator[None]:
     try:
         yield
     except PermissionError as error:

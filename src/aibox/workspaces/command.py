@@ -1,7 +1,9 @@
-"""`aibox work`."""
+"""`aibox work`: list, diff, apply and drop a project's workspaces."""
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from tempfile import TemporaryFile
@@ -9,16 +11,20 @@ from typing import Annotated, ClassVar, Literal
 
 import typer
 
-from aibox.access import watched_files
+from aibox.access import repository, watched_files
 from aibox.console.options import Json, Yes, completer, context_of
 from aibox.console.output import Cell, Item, Report, print_table
 from aibox.context import Context
-from aibox.core.errors import AiboxError, UsageError
-from aibox.core.names import Sandbox
+from aibox.core.errors import AiboxError, NotFound, UsageError
+from aibox.core.names import Sandbox, valid_label
 from aibox.core.text import harmless, one_line, plural
-from aibox.workspaces import listing, messages
-from aibox.workspaces.apply import Applied
+from aibox.host.user import git_identity
+from aibox.runtimes.protocol import system_files
+from aibox.workspaces import copies, expiry, messages, mounts
+from aibox.workspaces.apply import Applied, WorkspaceClient
 from aibox.workspaces.expiry import in_project
+from aibox.workspaces.inside import changes
+from aibox.workspaces.inside.branch import Packed
 from aibox.workspaces.inside.changes import Work
 
 app = typer.Typer(rich_markup_mode=None)
@@ -43,7 +49,7 @@ class WorkspaceItem(Item):
     refs: list[str]  # new tags and branches that have no commit of their own
     staged_files: int  # whose contents are in git's index alone
     uncommitted_files: int  # in checkouts whose files `apply` does not bring
-    other_files: int  # no work, and not brought by `apply`
+    other_files: int  # not work, and not brought by `apply`
     expires: datetime | None
     problem: str | None
 
@@ -63,38 +69,20 @@ def work(cli: typer.Context) -> None:
 @app.command("list")
 def list_all(cli: typer.Context, json: Json = False) -> None:
     """List the workspaces and kept copies, with the work in each."""
-    context = context_of(cli)
-    listed = listing.list_all(context)
-    items = [
-        WorkspaceItem(
-            name=one.work.name,
-            path=context.project.path,
-            state="running" if one.running else "stopped",
-            changed_files=len(one.work.files),
-            commits={c.place + c.ref: c.count for c in one.work.commits if not c.is_stash},
-            stashes=one.work.stashes,
-            refs=one.work.refs,
-            staged_files=len(one.work.staged),
-            uncommitted_files=len(one.work.uncommitted),
-            other_files=len(one.work.others),
-            expires=one.expires,
-            problem=one.work.problem or None,
-        )
-        for one in listed
-    ]
+    listed = list(_list_workspaces(context_of(cli)))
     if json:
-        WorkReport(workspaces=items).print()
-    elif items:
+        WorkReport(workspaces=[item for item, _ in listed]).print()
+    elif listed:
         rows = (
             [
                 item.name,
-                (item.state, "green" if one.running else "dim"),
-                _held(one.work),
-                f"{one.expires.astimezone():%Y-%m-%d %H:%M}" if one.expires else "",
+                (item.state, "green" if item.state == "running" else "dim"),
+                _work_cell(work),
+                f"{item.expires.astimezone():%Y-%m-%d %H:%M}" if item.expires else "",
             ]
-            for item, one in zip(items, listed, strict=True)
+            for item, work in listed
         )
-        print_table(["NAME", "STATE", "WORK", "EXPIRES" * any(one.expires for one in listed)], rows)
+        print_table(["NAME", "STATE", "WORK", "EXPIRES" * any(item.expires for item, _ in listed)], rows)
     else:
         print("No workspace yet. `aibox --workspace NAME` and `aibox --copy` make one.")
 
@@ -110,13 +98,13 @@ def diff(
     """Show what changed since the snapshot, or since the last apply. In a pipe, `git apply` can take it."""
     context = context_of(cli)
     if names_only:
-        work = listing.examine(context, name)
+        work = _examine(context, name)
         if work.problem:
             raise AiboxError(work.problem, f"`aibox --workspace {name} shell` reaches its files.")
         sys.stdout.writelines(f"{change.how}\t{one_line(change.path)}\n" for change in work.files)
         return
-    with listing.taking(context, name) as taking, TemporaryFile() as patch:
-        taking.diff(patch, exact=not sys.stdout.isatty())
+    with _client(context, name) as workspace, TemporaryFile() as patch:
+        workspace.diff(patch, exact=not sys.stdout.isatty())
         if not patch.seek(0, os.SEEK_END):
             context.ui.say(f"No file's contents changed in {name}. `aibox work list` shows any other work.")
         patch.seek(0)
@@ -158,7 +146,7 @@ def apply(
     if branch is None:
         _apply_files(context, name, markers=markers, again=again)
         return
-    packed = listing.branch(context, name, branch, source)
+    packed = _make_branch(context, name, branch, source)
     rest = ", the last for what was uncommitted" if packed.tip != packed.committed else ""
     context.ui.say(f"Made the branch {branch}, with {plural(packed.commits, 'new commit')}{rest}.")
     _say_what_is_left(context, name)
@@ -173,11 +161,40 @@ def drop(
     """Delete a workspace. It asks first if anything would be lost. Its conversations join the project's."""
     context = context_of(cli)
     for name in names:
-        listing.drop(context, name)
+        _drop(context, name)
         context.ui.say(f"Dropped {name}.")
 
 
-def _held(work: Work) -> Cell:
+def _list_workspaces(context: Context) -> Iterator[tuple[WorkspaceItem, Work]]:
+    copies.sweep(context)
+    runtime, project = context.runtime, context.project
+    with context.ui.step("Looking through the workspaces"):
+        works = runtime.store.call(changes.survey, project.path) if runtime.store.exists() else []
+    running = {found.sandbox for found in runtime.find() if found.running}
+    for work in works:
+        sandbox = Sandbox(project, work.name)
+        ends = expiry.of(context, sandbox)
+        if sandbox not in running:
+            work = work.with_system_files(system_files(runtime, sandbox))
+        work = _with_undone(context, work)
+        item = WorkspaceItem(
+            name=work.name,
+            path=project.path,
+            state="running" if sandbox in running else "stopped",
+            changed_files=len(work.files),
+            commits={c.place + c.ref: c.count for c in work.commits if not c.is_stash},
+            stashes=work.stashes,
+            refs=work.refs,
+            staged_files=len(work.staged),
+            uncommitted_files=len(work.uncommitted),
+            other_files=len(work.others),
+            expires=ends.time if ends else None,
+            problem=work.problem or None,
+        )
+        yield item, work
+
+
+def _work_cell(work: Work) -> Cell:
     left = messages.summary(work.untaken)
     if work.files and not work.holds_work:
         return ", ".join(filter(None, ["all on a branch", left])), "dim"
@@ -185,8 +202,12 @@ def _held(work: Work) -> Cell:
 
 
 def _apply_files(context: Context, name: str, *, markers: bool, again: bool) -> None:
-    tell = partial(_say_applied, context, name)
-    applied = listing.apply(context, name, markers=markers, again=again, tell=tell)
+    context.require_project()
+    with _client(context, name) as workspace:
+        report = partial(_say_applied, context, name)
+        applied = workspace.apply(
+            markers=markers, again=again, protected=mounts.protected(context), report=report
+        )
     conflicts = "".join(
         "\n  " + one_line(f"{path}: {why}") for path, why in sorted(applied.conflicts.items())
     )
@@ -203,6 +224,46 @@ def _apply_files(context: Context, name: str, *, markers: bool, again: bool) -> 
         )
 
 
+def _make_branch(context: Context, name: str, new: str, source: str | None) -> Packed:
+    context.require_project()
+    admitted = repository.admit(context, context.project)
+    if admitted.repository is None:
+        raise AiboxError(
+            f"--branch needs a git repository: {admitted.refusal or f'{context.project.path} has none'}",
+            "Nothing was changed. Without --branch, the files come into the folder.",
+        )
+    user = git_identity(context.project.path)
+    author = [admitted.repository.setting("user.name") or user.name or "aibox"]
+    author += [admitted.repository.setting("user.email") or user.email or "aibox@localhost"]
+    with _client(context, name) as workspace:
+        return workspace.branch(admitted.repository, new, source, author)
+
+
+def _drop(context: Context, name: str) -> None:
+    """Ask first if that ends a program, or loses anything that the real folder does not have."""
+    work, sandbox = _examine(context, name), Sandbox(context.project, name)
+    work = work.with_system_files(system_files(context.runtime, sandbox))
+    programs = ", ".join(copies.programs_in(context, sandbox))
+    if programs or work.at_stake:
+        context.ui.confirm(_drop_question(context, work, programs))
+    with context.folders.changing(sandbox):
+        if new_work := copies.drop(context, sandbox, unless_work=not work.at_stake, still_applied=True):
+            context.ui.confirm(_drop_question(context, new_work, ""))
+            copies.drop(context, sandbox, unless_work=False)
+
+
+def _drop_question(context: Context, work: Work, programs: str) -> str:
+    unsaved = work.untaken
+    losses = [f"end {programs}"] if programs else []
+    what = f"its work ({messages.summary(unsaved)})" if work.holds_work else messages.summary(unsaved)
+    losses += [f"lose {what}"] if work.at_stake else []
+    sandbox = Sandbox(context.project, work.name)
+    rest = [*messages.undone(context, sandbox, work), *messages.not_applied(context, sandbox, work)]
+    return "\n".join(
+        [*messages.file_lines(unsaved.files), *rest, f"Drop {work.name}, and {' and '.join(losses)}?"]
+    )
+
+
 def _say_applied(context: Context, name: str, applied: Applied) -> None:
     ui, done = context.ui, f"Applied {name}: {plural(len(applied.files), 'file')} changed."
     ui.say("\n".join([done, *messages.file_lines(applied.files)]))
@@ -215,17 +276,17 @@ def _say_applied(context: Context, name: str, applied: Applied) -> None:
 
 
 def _say_what_is_left(context: Context, name: str) -> None:
-    work, sandbox = listing.examine(context, name), Sandbox(context.project, name)
+    work, sandbox = _examine(context, name), Sandbox(context.project, name)
     if work.at_stake:
         left = work.untaken
         lines = [*messages.file_lines(left.files), *messages.undone(context, sandbox, left)]
         lines += messages.not_applied(context, sandbox, left)
         context.ui.say("\n".join([f"Still only in {name}: {messages.summary(left)}", *lines]))
         for ref in [one.ref for one in left.commits if not one.place][:3]:
-            taking = messages.command(
+            command = messages.command(
                 context, sandbox, "work", "apply", name, "--branch", "NEW", "--from", ref
             )
-            context.ui.say(f"To take the commits of {one_line(ref)}: {one_line(taking)}")
+            context.ui.say(f"To take the commits of {one_line(ref)}: {one_line(command)}")
         context.ui.say(f"To look at it: {messages.command(context, sandbox, '--workspace', name, 'shell')}")
     context.ui.say(f"To drop it: {messages.command(context, sandbox, 'work', 'drop', name)}")
 
@@ -234,3 +295,28 @@ def _for_terminal(line: bytes) -> str:
     text = harmless(line.decode(errors="backslashreplace").removesuffix("\n").removesuffix("\r"))
     colour = None if os.environ.get("NO_COLOR") else _COLOURS.get(text[:1])
     return f"\x1b[{colour}m{text}\x1b[0m\n" if colour else f"{text}\n"
+
+
+def _examine(context: Context, name: str) -> Work:
+    store, name = context.runtime.store, valid_label(name, "a workspace's name")
+    with context.ui.step(f"Looking through {name}"):
+        works = store.call(changes.survey, context.project.path, name) if store.exists() else []
+    if not works:
+        raise copies.missing(context, name)
+    return _with_undone(context, works[0])
+
+
+@contextmanager
+def _client(context: Context, name: str) -> Iterator[WorkspaceClient]:
+    store, name = context.runtime.store, valid_label(name, "a workspace's name")
+    if not store.exists():
+        raise copies.missing(context, name)
+    try:
+        yield WorkspaceClient(store, context.folders, context.ui, context.project, name)
+    except NotFound:
+        raise copies.missing(context, name) from None
+
+
+def _with_undone(context: Context, work: Work) -> Work:
+    with _client(context, work.name) as workspace:
+        return workspace.with_undone(work)

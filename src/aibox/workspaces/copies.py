@@ -1,4 +1,8 @@
-"""The end of a `--copy`: dropped if it holds nothing new, else kept, however its run ended."""
+"""Drop workspaces, and conclude each `--copy`: drop it if it holds nothing new, and otherwise keep it.
+
+A copy has a marker on the host until it is concluded, so that a reaper or a later sweep can do that if its
+aibox is killed.
+"""
 
 import json
 import subprocess
@@ -12,6 +16,7 @@ from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox
+from aibox.core.text import did_you_mean
 from aibox.detached import client
 from aibox.environment import kits
 from aibox.host import launch_cache, self_command
@@ -19,33 +24,35 @@ from aibox.runtimes.protocol import system_files
 from aibox.ssh import hosts
 from aibox.store.client import Wiring
 from aibox.workspaces import expiry, messages
-from aibox.workspaces.apply import Taking
+from aibox.workspaces.apply import WorkspaceClient
 from aibox.workspaces.inside import changes, lifecycle
 from aibox.workspaces.inside.changes import Work
 
 
 @contextmanager
 def concluded(context: Context) -> Iterator[None]:
-    """Surround a launch. If it is of a copy, that is dropped or kept afterwards."""
+    """Wrap a launch. With `--copy`, drop or keep the copy afterwards."""
     if not context.options.copy:
         yield
         return
     sweep(context)
     sandbox = context.sandbox
-    with context.folders.lock(f"{sandbox.id}.copy"), _reaper(context):
-        noted = [expiry.engine(context), sandbox.project.path, sandbox.workspace]
-        write_whole(_marker(context, sandbox), json.dumps(noted).encode())
+    with context.folders.lock(f"{sandbox.id}.copy"), _standby_reaper(context):
+        record = [expiry.engine(context), sandbox.project.path, sandbox.workspace]
+        write_whole(_marker(context, sandbox), json.dumps(record).encode())
         try:
             yield
         except BaseException:
-            with suppress(AiboxError):  # most likely the same one again
-                _conclude(context, sandbox, tell=True)
+            with suppress(AiboxError):  # most likely the same error again
+                _conclude(context, sandbox, report=True)
             raise
-        with _warning(context, sandbox):
-            _conclude(context, sandbox, tell=not context.options.detach)  # else the next sweep tells
+        with _errors_as_warnings(context, sandbox):
+            _conclude(
+                context, sandbox, report=not context.options.detach
+            )  # otherwise the next sweep reports it
 
 
-def sweep(context: Context, *, tell: bool = True) -> None:
+def sweep(context: Context, *, report: bool = True) -> None:
     """Conclude the copies whose aibox was killed, and drop those that have expired."""
     for marker in sorted(expiry.markers(context).glob("[!.]*")):
         try:
@@ -55,22 +62,22 @@ def sweep(context: Context, *, tell: bool = True) -> None:
         sandbox = Sandbox(Project(path), name)
         launch = context.folders.lock(f"{sandbox.id}.copy", shared=True)
         if engine == expiry.engine(context) and launch.acquire(wait=False):
-            with launch, _warning(context, sandbox):
-                _conclude(context, sandbox, tell=tell)
-    for due in expiry.due(context) if tell else ():
-        with _warning(context, due.sandbox):
+            with launch, _errors_as_warnings(context, sandbox):
+                _conclude(context, sandbox, report=report)
+    for due in expiry.due(context) if report else ():
+        with _errors_as_warnings(context, due.sandbox):
             _expire(context, due.sandbox)
 
 
 def drop(
     context: Context, sandbox: Sandbox, *, unless_work: bool, still_applied: bool = False
 ) -> Work | None:
-    """Stop a workspace and delete it, or return what keeps it. The caller holds `changing`."""
+    """Stop a workspace and delete it, or return the work that prevents that. The caller holds `changing`."""
     runtime, path, name = context.runtime, sandbox.project.path, str(sandbox.workspace)
     launch_cache.withdraw(path, name)
 
     def stop(pipe: IO[bytes]) -> None:
-        """While the job starts up. Else a program in the background could write after the last look."""
+        """Runs while the job starts. A running program could write after the job's scan."""
         runtime.stop([sandbox])
         pipe.write(b"stopped\n")
         if unless_work:
@@ -80,11 +87,11 @@ def drop(
     dropped = lifecycle.Dropped()
     if runtime.store.exists():
         with context.ui.step(f"Looking through {name}" if unless_work else f"Dropping {name}"):
-            taking = Taking(runtime.store, context.folders, context.ui, sandbox.project, name)
-            dropped = taking.drop(Wiring(feed=stop), unless_work=unless_work, still_applied=still_applied)
+            workspace = WorkspaceClient(runtime.store, context.folders, context.ui, sandbox.project, name)
+            dropped = workspace.drop(Wiring(feed=stop), unless_work=unless_work, still_applied=still_applied)
     if dropped.kept_for is None:
         expiry.cancel(context, sandbox)
-    # A large copy gets a reaper anyway. That finds it still marked, and so removes its sandbox too.
+    # A large copy needs a reaper anyway, which finds its marker and removes the sandbox too.
     if dropped.kept_for is None and not (dropped.in_trash and context.options.copy):
         runtime.remove(sandbox, salvage=False)
         forget(context, sandbox)
@@ -99,14 +106,32 @@ def programs_in(context: Context, sandbox: Sandbox) -> list[str]:
     return [program for one in found if one.sandbox == sandbox for program in one.programs]
 
 
-def tidy(context: Context) -> None:
-    """What a reaper does, with nobody watching."""
-    sweep(context, tell=False)
+def missing(context: Context, name: str) -> AiboxError:
+    store = context.runtime.store
+    names = store.call(changes.list_names, context.project.path) if store.exists() else []
+    hint = (
+        f"It has: {', '.join(names)}." if names else "`aibox --workspace NAME` and `aibox --copy` make one."
+    )
+    return AiboxError(f"{context.project.path} has no workspace {name}", did_you_mean(name, names) + hint)
+
+
+def forget(context: Context, sandbox: Sandbox) -> None:
+    kits.forget(context, sandbox)
+    hosts.forget(context, sandbox)
+    if sandbox.workspace:  # a project's closed network stays, as its table in the config does
+        closed.forget(context.folders, sandbox)
+    else:
+        lineage.forget(context.folders, sandbox.project.path)
+
+
+def reap(context: Context) -> None:
+    """The reaper's work. It has no terminal, so it reports nothing."""
+    sweep(context, report=False)
     if context.runtime.store.exists():
         context.runtime.store.call(lifecycle.empty_trash)
 
 
-def _conclude(context: Context, sandbox: Sandbox, *, tell: bool) -> None:
+def _conclude(context: Context, sandbox: Sandbox, *, report: bool) -> None:
     """A kept copy stays marked until the user has been told of it."""
     marker, alone = _marker(context, sandbox), context.folders.using(sandbox, alone=True)
     with context.folders.changing(sandbox):
@@ -116,7 +141,7 @@ def _conclude(context: Context, sandbox: Sandbox, *, tell: bool) -> None:
             if programs_in(context, sandbox) and client.running_in(context.runtime, sandbox):
                 return  # a detached program that was started from inside holds no lock on the host
             work = drop(context, sandbox, unless_work=True)
-        if work and tell:
+        if work and report:
             if not work.holds_work:
                 expiry.begin(context, sandbox, work)
             context.ui.say(
@@ -129,7 +154,7 @@ def _conclude(context: Context, sandbox: Sandbox, *, tell: bool) -> None:
 
 
 def _expire(context: Context, sandbox: Sandbox) -> None:
-    """Drop a copy whose time is up, if it is still as the user was told. Else it stays for good."""
+    """Drop an expired copy if it has not changed since the user was told. Otherwise it stays for good."""
     runtime, name = context.runtime, str(sandbox.workspace)
     with context.folders.changing(sandbox):
         if not (due := expiry.of(context, sandbox)) or context.folders.in_use(sandbox):
@@ -143,7 +168,7 @@ def _expire(context: Context, sandbox: Sandbox) -> None:
 
 
 @contextmanager
-def _warning(context: Context, sandbox: Sandbox) -> Iterator[None]:
+def _errors_as_warnings(context: Context, sandbox: Sandbox) -> Iterator[None]:
     """A copy that cannot be concluded is kept, and must not hide the exit code of its program."""
     try:
         yield
@@ -152,7 +177,7 @@ def _warning(context: Context, sandbox: Sandbox) -> Iterator[None]:
 
 
 @contextmanager
-def _reaper(context: Context) -> Iterator[None]:
+def _standby_reaper(context: Context) -> Iterator[None]:
     """Have a reaper ready in case this process dies, as it does when its terminal is closed."""
     with _start_reaper(context, subprocess.PIPE) as reaper:
         try:
@@ -173,12 +198,3 @@ def _start_reaper(context: Context, stdin: int) -> "subprocess.Popen[bytes]":
 
 def _marker(context: Context, sandbox: Sandbox) -> Path:
     return expiry.markers(context) / sandbox.id
-
-
-def forget(context: Context, sandbox: Sandbox) -> None:
-    kits.forget(context, sandbox)
-    hosts.forget(context, sandbox)
-    if sandbox.workspace:  # a project's closed network stays, as its table in the config does
-        closed.forget(context.folders, sandbox)
-    else:
-        lineage.forget(context.folders, sandbox.project.path)

@@ -1,76 +1,83 @@
-"""Make a workspace on its first use."""
+"""Create a workspace on its first use. The project is streamed, so the store may be on another machine."""
 
+import json
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+import stat
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from pathlib import Path
+from typing import IO
 
+from aibox.access import hide, planning, repository
+from aibox.config import patterns
 from aibox.context import Context
-from aibox.core.names import Sandbox
+from aibox.core import tree
+from aibox.core.errors import AiboxError
+from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Plan
 from aibox.core.text import one_line, plural, size
 from aibox.core.ui import Ui
 from aibox.store import layout
 from aibox.store.client import Store, Wiring
-from aibox.workspaces import expiry, mounts
+from aibox.workspaces import expiry, messages
 from aibox.workspaces.inside import lifecycle
-from aibox.workspaces.inside import snapshot as jobs
-from aibox.workspaces.mounts import files_of, scratch_of
-from aibox.workspaces.snapshot import Snapshot, global_ignore_rules
+from aibox.workspaces.inside.scan import in_disposable
+from aibox.workspaces.inside.workspace import GIT, LARGE_BYTES, TREE
+from aibox.workspaces.mounts import files_of, parts_of, scratch_of
+
+Progress = Callable[[int, int], object]
+_BLOCK_BYTES = 4096
 
 
 def provide(context: Context, plan: Plan) -> Plan:
-    """See that the plan's workspace exists. It keeps the parts that it was made with."""
+    """Create the plan's workspace if need be, and mount the parts that it was created with."""
     sandbox, store = plan.sandbox, context.runtime.store
     path, name = sandbox.project.path, sandbox.workspace
     if not name:
         return plan
     expiry.cancel(context, sandbox)  # a copy that is used again stays
-    made = None if context.options.copy else store.call(jobs.look, path, name)
-    if made is None:
-        snapshot = mounts.snapshot(context, path)
+    created = None if context.options.copy else store.call(lifecycle.find, path, name)
+    if created is None:
+        snapshot = _snapshot_of(context, path)
         owner, mounted = context.runtime.owner(), [mount.target for mount in plan.mounts]
-        made = send_snapshot(store, context.ui, sandbox, snapshot, global_ignore_rules(), owner, mounted)
-        _mention_namesake(context, name)
+        created = send_snapshot(store, context.ui, sandbox, snapshot, _global_ignore_rules(), owner, mounted)
+        _mention_similar_name(context, name)
     elif context.settings.hide:
-        mounts.refuse_hidden(context, name, store.call(jobs.files, path, name))
+        _refuse_hidden(context, name, store.call(lifecycle.snapshot_files, path, name))
     if context.options.copy and context.options.detach:
         context.ui.say(f"It runs in the copy {name}. To reach that, add --workspace {name}")
 
-    files = files_of(sandbox, made.parts)
+    files = files_of(sandbox, created.parts)
     own = f"{layout.sandbox(path, name)}/"
     others = [
         mount
         for mount in plan.mounts
         if mount.source == layout.home_of(sandbox) or not mount.source.startswith(own)
     ]
-    scratch = scratch_of(sandbox, made.scratch, others)
+    scratch = scratch_of(sandbox, created.scratch, others)
     env = {**plan.env, **files.env, **scratch.env}
     return replace(plan, mounts=(*scratch.mounts, *files.mounts, *others), env=env)
-
-
-def _mention_namesake(context: Context, name: str) -> None:
-    """A mistyped name makes a new workspace, which must not pass for the one that was meant."""
-    if not context.options.copy and (nearest := get_close_matches(name, expiry.in_project(context), 1, 0.7)):
-        context.ui.say(f"Made the new workspace {name}. There is also {nearest[0]}.")
 
 
 def send_snapshot(
     store: Store,
     ui: Ui,
     sandbox: Sandbox,
-    snapshot: Snapshot,
+    snapshot: "Snapshot",
     excludes: str,
     owner: tuple[int, int],
     mounted: Sequence[str] = (),
-) -> jobs.Made:
+) -> lifecycle.Created:
     parts = {part: str(place) for part, place in snapshot.parts.items()}
     path = sandbox.project.path
     with ui.step(f"Copying {os.path.basename(path)}") as step:
         wiring = Wiring(feed=lambda pipe: snapshot.send(pipe, step.progress))
-        made = store.stream(
+        created = store.stream(
             wiring,
-            jobs.make,
+            lifecycle.create,
             path,
             str(sandbox.workspace),
             parts,
@@ -82,7 +89,138 @@ def send_snapshot(
     if unreadable := snapshot.unreadable:
         shown = ", ".join(map(one_line, unreadable[:3])) + ", ..." * (len(unreadable) > 3)
         ui.warn(f"the copy lacks {plural(len(unreadable), 'path')} that you cannot read: {shown}")
-    if made.unseeded:
-        shown = ", ".join(f"~/{one_line(name)}" for name in made.unseeded)
+    if created.unseeded:
+        shown = ", ".join(f"~/{one_line(name)}" for name in created.unseeded)
         ui.say(f"The copy's home starts without {shown}: over {size(lifecycle.MAX_FOLDER_BYTES)}.")
-    return made
+    return created
+
+
+def _snapshot_of(context: Context, path: str) -> "Snapshot":
+    """A snapshot has what the main sandbox sees: no hidden files, and the store's private folders."""
+    found = repository.admit(context, Project(path)).repository
+    parts, private = parts_of(Path(path), found), planning.private_mounts(context.settings.private, path)
+    # A link's target is hidden with it, and inner repositories must not track a match either.
+    own, skip = [str(place) for place in parts.values()], [mount.target for mount in private]
+    masked = set(hide.scan(context.settings.hide, path, own, skip).hidden)
+    masked |= set(map(str, found.worktrees_within() if found else ()))
+    matches = patterns.matcher(context.settings.hide)
+    git_dir = parts.get(GIT)
+    prefixes = {
+        root: "" if str(root) == path else f"{os.path.relpath(root, path)}/" for root in parts.values()
+    }
+
+    def hidden(root: Path, name: str, is_folder: bool) -> bool:
+        return f"{root}/{name}" in masked or (root != git_dir and matches(prefixes[root] + name, is_folder))
+
+    stored = {os.path.relpath(mount.target, path): mount.source for mount in private}
+    return Snapshot(parts, hidden if masked or context.settings.hide else None, stored)
+
+
+def _refuse_hidden(context: Context, name: str, files: list[str]) -> None:
+    """A workspace that was made before a pattern was added still has its matches."""
+    matches = patterns.matcher(context.settings.hide)
+    if exposed := [path for path in files if matches(path, False)][:5]:
+        removal = messages.command(context, context.sandbox, "--workspace", name, "run", "rm", *exposed)
+        raise AiboxError(
+            f"{name} was made before `hide` matched {one_line(', '.join(exposed))}, and still has that",
+            f"Nothing was run. To delete it there: AIBOX_HIDE='!*' {one_line(removal)}",
+        )
+
+
+def _mention_similar_name(context: Context, name: str) -> None:
+    """A mistyped name makes a new workspace, which the user must not take for the intended one."""
+    if not context.options.copy and (nearest := get_close_matches(name, expiry.in_project(context), 1, 0.7)):
+        context.ui.say(f"Made the new workspace {name}. There is also {nearest[0]}.")
+
+
+def _global_ignore_rules() -> str:
+    """What git ignores for this user in every repository."""
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    with suppress(OSError):
+        asked = ["git", "config", "--global", "--includes", "--path", "core.excludesFile"]
+        chosen = os.fsdecode(subprocess.run(asked, cwd="/", capture_output=True).stdout.rstrip(b"\n"))
+        return os.fsdecode(Path(chosen or config / "git/ignore").read_bytes())
+    return ""
+
+
+@dataclass
+class Snapshot:
+    parts: dict[str, Path]
+    hidden: Callable[[Path, str, bool], bool] | None = None  # takes a part's folder, then as `tree.Skip`
+    private: dict[str, str] = field(default_factory=dict)  # `private` folders, each with its slice
+    unreadable: list[str] = field(default_factory=list)
+
+    def send(self, pipe: IO[bytes], progress: Progress = lambda done, total: None) -> None:
+        files, total, space = self._measure()
+        pipe.write(json.dumps([files, space]).encode() + b"\n")
+        pipe.flush()
+        tree.send(self._entries(total, progress), pipe)
+
+    def _measure(self) -> tuple[int, int, int]:
+        """The number of entries, their bytes, and the disk space that they and the base need."""
+        files = total = space = 0
+        for part, root in self.parts.items():
+            parent, in_base = None, False
+            for item in tree.scan(root, "", self._skip_rule(part), lambda path, error: None):
+                try:
+                    info = item.stat()
+                except OSError:
+                    continue
+                if parent != (folder := item.path[: -len(item.name)]):
+                    parent = folder
+                    in_base = part == TREE and ".git/" not in folder and not in_disposable(folder)
+                files += 1
+                total += info.st_size if stat.S_ISREG(info.st_mode) else 0
+                space += max(info.st_blocks * 512, _BLOCK_BYTES)
+                space += info.st_size if in_base and info.st_size <= LARGE_BYTES else 0
+        return files, total, space
+
+    def _entries(self, total: int, progress: Progress) -> Iterator[tree.Entry]:
+        done = 0
+
+        def counted(body: tree.Body) -> Iterator[bytes]:
+            for number, chunk in enumerate(body):
+                progress(min(done + number * tree.CHUNK, total), total)
+                yield chunk
+
+        for part, root in self.parts.items():
+            info = root.stat()
+            yield tree.Entry(part, tree.FOLDER, tree.mode_of(info), info.st_mtime_ns)
+            for entry in self._read(part):
+                body = counted(entry.body) if entry.size > tree.CHUNK else entry.body
+                yield entry._replace(path=f"{part}/{entry.path}", body=body)
+                done += entry.size
+                progress(min(done, total), total)
+
+    def _read(self, part: str) -> Iterator[tree.Entry]:
+        root = self.parts[part]
+
+        def note(path: str, error: OSError) -> None:
+            self.unreadable.append(str(root / path))
+
+        yield from tree.read(root, "", self._skip_rule(part), note)
+        # Each inner part needs an empty folder to be mounted on.
+        inner = self._inner(part)
+        yield from (
+            tree.Entry(path, tree.FOLDER, 0o755) for path in inner if inner.isdisjoint(tree.parents(path))
+        )
+
+    def _inner(self, part: str) -> set[str]:
+        root = self.parts[part]
+        return {os.path.relpath(other, root) for other in self.parts.values() if root in other.parents}
+
+    def _skip_rule(self, part: str) -> tree.Skip:
+        root, inner, hidden = self.parts[part], self._inner(part), self.hidden
+        private = self.private if part == TREE else {}
+        above_inner = {parent for path in inner for parent in tree.parents(path)}
+
+        def skip(path: str, is_folder: bool) -> bool:
+            # The lock of a git that is running on the host would stay in the copy for good.
+            in_git = part == GIT or "/.git/" in f"/{path}"
+            if path in inner or path in private or (in_git and path.endswith(".lock")):
+                return True
+            if hidden is None or path in above_inner or (in_git and part != GIT):
+                return False
+            return hidden(root, path, is_folder)
+
+        return skip

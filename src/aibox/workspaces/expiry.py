@@ -1,6 +1,7 @@
-"""When a copy that holds other files, and no work, goes by itself.
+"""The host's records of copies: which are yet to be concluded, and when those with no work expire.
 
-The record is on the host, so a copy that is restored elsewhere from an old backup is not lost at once.
+They are not in the store, so that a copy that is restored from an old backup does not expire at once. This
+module is quick to import, for `status` and completion.
 """
 
 import json
@@ -60,13 +61,30 @@ def due(context: Context) -> list[Expiry]:
 
 @contextmanager
 def unchanged(context: Context, sandbox: Sandbox) -> Iterator[None]:
-    """Surround a start that is no use of the copy."""
+    """Wrap a start of the sandbox that must not cancel its expiry."""
     before = of(context, sandbox)
     try:
         yield
     finally:
         if before:
             _save(context, before)
+
+
+def markers(context: Context) -> Path:
+    """The folder with a file for each copy that is yet to be concluded."""
+    return context.folders.state / "copies"
+
+
+def engine(context: Context) -> str:
+    """Identifies the store that a record belongs to."""
+    runtime = context.runtime
+    return runtime.machine.address if runtime.machine else runtime.name
+
+
+def in_project(context: Context) -> list[str]:
+    """The names of the project's workspaces that have a sandbox."""
+    sandboxes = (found.sandbox for found in context.runtime.find())
+    return [one.workspace for one in sandboxes if one.workspace and one.project == context.project]
 
 
 def _load(context: Context, record: Path) -> Expiry | None:
@@ -90,19 +108,3 @@ def _folder(context: Context) -> Path:
 
 def _record(context: Context, sandbox: Sandbox) -> Path:
     return _folder(context) / sandbox.id
-
-
-def in_project(context: Context) -> list[str]:
-    sandboxes = (found.sandbox for found in context.runtime.find())
-    return [one.workspace for one in sandboxes if one.workspace and one.project == context.project]
-
-
-def markers(context: Context) -> Path:
-    """The folder with a file for each copy that is yet to be concluded."""
-    return context.folders.state / "copies"
-
-
-def engine(context: Context) -> str:
-    """Tells one store from another."""
-    runtime = context.runtime
-    return runtime.machine.address if runtime.machine else runtime.name

@@ -1,6 +1,6 @@
-"""What a merge has done to the real folder so far, kept where no sandbox can reach until it has ended.
+"""The write-ahead log of a merge into the real folder, kept where no sandbox can reach it.
 
-The log is JSON lines and only grows. Each step is in it before it is taken. The bodies lie beside it.
+It is append-only JSON lines. The files' contents are kept beside it.
 """
 
 import json
@@ -54,7 +54,7 @@ class Journal:
         return step
 
     def written(self) -> dict[str, Step]:
-        """For each path, all the steps that are done, as one."""
+        """For each path, the combined effect of the steps that are done."""
         whole: dict[str, Step] = {}
         for step in self.steps.values():
             if step.state == "done":
@@ -62,7 +62,7 @@ class Journal:
         return whole
 
     def forget(self, paths: set[str]) -> None:
-        """Take what is at these paths for the user's own."""
+        """Void the steps at these paths, so that what is there counts as the user's own."""
         for step in [step for step in self.steps.values() if step.path in paths and step.state == "done"]:
             self.mark(step, "void")
 

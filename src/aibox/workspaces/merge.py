@@ -1,4 +1,4 @@
-"""The three-way merge of a workspace's changes with the user's. It decides, and writes nothing."""
+"""The three-way merge of a workspace's changes (theirs) with the user's (ours). It writes nothing."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -7,8 +7,8 @@ from itertools import count
 from aibox.core import tree
 from aibox.core.errors import AiboxError
 from aibox.workspaces import versions
-from aibox.workspaces.real_folder import RealFolder, folded
-from aibox.workspaces.versions import Changes, Version, is_file, is_folder
+from aibox.workspaces.inside.workspace import LARGE_BYTES
+from aibox.workspaces.versions import Changes, RealFolder, Version, folded, is_file, is_folder
 
 Sides = tuple[Version | None, Version | None, Version | None]  # the snapshot's, the workspace's, the user's
 
@@ -25,7 +25,7 @@ class Merge:
             path: (changes.old.get(path), changes.new.get(path), folder.version(path))
             for path in changes.paths
         }
-        self._note_disputed_renames(sides, known)
+        self._find_rename_conflicts(sides, known)
         self._follow_their_renames(sides)
         self._follow_our_renames(sides, known)
         for path, (base, theirs, ours) in sides.items():
@@ -33,11 +33,11 @@ class Merge:
             if result != folder.version(path):
                 self.results[path] = result
         self._keep_folders_in_use()
-        self._make_room()
+        self._add_parent_folders()
         if folder.ignores_case:
-            self._refuse_twins()
+            self._refuse_case_collisions()
 
-    def _note_disputed_renames(self, sides: dict[str, Sides], known: Collection[str]) -> None:
+    def _find_rename_conflicts(self, sides: dict[str, Sides], known: Collection[str]) -> None:
         """A file that is gone on both sides is a conflict, unless both did the same with it."""
         gone = {
             path: base
@@ -57,28 +57,28 @@ class Merge:
                 self.conflicts[path] = f"{here} here, {there} in {self._name}"
 
     def _added_here(self, sides: dict[str, Sides], known: Collection[str]) -> dict[str, Version]:
-        made = (path for path in self._folder.files_beyond(known) if path not in sides)
+        made = (path for path in self._folder.new_files(known) if path not in sides)
         return {path: ours for path in made if (ours := self._folder.version(path))}
 
     def _follow_their_renames(self, sides: dict[str, Sides]) -> None:
         """Carry the user's edits along with a file that the workspace moved."""
         spool = self._changes.spool
-        gone, come = _deleted_there(sides), _added_there(sides)
+        gone, added = _deleted_there(sides), _added_there(sides)
         if all(sides[path][2] in (base, None) for path, base in gone.items()):
             return
-        for old, new in versions.renames(spool, gone, come).items():
+        for old, new in versions.renames(spool, gone, added).items():
             ours, there = sides[old][2], sides[new][2]
             if is_file(ours) and there is None:
-                sides[new] = (gone[old], come[new], ours)
+                sides[new] = (gone[old], added[new], ours)
                 sides[old] = (ours, None, ours)
 
     def _follow_our_renames(self, sides: dict[str, Sides], known: Collection[str]) -> None:
         """Carry the workspace's edits along with a file that the user moved."""
         edited = (path for path, (_, theirs, ours) in sides.items() if is_file(theirs) and not ours)
         gone = {path: base for path in edited if (base := sides[path][0]) and is_file(base)}
-        come = self._added_here(sides, known) if gone else {}
-        for old, new in versions.renames(self._changes.spool, gone, come).items():
-            sides[new] = (gone[old], sides.pop(old)[1], come[new])
+        added = self._added_here(sides, known) if gone else {}
+        for old, new in versions.renames(self._changes.spool, gone, added).items():
+            sides[new] = (gone[old], sides.pop(old)[1], added[new])
 
     def _merge(
         self, path: str, base: Version | None, theirs: Version | None, ours: Version | None
@@ -135,7 +135,7 @@ class Merge:
                 if result:
                     self._set_beside(path, result, f"a folder with files here, a file in {self._name}")
 
-    def _make_room(self) -> None:
+    def _add_parent_folders(self) -> None:
         """Give each result its folders, or move it aside if the user's file or link is in the way."""
         moved: dict[str, str] = {}
         for path in sorted(path for path, result in self.results.items() if result):
@@ -151,16 +151,16 @@ class Merge:
                 place += "/"
             self.results[place + name] = result
 
-    def _refuse_twins(self) -> None:
-        """Where case is ignored, a new name must not land on a file that has another."""
+    def _refuse_case_collisions(self) -> None:
+        """On a disk that ignores case, two names must not become one file."""
         taken: dict[str, str] = {}
         parents = {path[: path.rfind("/") + 1] for path in self.results}
         present = [parent + name for parent in parents for name in self._folder.names(parent[:-1])]
         for path in filter(lambda path: self.results.get(path, True), (*present, *self.results)):
-            twin = taken.setdefault(folded(path), path)
-            if twin != path and path in self.results:
+            other = taken.setdefault(folded(path), path)
+            if other != path and path in self.results:
                 raise AiboxError(
-                    f"{twin} and {path} would be one file on this disk",
+                    f"{other} and {path} would be one file on this disk",
                     f"Nothing was changed. Rename one of them, here or in {self._name}.",
                 )
 
@@ -175,6 +175,43 @@ class Merge:
 
     def _new_folder(self) -> Version:
         return self._changes.spool.keep(tree.Entry("", tree.FOLDER, 0o755))
+
+
+def undone(applied: Changes, known: Collection[str], folder: RealFolder) -> set[str]:
+    """The paths that applying it again would change. Work that the user has built on is not undone."""
+    merge = Merge(applied, known, folder, "workspace")
+    reverted = {
+        path
+        for path, result in merge.results.items()
+        if _as_git_sees(result) != _as_git_sees(folder.version(path))
+    }
+    for path in merge.conflicts.keys() & applied.new.keys():
+        if _mostly_kept(applied.old.get(path), applied.new[path], folder.version(path)):
+            reverted.discard(path)
+        else:
+            reverted.add(path)
+    # The merge follows a file that was renamed, and changes it under its new name.
+    if reverted - set(applied.paths):
+        reverted |= {path for path in applied.new if not folder.version(path)}
+    return reverted
+
+
+def _as_git_sees(version: Version | None) -> object:
+    """A checkout resets the other bits of a mode."""
+    return version and (version.kind, version.digest, version.mode & 0o100)
+
+
+def _mostly_kept(base: Version | None, theirs: Version, ours: Version | None) -> bool:
+    """Whether the user's file has most of the lines that the workspace wrote."""
+    if base and not is_file(base):
+        return False  # it is not known which lines it wrote
+    written = _lines(theirs) - _lines(base)
+    return 2 * len(written & _lines(ours)) > len(written)
+
+
+def _lines(version: Version | None) -> set[bytes]:
+    data = version.file.read_bytes() if version and is_file(version) and version.size <= LARGE_BYTES else b""
+    return set() if b"\0" in data else set(data.splitlines())
 
 
 def _deleted_there(sides: dict[str, Sides]) -> dict[str, Version]:

@@ -9,7 +9,7 @@ from aibox.core.text import one_line, plural
 from aibox.workspaces.expiry import KEPT_DAYS
 from aibox.workspaces.inside.changes import Change, Work
 
-_SHOWN = 20
+_MAX_LINES = 20
 
 
 def summary(work: Work) -> str:
@@ -23,9 +23,9 @@ def summary(work: Work) -> str:
     ]
     if stashes := work.stashes:
         parts.append("1 stash" if stashes == 1 else f"{stashes} stashes")
-    parts += [f"new {ref}" for ref in work.refs[:3]] + [plural(len(work.refs) - 3, "more ref")] * (
-        len(work.refs) > 3
-    )
+    parts += [f"new {ref}" for ref in work.refs[:3]]
+    if len(work.refs) > 3:
+        parts.append(plural(len(work.refs) - 3, "more ref"))
     kinds = {"staged file": work.staged, "uncommitted file": work.uncommitted, "other file": work.others}
     parts += [plural(len(paths), kind) for kind, paths in kinds.items() if paths]
     return one_line(work.problem or ", ".join(parts))
@@ -36,20 +36,20 @@ def file_lines(files: Sequence[Change]) -> list[str]:
 
 
 def lines(items: Sequence[str]) -> list[str]:
-    shown = [f"  {one_line(item)}" for item in items[:_SHOWN]]
-    return shown + [f"  ... and {len(items) - _SHOWN} more"] * (len(items) > _SHOWN)
+    shown = [f"  {one_line(item)}" for item in items[:_MAX_LINES]]
+    return shown + [f"  ... and {len(items) - _MAX_LINES} more"] * (len(items) > _MAX_LINES)
 
 
 def not_applied(context: Context, sandbox: Sandbox, work: Work) -> list[str]:
     """Lines that name the files which `apply` does not bring, and the way to get them."""
-    told = []
+    result = []
     if work.staged:
-        taking = command(context, sandbox, "work", "apply", work.name, "--branch", "NEW", "--from", "index")
-        told += ["Staged, and nowhere else:", *lines(work.staged), f"To take that: {one_line(taking)}"]
+        take = command(context, sandbox, "work", "apply", work.name, "--branch", "NEW", "--from", "index")
+        result += ["Staged, and nowhere else:", *lines(work.staged), f"To take that: {one_line(take)}"]
     repositories = [one.place for one in work.commits if one.place]
     if paths := list(dict.fromkeys([*repositories, *work.uncommitted, *work.others])):
-        told += ["Files that `apply` does not bring:", *lines(paths), _copying(context, sandbox, paths[0])]
-    return told
+        result += ["Files that `apply` does not bring:", *lines(paths), _cp_hint(context, sandbox, paths[0])]
+    return result
 
 
 def command(context: Context, sandbox: Sandbox, *words: str) -> str:
@@ -85,16 +85,16 @@ def kept(context: Context, sandbox: Sandbox, work: Work) -> str:
     commands = [
         f"{what + ':':<13} {one_line(command(context, sandbox, *words))}" for what, words in ways.items()
     ]
-    held = [*file_lines(work.files), *undone(context, sandbox, work), *not_applied(context, sandbox, work)]
-    return "\n".join([f"Kept {name}: {summary(work)}", *held, *commands])
+    listed = [*file_lines(work.files), *undone(context, sandbox, work), *not_applied(context, sandbox, work)]
+    return "\n".join([f"Kept {name}: {summary(work)}", *listed, *commands])
 
 
 def kept_for_now(context: Context, sandbox: Sandbox, work: Work) -> str:
     """One line, for a copy that has other files and no work."""
     first, more = work.others[:3], len(work.others) - 3
     files = one_line(", ".join(first)) + f" and {more} more" * (more > 0)
-    return f"Kept {work.name} for {KEPT_DAYS} days: it has {files}. {_copying(context, sandbox, first[0])}"
+    return f"Kept {work.name} for {KEPT_DAYS} days: it has {files}. {_cp_hint(context, sandbox, first[0])}"
 
 
-def _copying(context: Context, sandbox: Sandbox, path: str) -> str:
+def _cp_hint(context: Context, sandbox: Sandbox, path: str) -> str:
     return f"To get one: {one_line(command(context, sandbox, 'cp', f'{sandbox.workspace}:{path}', '.'))}"

@@ -5,20 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from aibox.access import hide, planning, repository
+from aibox.access import repository
 from aibox.config import patterns
 from aibox.context import Context
 from aibox.core import inside
-from aibox.core.errors import AiboxError
 from aibox.core.files import beneath
-from aibox.core.names import Project, Sandbox
+from aibox.core.names import Sandbox
 from aibox.core.plan import Mount, mask
-from aibox.core.text import one_line
 from aibox.core.tree import Skip
+from aibox.host.repository import Repository
 from aibox.store import layout
-from aibox.workspaces import messages
-from aibox.workspaces.inside.workspace import GIT, REPO
-from aibox.workspaces.snapshot import Snapshot, parts_of
+from aibox.workspaces.inside.workspace import GIT, REPO, TREE
 
 
 @dataclass(frozen=True)
@@ -40,8 +37,16 @@ def plan_files(context: Context, sandbox: Sandbox) -> Files:
     return files
 
 
+def parts_of(project: Path, repository: Repository | None) -> dict[str, Path]:
+    """The folders that a project needs, outermost first."""
+    parts = {TREE: project}
+    if repository:
+        parts |= {REPO if place == repository.top else GIT: place for place in repository.beyond(project)}
+    return dict(sorted(parts.items(), key=lambda part: len(part[1].parts)))
+
+
 def files_of(sandbox: Sandbox, parts: Mapping[str, str]) -> Files:
-    """Each part is at its own path. A workspace has them from the store, and needs nothing of the host."""
+    """Each part is mounted at its own path: from the host, or for a workspace from the store."""
     path, name = sandbox.project.path, sandbox.workspace
     mounts = [
         Mount(
@@ -62,38 +67,6 @@ def scratch_of(sandbox: Sandbox, places: Mapping[str, str], given: Sequence[Moun
     free = {name: place for name, place in places.items() if not beneath(place, targets)}
     mounts = [Mount(f"{own}/{name}", place, "rw", stored=True) for name, place in free.items()]
     return Files(mounts, {inside.AROUND: free[layout.AROUND]} if layout.AROUND in free else {}, [])
-
-
-def snapshot(context: Context, path: str) -> Snapshot:
-    """It shows what the main sandbox would: nothing that is hidden, and the store's private folders."""
-    found = repository.admit(context, Project(path)).repository
-    parts, private = parts_of(Path(path), found), planning.private_mounts(context.settings.private, path)
-    # A link's target is hidden with it, and inner repositories must not track a match either.
-    own, skip = [str(place) for place in parts.values()], [mount.target for mount in private]
-    masked = set(hide.scan(context.settings.hide, path, own, skip).hidden)
-    masked |= set(map(str, found.worktrees_within() if found else ()))
-    matches = patterns.matcher(context.settings.hide)
-    git_dir = parts.get(GIT)
-    prefixes = {
-        root: "" if str(root) == path else f"{os.path.relpath(root, path)}/" for root in parts.values()
-    }
-
-    def hidden(root: Path, name: str, is_folder: bool) -> bool:
-        return f"{root}/{name}" in masked or (root != git_dir and matches(prefixes[root] + name, is_folder))
-
-    stored = {os.path.relpath(mount.target, path): mount.source for mount in private}
-    return Snapshot(parts, hidden if masked or context.settings.hide else None, stored)
-
-
-def refuse_hidden(context: Context, name: str, files: list[str]) -> None:
-    """A workspace that was made before a pattern was added still has its matches."""
-    matches = patterns.matcher(context.settings.hide)
-    if exposed := [path for path in files if matches(path, False)][:5]:
-        removal = messages.command(context, context.sandbox, "--workspace", name, "run", "rm", *exposed)
-        raise AiboxError(
-            f"{name} was made before `hide` matched {one_line(', '.join(exposed))}, and still has that",
-            f"Nothing was run. To delete it there: AIBOX_HIDE='!*' {one_line(removal)}",
-        )
 
 
 def protected(context: Context) -> Skip:

@@ -1,10 +1,10 @@
-"""Tidies up after a `--copy` whose aibox died, or that is slow to delete. usage: PROJECT RUNTIME CONTEXT"""
+"""Cleans up after a `--copy` whose aibox died, or that is slow to delete. usage: PROJECT RUNTIME CONTEXT"""
 
 import sys
 
 
 def main(project: str, runtime: str, engine: str) -> None:
-    sys.stdin.buffer.read()  # ends when the other end is closed, by whatever cause
+    sys.stdin.buffer.read()  # returns when aibox closes the pipe, or dies
 
     # Imported only now, since most reapers are never needed.
     from aibox.console.terminal import Terminal
@@ -14,7 +14,7 @@ def main(project: str, runtime: str, engine: str) -> None:
 
     options = Options()
     options.directory, options.runtime, options.context = project, runtime, engine or None
-    copies.tidy(Context(options, Terminal()))
+    copies.reap(Context(options, Terminal()))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """Change one path of the real folder, without destroying what another program writes there meanwhile.
 
-No file is overwritten or unlinked under its own name. It is moved to a part name, which no program opens.
-`settle` deletes it there once it has proved to be the version that was expected, and otherwise puts it back.
+No file is overwritten or unlinked under its own name. It is renamed to a `.part` file, which no program
+opens. `settle` deletes that if it is the expected version, and otherwise puts it back.
 """
 
 import ctypes
 import errno
 import hashlib
 import os
-import re
 import shutil
 import stat
 import subprocess
@@ -21,25 +20,26 @@ from pathlib import Path
 
 from aibox.core import tree
 from aibox.core.files import folder_beneath, own_like_parent
-from aibox.workspaces.inside.base import essence
+from aibox.workspaces.inside.workspace import body_or_digest
 from aibox.workspaces.journal import Journal, Step
 from aibox.workspaces.versions import Version, is_folder
 
-PART = re.compile(r"\.aibox-[0-9a-f]{12}\.(part|new|old)")
-# What a call gives when a path, or a folder above it, is no longer what it was.
-_DISTURBED = (errno.ENOENT, errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR, errno.EISDIR, errno.ELOOP)
+# A system call fails with these when a path, or a folder above it, has changed.
+_CHANGE_ERRNOS = (errno.ENOENT, errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR, errno.EISDIR, errno.ELOOP)
 
-Stamp = tuple[int, ...]
 
 # Linux's RENAME_NOREPLACE and RENAME_EXCHANGE, and macOS's RENAME_EXCL and RENAME_SWAP.
-_FUNCTION, _EXCLUSIVE, _EXCHANGE = ("renameatx_np", 4, 2) if sys.platform == "darwin" else ("renameat2", 1, 2)
+_RENAME_FUNCTION, _EXCLUSIVE, _EXCHANGE = (
+    ("renameatx_np", 4, 2) if sys.platform == "darwin" else ("renameat2", 1, 2)
+)
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
+Stamp = tuple[int, ...]
 FileId = tuple[int, int]  # device and inode
 
 
-class Disturbed(Exception):
+class ConcurrentChange(Exception):
     """Another program changed a path since it was read, or may be about to."""
 
     def __init__(self, path: str, writer: str | None = None) -> None:
@@ -52,104 +52,104 @@ def stamp(info: os.stat_result) -> Stamp:
 
 
 class Steps:
-    """Each takes the version that it expects, and raises Disturbed if it finds another."""
+    """Each step is given the version that it expects, and raises ConcurrentChange if it finds another."""
 
     def __init__(self, root: Path, journal: Journal) -> None:
         self._root, self._journal = root, journal
         self._unsettled = list(journal.steps)
 
     def put(self, path: str, old: Version | None, new: Version | None, seen: Stamp | None) -> Version | None:
-        """Make anything, or replace or delete a file or link whose stamp was `seen`.
+        """Create an entry, or replace or delete a file or link whose stamp was `seen`.
 
-        Returns what is there now. A new folder is private and writable, until `change_mode`.
+        Returns what is there now. A new folder has mode 700 until `change_mode`.
         """
         if new and is_folder(new):
             new = replace(new, mode=0o700)
         with self._step(path, old, new) as step, self._parent(path) as (folder, name):
-            part, draft, spare = _names(step)
+            part, draft, spare = _temporary_names(step)
             if new:
                 # Synced, since a power cut must not leave an empty file in place of the old one.
                 if (mode := _write(folder, draft, new, sync=old is not None)) != new.mode:
                     self._journal.record(replace(step, new=(new := replace(new, mode=mode))))  # as on FAT
                 os.rename(draft, part, src_dir_fd=folder, dst_dir_fd=folder)
             if old and stamp(os.lstat(name, dir_fd=folder)) != seen:
-                raise Disturbed(path)
+                raise ConcurrentChange(path)
             if old and new:
                 exchange(folder, part, name, spare)
             elif old:
                 os.rename(name, part, src_dir_fd=folder, dst_dir_fd=folder)
             else:
-                move(folder, part, name)
+                _move(folder, part, name)
         return new
 
     def remove_folder(self, path: str, old: Version) -> None:
         with self._step(path, old, None), self._parent(path) as (folder, name):
-            if not _holds(folder, name, old):
-                raise Disturbed(path)
+            if not _matches(folder, name, old):
+                raise ConcurrentChange(path)
             os.rmdir(name, dir_fd=folder)
 
     def change_mode(self, path: str, old: Version, mode: int) -> Version:
-        """Of a folder."""
+        """Change a folder's mode."""
         new = replace(old, mode=mode)
-        with self._step(path, old, new), _noticing(path), folder_beneath(self._root, path) as folder:
+        with self._step(path, old, new), _detecting_changes(path), folder_beneath(self._root, path) as folder:
             if tree.mode_of(info := os.fstat(folder)) != old.mode:
-                raise Disturbed(path)
+                raise ConcurrentChange(path)
             os.fchmod(folder, mode | stat.S_IMODE(info.st_mode) & ~0o777)
         return new
 
-    def settle(self) -> Disturbed | None:
-        """Clear away the parts of the steps so far, a killed run's too. Returns why one was taken back."""
-        disturbed = None
+    def settle(self) -> ConcurrentChange | None:
+        """Delete or put back all part files, a killed run's too. Returns why one was put back, if any."""
+        changed = None
         # A part that is put back displaces another file, which the next pass looks at.
-        while parts := [part for key in self._unsettled for part in self._parts_of(self._judged(key))]:
+        while parts := [part for key in self._unsettled for part in self._parts_of(self._resolved(key))]:
             # Writers first: a file that has none and then reads as expected can no longer change.
             writers = find_writers({file for _, _, file in parts})
             for step, part, file in parts:
                 with folder_beneath(self._root, step.path.rpartition("/")[0]) as folder:
-                    if file not in writers and _is_spent(step, folder, part):
+                    if file not in writers and _is_safe_to_delete(step, folder, part):
                         _discard(folder, part)
                     else:
                         self._put_back(step, folder, part)
-                        disturbed = Disturbed(step.path, writers.get(file))
+                        changed = ConcurrentChange(step.path, writers.get(file))
             self._unsettled = list(dict.fromkeys(step.id for step, _, _ in parts))
         self._unsettled = []
-        return disturbed
+        return changed
 
-    def _judged(self, key: str) -> Step:
-        """The folder tells whether a step that was cut short took effect."""
+    def _resolved(self, key: str) -> Step:
+        """Mark an interrupted step as done or void, by what is in the folder."""
         step = self._journal.steps[key]
         if step.state != "begun":
             return step
         done = False
-        with suppress(Disturbed), self._parent(step.path) as (folder, name):
-            displaced = step.old is not None and _holds(folder, _names(step)[0], step.old)
-            done = displaced or _holds(folder, name, step.new)
+        with suppress(ConcurrentChange), self._parent(step.path) as (folder, name):
+            displaced = step.old is not None and _matches(folder, _temporary_names(step)[0], step.old)
+            done = displaced or _matches(folder, name, step.new)
         return self._journal.mark(step, "done" if done else "void")
 
     def _parts_of(self, step: Step) -> list[tuple[Step, str, FileId]]:
-        part, draft, spare = _names(step)
+        part, draft, spare = _temporary_names(step)
         found = []
-        with suppress(Disturbed), self._parent(step.path) as (folder, name):
+        with suppress(ConcurrentChange), self._parent(step.path) as (folder, name):
             with suppress(FileNotFoundError):
                 _discard(folder, draft)
             for one in (part, spare):
                 if file := _file_at(folder, one):
-                    if file == _file_at(folder, name):  # `rename.move` was killed between link and unlink
+                    if file == _file_at(folder, name):  # `_move` was killed between link and unlink
                         os.unlink(one, dir_fd=folder)
                     else:
                         found.append((step, one, file))
         return found
 
     def _put_back(self, step: Step, folder: int, part: str) -> None:
-        name, (usual, _, spare) = step.path.rpartition("/")[2], _names(step)
+        name, (usual, _, spare) = step.path.rpartition("/")[2], _temporary_names(step)
         with suppress(FileExistsError, FileNotFoundError):  # then the next pass tries again
             if not _file_at(folder, name):
                 self._journal.mark(step, "void")
-                move(folder, part, name)
-            elif _holds(folder, name, step.new) and not _holds(folder, part, step.new):
+                _move(folder, part, name)
+            elif _matches(folder, name, step.new) and not _matches(folder, part, step.new):
                 self._journal.mark(step, "void")
                 if part != usual:
-                    move(folder, part, usual)
+                    _move(folder, part, usual)
                 exchange(folder, usual, name, spare)
             else:
                 self._set_beside(step, folder, part)
@@ -160,7 +160,7 @@ class Steps:
         names = (f"{name}~yours{f'-{number}' if number else ''}" for number in count())
         free = next(one for one in names if not _file_at(folder, one))
         self._journal.note("beside", self._journal.notes.get("beside", {}) | {step.path: free})
-        move(folder, part, free)
+        _move(folder, part, free)
 
     @contextmanager
     def _step(self, path: str, old: Version | None, new: Version | None) -> Iterator[Step]:
@@ -168,7 +168,7 @@ class Steps:
         self._unsettled.append(step.id)
         try:
             yield step
-        except Disturbed:
+        except ConcurrentChange:
             self._journal.mark(step, "void")
             raise
         self._journal.mark(step, "done")
@@ -176,22 +176,22 @@ class Steps:
     @contextmanager
     def _parent(self, path: str) -> Iterator[tuple[int, str]]:
         parent, _, name = path.rpartition("/")
-        with _noticing(path), folder_beneath(self._root, parent) as folder:
+        with _detecting_changes(path), folder_beneath(self._root, parent) as folder:
             yield folder, name or "."
 
 
 @contextmanager
-def _noticing(path: str) -> Iterator[None]:
+def _detecting_changes(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in _DISTURBED:
-            raise Disturbed(path) from None
+        if error.errno in _CHANGE_ERRNOS:
+            raise ConcurrentChange(path) from None
         raise OSError(error.errno, error.strerror, path) from None
 
 
-def _names(step: Step) -> tuple[str, str, str]:
-    """For a whole file on its way in or out, for one being written, and for `rename.exchange`."""
+def _temporary_names(step: Step) -> tuple[str, str, str]:
+    """For a complete file on its way in or out, for one being written, and for `exchange`'s fallback."""
     return f".aibox-{step.id}.part", f".aibox-{step.id}.new", f".aibox-{step.id}.old"
 
 
@@ -205,13 +205,13 @@ def _discard(folder: int, part: str) -> None:
     (os.rmdir if stat.S_ISDIR(os.lstat(part, dir_fd=folder).st_mode) else os.unlink)(part, dir_fd=folder)
 
 
-def _is_spent(step: Step, folder: int, part: str) -> bool:
-    """Whether a part is only what the step brought, or what it was meant to remove."""
+def _is_safe_to_delete(step: Step, folder: int, part: str) -> bool:
+    """Whether a part file is the step's new version, or the old one that it was meant to remove."""
     known = (step.old, step.new) if step.state == "done" else (step.new,)
-    return any(_holds(folder, part, version) for version in known if version)
+    return any(_matches(folder, part, version) for version in known if version)
 
 
-def _holds(folder: int, name: str, version: Version | None) -> bool:
+def _matches(folder: int, name: str, version: Version | None) -> bool:
     try:
         entry = tree.read_at(folder, name, name)
     except FileNotFoundError:
@@ -220,7 +220,7 @@ def _holds(folder: int, name: str, version: Version | None) -> bool:
         return False
     if not (entry and version and (entry.kind, entry.mode) == (version.kind, version.mode)):
         return False
-    return is_folder(version) or hashlib.sha256(essence(entry)).digest() == version.digest
+    return is_folder(version) or hashlib.sha256(body_or_digest(entry)).digest() == version.digest
 
 
 def _write(folder: int, name: str, version: Version, *, sync: bool) -> int:
@@ -246,11 +246,11 @@ def exchange(folder: int, source: str, target: str, spare: str) -> None:
     """Swap two names. Where that cannot be done at once, as on NFS, `target` goes by way of `spare`."""
     if not _rename(folder, source, target, _EXCHANGE):
         os.rename(target, spare, src_dir_fd=folder, dst_dir_fd=folder)
-        move(folder, source, target)
+        _move(folder, source, target)
         os.rename(spare, source, src_dir_fd=folder, dst_dir_fd=folder)
 
 
-def move(folder: int, source: str, target: str) -> None:
+def _move(folder: int, source: str, target: str) -> None:
     """Rename, or raise FileExistsError."""
     if _rename(folder, source, target, _EXCLUSIVE):
         return
@@ -273,7 +273,7 @@ def move(folder: int, source: str, target: str) -> None:
 
 def _rename(folder: int, source: str, target: str, flags: int) -> bool:
     """False if this system or file system lacks the flag."""
-    function = getattr(_LIBC, _FUNCTION, None)
+    function = getattr(_LIBC, _RENAME_FUNCTION, None)
     if function and function(folder, os.fsencode(source), folder, os.fsencode(target), flags) == 0:
         return True
     if function and (code := ctypes.get_errno()) not in _UNSUPPORTED:

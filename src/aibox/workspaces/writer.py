@@ -1,7 +1,7 @@
 """Merge changes into the real folder, while other programs may write there and this one may be killed.
 
-Either way, the merge is made again, of the folder as it would be without the steps in the journal.
-Then only what is still missing gets written. So it ends as one unbroken merge would, with the same report.
+After either, the merge is computed again, against the folder as it would be without the journal's steps.
+Only what is still missing is then written, so the result and the report are those of an unbroken merge.
 """
 
 import os
@@ -18,19 +18,18 @@ from aibox.workspaces import steps
 from aibox.workspaces.inside.changes import Change
 from aibox.workspaces.journal import Journal
 from aibox.workspaces.merge import Merge
-from aibox.workspaces.real_folder import RealFolder, folded
-from aibox.workspaces.steps import Disturbed, Steps, stamp
-from aibox.workspaces.versions import Changes, Version, is_folder
+from aibox.workspaces.steps import ConcurrentChange, Steps, stamp
+from aibox.workspaces.versions import Changes, RealFolder, Version, folded, is_folder
 
 RETRY_DELAYS_S = (0, 0.02, 0.1, 0.2, 0.5)
-Tree = Mapping[str, Version | None]
+Results = Mapping[str, Version | None]
 
 
 @dataclass(frozen=True)
 class Merged:
     files: list[Change]  # as they changed in the real folder
     conflicts: dict[str, str]
-    refused: bool = False  # for the conflicts, so nothing changed
+    refused: bool = False  # because of the conflicts, so nothing changed
 
 
 class Writer:
@@ -41,27 +40,27 @@ class Writer:
         self._steps = Steps(root, journal)
 
     def recover(self) -> None:
-        """Take a killed run's parts out of the folder. Call it first."""
+        """Clear a killed run's part files. Call it first."""
         self._steps.settle()
 
     def merge(self, changes: Changes, known: Collection[str], name: str, *, markers: bool) -> Merged:
         """`name` is what conflicts call the other side. Without `markers`, a conflict changes nothing."""
         for delay in RETRY_DELAYS_S:
             time.sleep(delay)
-            folder = self._look()
+            folder = self._folder_before_merge()
             merge = Merge(changes, known, folder, name)
             refused = bool(merge.conflicts) and not markers
             results = {} if refused else merge.results
             try:
                 self._write(folder, results)
-            except Disturbed as error:
-                disturbed = error
+            except ConcurrentChange as error:
+                changed = error
             else:
-                return Merged(_describe(folder, results), merge.conflicts | self._set_beside(), refused)
-        with suppress(Disturbed):
-            self._write(self._look(), {})
+                return Merged(_describe(folder, results), merge.conflicts | self._saved_twice(), refused)
+        with suppress(ConcurrentChange):
+            self._write(self._folder_before_merge(), {})
         state = "Some files were changed already." if self.has_written() else "Nothing was changed."
-        lines = [str(disturbed), *(f"  {path}: {why}" for path, why in self._set_beside().items())]
+        lines = [str(changed), *(f"  {path}: {why}" for path, why in self._saved_twice().items())]
         raise AiboxError(
             "\n".join(map(text.one_line, lines)), f"{state} Stop the program that writes it, then try again."
         )
@@ -69,14 +68,14 @@ class Writer:
     def has_written(self) -> bool:
         return any(step.old != step.new for step in self._journal.written().values())
 
-    def _set_beside(self) -> dict[str, str]:
+    def _saved_twice(self) -> dict[str, str]:
         beside = self._journal.notes.get("beside", {})
         return {
             path: f"saved twice during the merge, and one version is in {to}" for path, to in beside.items()
         }
 
-    def _look(self) -> RealFolder:
-        """The folder without this merge's steps. What the user has taken back since counts as never done."""
+    def _folder_before_merge(self) -> RealFolder:
+        """The folder without this merge's steps. A step that the user has reverted counts as never done."""
         folder = RealFolder(self._root, self._journal.spool, self._protected)
         written = self._journal.written()
         earlier: dict[str, Version | None] = {}
@@ -89,23 +88,23 @@ class Writer:
         folder.rewind(earlier)
         return folder
 
-    def _write(self, folder: RealFolder, results: Tree) -> None:
-        """Give each path its result, and take back the earlier steps at all other paths."""
+    def _write(self, folder: RealFolder, results: Results) -> None:
+        """Write the results, and revert the earlier steps at all other paths."""
         goals = self._goals(folder, results)
-        _check(folder, goals)
+        _check_writable(folder, goals)
         try:
-            self._carry_out(folder, goals)
+            self._run_steps(folder, goals)
         finally:
             self._steps.settle()
 
-    def _goals(self, folder: RealFolder, results: Tree) -> dict[str, Version | None]:
+    def _goals(self, folder: RealFolder, results: Results) -> dict[str, Version | None]:
         goals = dict(results)
         for path, step in self._journal.written().items():
             if folder.on_disk(path) == step.new:
                 goals.setdefault(path, step.old)
             elif goals.pop(path, step.new) not in (step.new, folder.on_disk(path)):
                 self._journal.forget({path})  # the user has built on a result that is outdated
-                raise Disturbed(path)
+                raise ConcurrentChange(path)
         for path in sorted(goals, reverse=True):
             # A folder that this merge made stays if the user has put anything in it.
             if path not in results and is_folder(folder.on_disk(path)) and not is_folder(goals[path]):
@@ -114,41 +113,43 @@ class Writer:
                     del goals[path]
         return {path: goal for path, goal in goals.items() if goal != folder.on_disk(path)}
 
-    def _carry_out(self, folder: RealFolder, goals: dict[str, Version | None]) -> None:
+    def _run_steps(self, folder: RealFolder, goals: dict[str, Version | None]) -> None:
         now = {path: folder.on_disk(path) for path in goals}
         for parent in {path.rpartition("/")[0] for path in goals if path}:
             if (was := folder.on_disk(parent)) and is_folder(was) and not was.mode & 0o200:
                 now[parent] = self._steps.change_mode(parent, was, was.mode | 0o200)
                 goals.setdefault(parent, was)
 
-        doomed = {path for path, old in now.items() if old and not _same_sort(old, goals[path])}
-        coming = sorted(path for path, new in goals.items() if new and not _both_folders(now[path], new))
+        to_delete = {path for path, old in now.items() if old and not _can_replace(old, goals[path])}
+        to_write = sorted(path for path, new in goals.items() if new and not _both_folders(now[path], new))
         # What is not in the way goes last, so that a file that moves is always in one place or the other.
-        claimed = set(map(folded, coming))
-        early = {path for path in doomed if not claimed.isdisjoint(map(folded, (path, *tree.parents(path))))}
+        claimed = set(map(folded, to_write))
+        early = {
+            path for path in to_delete if not claimed.isdisjoint(map(folded, (path, *tree.parents(path))))
+        }
         self._delete(folder, now, early)
-        for path in coming:
+        for path in to_write:
             seen = stamp(folder.info(path)) if now[path] else None
             now[path] = self._steps.put(path, now[path], goals[path], seen)
-        self._delete(folder, now, doomed - early)
+        self._delete(folder, now, to_delete - early)
         for path in sorted(goals, reverse=True):
             if (old := now[path]) and (new := goals[path]) and is_folder(new) and old != new:
                 self._steps.change_mode(path, old, new.mode)
 
     def _delete(self, folder: RealFolder, now: dict[str, Version | None], paths: set[str]) -> None:
-        doomed = {path: old for path in sorted(paths, reverse=True) if (old := now[path])}
-        for path, old in doomed.items():
+        to_delete = {path: old for path in sorted(paths, reverse=True) if (old := now[path])}
+        for path, old in to_delete.items():
             if not is_folder(old):
                 self._steps.put(path, old, None, stamp(folder.info(path)))
-        if disturbed := self._steps.settle():
-            raise disturbed
-        for path, old in doomed.items():
+        if changed := self._steps.settle():
+            raise changed
+        for path, old in to_delete.items():
             if is_folder(old):
                 self._steps.remove_folder(path, old)
             now[path] = None
 
 
-def _same_sort(old: Version, new: Version | None) -> bool:
+def _can_replace(old: Version, new: Version | None) -> bool:
     """Whether one can take the other's place in one step."""
     return new is not None and is_folder(old) == is_folder(new)
 
@@ -157,7 +158,7 @@ def _both_folders(old: Version | None, new: Version) -> bool:
     return is_folder(old) and is_folder(new)
 
 
-def _check(folder: RealFolder, goals: Tree) -> None:
+def _check_writable(folder: RealFolder, goals: Results) -> None:
     """Find now what would stop the writing halfway."""
     needed = sum(goal.file.stat().st_blocks * 512 for goal in goals.values() if goal)
     if needed > (free := shutil.disk_usage(folder.root).free):
@@ -175,10 +176,10 @@ def _check(folder: RealFolder, goals: Tree) -> None:
                 )
     replaced = {steps.file_id(folder.info(path)): path for path in goals if folder.on_disk(path)}
     for file, writer in steps.find_writers(replaced).items():
-        raise Disturbed(replaced[file], writer)
+        raise ConcurrentChange(replaced[file], writer)
 
 
-def _describe(folder: RealFolder, results: Tree) -> list[Change]:
+def _describe(folder: RealFolder, results: Results) -> list[Change]:
     files = []
     for path, result in sorted(results.items()):
         was, now = (one is not None and not is_folder(one) for one in (folder.version(path), result))

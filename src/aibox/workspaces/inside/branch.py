@@ -1,4 +1,4 @@
-"""Jobs that pack a workspace's commits, and its uncommitted rest, for a branch of the real repository."""
+"""The jobs that pack a workspace's commits and uncommitted changes, for a branch of the real repository."""
 
 import os
 from dataclasses import dataclass
@@ -11,11 +11,10 @@ from aibox.core.files import folder_beneath
 from aibox.core.git import Git, joined, split
 from aibox.store.inside.job import Job
 from aibox.workspaces.inside import history
-from aibox.workspaces.inside.base import Base, fingerprint
 from aibox.workspaces.inside.checkouts import Checkout, link_file
-from aibox.workspaces.inside.history import History, Origin
+from aibox.workspaces.inside.history import GitWork, InitialState
 from aibox.workspaces.inside.scan import Scan, changed, scan
-from aibox.workspaces.inside.workspace import Workspace, held
+from aibox.workspaces.inside.workspace import Base, Workspace, fingerprint, locked
 
 INDEX = "index"  # as a source: what is staged
 
@@ -23,14 +22,14 @@ INDEX = "index"  # as a source: what is staged
 @dataclass(frozen=True)
 class Packed:
     tip: str
-    committed: str | None  # the workspace's own last commit. If that is not the tip, the tip holds the rest
+    committed: str | None  # the workspace's last commit. A different `tip` adds the uncommitted changes
     commits: int
     files: dict[str, str]  # fingerprints of the changed files that the branch has
 
 
 def pack(job: Job, path: str, name: str, source: str | None, author: list[str], whole: bool) -> Packed:
     """Write a git pack. Unless it is `whole`, it leaves out what the snapshot had."""
-    with held(job.root, path, name) as workspace:
+    with locked(job.root, path, name) as workspace:
         checkout = Checkout.of_project(workspace)
         if checkout is None:
             raise AiboxError(f"{name} has no git repository", f"`aibox work apply {name}` brings its files.")
@@ -42,13 +41,13 @@ def pack(job: Job, path: str, name: str, source: str | None, author: list[str], 
             edits = sorted({*edits, *changed(workspace, base.snapshot(), found)})
         git = checkout.stand_in(objects=True)
         head = _resolve(git, "HEAD")
-        only_staged = partial(History(base, Origin.load(workspace)).only_staged, checkout)
+        only_staged = partial(GitWork(base, InitialState.load(workspace)).only_staged, checkout)
         if (
             source is None
             and not (edits or base.applied)
             and not (head and history.count_commits(git, head, old))
         ):
-            source = _only_other(checkout, old, name, staged=bool(only_staged()))
+            source = _only_ref_with_work(checkout, old, name, staged=bool(only_staged()))
 
         files: dict[str, str] = {}
         if source is None:
@@ -79,7 +78,7 @@ def pack(job: Job, path: str, name: str, source: str | None, author: list[str], 
 
 def mark_taken(job: Job, path: str, name: str, tip: str | None, files: dict[str, str]) -> None:
     """Note what the real repository now has, so that dropping the workspace does not ask about it."""
-    with held(job.root, path, name) as workspace:
+    with locked(job.root, path, name) as workspace:
         base = Base.load(workspace.state)
         base.taken_tips += [tip] if tip else []
         base.taken_files |= files
@@ -97,8 +96,8 @@ def _flatten_stash(git: Git, stash: str, message: str, author: list[str]) -> str
     return _commit(git, git.line("write-tree"), _resolve(git, f"{stash}^"), message, author)
 
 
-def _only_other(checkout: Checkout, old: list[str], name: str, *, staged: bool) -> str:
-    """Where the work is, given that none is checked out."""
+def _only_ref_with_work(checkout: Checkout, old: list[str], name: str, *, staged: bool) -> str:
+    """For when the checked-out branch has no work."""
     refs = [one.ref for one in history.new_commits(checkout, old, history.tips(checkout))] + [INDEX] * staged
     if not refs:
         raise AiboxError(f"{name} has no commits or changes for a branch", "Nothing was changed.")
@@ -114,9 +113,9 @@ def _stage(git: Git, checkout: Checkout, base: Base, found: Scan, edits: list[st
     project = git.folder / checkout.from_top("")
     project.mkdir(parents=True, exist_ok=True)
     # An inner checkout's files are its own, and a private folder would look deleted.
-    apart = {*base.private, *(top for top in found.tops if top)}
+    separate = {*base.private, *(top for top in found.tops if top)}
     for path in found.entries:
-        if apart.isdisjoint((path, *tree.parents(path))):
+        if separate.isdisjoint((path, *tree.parents(path))):
             _mirror(checkout.workspace, path, project / path, tree.kind_of(found.entries[path]))
     checkout.add_rules(git, [""], base.excludes)
 
@@ -128,8 +127,8 @@ def _stage(git: Git, checkout: Checkout, base: Base, found: Scan, edits: list[st
         for path, value in zip(answers[::3], answers[2::3], strict=True)
         if value not in ("unspecified", "unset")
     }
-    spared = filtered | set(map(checkout.from_top, apart))
-    specs = [f":(literal){checkout.from_top('') or '.'}", *(f":(literal,exclude){one}" for one in spared)]
+    excluded = filtered | set(map(checkout.from_top, separate))
+    specs = [f":(literal){checkout.from_top('') or '.'}", *(f":(literal,exclude){one}" for one in excluded)]
     git.run("add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul", feed=joined(specs))
 
     staged = set(split(git.run("ls-files", "-z"))) - filtered

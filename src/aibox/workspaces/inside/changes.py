@@ -1,4 +1,4 @@
-"""Jobs that say what work a workspace holds, send it to the host, and note that it was taken."""
+"""The jobs that list a workspace's work, send it to the host, and record that it was applied."""
 
 import os
 from collections.abc import Iterator
@@ -9,18 +9,13 @@ from aibox.core.errors import AiboxError
 from aibox.store.inside.job import Job
 from aibox.store.inside.locks import opened
 from aibox.workspaces.inside import others
-from aibox.workspaces.inside.base import Base, fingerprint
-from aibox.workspaces.inside.history import Commits, History, Origin, sort_out
+from aibox.workspaces.inside.history import Commits, GitWork, InitialState, split_uncommitted
 from aibox.workspaces.inside.scan import Scan, changed, scan
-from aibox.workspaces.inside.workspace import Workspace, held, names
+from aibox.workspaces.inside.workspace import Base, Workspace, fingerprint, locked, names
 
 OLD, NEW = "old/", "new/"
-_WRITTEN_BY_HAND = (
-    "COMMIT_EDITMSG",
-    "refs/stash",
-    "refs/notes/",
-    "refs/tags/",
-)  # in a `.git`, and by no clone
+# In a `.git`, these come from local work and never from a clone.
+_LOCAL_GIT_FILES = ("COMMIT_EDITMSG", "refs/stash", "refs/notes/", "refs/tags/")
 
 
 @dataclass(frozen=True)
@@ -36,18 +31,18 @@ class Change:
 
 @dataclass(frozen=True)
 class Work:
+    """All that is new in a workspace."""
+
     name: str
     files: list[Change] = field(default_factory=list)
     commits: list[Commits] = field(default_factory=list)
-    problem: str = ""  # why it could not be looked through
-    applied: list[Change] = field(
-        default_factory=list
-    )  # changes that went into the real folder, and to no branch
-    undone: list[Change] = field(default_factory=list)  # those that it has lost. Only the host can tell
+    problem: str = ""  # why it could not be scanned
+    applied: list[Change] = field(default_factory=list)  # went to the real folder, and to no branch
+    undone: list[Change] = field(default_factory=list)  # applied and since reverted, set by the host
     refs: list[str] = field(default_factory=list)  # new tags and branches that have no commit of their own
     staged: list[str] = field(default_factory=list)  # files whose contents are in an index alone
     uncommitted: list[str] = field(default_factory=list)  # in checkouts whose files `apply` does not bring
-    others: list[str] = field(default_factory=list)  # new and changed files that are no work: see others.py
+    others: list[str] = field(default_factory=list)  # new and changed files that are not work: see others.py
 
     @property
     def stashes(self) -> int:
@@ -69,9 +64,9 @@ class Work:
         return self.holds_work or bool(self.others)
 
     def with_system_files(self, paths: list[str]) -> "Work":
-        """Add what its runtime holds outside the store. Of those files, only the names are known."""
+        """Add the files that its runtime holds outside the store, of which only the names are known."""
         in_git = [path.partition("/.git/") for path in paths]
-        written = sorted({f"{top}/" for top, _, name in in_git if name.startswith(_WRITTEN_BY_HAND)})
+        written = sorted({f"{top}/" for top, _, name in in_git if name.startswith(_LOCAL_GIT_FILES)})
         rest = sorted({top + "/" * bool(found) for top, found, _ in in_git})
         return replace(self, uncommitted=self.uncommitted + written, others=self.others + rest)
 
@@ -79,22 +74,7 @@ class Work:
 @dataclass(frozen=True)
 class Exported:
     known: list[str]  # every path of the base that the changes differ from
-    made_ns: int  # tells the workspace from an earlier one of its name
-
-
-def examine(workspace: Workspace) -> Work:
-    try:
-        base = Base.load(workspace.state)
-        found = scan(workspace, base)
-        files = list(_files(workspace, base, found, base.taken_files))
-        ever = _files(workspace, base.snapshot(), found, base.taken_files) if base.applied else ()
-        newer = {change.path for change in files}
-        applied = [change for change in ever if not (change.taken or change.path in newer)]
-        return _with_the_rest(Work(workspace.name, files, applied=applied), workspace, base, found)
-    except AiboxError as error:
-        return Work(workspace.name, problem=error.message)
-    except OSError as error:
-        return Work(workspace.name, problem=_unreadable(error))
+    made_ns: int  # distinguishes it from an earlier workspace of the same name
 
 
 def survey(job: Job, path: str, only: str | None = None) -> list[Work]:
@@ -102,7 +82,7 @@ def survey(job: Job, path: str, only: str | None = None) -> list[Work]:
         found = []
         for name in names(job.root, path):
             if only in (None, name):
-                with held(job.root, path, name, new=True) as workspace:
+                with locked(job.root, path, name, new=True) as workspace:
                     found += [examine(workspace)] if workspace.exists else []
         return found
 
@@ -114,7 +94,7 @@ def list_names(job: Job, path: str) -> list[str]:
 
 def export(job: Job, path: str, name: str, since_snapshot: bool) -> Exported:
     """Send both versions of each changed entry."""
-    with held(job.root, path, name) as workspace:
+    with locked(job.root, path, name) as workspace:
         base = Base.load(workspace.state)
         try:
             found = scan(workspace, base)
@@ -139,13 +119,13 @@ def export(job: Job, path: str, name: str, since_snapshot: bool) -> Exported:
 
 def advance(job: Job, path: str, name: str, deleted: list[str]) -> None:
     """Make what the host applied the new base, so that the next apply brings only what is newer."""
-    with held(job.root, path, name) as workspace:
+    with locked(job.root, path, name) as workspace:
         base = Base.load(workspace.state)
         base.keep_snapshot()
         base.applied = True
         for gone in deleted:
             base.entries.pop(gone, None)
-        with base.growing() as pack:
+        with base.appending() as pack:
             for entry in tree.receive(job.input):
                 base.add(pack, entry.path, entry)
             pack.flush()
@@ -153,25 +133,44 @@ def advance(job: Job, path: str, name: str, deleted: list[str]) -> None:
         base.save()
 
 
-def _with_the_rest(work: Work, workspace: Workspace, base: Base, found: Scan) -> Work:
-    """Add all that `apply` does not bring."""
-    origin, outside = Origin.load(workspace), others.find(workspace, base, found)
+def examine(workspace: Workspace) -> Work:
+    try:
+        base = Base.load(workspace.state)
+        found = scan(workspace, base)
+        files = list(_changed_files(workspace, base, found, base.taken_files))
+        since_snapshot = (
+            _changed_files(workspace, base.snapshot(), found, base.taken_files) if base.applied else ()
+        )
+        newer = {change.path for change in files}
+        applied = [change for change in since_snapshot if not (change.taken or change.path in newer)]
+        return _with_unappliable(Work(workspace.name, files, applied=applied), workspace, base, found)
+    except AiboxError as error:
+        return Work(workspace.name, problem=error.message)
+    except OSError as error:
+        return Work(workspace.name, problem=_unreadable(error))
+
+
+def _with_unappliable(work: Work, workspace: Workspace, base: Base, found: Scan) -> Work:
+    """Add what `apply` does not bring: the work in git, and the other files."""
+    initial, outside = InitialState.load(workspace), others.find(workspace, base, found)
     new = [
         path
         for path, stamp in sorted(outside.stamps.items())
-        if origin.is_new(path, stamp, base) and not others.put_by_aibox(workspace, path)
+        if initial.is_new(path, stamp, base) and not others.is_from_profile(workspace, path)
     ]
-    uncommitted, rest = ([*map(workspace.shown, paths)] for paths in sort_out(new, outside))
-    history = History(base, origin)
-    history.add(found.checkouts, [*outside.checkouts.values()])
-    # Beside other work these are the drafts that an amend or a rebase leaves.
-    if not (work.files or history.commits or base.applied or base.taken_tips):
-        history.add_abandoned([*found.checkouts, *outside.checkouts.values()])
-    in_git = replace(work, commits=history.commits, refs=history.refs, staged=history.staged)
+    uncommitted, rest = ([*map(workspace.shown, paths)] for paths in split_uncommitted(new, outside))
+    git_work = GitWork(base, initial)
+    git_work.add(found.checkouts, [*outside.checkouts.values()])
+    # If there is other work, these are only the drafts that an amend or a rebase leaves.
+    if not (work.files or git_work.commits or base.applied or base.taken_tips):
+        git_work.add_abandoned([*found.checkouts, *outside.checkouts.values()])
+    in_git = replace(work, commits=git_work.commits, refs=git_work.refs, staged=git_work.staged)
     return replace(in_git, uncommitted=uncommitted, others=rest)
 
 
-def _files(workspace: Workspace, since: Base, found: Scan, taken_files: dict[str, str]) -> Iterator[Change]:
+def _changed_files(
+    workspace: Workspace, since: Base, found: Scan, taken_files: dict[str, str]
+) -> Iterator[Change]:
     for path in changed(workspace, since, found):
         was = path in since.entries and since.entries[path].kind != tree.FOLDER
         now = path in found.entries and tree.kind_of(found.entries[path]) != tree.FOLDER

@@ -1,4 +1,4 @@
-"""The git checkouts in a workspace, and stand-ins (see git.py) that hold their data."""
+"""The git checkouts in a workspace. Git runs only on stand-ins for them, as core/git.py explains."""
 
 import hashlib
 import os
@@ -15,7 +15,7 @@ from aibox.core.git import Git, GitFailed, split
 from aibox.workspaces.inside.workspace import REPO, Workspace
 
 OBJECT_ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
-# Else git would open the folders of a sparse index, which takes the objects.
+# Without these, git expands a sparse index, and for that it needs the objects.
 _SPARSE = ("-c", "core.sparseCheckout", "-c", "core.sparseCheckoutCone", "-c", "index.sparse")
 LIST_INDEX = (*_SPARSE, "ls-files", "-z", "--sparse")
 
@@ -144,7 +144,7 @@ class Checkout:
 
 
 def link_file(folder: int, name: str, target: Path) -> None:
-    """Give a regular file a second name, which a sandbox cannot swap for a link or a pipe."""
+    """Hard-link a regular file into a private folder, where a sandbox cannot swap it for a link or a pipe."""
     try:
         os.link(name, target, src_dir_fd=folder, follow_symlinks=False)
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""All that a workspace's repositories hold and its origin did not: commits, names and staged contents."""
+"""The work in a workspace's git repositories: new commits, refs and staged contents."""
 
 import hashlib
 import json
@@ -11,20 +11,22 @@ from typing import Self
 from aibox.core import tree
 from aibox.core.files import write_whole
 from aibox.core.git import Git, GitFailed
-from aibox.workspaces.inside import base, others
-from aibox.workspaces.inside.base import Base
+from aibox.workspaces.inside import others
 from aibox.workspaces.inside.checkouts import OBJECT_ID, Checkout
-from aibox.workspaces.inside.others import Others
-from aibox.workspaces.inside.workspace import Workspace
+from aibox.workspaces.inside.others import OtherFiles
+from aibox.workspaces.inside.scan import in_disposable
+from aibox.workspaces.inside.workspace import Base, Workspace
 
 STASH = "stash@"
 _FETCHED = ("refs/remotes/", "refs/prefetch/")
 _UNREADABLE = "(unreadable)"
 
-_NAME = "origin.json"
+_STATE_FILE = "origin.json"
 
 _BRANCH, _TAG = "refs/heads/", "refs/tags/"
-_EMPTY = [hashlib.new(kind, b"blob 0\0").hexdigest() for kind in ("sha1", "sha256")]  # as `git add -N` stages
+_EMPTY_BLOBS = [
+    hashlib.new(kind, b"blob 0\0").hexdigest() for kind in ("sha1", "sha256")
+]  # as `git add -N` stages
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,107 @@ class Commits:
     @property
     def is_stash(self) -> bool:
         return self.ref.startswith(STASH)
+
+
+@dataclass(frozen=True)
+class InitialState:
+    """What a new workspace had beside the base's files, so that it does not count as work."""
+
+    stamps: dict[str, str] = field(default_factory=dict)  # of the other files
+    covered: set[str] = field(default_factory=set)  # mount points, which a runtime makes as empty files
+    refs: set[str] = field(default_factory=set)  # each is "OBJECT NAME", of any repository
+    objects: set[str] = field(default_factory=set)  # in an index, or in the log of a HEAD
+    recorded: bool = True  # an older aibox kept no such record
+
+    @classmethod
+    def of(
+        cls,
+        tips: Iterable[dict[str, str]],
+        checkouts: Iterable[Checkout],
+        other_files: OtherFiles,
+        covered: set[str],
+    ) -> Self:
+        refs = {f"{tip} {ref}" for some in tips for ref, tip in some.items()}
+        objects = {one for at in checkouts for one in (*at.staged().values(), *_reflog_commits(at))}
+        return cls(other_files.stamps, covered, refs, objects)
+
+    @classmethod
+    def load(cls, workspace: Workspace) -> Self:
+        try:
+            saved = json.loads((workspace.state / _STATE_FILE).read_bytes())
+            return cls(saved["stamps"], set(saved["covered"]), set(saved["refs"]), set(saved["objects"]))
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return cls(recorded=False)
+
+    def save(self, workspace: Workspace) -> None:
+        write_whole(workspace.state / _STATE_FILE, json.dumps(vars(self), default=list).encode())
+
+    def is_new(self, path: str, stamp: str, base: Base) -> bool:
+        if not self.recorded:
+            return int(stamp.partition(":")[2] or 0) > base.made_ns
+        return self.stamps.get(path) != stamp and path not in self.covered
+
+
+@dataclass
+class GitWork:
+    base: Base
+    initial: InitialState
+    commits: list[Commits] = field(default_factory=list)
+    refs: list[str] = field(default_factory=list)
+    staged: list[str] = field(default_factory=list)
+
+    def add(self, inner: list[Checkout], outer: list[Checkout]) -> None:
+        """`inner` are the checkouts whose files `apply` brings, and `outer` are the rest."""
+        # An agent makes a branch before it begins, so one that is checked out and empty is not work yet.
+        at_work = [*inner, *(checkout for checkout in outer if checkout.own == checkout.common)]
+        checked_out = {(at.common, at.branch) for at in at_work}
+        for checkout in {at.common: at for at in reversed([*inner, *outer])}.values():
+            self._add_refs(
+                checkout, {ref for at, ref in checked_out if at == checkout.common}, checkout in outer
+            )
+        for checkout in (*inner, *outer):
+            self.staged += [checkout.label + path for path in self.only_staged(checkout)]
+        self.commits.sort(key=lambda one: (one.place, one.ref))
+
+    def add_abandoned(self, checkouts: list[Checkout]) -> None:
+        """Add the commits that no ref names any more, such as those made on a detached HEAD."""
+        for checkout in checkouts if self.initial.recorded else ():
+            made = [one for one in _reflog_commits(checkout) if one not in self.initial.objects]
+            self.commits += new_commits(checkout, self._old, {one[:12]: one for one in made[-3:]})
+
+    def only_staged(self, checkout: Checkout) -> dict[str, str]:
+        """The new blobs of an index that neither the file nor the last commit has."""
+        taken = {*self.base.taken_files.values(), *_EMPTY_BLOBS}
+        new = {
+            path: blob
+            for path, blob in checkout.staged().items()
+            if not (blob in self.initial.objects or blob in taken or checkout.has_blob(path, blob))
+        }
+        committed = set(checkout.committed().values()) if new else set()
+        return {path: blob for path, blob in new.items() if blob not in committed}
+
+    @property
+    def _old(self) -> set[str]:
+        """The old tips of all repositories, so that one which was only moved has no new commits."""
+        tips = {tip for tips in self.base.tips.values() for tip in tips}
+        return {*tips, *self.base.taken_tips, *(line.partition(" ")[0] for line in self.initial.refs)}
+
+    def _add_refs(self, checkout: Checkout, checked_out: set[str], is_outer: bool) -> None:
+        now, old = tips(checkout), self._old
+        fetched = _fetched_refs(checkout, now, is_new=checkout.common not in self.base.tips)
+        own = {ref: tip for ref, tip in now.items() if fetched.get(ref) != tip}
+        # A package manager's clones and pulls change no file that counts, and are not work.
+        upstream = set(fetched.values()) if is_outer else set()
+        new = new_commits(checkout, old | upstream, own if is_outer else now)
+        self.commits += new
+
+        reported = checked_out | {prefix + one.ref for one in new for prefix in ("", _BRANCH)}
+        for ref, tip in own.items():
+            was_there = f"{tip} {ref}" in self.initial.refs if self.initial.recorded else tip in old
+            taken = ref.startswith(_BRANCH) and tip in self.base.taken_tips
+            if ref.startswith((_BRANCH, _TAG)) and not (was_there or taken or ref in reported):
+                name = f"{'branch' if ref.startswith(_BRANCH) else 'tag'} {ref.split('/', 2)[2]}"
+                self.refs.append(f"{name} in {checkout.label}" if checkout.label else name)
 
 
 def tips(checkout: Checkout) -> dict[str, str]:
@@ -58,14 +161,14 @@ def tips(checkout: Checkout) -> dict[str, str]:
     return found
 
 
-def logged(checkout: Checkout) -> list[str]:
+def _reflog_commits(checkout: Checkout) -> list[str]:
     """The commits that were made in a checkout, oldest first, whether or not a ref still has them."""
     log = checkout.read(f"{checkout.own}/logs/HEAD").decode(errors="replace")
     return re.findall(rf"^\w+ ({OBJECT_ID.pattern}) .*\tcommit", log, re.MULTILINE)
 
 
 def new_commits(checkout: Checkout, old: Iterable[str], now: dict[str, str]) -> list[Commits]:
-    """`now` are its `tips`. What was only fetched is no work. What cannot be read is, if it changed."""
+    """`now` are its `tips`. Fetched commits are not work. A ref that git cannot read is, if it changed."""
     old = set(old)
     moved = {ref: tip for ref, tip in now.items() if tip not in old and not ref.startswith(_FETCHED)}
     if not moved:
@@ -87,7 +190,7 @@ def count_commits(git: Git, tip: str, old: Iterable[str]) -> int:
 
 
 def revisions(git: Git, tip: str, old: Iterable[str]) -> bytes:
-    """Git's way to say: from `tip`, back to any of `old` that it still has."""
+    """The input for `rev-list --stdin`: from `tip`, back to those of `old` that the repository has."""
     answers = git.line("cat-file", "--batch-check", feed="".join(f"{one}\n" for one in old).encode())
     present = [line.split()[0] for line in answers.splitlines() if not line.endswith("missing")]
     return "".join(f"{line}\n" for line in (tip, *(f"^{one}" for one in present))).encode()
@@ -103,101 +206,8 @@ def _digest_refs(checkout: Checkout) -> str:
     return hashlib.sha256(b"".join(sorted(b"".join(entry.body) for entry in entries))).hexdigest()
 
 
-@dataclass(frozen=True)
-class Origin:
-    stamps: dict[str, str] = field(default_factory=dict)  # of the other files
-    covered: set[str] = field(default_factory=set)  # mount points, which a runtime makes as empty files
-    refs: set[str] = field(default_factory=set)  # each is "OBJECT NAME", of any repository
-    objects: set[str] = field(default_factory=set)  # in an index, or in the log of a HEAD
-    recorded: bool = True  # an older aibox kept no such record
-
-    @classmethod
-    def of(
-        cls, tips: Iterable[dict[str, str]], checkouts: Iterable[Checkout], others: Others, covered: set[str]
-    ) -> Self:
-        refs = {f"{tip} {ref}" for some in tips for ref, tip in some.items()}
-        objects = {one for at in checkouts for one in (*at.staged().values(), *logged(at))}
-        return cls(others.stamps, covered, refs, objects)
-
-    @classmethod
-    def load(cls, workspace: Workspace) -> Self:
-        try:
-            saved = json.loads((workspace.state / _NAME).read_bytes())
-            return cls(saved["stamps"], set(saved["covered"]), set(saved["refs"]), set(saved["objects"]))
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            return cls(recorded=False)
-
-    def save(self, workspace: Workspace) -> None:
-        write_whole(workspace.state / _NAME, json.dumps(vars(self), default=list).encode())
-
-    def is_new(self, path: str, stamp: str, base: Base) -> bool:
-        if not self.recorded:
-            return int(stamp.partition(":")[2] or 0) > base.made_ns
-        return self.stamps.get(path) != stamp and path not in self.covered
-
-
-@dataclass
-class History:
-    base: Base
-    origin: Origin
-    commits: list[Commits] = field(default_factory=list)
-    refs: list[str] = field(default_factory=list)
-    staged: list[str] = field(default_factory=list)
-
-    def add(self, inner: list[Checkout], outer: list[Checkout]) -> None:
-        """`inner` are the checkouts whose files `apply` brings, and `outer` are the rest."""
-        # An agent makes a branch before it begins, so one that is checked out and empty is no work yet.
-        at_work = [*inner, *(checkout for checkout in outer if checkout.own == checkout.common)]
-        begun = {(at.common, at.branch) for at in at_work}
-        for checkout in {at.common: at for at in reversed([*inner, *outer])}.values():
-            self._add_refs(checkout, {ref for at, ref in begun if at == checkout.common}, checkout in outer)
-        for checkout in (*inner, *outer):
-            self.staged += [checkout.label + path for path in self.only_staged(checkout)]
-        self.commits.sort(key=lambda one: (one.place, one.ref))
-
-    def add_abandoned(self, checkouts: list[Checkout]) -> None:
-        """Commits that no ref names any more, such as those of a detached HEAD that was left."""
-        for checkout in checkouts if self.origin.recorded else ():
-            made = [one for one in logged(checkout) if one not in self.origin.objects]
-            self.commits += new_commits(checkout, self._old, {one[:12]: one for one in made[-3:]})
-
-    def only_staged(self, checkout: Checkout) -> dict[str, str]:
-        """The new blobs of an index that neither the file nor the last commit has."""
-        taken = {*self.base.taken_files.values(), *_EMPTY}
-        new = {
-            path: blob
-            for path, blob in checkout.staged().items()
-            if not (blob in self.origin.objects or blob in taken or checkout.has_blob(path, blob))
-        }
-        committed = set(checkout.committed().values()) if new else set()
-        return {path: blob for path, blob in new.items() if blob not in committed}
-
-    @property
-    def _old(self) -> set[str]:
-        """Any repository's old tips will do, so that one which was only moved holds nothing new."""
-        tips = {tip for tips in self.base.tips.values() for tip in tips}
-        return {*tips, *self.base.taken_tips, *(line.partition(" ")[0] for line in self.origin.refs)}
-
-    def _add_refs(self, checkout: Checkout, begun: set[str], is_outer: bool) -> None:
-        now, old = tips(checkout), self._old
-        fetched = _fetched(checkout, now, is_new=checkout.common not in self.base.tips)
-        own = {ref: tip for ref, tip in now.items() if fetched.get(ref) != tip}
-        # A package manager's clones and pulls change no file that counts, and are no work.
-        upstream = set(fetched.values()) if is_outer else set()
-        new = new_commits(checkout, old | upstream, own if is_outer else now)
-        self.commits += new
-
-        told = begun | {prefix + one.ref for one in new for prefix in ("", _BRANCH)}
-        for ref, tip in own.items():
-            was_there = f"{tip} {ref}" in self.origin.refs if self.origin.recorded else tip in old
-            taken = ref.startswith(_BRANCH) and tip in self.base.taken_tips
-            if ref.startswith((_BRANCH, _TAG)) and not (was_there or taken or ref in told):
-                name = f"{'branch' if ref.startswith(_BRANCH) else 'tag'} {ref.split('/', 2)[2]}"
-                self.refs.append(f"{name} in {checkout.label}" if checkout.label else name)
-
-
-def sort_out(changed: list[str], found: Others) -> tuple[list[str], list[str]]:
-    """Split new and changed other files into their checkouts' uncommitted work, and the rest."""
+def split_uncommitted(changed: list[str], found: OtherFiles) -> tuple[list[str], list[str]]:
+    """Split new and changed other files into uncommitted work in a checkout, and the rest."""
     uncommitted, rest = [], []
     index_of = cache(Checkout.staged)
     for path in changed:
@@ -210,15 +220,15 @@ def sort_out(changed: list[str], found: Others) -> tuple[list[str], list[str]]:
         blob, is_worktree = index_of(checkout).get(name), checkout.own != checkout.common
         if blob and checkout.has_blob(name, blob):
             rest += [] if is_worktree or others.in_dependencies(path) else [f"{top}/"]
-        elif blob or (is_worktree and not base.in_disposable(name)):
+        elif blob or (is_worktree and not in_disposable(name)):
             uncommitted.append(path)
         else:
             rest.append(path)
     return uncommitted, list(dict.fromkeys(rest))
 
 
-def _fetched(checkout: Checkout, now: dict[str, str], *, is_new: bool) -> dict[str, str]:
-    """Where a clone or a fetch would have put each ref. Git keeps no record of a tag's source but these."""
+def _fetched_refs(checkout: Checkout, now: dict[str, str], *, is_new: bool) -> dict[str, str]:
+    """The refs that a clone or a fetch would have made. Only these files show where a tag came from."""
 
     def text(path: str) -> str:
         return checkout.read(path).decode(errors="replace")

@@ -1,8 +1,9 @@
-"""A workspace's home at its start and its end, and the jobs that drop a workspace."""
+"""The jobs that create a workspace from the host's snapshot, and that drop it."""
 
 import fcntl
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,21 +13,32 @@ from pathlib import Path, PurePosixPath
 from aibox.agents.inside.records import AGENTS
 from aibox.core import tree
 from aibox.core.errors import AiboxError
-from aibox.core.files import create_beneath, remove_tree
+from aibox.core.files import create_beneath, remove_tree, write_whole
+from aibox.core.git import is_git_name
 from aibox.core.walk import is_too_deep, walk
 from aibox.detached.inside.records import rescue
 from aibox.store import layout
 from aibox.store.inside.job import Job
 from aibox.store.inside.locks import opened
-from aibox.workspaces.inside.base import essence
+from aibox.store.inside.projects import claim
+from aibox.workspaces.inside import history, others
 from aibox.workspaces.inside.changes import Work, examine
-from aibox.workspaces.inside.workspace import Workspace, held
+from aibox.workspaces.inside.history import InitialState
+from aibox.workspaces.inside.scan import Scan, is_disposable, scan
+from aibox.workspaces.inside.workspace import PARTS_FILE, TREE, Base, Workspace, body_or_digest, locked
 
-MAX_FOLDER_BYTES = 100 * 10**6
+_RESERVE_BYTES = 64 << 20  # a full store would also stop every other sandbox
+MAX_FOLDER_BYTES = 100 * 10**6  # a larger folder of the home is not seeded
 # Caches, and the data of programs that may be running.
 _NOT_SEEDED = (".cache", ".npm", ".local/share", ".local/state", ".vscode-server", ".cursor-server")
+_MAX_INLINE_DELETE = 2000  # entries. More are deleted in the background
 
-FEW = 2000  # entries that are deleted without anyone noticing the wait
+
+@dataclass(frozen=True)
+class Created:
+    parts: dict[str, str]  # where the sandbox sees each
+    scratch: dict[str, str]  # the same for the other folders that it can write in
+    unseeded: list[str]  # folders of the project's home that were too large to copy
 
 
 @dataclass(frozen=True)
@@ -35,33 +47,170 @@ class Dropped:
     in_trash: bool = False
 
 
-def drop(job: Job, path: str, name: str, unless_work: bool, still_applied: bool) -> Dropped:
-    """Delete a workspace, but for its transcripts. A line of input says that its sandbox has stopped.
+def find(job: Job, path: str, name: str) -> Created | None:
+    with locked(job.root, path, name, new=True) as workspace:
+        return Created(workspace.parts, workspace.scratch_places, []) if _is_created(workspace) else None
 
-    With `unless_work`, a second line lists its system files. The host looks for them meanwhile.
-    What was applied counts as work, unless the host has seen that it is `still_applied`.
+
+def snapshot_files(job: Job, path: str, name: str) -> list[str]:
+    """The files of the snapshot that are still there."""
+    with locked(job.root, path, name) as workspace:
+        known = Base.load(workspace.state).entries.items()
+        return [one for one, was in known if was.kind == tree.FILE and os.path.lexists(workspace.tree / one)]
+
+
+def create(
+    job: Job,
+    path: str,
+    name: str,
+    parts: dict[str, str],
+    private: dict[str, str],
+    excludes: str,
+    ids: list[int],
+    mounted: list[str] | None = None,
+) -> Created:
+    """Read the snapshot's size, then its entries. The workspace appears whole or not at all.
+
+    `private` maps folders of the project to the slices of the store that they are taken from instead.
+    `mounted` are the paths that the sandbox's other mounts will cover.
     """
-    _line(job)
-    with held(job.root, path, name, new=True) as workspace:
+    owner = ids[0], ids[1]
+    with locked(job.root, path, name, new=True) as workspace:
+        claim(job.root, path)
+        if _is_created(workspace):
+            raise AiboxError(f"this project already has a workspace {name}")
+        _require_space(job)
+        staged = Workspace(workspace.scratch(), path, name)
+        staged.folder.mkdir(parents=True)
+        places = {part: os.path.relpath(place, path) for part, place in parts.items()}
+        write_whole(staged.state / PARTS_FILE, json.dumps(places).encode())
+        _make_scratch(staged, owner)
+        base = Base(staged.state, excludes=excludes, private=list(private))
+        found = _plant(job, staged, base, private, owner)
+        unseeded = _seed_home(workspace, staged.folder, owner)
+        _record_initial_state(staged, base, found, mounted or [])
+        for new, place in ((staged.state, workspace.state), (staged.folder, workspace.folder)):
+            remove_tree(place)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            new.rename(place)
+        return Created(workspace.parts, workspace.scratch_places, unseeded)
+
+
+def drop(job: Job, path: str, name: str, unless_work: bool, still_applied: bool) -> Dropped:
+    """Delete a workspace, but keep its transcripts. It waits for a line of input: the sandbox has stopped.
+
+    With `unless_work`, a second line lists its system files, which the host looks for meanwhile.
+    Applied changes count as work, unless the host has checked that they are `still_applied`.
+    """
+    _read_line(job)
+    with locked(job.root, path, name, new=True) as workspace:
         if not workspace.exists:
             return Dropped()
         work = None
         if unless_work:
-            work = examine(workspace).with_system_files(json.loads(_line(job)))
+            work = examine(workspace).with_system_files(json.loads(_read_line(job)))
         if work and (work.at_stake or (work.applied and not still_applied)):
             return Dropped(kept_for=work)
-        hand_over_transcripts(workspace)
+        _save_transcripts(workspace)
         rescue(job.root, path, name)
-        return Dropped(in_trash=move_to_trash(job.root, workspace.folder, workspace.state))
+        return Dropped(in_trash=_move_to_trash(job.root, workspace.folder, workspace.state))
 
 
-def _line(job: Job) -> bytes:
+def empty_trash(job: Job) -> None:
+    with opened(job.root):
+        _clear_trash(job.root)
+
+
+def _is_created(workspace: Workspace) -> bool:
+    # Whatever starts a sandbox makes the folders that it mounts, so empty ones prove nothing.
+    return workspace.exists and ((workspace.state / PARTS_FILE).exists() or any(workspace.tree.iterdir()))
+
+
+def _require_space(job: Job) -> None:
+    line = job.input.readline()
+    if not line.endswith(b"\n"):
+        raise AiboxError("the snapshot never came", "Nothing was changed. Try again.")
+    files, size = json.loads(line)
+    disk = os.statvfs(job.root)
+    if 2 * size + _RESERVE_BYTES > disk.f_bavail * disk.f_frsize or (
+        disk.f_files and 2 * files > disk.f_favail
+    ):
+        _clear_trash(job.root)
+        disk = os.statvfs(job.root)
+    hint = "Nothing was copied. Free some space, or leave large folders out with `hide`."
+    if size + _RESERVE_BYTES > (free := disk.f_bavail * disk.f_frsize):
+        needed = (size + _RESERVE_BYTES) // 10**6
+        raise AiboxError(f"the copy needs {needed:,} MB, and the store has {free // 10**6:,} MB free", hint)
+    if disk.f_files and files > disk.f_favail:
+        raise AiboxError(f"the copy has {files:,} files, and the store has room for {disk.f_favail:,}", hint)
+
+
+def _plant(job: Job, staged: Workspace, base: Base, private: dict[str, str], owner: tuple[int, int]) -> Scan:
+    """Write the files, and the base in the same pass."""
+    with base.appending() as pack:
+        with tree.Planter(staged.folder, owner) as planter:
+            counted = {TREE}  # folders whose entries count, whatever git says
+            for entry in tree.receive(job.input):
+                info = planter.plant(entry)
+                parent, _, name = entry.path.rpartition("/")
+                if parent not in counted or is_git_name(name) or entry.size > tree.CHUNK:
+                    continue
+                if entry.kind == tree.FOLDER:
+                    if is_disposable(name):
+                        continue
+                    counted.add(entry.path)
+                base.add(pack, entry.path[len(TREE) + 1 :], entry, info)
+            for place, stored in private.items():
+                _plant_private(planter, staged, f"{TREE}/{place}", job.root / stored)
+
+        found = scan(staged, base)
+        for path in base.entries.keys() - found.entries.keys():
+            del base.entries[path]
+        for path in found.entries.keys() - base.entries.keys():
+            if late := tree.read_one(staged.tree, path):
+                base.add(pack, path, late, found.entries[path])
+    return found
+
+
+def _make_scratch(staged: Workspace, owner: tuple[int, int]) -> None:
+    with tree.Planter(staged.folder, owner) as planter:
+        for name in layout.SCRATCH:
+            mode = 0o755 if name == layout.AROUND else 0o1777
+            planter.plant(tree.Entry(name, tree.FOLDER, mode, time.time_ns()))
+
+
+def _record_initial_state(staged: Workspace, base: Base, found: Scan, mounted: list[str]) -> None:
+    """Record what is there now, so that it never counts as work."""
+    tips = {checkout.common: history.tips(checkout) for checkout in found.checkouts}
+    base.tips = {common: sorted(set(refs.values())) for common, refs in tips.items()}
+    outside = others.find(staged, base, found)
+    refs = [*tips.values(), *map(history.tips, outside.checkouts.values())]
+    covered = set(filter(None, map(staged.locate, mounted)))
+    InitialState.of(refs, [*found.checkouts, *outside.checkouts.values()], outside, covered).save(staged)
+    base.made_ns = _disk_clock(staged.state)
+    base.save()
+
+
+def _plant_private(planter: tree.Planter, staged: Workspace, place: str, source: Path) -> None:
+    parent = tree.read_one(staged.folder, place.rpartition("/")[0])
+    if parent and parent.kind == tree.FOLDER and source.is_dir():
+        planter.plant(tree.Entry(place, tree.FOLDER, 0o755, source.stat().st_mtime_ns))
+        for entry in tree.read(source):
+            planter.plant(entry._replace(path=f"{place}/{entry.path}"))
+
+
+def _disk_clock(folder: Path) -> int:
+    os.utime(folder)
+    return folder.stat().st_ctime_ns
+
+
+def _read_line(job: Job) -> bytes:
     if not (line := job.input.readline()).endswith(b"\n"):
         raise AiboxError("the workspace could not be stopped", "Nothing was changed. Try again.")
     return line
 
 
-def seed_home(workspace: Workspace, into: Path, owner: tuple[int, int]) -> list[str]:
+def _seed_home(workspace: Workspace, into: Path, owner: tuple[int, int]) -> list[str]:
     """Make `into/home` from the project's dotfiles. Returns the folders that were too large."""
     source = workspace.root / layout.home(workspace.path)
     left_out = set(_NOT_SEEDED)
@@ -79,9 +228,9 @@ def seed_home(workspace: Workspace, into: Path, owner: tuple[int, int]) -> list[
     for name in sorted(os.listdir(source)) if source.is_dir() else []:
         if not skip(name, True) and _is_large(source, name, skip):
             inner = (f"{name}/{one}" for one in sorted(os.listdir(source / name)))
-            culprits = [path for path in inner if not skip(path, True) and _is_large(source, path, skip)]
-            left_out.update(culprits)
-            large += [name] if _is_large(source, name, skip) else culprits
+            too_large = [path for path in inner if not skip(path, True) and _is_large(source, path, skip)]
+            left_out.update(too_large)
+            large += [name] if _is_large(source, name, skip) else too_large
             left_out.update(large)
     with tree.Planter(into, owner) as planter:
         planter.plant(tree.Entry("home", tree.FOLDER, 0o755, into.stat().st_mtime_ns))
@@ -90,8 +239,8 @@ def seed_home(workspace: Workspace, into: Path, owner: tuple[int, int]) -> list[
     return large
 
 
-def hand_over_transcripts(workspace: Workspace) -> None:
-    """Add them to the project's history. Settings, memories and all else would be read by its agents."""
+def _save_transcripts(workspace: Workspace) -> None:
+    """Add them to the project's history. Not settings or memories, which its agents would obey."""
     home = workspace.root / layout.home(workspace.path)
     for entry in _transcripts(workspace):
         if not home.is_dir():
@@ -110,10 +259,10 @@ def _transcripts(workspace: Workspace) -> Iterator[tree.Entry]:
     def skip(path: str, is_folder: bool) -> bool:
         return is_too_deep(path) if is_folder else not path.endswith(".jsonl")
 
-    for history in (folder for agent in AGENTS.values() for folder in agent.history):
-        found = tree.read_one(workspace.folder, f"home/{history}")
+    for folder in chain.from_iterable(agent.history for agent in AGENTS.values()):
+        found = tree.read_one(workspace.folder, f"home/{folder}")
         if found and found.kind == tree.FOLDER:
-            entries = tree.read(workspace.folder / "home", history, skip)
+            entries = tree.read(workspace.folder / "home", folder, skip)
             yield from (entry for entry in entries if entry.kind == tree.FILE)
 
 
@@ -124,7 +273,7 @@ def _free_name(home: Path, workspace: Workspace, path: str) -> str | None:
         there, ours = tree.read_one(home, name), tree.read_one(workspace.folder / "home", path)
         if there is None:
             return name
-        if ours is None or essence(there) == essence(ours):
+        if ours is None or body_or_digest(there) == body_or_digest(ours):
             break
     return None
 
@@ -143,30 +292,25 @@ def _ignore(path: str, error: OSError) -> None:
     pass
 
 
-def move_to_trash(root: Path, *folders: Path) -> bool:
-    """Make folders disappear at once, in this order. Returns whether they are left for `empty` to delete."""
-    places = [folder.rename(_bin(root) / os.urandom(6).hex()) for folder in folders if folder.exists()]
+def _move_to_trash(root: Path, *folders: Path) -> bool:
+    """Rename folders away, in this order. Returns whether `empty_trash` still has to delete them."""
+    places = [folder.rename(_trash(root) / os.urandom(6).hex()) for folder in folders if folder.exists()]
     with suppress(OSError):
-        if sum(1 for _ in islice(chain(*map(walk, places)), FEW)) < FEW:
+        if sum(1 for _ in islice(chain(*map(walk, places)), _MAX_INLINE_DELETE)) < _MAX_INLINE_DELETE:
             for place in places:
                 remove_tree(place)
     return any(place.exists() for place in places)
 
 
-def empty_trash(job: Job) -> None:
-    with opened(job.root):
-        clear_trash(job.root)
-
-
-def clear_trash(root: Path) -> None:
-    with open(f"{_bin(root)}.lock", "a") as lock:
+def _clear_trash(root: Path) -> None:
+    with open(f"{_trash(root)}.lock", "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for place in _bin(root).iterdir():
-            with suppress(FileNotFoundError):  # `discard` is deleting it
+        for place in _trash(root).iterdir():
+            with suppress(FileNotFoundError):  # `_move_to_trash` is deleting it
                 remove_tree(place)
 
 
-def _bin(root: Path) -> Path:
+def _trash(root: Path) -> Path:
     folder = root / layout.CACHE / "work" / "trash"
     folder.mkdir(parents=True, exist_ok=True)
     return folder

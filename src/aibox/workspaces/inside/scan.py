@@ -1,4 +1,7 @@
-"""Which of a workspace's entries count, and which of those differ from the base."""
+"""Scan a workspace for the entries that count as its files, and find those that differ from the base.
+
+In disposable folders (dependencies, caches and build output), only what git does not ignore counts.
+"""
 
 import os
 from collections.abc import Collection, Iterator
@@ -6,17 +9,23 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from aibox.core import tree
-from aibox.core.git import GitFailed, is_git_name
-from aibox.workspaces.inside.base import (
-    Base,
-    DisposableRules,
-    essence,
-    in_disposable,
-    is_disposable,
-    is_generated,
+from aibox.core.git import GitFailed, is_git_name, joined, split
+from aibox.workspaces.inside.checkouts import LIST_INDEX, Checkout
+from aibox.workspaces.inside.workspace import Base, Workspace, body_or_digest
+
+# Only tools write in these. docs/copies.md lists each set.
+GENERATED = frozenset(
+    """
+    node_modules bower_components .pnpm-store .venv __pycache__ __pypackages__ .eggs .tox .nox
+    .pytest_cache .mypy_cache .ruff_cache .hypothesis .gradle .next .nuxt .svelte-kit .astro .angular .turbo
+    .vite .parcel-cache .nyc_output .dart_tool .stack-work .zig-cache
+    """.split()  # noqa: SIM905
 )
-from aibox.workspaces.inside.checkouts import Checkout
-from aibox.workspaces.inside.workspace import Workspace
+# People use these names too, so they are disposable only where git ignores them.
+DEPENDENCIES = frozenset(["vendor", "deps", "Pods", "venv", ".cache"])
+OUTPUTS = frozenset(["build", "_build", ".build", "dist", "out", "target", "obj", "coverage", "htmlcov"])
+AMBIGUOUS = DEPENDENCIES | OUTPUTS
+_DISPOSABLE = GENERATED | AMBIGUOUS
 
 
 @dataclass
@@ -24,7 +33,7 @@ class Scan:
     entries: dict[str, os.stat_result] = field(default_factory=dict)
     checkouts: list[Checkout] = field(default_factory=list)
     tops: list[str] = field(default_factory=list)  # the folders that have a `.git`, working or not
-    listed: list[str] = field(default_factory=list)  # the outermost folders with disposable names
+    disposable: list[str] = field(default_factory=list)  # the outermost folders with such names
 
 
 def scan(workspace: Workspace, base: Base) -> Scan:
@@ -42,65 +51,100 @@ def scan(workspace: Workspace, base: Base) -> Scan:
         if path in base.private:
             return True
         if is_folder and is_disposable(name):
-            found.listed.append(path)
+            found.disposable.append(path)
             return True
         return False
 
     found.entries = dict(_stat_all(workspace, "", skip))
     found.checkouts += _checkouts(workspace, found.tops)
     by_checkout: dict[Checkout | None, list[str]] = {}
-    for folder in found.listed:
+    for folder in found.disposable:
         around = [checkout for checkout in found.checkouts if folder.startswith(checkout.place)]
         by_checkout.setdefault(max(around, key=lambda c: len(c.place), default=None), []).append(folder)
     for checkout, folders in by_checkout.items():
-        _add_listed(workspace, base, checkout, folders, found)
-    leave_out_committed(found.entries, found.checkouts, base)
+        _add_from_disposable(workspace, base, checkout, folders, found)
+    _leave_out_committed(found.entries, found.checkouts, base)
     return found
 
 
 def changed(workspace: Workspace, base: Base, found: Scan) -> list[str]:
     """The paths that were added, deleted or changed, folders included."""
     paths = [path for path in base.entries if path not in found.entries]
-    doubtful = []
+    to_compare = []
     for path, info in found.entries.items():
         known = base.entries.get(path)
-        if known and base.untouched(known, info):
+        if known and base.is_unchanged(known, info):
             continue
         if not known or (known.kind, known.mode) != (tree.kind_of(info), tree.mode_of(info)):
             paths.append(path)
         elif known.kind != tree.FOLDER:
-            doubtful.append(path)
-    for old in base.read(doubtful):
+            to_compare.append(path)
+    for old in base.read(to_compare):
         new = tree.read_one(workspace.tree, old.path)
-        if new is None or essence(new) != essence(old):
+        if new is None or body_or_digest(new) != body_or_digest(old):
             paths.append(old.path)
     return sorted(paths)
 
 
-def _add_listed(
+def is_disposable(name: str) -> bool:
+    return name in _DISPOSABLE or name.endswith(".egg-info")
+
+
+def in_disposable(path: str) -> bool:
+    """Whether any component of a path has a disposable name."""
+    return not _DISPOSABLE.isdisjoint(path.split("/")) or ".egg-info" in path
+
+
+def is_generated(path: str) -> bool:
+    return any(name in GENERATED or name.endswith(".egg-info") for name in path.split("/"))
+
+
+class _GitRules:
+    """What one checkout tracks and ignores. Paths are relative to the project."""
+
+    def __init__(self, checkout: Checkout, excludes: str) -> None:
+        self._checkout = checkout
+        self._excludes = excludes
+        self._git = checkout.stand_in()
+        above = checkout.from_top(checkout.place)
+        listing = split(self._git.run(*LIST_INDEX))
+        self.tracked = {checkout.place + path[len(above) :] for path in listing if path.startswith(above)}
+
+    def ignored(self, paths: list[str], *, folders: bool = False) -> set[str]:
+        if not paths:
+            return set()
+        self._checkout.add_rules(self._git, paths, self._excludes)
+        asked = {f"./{self._checkout.from_top(path)}": path for path in paths}
+        for name in asked if folders else ():
+            (self._git.folder / name).mkdir(parents=True, exist_ok=True)
+        answer = self._git.run("check-ignore", "--no-index", "-z", "--stdin", feed=joined(asked), ok=(0, 1))
+        return {asked[name] for name in split(answer)}
+
+
+def _add_from_disposable(
     workspace: Workspace, base: Base, checkout: Checkout | None, folders: list[str], found: Scan
 ) -> None:
-    """Add what counts in folders with listed names: files that git tracks, or does not ignore."""
+    """Add what counts in disposable folders: files that git tracks, or does not ignore."""
     try:
-        rules = DisposableRules(checkout, base.excludes) if checkout else None
+        rules = _GitRules(checkout, base.excludes) if checkout else None
     except GitFailed:
         rules = None
     always = {path for path in (*base.entries, *(rules.tracked if rules else ())) if in_disposable(path)}
     needed = always | {parent for path in always for parent in tree.parents(path)}
-    whole = rules.ignored(folders, folders=True) if rules else set(filter(is_generated, folders))
+    ignored_folders = rules.ignored(folders, folders=True) if rules else set(filter(is_generated, folders))
 
     inner: dict[str, os.stat_result] = {}
     tops: list[str] = []
     for folder in folders:
 
-        def skip(path: str, is_folder: bool, ignored: bool = folder in whole) -> bool:
+        def skip(path: str, is_folder: bool, ignored: bool = folder in ignored_folders) -> bool:
             parent, _, name = path.rpartition("/")
             if is_git_name(name):
                 tops.append(parent)
                 return True
             return path in base.private or (ignored and path not in needed)
 
-        if folder in needed or folder not in whole:
+        if folder in needed or folder not in ignored_folders:
             with suppress(FileNotFoundError):
                 inner |= [(folder, os.lstat(workspace.tree / folder)), *_stat_all(workspace, folder, skip)]
 
@@ -130,8 +174,8 @@ def _checkouts(workspace: Workspace, tops: Collection[str]) -> list[Checkout]:
     return list(filter(None, inner))
 
 
-def leave_out_committed(entries: dict[str, os.stat_result], checkouts: list[Checkout], base: Base) -> None:
-    """Take from `entries` each such worktree's files that its branch has too, and the folders left empty."""
+def _leave_out_committed(entries: dict[str, os.stat_result], checkouts: list[Checkout], base: Base) -> None:
+    """For each new worktree in the project, drop the files that its branch has, and emptied folders."""
     for checkout in checkouts:
         top = checkout.place.rstrip("/")
         if not top or top in base.entries or checkout.common != checkouts[0].common or not checkout.branch:

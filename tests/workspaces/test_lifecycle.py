@@ -6,8 +6,9 @@ import pytest
 from aibox.core.errors import AiboxError
 from aibox.store import layout
 from aibox.store.inside.job import Job
-from aibox.workspaces.inside import base, changes, lifecycle, snapshot
-from aibox.workspaces.snapshot import Snapshot
+from aibox.workspaces.create import Snapshot
+from aibox.workspaces.inside import changes, lifecycle
+from aibox.workspaces.inside.scan import AMBIGUOUS, GENERATED
 from tests.workspaces.plain import listing, sh, write
 
 
@@ -50,7 +51,7 @@ def test_without_git_only_the_folders_that_tools_alone_write_are_no_work(bench):
 
 def test_the_docs_list_every_disposable_folder(pytestconfig):
     page = (pytestconfig.rootpath / "docs/copies.md").read_text()
-    assert not [name for name in base.GENERATED | base.AMBIGUOUS if f"`{name}`" not in page]
+    assert not [name for name in GENERATED | AMBIGUOUS if f"`{name}`" not in page]
 
 
 def test_an_edit_that_keeps_size_and_time_is_seen(bench):
@@ -106,7 +107,7 @@ def test_a_snapshot_that_is_cut_or_cannot_fit_leaves_nothing(bench):
     Snapshot({"tree": bench.real}).send(pipe)
     for sent, why in [(pipe.getvalue()[:-1], "stopped coming"), (b"[1, %d]\n" % 10**18, "MB free")]:
         with pytest.raises(AiboxError, match=why):
-            snapshot.make(
+            lifecycle.create(
                 Job(bench.store.root, io.BytesIO(sent), None), path, "one", {"tree": path}, {}, "", [0, 0]
             )
         assert bench.store.call(changes.survey, path) == []
@@ -144,7 +145,7 @@ def test_a_home_gets_dotfiles_and_gives_back_transcripts_alone(bench, monkeypatc
 
 
 def test_a_large_workspace_is_gone_at_once_and_deleted_later(bench, monkeypatch):
-    monkeypatch.setattr(lifecycle, "FEW", 2)
+    monkeypatch.setattr(lifecycle, "_MAX_INLINE_DELETE", 2)
     write(bench.real, {"a": "contents!", "b": "contents!"})
     bench.copy()
     bench.drop()

@@ -15,7 +15,7 @@ from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
 from aibox.store import layout
 from aibox.workspaces import steps, versions, writer
-from aibox.workspaces.inside.base import Base
+from aibox.workspaces.inside.workspace import Base
 from aibox.workspaces.journal import Journal
 from tests.workspaces.plain import listing, sh, write
 
