@@ -138,7 +138,7 @@ def outcome(monorepo, tmp_path, monkeypatch):
         monkeypatch.setattr(os, "environ", GIT_ENV)
         git, words = split(["git", *shlex.split(line)])
         checkout, old = Checkout(git), files(top)
-        expected = git_check.of(checkout, Command.parse(words, checkout.usage))
+        expected = git_check.written_paths(checkout, Command.parse(words, checkout.usage))
         expected = expected if words[0] == "sparse-checkout" else checkout.without_sparse(expected)
         done = subprocess.run([*git, *words], env=GIT_ENV, stdin=subprocess.DEVNULL, capture_output=True)
         return expected, {name for name, _ in old.items() ^ files(top).items()}, done

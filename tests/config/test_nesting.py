@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aibox.config.layers import ProjectTable, handed_down
+from aibox.config.layers import ProjectTable, inherited_restrictions
 from aibox.config.patterns import matcher
 
 names = st.sampled_from(["a", "b", "key"])
@@ -14,7 +14,7 @@ patterns = st.tuples(st.sampled_from(["", "/"]), parts, st.sampled_from(["", "/"
 
 
 def from_above(table, below):
-    return handed_down(ProjectTable("", table, PurePosixPath(below)), [])
+    return inherited_restrictions(ProjectTable("", table, PurePosixPath(below)), [])
 
 
 @given(st.lists(patterns, max_size=3), st.lists(names, min_size=1, max_size=2), st.lists(names, min_size=1))

@@ -29,7 +29,7 @@ def test_any_usual_form_gives_the_certificate_and_nothing_else(tmp_path):
         os.mkfifo,
         lambda path: path.write_text(""),
         lambda path: path.write_text("-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"),
-        lambda path: path.write_bytes(bytes(certificates.LARGEST + 1)),
+        lambda path: path.write_bytes(bytes(certificates.MAX_BYTES + 1)),
     ],
 )
 def test_what_is_no_certificate_is_named(tmp_path, make):

@@ -1,4 +1,7 @@
-"""Add to a plan what the user lets in and keeps out."""
+"""Turn `mounts`, `share`, `hide`, `read_only` and `private` into a plan's mounts.
+
+A cover is a mount over a part of another: a mask, a read-only path or a private folder.
+"""
 
 import os
 import socket
@@ -20,17 +23,23 @@ from aibox.core.plan import Mount, Plan, mask
 from aibox.host import repository
 from aibox.store import layout
 
-MOST_MOUNTS = 1000
+MAX_MOUNTS = 1000
 
 # Whichever runtime is in use, each of these leads to the whole machine.
-_ENGINES = ("/var/run/docker.sock", "/run/docker.sock", "/run/containerd", "/run/podman", "/var/lib/docker")
+_ENGINE_PATHS = (
+    "/var/run/docker.sock",
+    "/run/docker.sock",
+    "/run/containerd",
+    "/run/podman",
+    "/var/lib/docker",
+)
 
 _GITHUB_HELPER = "credential.https://github.com.helper"
 
 
 def with_access(context: Context, plan: Plan) -> Plan:
     settings, project = context.settings, plan.sandbox.project.path
-    own = _project_parts(plan)
+    own = _project_targets(plan)
     added = extra_mounts(context, plan, own)
     credentials, looked_for = credential_masks([*plan.mounts, *added])
     shared = plan_shares(settings.share)
@@ -55,15 +64,15 @@ def with_access(context: Context, plan: Plan) -> Plan:
         checks += scan.checks()
 
     given = [*plan.mounts, *added]
-    mounts = (*given, *shared.mounts, *_pins([*covers, *credentials], given), *covers, *credentials)
-    if len(mounts) > MOST_MOUNTS:
+    mounts = (*given, *shared.mounts, *_pin_parents([*covers, *credentials], given), *covers, *credentials)
+    if len(mounts) > MAX_MOUNTS:
         raise AiboxError(
-            f"the sandbox would need {len(mounts)} mounts, and {MOST_MOUNTS} is the most",
+            f"the sandbox would need {len(mounts)} mounts, and {MAX_MOUNTS} is the most",
             "Nothing was run. Hide whole folders, not each file in them, or use `--copy`.",
         )
     return replace(
         plan,
-        mounts=tuple({mount.target: mount for mount in mounts}.values()),  # of two at a target, the later
+        mounts=tuple({mount.target: mount for mount in mounts}.values()),  # the last at a target wins
         env={**shared.env, **plan.env},
         fetched=shared.fetched,
         inputs=tuple(inputs),
@@ -71,7 +80,7 @@ def with_access(context: Context, plan: Plan) -> Plan:
     )
 
 
-def _project_parts(plan: Plan) -> list[str]:
+def _project_targets(plan: Plan) -> list[str]:
     """Where the project and its repository are. A workspace has copies of them at the same paths."""
     copied = f"{PurePosixPath(layout.home_of(plan.sandbox)).parent}/"
     return [
@@ -83,7 +92,7 @@ def _project_parts(plan: Plan) -> list[str]:
 
 
 def _outermost(covers: list[Mount]) -> list[Mount]:
-    """Nothing of the real folder shows below a mask or a private folder, and nothing may bring it back."""
+    """Drop the covers below a mask or a private folder: a read-only one would show the real files again."""
     opaque = {mount.target for mount in covers if mount.mode != "ro"}
     return [
         mount
@@ -93,7 +102,7 @@ def _outermost(covers: list[Mount]) -> list[Mount]:
     ]
 
 
-def _pins(covers: list[Mount], given: list[Mount]) -> list[Mount]:
+def _pin_parents(covers: list[Mount], given: list[Mount]) -> list[Mount]:
     """Mount each writable folder above a cover on itself, since a mount point cannot be renamed.
 
     Otherwise `mv .git old` would get around a read-only `.git/hooks`, and `mv config moved` would uncover
@@ -119,11 +128,11 @@ def extra_mounts(context: Context, plan: Plan, own: list[str]) -> list[Mount]:
         for path in [os.path.expanduser(extra.path)]
     ]
     writable = [*own, *(path for one in wanted if one.mode == "rw" for path in (one.source, one.target))]
-    guard = _wary(context.guard) if wanted else context.guard
+    guard = _guard_with_sockets(context.guard) if wanted else context.guard
     allowed = []
     for extra, mount in zip(context.settings.mounts, wanted, strict=True):
         holds_project = any(beneath(part, [mount.source, mount.target]) for part in own)
-        objection = guard.objection(mount.target, mount.source) or _objection(mount, own, writable)
+        objection = guard.objection(mount.target, mount.source) or _mount_objection(mount, own, writable)
         if not objection and holds_project and plan.sandbox.workspace:
             objection = "it holds the real project, which a copy must not see"
         if objection:
@@ -149,14 +158,14 @@ def credential_masks(given: list[Mount]) -> tuple[list[Mount], list[str]]:
     return found, list(shown)
 
 
-def _wary(guard: Guard) -> Guard:
+def _guard_with_sockets(guard: Guard) -> Guard:
     """A read-only mount does not stop a connection to a socket in it."""
     session = (os.environ.get(name, "") for name in ("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"))
     sockets = tuple(form for path in filter(None, session) for form in (path, os.path.realpath(path)))
-    return replace(guard, own=(*guard.own, *_ENGINES), secrets=(*guard.secrets, *sockets))
+    return replace(guard, own=(*guard.own, *_ENGINE_PATHS), secrets=(*guard.secrets, *sockets))
 
 
-def _objection(mount: Mount, own: list[str], writable: list[str]) -> str | None:
+def _mount_objection(mount: Mount, own: list[str], writable: list[str]) -> str | None:
     if not os.path.exists(mount.source):
         return "it does not exist"
     if not (os.path.isdir(mount.source) or os.path.isfile(mount.source)):
@@ -185,12 +194,12 @@ def plan_shares(names: Sequence[Share]) -> Shared:
             shared.env |= {f"GIT_CONFIG_KEY_{number}": _GITHUB_HELPER, f"GIT_CONFIG_VALUE_{number}": helper}
         shared.env["GIT_CONFIG_COUNT"] = "2"
     if "ssh" in names:
-        shared.mounts.append(Mount(_agent(), inside.SSH_AGENT, "ro"))
+        shared.mounts.append(Mount(_ssh_agent_socket(), inside.SSH_AGENT, "ro"))
         shared.env["SSH_AUTH_SOCK"] = inside.SSH_AGENT
     return shared
 
 
-def _agent() -> str:
+def _ssh_agent_socket() -> str:
     hint = 'Nothing was run. Start one, and add a key: eval "$(ssh-agent)" && ssh-add'
     if not (path := os.environ.get("SSH_AUTH_SOCK")):
         raise AiboxError("share: there is no SSH agent, since SSH_AUTH_SOCK is not set", hint)
@@ -228,7 +237,7 @@ def private_mounts(names: Sequence[str], project: str) -> list[Mount]:
 
 
 def make_mount_points(plan: Plan) -> None:
-    """A private folder needs one in the project, and Docker would make it as root."""
+    """A private folder needs a mount point in the project, and Docker would make it as root."""
     project = Path(plan.sandbox.project.path)
     for mount in plan.mounts:
         if mount.stored and beneath(mount.source, [layout.private(str(project))]):
@@ -239,7 +248,7 @@ def make_mount_points(plan: Plan) -> None:
 def _locate(name: str, project: str, own: list[str]) -> Path:
     """In a linked worktree or a subfolder, `.git/hooks` means the repository's."""
     if Path(name).is_relative_to(".git") and not os.path.isdir(f"{project}/.git"):
-        with suppress(repository.Doubtful):
+        with suppress(repository.Unconfirmed):
             if (found := repository.find(Path(project))) and beneath(str(found.common), own):
                 return found.common / Path(name).relative_to(".git")
     return Path(project, name)

@@ -8,7 +8,7 @@ from aibox.config import whole_repository
 from aibox.context import Context
 from aibox.core.names import Project, Sandbox
 from aibox.host import repository
-from aibox.host.repository import Doubtful, Repository
+from aibox.host.repository import Repository, Unconfirmed
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ def admit(context: Context, project: Project) -> Admitted:
     path = Path(project.path)
     try:
         found = repository.find(path)
-    except Doubtful as doubt:
+    except Unconfirmed as error:
         whole_repository.pin(context.folders, project, None)
-        return Admitted(None, f"{doubt}. If the worktree was moved, run `git worktree repair` in it")
+        return Admitted(None, f"{error}. If the worktree was moved, run `git worktree repair` in it")
     beyond = [str(place) for place in found.beyond(path)] if found else []
     if found and beyond and (objection := _objection(context, found, beyond)):
         whole_repository.pin(context.folders, project, None)

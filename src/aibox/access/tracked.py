@@ -59,7 +59,7 @@ def _repositories(folders: list[str], own: list[str]) -> Iterator[repository.Rep
     """Those whose objects a sandbox can read."""
     seen = set()
     for folder in folders:
-        with suppress(repository.Doubtful):
+        with suppress(repository.Unconfirmed):
             found = repository.find(Path(folder))
             if found and found not in seen and beneath(str(found.common), own):
                 seen.add(found)

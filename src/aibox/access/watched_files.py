@@ -44,7 +44,7 @@ _COMMANDS = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 
-REMEMBERED_SECONDS = 7 * 86400
+_REMEMBERED_S = 7 * 86400
 
 
 def is_watched(path: str) -> bool:
@@ -66,7 +66,7 @@ class Scan:
                     self._file(place.parent / name)
 
         found = None
-        with suppress(repository.Doubtful):
+        with suppress(repository.Unconfirmed):
             found = repository.find(project)
         if not (marker := project / ".git").is_dir() or marker.is_symlink():
             self._file(marker)
@@ -99,7 +99,7 @@ class Scan:
 
     def _config(self, path: Path, top: Path) -> None:
         if str(path) in self.stamps:
-            return  # includes can go round in a circle
+            return  # includes can form a cycle
         try:
             settings = git.settings(text) if (text := self._read(path)) else []
         except git.GitFailed:
@@ -112,7 +112,7 @@ class Scan:
             self.items[name] = _digest(os.fsencode(self.items.get(name, "") + value))
             if key == "core.hookspath":
                 hooks = top / os.path.expanduser(value)
-                # Husky's hooks are stubs in `_` that run their namesakes one level up.
+                # Husky's hooks are stubs in `_` that run the scripts of the same name one level up.
                 for folder in (hooks, hooks.parent) if hooks.name == "_" else (hooks,):
                     self._hooks(folder)
             elif key.startswith("include"):
@@ -125,7 +125,7 @@ class Scan:
             self.items[self._name(path)] = _digest(b"%d%s\0%s" % (os.access(path, os.X_OK), link, data))
 
     def _read(self, path: Path) -> bytes:
-        """This does follow links, as the tool would. Only a digest comes of it."""
+        """This does follow links, as the tool would. Only a digest of the contents is kept."""
         self.stamps[str(path)] = stamp(str(path))
         with suppress(OSError):
             if stat.S_ISREG(path.stat().st_mode):
@@ -157,10 +157,10 @@ def describe(names: Iterable[str]) -> str:
 
 
 def renew(folder: str, project: str) -> Record:
-    """Take the files as they are now for the new normal."""
-    old, look = Record.load(folder), _look(folder, project)
-    kept = {name: at for name, at in old.noticed.items() if look.agrees(name, old.items)} if old else {}
-    return _save(folder, Record(look.stamps, look.items, kept))
+    """Make the files as they are now the baseline."""
+    old, scan = Record.load(folder), _scan(folder, project)
+    kept = {name: at for name, at in old.noticed.items() if scan.agrees(name, old.items)} if old else {}
+    return _save(folder, Record(scan.stamps, scan.items, kept))
 
 
 def watch_subfolder(folder: str, project: str, subfolder: str) -> None:
@@ -180,11 +180,11 @@ def notice(folder: str, project: str, before: Mapping[str, str], more: Iterable[
 
 
 def pending(folder: str, project: str, *, running: bool) -> list[str]:
-    """What a sandbox changed lately. If it runs, or its run was killed, any new change may be its doing."""
+    """What a sandbox changed lately. While it runs, or after a killed run, any new change counts too."""
     if (record := Record.load(folder)) is None:
         return []
-    fresh = [] if record.holds else _differences(record.items, _look(folder, project).items)
-    recent = {name for name, at in record.noticed.items() if time.time() - at < REMEMBERED_SECONDS}
+    fresh = [] if record.holds else _differences(record.items, _scan(folder, project).items)
+    recent = {name for name, at in record.noticed.items() if time.time() - at < _REMEMBERED_S}
     return sorted(recent.union(fresh) if running or runs(folder) else recent.difference(fresh))
 
 
@@ -192,7 +192,7 @@ def items(project: str) -> dict[str, str]:
     return Scan(Path(project)).items
 
 
-def _look(folder: str, project: str) -> Scan:
+def _scan(folder: str, project: str) -> Scan:
     return Scan(Path(project), _subfolders(folder))
 
 

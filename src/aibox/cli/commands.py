@@ -105,8 +105,8 @@ SECTIONS = {
     },
 }
 COMMANDS = {name: command for section in SECTIONS.values() for name, command in section.items()}
-# What people type who know other tools.
-MEANT = {
+# Commands that people know from other tools, with aibox's equivalent.
+SUGGESTIONS = {
     "login": "To log in, run `aibox` and type /login.",
     "resume": "To go on with a conversation, use `aibox --continue` or `aibox sessions resume ID`.",
     "start": "`aibox create` starts the sandbox, and so does any run.",

@@ -24,7 +24,7 @@ _VALUES: dict[str, Callable[[], list[str]]] = {
     "--runtime": lambda: ["docker", "bwrap"],
 }
 # zsh loads the file at the first Tab, and Typer's only defines a function, so that Tab would do nothing.
-_FIRST_TAB = '\n[[ $funcstack[1] != _aibox ]] || _aibox_completion "$@"\n'
+_ZSH_FIRST_TAB = '\n[[ $funcstack[1] != _aibox ]] || _aibox_completion "$@"\n'
 
 
 def complete(argv: list[str]) -> int:
@@ -35,8 +35,8 @@ def complete(argv: list[str]) -> int:
         _with_options(application(COMMANDS))(argv, "aibox")
     finally:
         script = Path.home() / ".zfunc/_aibox"
-        if "--install-completion" in argv and script.exists() and _FIRST_TAB not in script.read_text():
-            script.write_text(script.read_text() + _FIRST_TAB)
+        if "--install-completion" in argv and script.exists() and _ZSH_FIRST_TAB not in script.read_text():
+            script.write_text(script.read_text() + _ZSH_FIRST_TAB)
     return 0
 
 
@@ -68,5 +68,5 @@ def _parameter(usage: str, text: str) -> inspect.Parameter:
 
 
 def _quotable(text: str) -> str:
-    """Typer's quoting for zsh loses these two."""
+    """Typer does not escape quotes and backslashes for zsh."""
     return text.replace("'", "\u2019").replace("\\", "backslash")

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from aibox import __version__
-from aibox.cli.commands import COMMANDS, MEANT, overview
+from aibox.cli.commands import COMMANDS, SUGGESTIONS, overview
 from aibox.core.arguments import Invocation
 from aibox.core.errors import OldLayout, UsageError
 from aibox.core.text import did_you_mean
@@ -44,22 +44,22 @@ def run(invocation: Invocation) -> int:
     context = Context(options, Terminal())
     if not options.help:
         legacy.import_once(context.folders, context.ui)
-    return _on_a_current_store(context, invocation)
+    return _dispatch_or_migrate(context, invocation)
 
 
-def _on_a_current_store(context: "Context", invocation: Invocation) -> int:
-    """A command meets the store before it changes anything, so after a migration it can start again."""
+def _dispatch_or_migrate(context: "Context", invocation: Invocation) -> int:
+    """A command opens the store before it changes anything, so it can be run again after a migration."""
     try:
-        return _carry_out(context, invocation)
+        return _dispatch(context, invocation)
     except OldLayout:
         pass
     from aibox.backup.command import on_first_use
 
-    on_first_use(context)  # out here, the command holds no lock any more
-    return _carry_out(context, invocation)
+    on_first_use(context)  # by now the command has released its locks
+    return _dispatch(context, invocation)
 
 
-def _carry_out(context: "Context", invocation: Invocation) -> int:
+def _dispatch(context: "Context", invocation: Invocation) -> int:
     if invocation.launches or (invocation.command == "create" and not invocation.options.help):
         from aibox.backup import moves
 
@@ -93,7 +93,7 @@ def application(names: Iterable[str]) -> "typer.Typer":
 def _unknown(word: str, args: list[str]) -> UsageError:
     import shlex
 
-    hint = f"{MEANT[word]} " if word in MEANT else did_you_mean(word, COMMANDS)
+    hint = f"{SUGGESTIONS[word]} " if word in SUGGESTIONS else did_you_mean(word, COMMANDS)
     if not hint:
         prompt = " ".join([word, *args])
         as_prompt = shlex.quote(prompt) if args else f"claude {shlex.quote(prompt)}"

@@ -16,7 +16,7 @@ from aibox.host import certificates
 
 
 def agreed(folders: Folders, files: Iterable[str]) -> tuple[str, ...]:
-    """The certificates that these files hold now, less those that were added unasked."""
+    """The certificates that these files hold now, less those that were added without approval."""
     found: list[str] = []
     for file in certificates.paths(files):
         held, record = certificates.read([file]), _record(folders, file)
@@ -28,12 +28,12 @@ def agreed(folders: Folders, files: Iterable[str]) -> tuple[str, ...]:
 
 
 def agree(folders: Folders, files: Iterable[str], asked: Collection[str]) -> None:
-    """Only to those that were `asked` about, since a file can change while the user reads the question."""
+    """Approve only the certificates in `asked`: a file can change while the user reads the question."""
     for file in certificates.paths(files):
         held = [certificate for certificate in certificates.read([file]) if certificate in asked]
         write_whole(_record(folders, file), json.dumps(held).encode())
 
 
 def _record(folders: Folders, file: str) -> Path:
-    """One for all namespaces, or a new one would take a changed file on trust."""
+    """Shared by all namespaces. Otherwise a new namespace would trust a file that has changed."""
     return folders.state.parent / ".authorities" / hashlib.sha256(os.fsencode(file)).hexdigest()[:16]

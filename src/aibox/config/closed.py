@@ -1,4 +1,4 @@
-"""The networks that `--net` closed, which stay closed."""
+"""Remember a narrower `--net`, so that later runs of the sandbox keep it."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from aibox.core.plan import Net
 class Closure:
     sandbox: Sandbox
     net: Net
-    # The user closed it in spite of these, so only a change in one of them opens it.
+    # The values that `--net` overrode. They do not reopen the network unless they change.
     setting: str | None = None  # `net` in the project's own table
     variable: str | None = None  # AIBOX_NET
 
@@ -39,11 +39,11 @@ def recall(folders: Folders, sandbox: Sandbox) -> Closure | None:
 
 
 def remember(folders: Folders, closure: Closure) -> bool:
-    """Returns whether that is news."""
-    if news := closure != recall(folders, closure.sandbox):
+    """Returns whether the record changed."""
+    if changed := closure != recall(folders, closure.sandbox):
         text = json.dumps([closure.net, closure.setting, closure.variable])
         write_whole(file(folders, closure.sandbox), text.encode())
-    return news
+    return changed
 
 
 def forget(folders: Folders, sandbox: Sandbox) -> None:
@@ -58,6 +58,6 @@ def follow(folders: Folders, old: str, new: str) -> None:
 
 
 def file(folders: Folders, sandbox: Sandbox) -> Path:
-    """The workspace's name may not have been checked yet."""
+    """The workspace's name is quoted, since it may not have been validated yet."""
     name = quote(os.fsencode(sandbox.workspace or "_"), safe="")[:64]
     return record_file(folders, "closed", sandbox.project.path) / f"{name}.json"

@@ -36,7 +36,7 @@ class Folders:
 
     @property
     def own(self) -> list[Path]:
-        """What no sandbox may see, in any namespace."""
+        """aibox's own files and folders, of all namespaces. No sandbox may see them."""
         return [
             self.guarded,
             # Each of these files may be a link that leads out of its folder.
@@ -96,5 +96,5 @@ class Folders:
 
 
 def record_file(folders: Folders, kind: str, key: str) -> Path:
-    """Named by a long hash: with a project's short one, a stranger could share its record."""
+    """Named by a long hash, since another path can be made to collide with a project's short one."""
     return folders.state / kind / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""Lay settings over one another, and keep track of where each comes from."""
+"""Merge layers of settings, keep track of where each value comes from, and work out what is inherited."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ Values = dict[str, Any]
 
 ADDING = ("hide", "read_only", "deny_hosts")  # these lists add up over all layers
 
-_AS_THEY_ARE = ("net", "logins", "inject_keys", "deny_hosts", "allow_hosts")
+_INHERITED_UNCHANGED = ("net", "logins", "inject_keys", "deny_hosts", "allow_hosts")
 # The entries that cover a whole project, which is itself in a hidden or read-only folder.
 WHOLE = {"hide": "/*", "read_only": "."}
 
@@ -24,8 +24,8 @@ class Layers:
         self.values: Values = {}
         self.origins: dict[str, list[str]] = {}
 
-    def lay(self, origin: str, layer: Values) -> None:
-        """The new layer wins, but for what adds up."""
+    def override(self, origin: str, layer: Values) -> None:
+        """The new layer wins, except in the lists and tables that add up."""
         for key, value in layer.items():
             self._put(key, value, [origin])
 
@@ -39,7 +39,7 @@ class Layers:
             self._narrow(key, value, other.origins[key])
 
     def get(self, key: str) -> Any:
-        return _checked(key, self.values[key]) if key in self.values else Settings.model_fields[key].default
+        return _validated(key, self.values[key]) if key in self.values else Settings.model_fields[key].default
 
     def _put(self, key: str, value: Any, origins: list[str]) -> None:
         old = self.values.get(key)
@@ -56,7 +56,7 @@ class Layers:
     def _narrow(self, key: str, value: Any, origins: list[str]) -> None:
         if key in ADDING:
             self._put(key, value, origins)
-        elif (narrower := _narrower(key, self.get(key), _checked(key, value))) != self.get(key):
+        elif (narrower := _narrower(key, self.get(key), _validated(key, value))) != self.get(key):
             self._put(key, narrower, origins)
 
 
@@ -68,7 +68,7 @@ def _narrower(key: str, old: Any, new: Any) -> Any:
     return tuple(item for item in old if item in new)
 
 
-def _checked(key: str, value: Any) -> Any:
+def _validated(key: str, value: Any) -> Any:
     return getattr(Settings.model_validate({key: value}), key)
 
 
@@ -79,13 +79,15 @@ class ProjectTable:
     below: PurePosixPath  # the project's place in the table's folder
 
 
-def handed_down(table: ProjectTable, nearer: list[ProjectTable], *, trusted: bool = True) -> Values:
-    """The table's restrictions, as they read from the project. `nearer` ends with the project's own."""
+def inherited_restrictions(
+    table: ProjectTable, nearer: list[ProjectTable], *, trusted: bool = True
+) -> Values:
+    """The table's restrictions, with paths relative to the project. `nearer` ends with its own table."""
     values, below = table.values, table.below
     hide = [pattern for pattern in values.get("hide", ()) if trusted or not pattern.startswith("!")]
     entries = {
-        "hide": [new for pattern in hide for new in _patterns(pattern, below.parts)],
-        "read_only": [new for path in values.get("read_only", ()) for new in _paths(path, below)],
+        "hide": [new for pattern in hide for new in _rebased_patterns(pattern, below.parts)],
+        "read_only": [new for path in values.get("read_only", ()) for new in _rebased_paths(path, below)],
     }
     for key, whole in WHOLE.items():
         # A table for the covered folder opens it, by having a list of its own.
@@ -93,7 +95,7 @@ def handed_down(table: ProjectTable, nearer: list[ProjectTable], *, trusted: boo
             key in other.values and _covers(key, values, _between(below, other.below)) for other in nearer
         ):
             entries[key].append(whole)
-    kept = {key: values[key] for key in _AS_THEY_ARE if key in values}
+    kept = {key: values[key] for key in _INHERITED_UNCHANGED if key in values}
     return kept | {key: found for key, found in entries.items() if found}
 
 
@@ -104,12 +106,12 @@ def _covers(key: str, values: Values, folder: PurePosixPath) -> bool:
 
 
 def _between(far: PurePosixPath, near: PurePosixPath) -> PurePosixPath:
-    """The way from one folder above the project to a nearer one."""
+    """The relative path from one folder above the project to a nearer one."""
     return PurePosixPath(*far.parts[: len(far.parts) - len(near.parts)])
 
 
-def _paths(text: str, below: PurePosixPath) -> Iterator[str]:
-    """The rest of a checkout is read-only from a subfolder anyway, but for `.git`."""
+def _rebased_paths(text: str, below: PurePosixPath) -> Iterator[str]:
+    """Paths outside the project need no entry: from a subfolder they are read-only anyway, except `.git`."""
     path = PurePosixPath(text)
     if path.parts[:1] == (".git",):
         yield text
@@ -117,7 +119,7 @@ def _paths(text: str, below: PurePosixPath) -> Iterator[str]:
         yield str(path.relative_to(below))
 
 
-def _patterns(pattern: str, steps: tuple[str, ...]) -> Iterator[str]:
+def _rebased_patterns(pattern: str, steps: tuple[str, ...]) -> Iterator[str]:
     """A pattern with a slash counts from the top, so it is written anew for each folder on the way down."""
     sign, body = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
     if not steps or "/" not in body.rstrip("/ "):
@@ -126,15 +128,15 @@ def _patterns(pattern: str, steps: tuple[str, ...]) -> Iterator[str]:
     rests = [body.removeprefix("/")]
     for level, step in enumerate(steps):
         yield from (f"{sign}/{'../' * (len(steps) - level)}{rest}" for rest in rests)
-        rests = list(dict.fromkeys(new for rest in rests for new in _inside(rest, step)))
+        rests = list(dict.fromkeys(new for rest in rests for new in _pattern_within(rest, step)))
     yield from (f"{sign}/{rest}" for rest in rests)
 
 
-def _inside(pattern: str, folder: str) -> Iterator[str]:
+def _pattern_within(pattern: str, folder: str) -> Iterator[str]:
     """What is left of a pattern within one folder."""
     first, _, rest = pattern.partition("/")
     if first == "**":
         yield pattern
-        yield from _inside(rest, folder) if rest else ()
+        yield from _pattern_within(rest, folder) if rest else ()
     elif rest.strip() and (first.replace("\\", "") == folder or fnmatchcase(folder, first)):
         yield rest

@@ -27,8 +27,8 @@ def import_once(folders: Folders, ui: Ui) -> None:
     imported = []
     for name, target, copy in files:
         source = folders.legacy / name
-        # All namespaces share the config, and so the marker. No namespace has a dot in its name.
-        marker = folders.state.parent / "imported.d" / hashlib.sha256(bytes(target)).hexdigest()[:32]
+        # All namespaces share the config, and so the marker.
+        marker = folders.state.parent / ".imported" / hashlib.sha256(bytes(target)).hexdigest()[:32]
         if not os.path.isfile(source) or os.path.exists(marker):
             continue
         try:
@@ -49,7 +49,7 @@ def import_once(folders: Folders, ui: Ui) -> None:
 def _copy_settings(folders: Folders, source: Path, target: Path) -> list[str]:
     import tomli_w
 
-    from aibox.config import change
+    from aibox.config import change  # slow to import, and most commands never get here
 
     if target.exists() and not target.is_file():  # such as /dev/null, or a pipe that reading would empty
         raise AiboxError(f"{target} is not a regular file")

@@ -1,7 +1,8 @@
 """The folders whose restrictions a project inherits: those above it, and its repository's main checkout.
 
-A sandbox can rewrite `.git`. So every main checkout that a launch has seen is kept on record, and still
-restricts. Only one that git's files confirm from both ends, as they did at first, may also grant something.
+A sandbox can rewrite `.git`. So every main checkout that a launch has seen is recorded, and keeps restricting
+the project. It may also grant something only while the worktree and the repository point to each other,
+as they did at the first launch.
 """
 
 import json
@@ -17,7 +18,7 @@ from aibox.host import repository
 from aibox.host.paths import resolved
 from aibox.host.repository import Repository
 
-LONGEST_PATH = 4096
+_MAX_PATH = 4096
 
 
 @dataclass(frozen=True)
@@ -27,31 +28,35 @@ class Ancestor:
 
 
 @dataclass(frozen=True)
-class Line:
+class Chain:
+    """Folders that hand their restrictions down to a project."""
+
     ancestors: list[Ancestor]  # the nearest comes last
-    trusted: bool
+    trusted: bool  # no sandbox can have forged it, so it may grant as well as restrict
 
 
 @dataclass(frozen=True)
 class Checkout:
+    """What is on record of the top folder of a checkout."""
+
     repository: str  # its git folder at the first launch, if it was a linked worktree then
-    mains: list[str]
+    mains: list[str]  # every main checkout that its `.git` has named
 
 
 @dataclass(frozen=True)
 class Lineage:
-    lines: list[Line]  # one through the parent folders, and one through each main checkout
+    chains: list[Chain]  # one through the parent folders, and one through each main checkout
     original: str | None  # for a folder of a linked worktree, the same folder of the main checkout
     checkouts: dict[str, Checkout]  # what a launch puts on record
     inputs: list[str]
 
     def includes(self, folder: str) -> bool:
-        return any(ancestor.folder == folder for line in self.lines for ancestor in line.ancestors)
+        return any(ancestor.folder == folder for chain in self.chains for ancestor in chain.ancestors)
 
 
 def trace(folders: Folders, project: str) -> Lineage:
     path = Path(project)
-    lines, original, checkouts, inputs = [Line(_above(path)[:-1], trusted=True)], None, {}, []
+    chains, original, checkouts, inputs = [Chain(_above(path)[:-1], trusted=True)], None, {}, []
     # Not only the nearest `.git` counts, since a sandbox can make one in its subfolder.
     for top in (*reversed(path.parents), path):
         common, known = _named_repository(top), _recall(folders, str(top))
@@ -72,10 +77,10 @@ def trace(folders: Folders, project: str) -> Lineage:
             trusted &= confirmed == _confirmed_repository(main)
             same = main / path.relative_to(top)
             ancestors = sorted([*_above(same), *inside], key=lambda ancestor: -len(ancestor.below.parts))
-            lines.append(Line(ancestors, trusted))
+            chains.append(Chain(ancestors, trusted))
             if trusted and Path(confirmed) == main / ".git":
                 original = str(same)
-    return Lineage(lines, original, checkouts, inputs)
+    return Lineage(chains, original, checkouts, inputs)
 
 
 def remember(folders: Folders, lineage: Lineage) -> None:
@@ -109,7 +114,7 @@ def _named_repository(top: Path) -> Path | None:
 
 
 def _confirmed_repository(top: Path) -> str:
-    with suppress(repository.Doubtful):
+    with suppress(repository.Unconfirmed):
         if found := repository.find(top):
             return str(found.common)
     return ""
@@ -127,5 +132,5 @@ def _main_checkouts(top: Path, common: Path) -> list[str]:
 
 
 def _written_path(start: Path, written: bytes) -> Path:
-    text = os.fsdecode(written[:LONGEST_PATH].rstrip(b"\r\n").replace(b"\0", b""))
+    text = os.fsdecode(written[:_MAX_PATH].rstrip(b"\r\n").replace(b"\0", b""))
     return Path(os.path.normpath(start / text))

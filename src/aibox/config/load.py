@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from aibox.config import closed, lineage
 from aibox.config.closed import Closure
 from aibox.config.folders import Folders
-from aibox.config.layers import Layers, ProjectTable, Values, handed_down
-from aibox.config.lineage import Ancestor, Line, Lineage
+from aibox.config.layers import Layers, ProjectTable, Values, inherited_restrictions
+from aibox.config.lineage import Ancestor, Chain, Lineage
 from aibox.config.model import Settings
 from aibox.config.toml_reader import read_text, toml
 from aibox.core.arguments import Options
@@ -24,7 +24,7 @@ from aibox.core.plan import NETS, Net
 from aibox.core.text import did_you_mean
 from aibox.host.paths import resolved
 
-_MEND = "Mend it with `aibox config edit`."
+_EDIT_HINT = "Mend it with `aibox config edit`."
 
 
 @dataclass(frozen=True)
@@ -44,24 +44,24 @@ class Config:
 
 def load(folders: Folders, project: str, options: Options) -> Config:
     top, tables = parse(read_text(folders.config_file), folders.config_file)
-    layers, projects, traced = Layers(), Projects(folders, tables), lineage.trace(folders, project)
+    layers, projects, traced = Layers(), _ProjectTables(folders, tables), lineage.trace(folders, project)
     sandbox, variable = Sandbox(Project(project), options.workspace), os.environ.get("AIBOX_NET")
 
-    layers.lay(str(folders.config_file), top)
-    projects.lay(layers, project, traced)
+    layers.override(str(folders.config_file), top)
+    projects.apply(layers, project, traced)
     if sandbox.workspace:
-        projects.close(layers, Sandbox(sandbox.project))
+        projects.apply_closed_net(layers, Sandbox(sandbox.project))
     usual_net = layers.get("net")
-    projects.close(layers, sandbox)
+    projects.apply_closed_net(layers, sandbox)
     saved, saved_net = dict(layers.values), layers.get("net")
 
     for origin, layer in _variables():
-        layers.lay(origin, layer)
+        layers.override(origin, layer)
     for closure in projects.closures:
         if variable and closure.variable == variable:
             layers.narrow(closure.origin, {"net": closure.net})
     for origin, layer in _options(options):
-        layers.lay(origin, layer)
+        layers.override(origin, layer)
 
     extra = next((path for path in folders.extra_dockerfiles if path.exists()), None)
     inputs = (folders.config_file, *folders.extra_dockerfiles, *traced.inputs, *projects.inputs)
@@ -85,27 +85,29 @@ def load(folders: Folders, project: str, options: Options) -> Config:
 
 def parse(text: str, path: Path) -> tuple[Values, dict[str, Values]]:
     """Check a whole config file, and return its top-level values and its project tables."""
-    top = toml(text, path, _MEND)
+    top = toml(text, path, _EDIT_HINT)
     projects = top.pop("projects", {})
     if not isinstance(projects, dict):
-        raise AiboxError(f"{path}: projects should hold tables", f'Write [projects."~/code/shop"]. {_MEND}')
+        raise AiboxError(
+            f"{path}: projects should hold tables", f'Write [projects."~/code/shop"]. {_EDIT_HINT}'
+        )
     for name, table in [(None, top), *projects.items()]:
         if name is not None and not (isinstance(table, dict) and name.startswith(("/", "~"))):
             raise AiboxError(
                 f"{path}, line {line_of(text, name, []) or line_of(text, name, ['projects'])}: "
                 f"projects.{name} should be a table that is named by a full path",
-                f'Write [projects."~/code/shop"]. {_MEND}',
+                f'Write [projects."~/code/shop"]. {_EDIT_HINT}',
             )
         if name is not None and "proxy_port" in table:
             raise AiboxError(
                 f"{path}, line {line_of(text, name, ['proxy_port'])}: all projects share one proxy_port",
-                f"Move it to the top of the file. {_MEND}",
+                f"Move it to the top of the file. {_EDIT_HINT}",
             )
         try:
             Settings.model_validate(table)
         except ValidationError as error:
             keys, problem = explain(error)
-            raise AiboxError(f"{path}, line {line_of(text, name, keys)}: {problem}", _MEND) from error
+            raise AiboxError(f"{path}, line {line_of(text, name, keys)}: {problem}", _EDIT_HINT) from error
     return top, projects
 
 
@@ -146,24 +148,27 @@ def _options(options: Options) -> Iterator[tuple[str, Values]]:
             yield option, checked({key: value}, option, "See `aibox --help`.", UsageError)
 
 
-class Projects:
+class _ProjectTables:
+    """The `[projects."PATH"]` tables of the config file."""
+
     def __init__(self, folders: Folders, tables: Mapping[str, Values]) -> None:
         self._folders = folders
         self._tables = [(resolved(name), f'[projects."{name}"]', values) for name, values in tables.items()]
-        self.closures: list[Closure] = []  # those that `close` has found
-        self.inputs: list[Path] = []  # where it looked
+        self.closures: list[Closure] = []  # those that `apply_closed_net` has found
+        self.inputs: list[Path] = []  # the files that it read
 
-    def lay(self, layers: Layers, project: str, lineage: Lineage) -> None:
+    def apply(self, layers: Layers, project: str, lineage: Lineage) -> None:
         own = self._of(project)
-        for line in sorted(lineage.lines, key=lambda line: line.trusted):  # a trusted `!` pattern comes last
-            self._inherit(layers, line, own)
+        # Trusted chains come last, so that their `!` patterns win.
+        for chain in sorted(lineage.chains, key=lambda chain: chain.trusted):
+            self._inherit(layers, chain, own)
         if original := lineage.original:
             for table in self._of(original):
-                layers.lay(table.origin, _equipment(table.values, original))
+                layers.override(table.origin, _worktree_defaults(table.values, original))
         for table in own:
-            layers.lay(table.origin, table.values)
+            layers.override(table.origin, table.values)
 
-    def close(self, layers: Layers, sandbox: Sandbox) -> None:
+    def apply_closed_net(self, layers: Layers, sandbox: Sandbox) -> None:
         """Apply a sandbox's earlier `--net`, unless its table has got another `net` since."""
         self.inputs.append(closed.file(self._folders, sandbox))
         closure = closed.recall(self._folders, sandbox)
@@ -174,24 +179,26 @@ class Projects:
     def net(self, folder: str) -> str | None:
         return next((it.values["net"] for it in reversed(self._of(folder)) if "net" in it.values), None)
 
-    def _inherit(self, layers: Layers, line: Line, own: list[ProjectTable]) -> None:
-        """Along a line the nearest table wins. What comes of that can only narrow the top-level settings."""
+    def _inherit(self, layers: Layers, chain: Chain, own: list[ProjectTable]) -> None:
+        """Among the ancestors the nearest table wins. The result can only narrow the top-level settings."""
         inherited = Layers()
-        nearer = [*(table for ancestor in line.ancestors for table in self._seen_from_below(ancestor)), *own]
-        for ancestor in line.ancestors:
-            for table in self._seen_from_below(ancestor):
+        nearer = [*(table for ancestor in chain.ancestors for table in self._tables_of(ancestor)), *own]
+        for ancestor in chain.ancestors:
+            for table in self._tables_of(ancestor):
                 nearer.remove(table)
-                inherited.lay(table.origin, handed_down(table, nearer, trusted=line.trusted))
-            self.close(inherited, Sandbox(Project(ancestor.folder)))
+                inherited.override(table.origin, inherited_restrictions(table, nearer, trusted=chain.trusted))
+            self.apply_closed_net(inherited, Sandbox(Project(ancestor.folder)))
         # An allowlist comes with its hosts, or nothing would work under it.
-        if line.trusted and inherited.get("net") == "allowlist" and "allow_hosts" in inherited.values:
-            layers.lay(inherited.origins["allow_hosts"][0], {"allow_hosts": inherited.values["allow_hosts"]})
+        if chain.trusted and inherited.get("net") == "allowlist" and "allow_hosts" in inherited.values:
+            layers.override(
+                inherited.origins["allow_hosts"][0], {"allow_hosts": inherited.values["allow_hosts"]}
+            )
         layers.narrow_by(inherited)
 
     def _of(self, folder: str) -> list[ProjectTable]:
-        return self._seen_from_below(Ancestor(folder, PurePosixPath()))
+        return self._tables_of(Ancestor(folder, PurePosixPath()))
 
-    def _seen_from_below(self, ancestor: Ancestor) -> list[ProjectTable]:
+    def _tables_of(self, ancestor: Ancestor) -> list[ProjectTable]:
         return [
             ProjectTable(origin, values, ancestor.below)
             for folder, origin, values in self._tables
@@ -199,14 +206,16 @@ class Projects:
         ]
 
 
-def _equipment(table: Values, folder: str) -> Values:
-    """What a worktree starts with."""
+def _worktree_defaults(table: Values, folder: str) -> Values:
+    """The settings that a linked worktree takes from the table of its main checkout."""
     given = {key: table[key] for key in ("packages", "kits", "allow_hosts") if key in table}
-    return given | ({"kits": [_anchored(kit, folder) for kit in given["kits"]]} if "kits" in given else {})
+    return given | (
+        {"kits": [_absolute_kit(kit, folder) for kit in given["kits"]]} if "kits" in given else {}
+    )
 
 
-def _anchored(kit: str, folder: str) -> str:
-    """A relative folder is the main checkout's, since git may not track it."""
+def _absolute_kit(kit: str, folder: str) -> str:
+    """Resolve a kit's relative path in the main checkout: if git does not track it, a worktree lacks it."""
     is_path = "/" in kit or kit.startswith(".")
     return os.path.normpath(os.path.join(folder, os.path.expanduser(kit))) if is_path else kit
 
@@ -232,7 +241,7 @@ def explain(error: ValidationError) -> tuple[list[str], str]:
 
 
 def line_of(text: str, project: str | None, keys: Sequence[str]) -> int | None:
-    """The line of a key. TOML parsers drop positions, so this looks for it as a reader would."""
+    """The line of a key. TOML parsers drop positions, so this searches the text."""
     lines = text.split("\n")
     start = next((at for at, line in enumerate(lines) if project and re.search(_quoted(project), line)), 0)
     found = None

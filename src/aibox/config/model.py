@@ -27,13 +27,13 @@ def _in_project(text: str) -> str:
     return str(path)
 
 
-def _some(text: str) -> str:
+def _not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("should not be empty")
     return text
 
 
-def _part(path: str) -> str:
+def _private_folder(path: str) -> str:
     if path == "." or PurePosixPath(path).parts[0] == ".git":
         raise ValueError('should be a folder of dependencies or builds, such as "node_modules"')
     return path
@@ -61,16 +61,16 @@ class Extra(BaseModel):
     write: StrictBool = False
 
 
-def _table(value: object) -> object:
+def _mount_table(value: object) -> object:
     if not isinstance(value, str | dict | Extra):
         raise ValueError('should be a path, or a table such as { path = "~/out", write = true }')
     return {"path": value} if isinstance(value, str) else value
 
 
-ExtraMount = Annotated[Extra, BeforeValidator(_table)]
+ExtraMount = Annotated[Extra, BeforeValidator(_mount_table)]
 HidePattern = Annotated[str, AfterValidator(_pattern)]
-ProjectPath = Annotated[str, AfterValidator(_some), AfterValidator(_in_project)]
-PrivatePath = Annotated[ProjectPath, AfterValidator(_part)]
+ProjectPath = Annotated[str, AfterValidator(_not_blank), AfterValidator(_in_project)]
+PrivatePath = Annotated[ProjectPath, AfterValidator(_private_folder)]
 Share = Literal["gh", "ssh"]
 
 
@@ -105,7 +105,7 @@ def _agent(name: str) -> str:
     return name
 
 
-def _from_home(path: str) -> str:
+def _expand_home(path: str) -> str:
     """People write $HOME as they would in a shell."""
     return re.sub(r"^\$(HOME|\{HOME\})(?=/|$)", "~", path)
 
@@ -115,16 +115,16 @@ def _as_text(value: object) -> object:
     return str(value).lower() if isinstance(value, int | float) else value
 
 
-def _not_a_switch(value: object) -> object:
+def _not_a_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("should be a number")
     return value
 
 
 Text = Annotated[str, BeforeValidator(_as_text), Field(pattern=r"^[^\x00]*$")]
-Folder = Annotated[Text, Field(min_length=1), AfterValidator(_from_home)]
+Folder = Annotated[Text, Field(min_length=1), AfterValidator(_expand_home)]
 Hosts = tuple[Annotated[str, AfterValidator(host_rules.entry)], ...]
-Number = BeforeValidator(_not_a_switch)
+Number = BeforeValidator(_not_a_bool)
 
 
 class Table(BaseModel):

@@ -24,7 +24,7 @@ def rules(patterns: Sequence[str], *, ignore_case: bool = _IGNORE_CASE) -> list[
         return []
     from pathspec import GitIgnoreSpec
 
-    lines = [_spelled_out(folded(line) if ignore_case else line) for line in reversed(patterns)]
+    lines = [_anchor_stars(folded(line) if ignore_case else line) for line in reversed(patterns)]
     parsed = GitIgnoreSpec.from_lines(lines).patterns
     return [(rule.regex.pattern, bool(rule.include)) for rule in parsed if rule.regex]
 
@@ -35,8 +35,8 @@ def matcher_of(rules: Sequence[Rule], *, ignore_case: bool = _IGNORE_CASE) -> Ma
     if ignore_case:
         exact = matcher_of(rules, ignore_case=False)
         return lambda path, is_folder: exact(folded(path), is_folder)
-    # pathspec lets a pattern for a folder speak for what is in it, so that `!*/` uncovers files. Git asks
-    # about each level by itself, and so does this, with pathspec's expressions.
+    # In pathspec a folder's pattern also matches its contents, so `!*/` would uncover files. Like git, this
+    # matches each level of a path separately, and takes only the regular expressions from pathspec.
     compiled = [(re.compile(expression, re.DOTALL).fullmatch, hides) for expression, hides in rules]
 
     @cache
@@ -58,7 +58,7 @@ def matcher_of(rules: Sequence[Rule], *, ignore_case: bool = _IGNORE_CASE) -> Ma
     return matches
 
 
-def _spelled_out(pattern: str) -> str:
+def _anchor_stars(pattern: str) -> str:
     """For a last part that is all stars, pathspec's expression would match only the start of a path."""
     pattern = re.sub(r"(^!?|/)\*\*(/? *)$", r"\1**/*\2", pattern)
     return re.sub(r"(^!?|/)\*(/? *)$", r"\1?*\2", pattern)

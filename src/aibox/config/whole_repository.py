@@ -1,4 +1,4 @@
-"""`whole_repository`: find the project that a folder belongs to.
+"""The `whole_repository` setting, and the record of each project's repository that guards it.
 
 A sandbox can rewrite the project's `.git`, or delete it so that a repository further up is found.
 """
@@ -25,7 +25,7 @@ def top_for(folders: Folders, config: Config, folder: str) -> str | None:
         return None
     try:
         found = repository.find(Path(folder)) if os.path.isdir(folder) else None
-    except repository.Doubtful:
+    except repository.Unconfirmed:
         return None
     if not (found and (way := below(str(found.top), folder))):
         return None
@@ -36,7 +36,7 @@ def top_for(folders: Folders, config: Config, folder: str) -> str | None:
 
 
 def below(top: str, folder: str) -> list[str]:
-    """The folder and those above it, as far as they are below `top`."""
+    """The folder and its parents, up to but not including `top`."""
     return [str(step) for step in (Path(folder), *Path(folder).parents) if Path(top) in step.parents]
 
 
@@ -53,7 +53,10 @@ def _is_set(config: Config, folder: str, depth: int) -> bool:
 
 
 def pin(folders: Folders, project: Project, beyond: list[str] | None) -> bool:
-    """Remember what it needs beyond the project. False if that grew as a sandbox could make it grow."""
+    """Record the folders that the project's repository needs `beyond` it.
+
+    Returns False if there is a new one that a sandbox could have added, by changing the project's `.git`.
+    """
     pinned, has_own = _read(folders, project), os.path.lexists(f"{project.path}/.git")
     had_own, known = pinned or (has_own, beyond or [])
     if beyond and not set(beyond) <= set(known) and (had_own or has_own):

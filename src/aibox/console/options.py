@@ -1,4 +1,4 @@
-"""What several commands share."""
+"""The options and completers that several commands share."""
 
 from collections.abc import Callable
 from contextlib import suppress

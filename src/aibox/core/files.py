@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
@@ -111,17 +111,3 @@ def own_like_parent(name: str, folder: int) -> None:
 def beneath(path: str, folders: Iterable[str]) -> bool:
     """Whether a path is one of these folders, or in one."""
     return any(path == folder or path.startswith(f"{folder.rstrip('/')}/") for folder in folders)
-
-
-def points() -> dict[Path, bool]:
-    """Each mount point, and whether it can be written."""
-    found = {Path("/"): True}
-    for fields in map(bytes.split, Path("/proc/self/mountinfo").read_bytes().splitlines()):
-        point = os.fsdecode(fields[4].decode("unicode_escape").encode("latin-1"))
-        found[Path(point)] = fields[5].startswith(b"rw")
-    return found
-
-
-def over(path: Path, among: Container[Path]) -> Path:
-    """The innermost mount point that has this path, which need not exist."""
-    return next(folder for folder in (path, *path.parents) if folder in among)

@@ -17,7 +17,7 @@ _FORMAT = ("extensions.objectformat", "extensions.refstorage", "core.autocrlf", 
 
 
 class GitFailed(AiboxError):
-    pass
+    """Git is missing, or ended with an unexpected code."""
 
 
 class Git:
@@ -65,7 +65,7 @@ def run(
     ok: Iterable[int] = (0,),
 ) -> "subprocess.CompletedProcess[bytes]":
     """Run git with no settings but a stand-in's, or with none at all."""
-    bare = {
+    base_env = {
         "PATH": os.environ.get("PATH", os.defpath),
         "LC_ALL": "C",
         "GIT_DIR": os.devnull,
@@ -78,7 +78,7 @@ def run(
         done = subprocess.run(
             ["git", *args],
             cwd=cwd,
-            env={**bare, **(env or {})},
+            env={**base_env, **(env or {})},
             input=feed if isinstance(feed, bytes) else None,
             stdin=None if isinstance(feed, bytes) else feed,
             stdout=into or subprocess.PIPE,

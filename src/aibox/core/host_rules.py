@@ -39,15 +39,17 @@ PRESETS = {
     "maven": (),
     "github": ("github.com", "*.github.com", "*.githubusercontent.com", "github.com:22"),
 }
-_MEANT = {
+# Words that people type for a preset.
+_ALIASES = {
     **dict.fromkeys(("pip", "uv", "python"), "pypi"),
     "yarn": "npm",
     "gh": "github",
     "debian": "apt",
 }
-# A saved list may hold a bare host that resembles one of the other presets, and must go on loading.
+# Only a near miss of these is an error in a saved list. The other presets came later, so a saved list may
+# hold a bare host name that resembles one.
 _RESERVED = ("npm", "pypi", "apt", "github")
-_TOOLS = {
+_MORE_ALIASES = {
     "golang": "go",
     **dict.fromkeys(("rust", "crates"), "cargo"),
     **dict.fromkeys(("ruby", "gem", "gems", "bundler"), "rubygems"),
@@ -105,10 +107,10 @@ class Rule:
 
 
 def entry(text: str) -> str:
-    """An entry of `allow_hosts` or `deny_hosts` in its one spelling. Raises ValueError."""
+    """An entry of `allow_hosts` or `deny_hosts` in its canonical spelling. Raises ValueError."""
     if (word := text.strip().lower()) in PRESETS:
         return word
-    if word.isalpha() and did_you_mean(_MEANT.get(word, word), _RESERVED):
+    if word.isalpha() and did_you_mean(_ALIASES.get(word, word), _RESERVED):
         raise _no_preset(word)
     return str(Rule.parse(text))
 
@@ -126,7 +128,7 @@ def is_bare(text: str) -> bool:
 
 def nearest_preset(word: str) -> str:
     """A sentence that suggests it, or nothing."""
-    return did_you_mean((_MEANT | _TOOLS).get(word, word), PRESETS)
+    return did_you_mean((_ALIASES | _MORE_ALIASES).get(word, word), PRESETS)
 
 
 def _no_preset(word: str) -> ValueError:
@@ -155,7 +157,7 @@ def _host(text: str) -> str | Network:
         network = ip_network(text.partition("%")[0] if ":" in text else text, strict=False)
     except ValueError:
         return _name(text)
-    if "/" in text and ip_interface(text).ip != network.network_address:  # a slip would open a whole range
+    if "/" in text and ip_interface(text).ip != network.network_address:  # a typo would open a whole range
         raise ValueError(f"should be one address, or a range from its start: {network}")
     if network.prefixlen == 0:
         raise ValueError('should not be every address: for that, use net = "open"')

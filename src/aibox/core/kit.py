@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+MANIFEST = "kit.toml"
+
 
 @dataclass(frozen=True)
 class Service:
@@ -44,6 +46,3 @@ class Kit:
             "keeps running": self.services,
         }
         return [f"{verb} {', '.join(names)}" for verb, names in parts.items() if names]
-
-
-MANIFEST = "kit.toml"

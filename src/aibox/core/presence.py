@@ -12,11 +12,11 @@ from typing import Any
 
 from aibox.core.files import open_beneath
 
-_LARGEST_RECORD = 4_000_000
+_MAX_RECORD_BYTES = 4_000_000
 
 
 def hold(path: Path) -> int:
-    """Be present until the returned file is closed. The path has its name only once it is locked."""
+    """Count as alive until the returned file is closed. The path appears only once it is locked."""
     part = path.with_name(f".{path.name}.part")
     file = os.open(part, os.O_RDWR | os.O_CREAT, 0o600)
     fcntl.flock(file, fcntl.LOCK_EX)
@@ -37,7 +37,7 @@ def read_record(root: Path, relative: str) -> dict[str, Any]:
     """The JSON object in a file that a sandbox wrote, or an empty one. Its values may be anything."""
     try:
         with open_beneath(root, relative) as file:
-            record = json.loads(file.read(_LARGEST_RECORD))
+            record = json.loads(file.read(_MAX_RECORD_BYTES))
     except (OSError, ValueError, RecursionError):
         return {}
     return record if isinstance(record, dict) else {}
@@ -48,5 +48,5 @@ def text(value: object) -> str:
 
 
 def number(value: object, limit: int = 2**37) -> float:
-    """By default, small enough to be a date too."""
+    """A record's value if it is a number in range, else 0. The default limit keeps it a valid timestamp."""
     return value if isinstance(value, int | float) and 0 <= value < limit else 0

@@ -1,4 +1,4 @@
-"""Wording for people."""
+"""Format text for the user: make it safe to print, and spell out sizes, times and suggestions."""
 
 import re
 from collections.abc import Iterable

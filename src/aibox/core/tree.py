@@ -1,4 +1,4 @@
-"""Read and write trees of files, following no link even while a sandbox rearranges them.
+"""Read, send and write trees of files, following no link even while a sandbox rearranges them.
 
 This is not tar, because `tarfile` takes several times as long as the files themselves, and because the end
 must be marked: a sender that was killed must never pass for one that finished.
@@ -25,7 +25,7 @@ CHUNK = 1 << 20
 
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFLNK: LINK, stat.S_IFDIR: FOLDER}
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-_SHORT_PATH = 250  # characters, which fit in macOS's 1,024 bytes
+_SHORT_PATH = 250  # characters, which always fit in macOS's 1,024 bytes
 _HOLE = bytes(CHUNK)
 
 Body = Iterable[bytes]
@@ -51,7 +51,7 @@ def kind_of(info: os.stat_result) -> str | None:
 
 
 def mode_of(info: os.stat_result) -> int:
-    """Set-id bits never travel, and the mode of a link means nothing."""
+    """Set-id bits are never copied, and the mode of a link means nothing."""
     return 0o777 if stat.S_ISLNK(info.st_mode) else info.st_mode & 0o777
 
 
@@ -145,7 +145,7 @@ def fill(file: int, body: Body) -> None:
 
 
 class Planter:
-    """Makes entries, parents first, in a folder that nothing else can reach yet."""
+    """Writes entries, parents first, in a folder that nothing else can reach yet."""
 
     def __init__(self, root: Path, owner: tuple[int, int] | None = None) -> None:
         self._top = root
@@ -220,11 +220,11 @@ def send(entries: Iterable[Entry], pipe: IO[bytes]) -> None:
 
 def receive(pipe: IO[bytes]) -> Iterator[Entry]:
     while True:
-        kind, mode, length, seconds, nanoseconds, size = _HEADER.unpack(_take(pipe, _HEADER.size))
+        kind, mode, length, seconds, nanoseconds, size = _HEADER.unpack(_read_exactly(pipe, _HEADER.size))
         if kind == _END:
             return
-        path = os.fsdecode(_take(pipe, length))
-        body = (_take(pipe, size),) if size <= CHUNK else _frames(pipe, size)
+        path = os.fsdecode(_read_exactly(pipe, length))
+        body = (_read_exactly(pipe, size),) if size <= CHUNK else _frames(pipe, size)
         yield Entry(path, kind.decode(), mode & 0o777, seconds * 10**9 + nanoseconds, size, body)
         if size > CHUNK:
             deque(body, maxlen=0)  # whatever the reader left
@@ -232,10 +232,10 @@ def receive(pipe: IO[bytes]) -> Iterator[Entry]:
 
 def _frames(pipe: IO[bytes], size: int) -> Iterator[bytes]:
     for offset in range(0, size, CHUNK):
-        yield _take(pipe, min(CHUNK, size - offset))
+        yield _read_exactly(pipe, min(CHUNK, size - offset))
 
 
-def _take(pipe: IO[bytes], count: int) -> bytes:
+def _read_exactly(pipe: IO[bytes], count: int) -> bytes:
     data = pipe.read(count)
     if len(data) != count:
         raise AiboxError("the files stopped coming halfway", "Nothing was changed. Try again.")

@@ -1,4 +1,4 @@
-"""Read the authorities that the user trusts beside the usual ones."""
+"""Read the certificates of the extra authorities that the user trusts."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from contextlib import suppress
 from aibox.core.errors import AiboxError
 from aibox.core.variables import TRUSTING
 
-LARGEST = 5 * 10**6
+MAX_BYTES = 5 * 10**6
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 _HINT = "Nothing was run. Give `ca_certs` files with certificates, in PEM or DER form."
 
@@ -27,11 +27,11 @@ def _certificates(path: str) -> list[str]:
 
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            data = file.read(LARGEST + 1) or b""
+            data = file.read(MAX_BYTES + 1) or b""
     except OSError as error:
         raise AiboxError(f"ca_certs: cannot read {path}: {error.strerror}", _HINT) from error
-    if len(data) > LARGEST:
-        raise AiboxError(f"ca_certs: {path} is larger than {LARGEST // 10**6} MB", _HINT)
+    if len(data) > MAX_BYTES:
+        raise AiboxError(f"ca_certs: {path} is larger than {MAX_BYTES // 10**6} MB", _HINT)
     try:
         text = data.replace(b"\0", b"").decode("ascii", "ignore")  # which also reads UTF-16
         found = [ssl.PEM_cert_to_DER_cert(block) for block in _PEM.findall(text)] or [data]
@@ -51,5 +51,5 @@ def named_by_variables() -> dict[str, str]:
 def pem_of(path: str) -> bytes:
     """A file's certificates as they stand, and nothing else of it."""
     with suppress(OSError), open(path, "rb") as file:
-        return "\n".join([*_PEM.findall(file.read(LARGEST).decode("ascii", "ignore")), ""]).encode()
+        return "\n".join([*_PEM.findall(file.read(MAX_BYTES).decode("ascii", "ignore")), ""]).encode()
     return b""

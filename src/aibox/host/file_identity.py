@@ -1,4 +1,4 @@
-"""Tell when the host has replaced a file that a mount covers, which ends that mount."""
+"""Tell when the host has replaced a file that a mount covers, which detaches that mount."""
 
 import os
 import struct
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from aibox.core import plan
 from aibox.core.plan import Mount
 
-_HERE, _BIRTH = -100, 0x800  # AT_FDCWD, STATX_BTIME
+_AT_FDCWD, _STATX_BTIME = -100, 0x800
 
 
 def identities(mounts: Iterable[Mount]) -> dict[str, str]:
@@ -26,14 +26,14 @@ def identities(mounts: Iterable[Mount]) -> dict[str, str]:
 
 
 def birth(path: str) -> str | None:
-    """Linux gives it only through `statx`, which Python does not wrap, and not on every file system."""
+    """A file's creation time. Linux gives it only through `statx`, and not on every file system."""
     if sys.platform == "darwin":
         return str(os.stat(path).st_birthtime) if os.path.exists(path) else None
     import ctypes
 
     reply = ctypes.create_string_buffer(256)
     statx = getattr(ctypes.CDLL(None), "statx", None)
-    if not statx or statx(_HERE, os.fsencode(path), 0, _BIRTH, reply):
+    if not statx or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, reply):
         return None
     given, seconds, nanoseconds = struct.unpack_from("I76xqI", reply)
-    return f"{seconds}.{nanoseconds}" if given & _BIRTH else None
+    return f"{seconds}.{nanoseconds}" if given & _STATX_BTIME else None

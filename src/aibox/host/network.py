@@ -18,12 +18,12 @@ def routed() -> list[IPv4Network]:
             routes = from_netstat(subprocess.run(argv, capture_output=True, text=True).stdout)
     except OSError:
         return []
-    # Wider ones only say "all the rest", as the two halves do with which a VPN overrides the default.
+    # Wider ones are default routes, such as the two /1 routes with which a VPN overrides the real one.
     return [route for route in routes if route.prefixlen >= 8]
 
 
 def from_fib_trie(text: str) -> list[IPv4Network]:
-    """Linux's list of every table. /proc/net/route has only the main one, and VPNs often keep their own."""
+    """Linux's routes, of all tables. /proc/net/route has only the main one, and VPNs often keep their own."""
     return [
         IPv4Network(f"{address}/{length}", strict=False)
         for address, entries in re.findall(r"\|-- ([\d.]+)\n((?: +/.*\n?)+)", text)
@@ -42,7 +42,7 @@ def from_netstat(text: str) -> list[IPv4Network]:
 
 
 def is_served(port: int) -> bool:
-    """Binding does not tell: macOS lets 127.0.0.1 be bound beside 0.0.0.0, and browsers try ::1 first."""
+    """Binding is no test: macOS lets 127.0.0.1 be bound beside 0.0.0.0, and browsers try ::1 first."""
     for address in ("127.0.0.1", "::1"):
         with suppress(OSError), socket.create_connection((address, port), timeout=1):
             return True

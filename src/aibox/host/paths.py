@@ -4,7 +4,7 @@ import fcntl
 import os
 import sys
 
-_MOST_LINKS = 40  # as in Linux, which takes more for a loop
+_MAX_LINKS = 40  # Linux treats a longer chain as a loop
 
 
 def resolved(path: str) -> str:
@@ -25,16 +25,16 @@ def resolved(path: str) -> str:
 
 
 def folded(name: str) -> str:
-    """Alike for the names that a Mac's disk takes for one."""
+    """Normalise case and Unicode as macOS's file systems do when they compare names."""
     import unicodedata
 
     return unicodedata.normalize("NFC", name).lower()
 
 
 def spellings(path: "os.PathLike[str]") -> list[str]:
-    """As written, after each link on the way, and by the second way that macOS has to every user's files."""
+    """Every name of a path: as written, after each link on the way, and through macOS's data volume."""
     found, real = [os.fspath(path)], os.path.realpath(path)
-    while len(found) <= _MOST_LINKS and (followed := _follow_first_link(found[-1])):
+    while len(found) <= _MAX_LINKS and (followed := _follow_first_link(found[-1])):
         found.append(followed)
     return [*found, real, *([f"/System/Volumes/Data{real}"] if sys.platform == "darwin" else [])]
 

@@ -1,4 +1,4 @@
-"""Find the git repository that a project belongs to, believing nothing that a sandbox could have written.
+"""Find the git repository that a project belongs to, trusting nothing that a sandbox could have written.
 
 Git itself is not asked: it follows any `.git` file, wherever that points.
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 from aibox.core import git
 from aibox.core.files import open_beneath
 
-_GITS_OWN = (
+_GIT_FOLDERS = (
     *("objects", "refs", "reftable", "logs", "info", "hooks"),
     *("worktrees", "modules", "branches", "rr-cache", "lfs"),
 )
@@ -26,7 +26,7 @@ class Repository:
     common: Path  # holds the objects, refs, settings and hooks
 
     def worktrees_within(self) -> list[Path]:
-        """Where a bare repository keeps its worktrees in its own folder: all that may be another one."""
+        """If this worktree is inside its bare repository's folder, the folders there that may be others."""
         if not self.top.is_relative_to(self.common):
             return []
         above = [folder for folder in self.top.parents if folder.is_relative_to(self.common)]
@@ -35,7 +35,7 @@ class Repository:
             for folder in above
             for other in sorted(folder.iterdir())
             if other.is_dir() and not other.is_symlink() and not self.top.is_relative_to(other)
-            if folder != self.common or other.name not in _GITS_OWN
+            if folder != self.common or other.name not in _GIT_FOLDERS
         ]
 
     def beyond(self, project: Path) -> list[Path]:
@@ -49,12 +49,12 @@ class Repository:
         return _setting(self.common, key)
 
 
-class Doubtful(Exception):
+class Unconfirmed(Exception):
     """A `.git` points to a repository that does not point back."""
 
 
 def find(project: Path) -> Repository | None:
-    # The search ends at the first `.git` even if it is broken, so that breaking it wins nothing.
+    # The search ends at the first `.git` even if it is broken, so a sandbox gains nothing by breaking it.
     top = next((folder for folder in (project, *project.parents) if os.path.lexists(folder / ".git")), None)
     if top is None:
         return None
@@ -65,7 +65,7 @@ def find(project: Path) -> Repository | None:
     if not marker.is_symlink() and not pointer.startswith(b"gitdir: "):
         return None
     own = _resolve(top, b".git" if marker.is_symlink() else pointer.removeprefix(b"gitdir: "))
-    # `commondir` is not read: whoever may commit may also rewrite it.
+    # `commondir` is not read: a sandbox that may commit can also rewrite it.
     linked = own.parent.name == "worktrees" and bool(back := read(own, "gitdir"))
     common = own.parent.parent if linked else own
     if common.is_relative_to(top) and common != top:
@@ -74,7 +74,7 @@ def find(project: Path) -> Repository | None:
         return Repository(top, own, common)
     if (submodule := _setting(own, "core.worktree")) and _resolve(own, os.fsencode(submodule)) == top:
         return Repository(top, own, own)
-    raise Doubtful(f"{marker} points to {own}, which does not name this folder as one of its worktrees")
+    raise Unconfirmed(f"{marker} points to {own}, which does not name this folder as one of its worktrees")
 
 
 def read(folder: Path, name: str) -> bytes:

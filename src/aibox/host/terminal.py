@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 # Each part does nothing to a terminal that is in its usual state.
 _RESET = (
     b"\x1b[?2026l"  # show output as it comes
-    b"\x1b[?1049h\x1b[<99u\x1b[?1049l"  # the main screen. Leaving alone would move the cursor if it is there
+    b"\x1b[?1049h\x1b[<99u\x1b[?1049l"  # the main screen. Leaving without entering would move the cursor
     b"\x1b[<99u\x1b[>4m\x1b[?1l\x1b>"  # plain keys. Each screen has its own stack of kitty's flags
     b"\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l"  # no mouse reports
     b"\x1b[?1004l\x1b[?2004l\x1b[?2031l"  # nor of the focus, a paste or the theme
@@ -21,7 +21,7 @@ _RESET = (
 )
 
 
-def is_ours() -> bool:
+def in_foreground() -> bool:
     """False in a background job, which the kernel stops if it reads the terminal."""
     try:
         return os.tcgetpgrp(0) == os.getpgrp()
@@ -35,32 +35,32 @@ def size() -> tuple[int, int]:
     return int.from_bytes(raw[0:2], sys.byteorder), int.from_bytes(raw[2:4], sys.byteorder)
 
 
-class Saved:
-    """The terminal as a program finds it. One that is stopped or cut off cannot give it back so itself."""
+class SavedMode:
+    """The terminal's mode before a program runs. A program that is killed cannot restore it itself."""
 
     def __init__(self) -> None:
-        # In a pipeline or the background, the terminal is another program's business.
-        self._mode = termios.tcgetattr(1) if os.isatty(0) and os.isatty(1) and is_ours() else None
+        # In a pipeline or the background, the terminal belongs to another program.
+        self._mode = termios.tcgetattr(1) if os.isatty(0) and os.isatty(1) and in_foreground() else None
 
     def __bool__(self) -> bool:
         return self._mode is not None
 
     def restore(self, code: int) -> None:
         """After the program has ended with this code."""
-        if self._mode and is_ours():
-            self._give_back(self._mode, reset=code > 128)
+        if self._mode and in_foreground():
+            self._reset(self._mode, reset=code > 128)
 
     def rescue(self) -> None:
         """From a watchdog. The shell is back by now, and may have set the mode for its own prompt."""
         try:
             if self._mode:
                 still_raw = not termios.tcgetattr(1)[3] & termios.ISIG
-                self._give_back(self._mode if still_raw else None, reset=True)
+                self._reset(self._mode if still_raw else None, reset=True)
         except termios.error:
             return  # it was closed
 
     @staticmethod
-    def _give_back(mode: "list[Any] | None", *, reset: bool) -> None:
+    def _reset(mode: "list[Any] | None", *, reset: bool) -> None:
         try:
             if mode:
                 termios.tcsetattr(1, termios.TCSANOW, mode)
@@ -70,7 +70,7 @@ class Saved:
             return  # it was closed
 
 
-class Raw:
+class RawMode:
     """Pass every key on as it is typed: the terminal on the other side edits lines and raises signals."""
 
     def __enter__(self) -> None:

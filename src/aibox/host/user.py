@@ -31,7 +31,7 @@ def git_identity(project: str) -> GitIdentity:
     fields = output.decode(errors="replace").split("\0")
     values = {}
     for scope, origin, entry in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
-        if scope not in ("local", "worktree"):  # git reads those inside too
+        if scope not in ("local", "worktree"):  # git in the sandbox reads those itself
             key, _, values[key] = entry.partition("\n")
             inputs.append(origin.removeprefix("file:"))
     return GitIdentity(values.get("user.name"), values.get("user.email"), tuple(inputs))
@@ -47,7 +47,7 @@ def time_zone() -> str | None:
     if not below.startswith(("/etc/", "/private/")) and "/" in below:
         return below.partition("/")[2]
     try:
-        with open(zone or LOCALTIME, "rb") as file:  # a copy has no name, but ends with its rule
+        with open(zone or LOCALTIME, "rb") as file:  # a copied zone file has no name, but ends with a TZ rule
             return file.read().split(b"\n")[-2].decode() or None
     except (OSError, IndexError, UnicodeDecodeError):
         return None

@@ -37,11 +37,11 @@ def main(folder: str, host: str, user: str) -> int:
 
 
 def _locate(book: Book, name: str) -> list[str]:
-    """Take on the environment of a host's sandbox, and return the options that lead to it."""
+    """Restore the environment of the sandbox's last launch, and return the options that lead to it."""
     entry = book.get(name)
     if (
         entry
-        and (cache := launch_cache.load(entry.path, _adopt(entry)))
+        and (cache := launch_cache.load(entry.path, _restore_environment(entry)))
         and [*cache.entrance] == entry.entrance
     ):
         return entry.arguments
@@ -54,12 +54,12 @@ def _locate(book: Book, name: str) -> list[str]:
     # Never make a sandbox that is not there: the name may be a typo, or that of a dropped workspace.
     if not (default := book.get(DEFAULT)):
         raise _not_set_up()
-    entry = search.search(name, _adopt(default), Terminal())
-    _adopt(entry)
+    entry = search.search(name, _restore_environment(default), Terminal())
+    _restore_environment(entry)
     return entry.arguments
 
 
-def _adopt(entry: SshHost) -> Options:
+def _restore_environment(entry: SshHost) -> Options:
     """The SSH agent stays that of this login, since the one on record may be gone."""
     agent = os.environ.get("SSH_AUTH_SOCK")
     for name in launch_cache.steering():

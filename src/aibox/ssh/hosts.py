@@ -1,4 +1,4 @@
-"""Sandboxes as SSH hosts: set that up, and give each its name."""
+"""Give each sandbox an SSH host name, and write the SSH config and keys that lead to it."""
 
 import os
 import re
@@ -59,7 +59,9 @@ def set_up(context: Context) -> bool:
         raise Unsupported(f"the {runtime.name} runtime has no SSH hosts", "They need `--runtime docker`.")
     with context.folders.lock("ssh"):
         write_own_config(folder)
-        Book(folder).put(DEFAULT, _entry(runtime.machine, Sandbox(Project("/")), _shaping(context.options)))
+        Book(folder).put(
+            DEFAULT, _entry(runtime.machine, Sandbox(Project("/")), _saved_options(context.options))
+        )
         return add_include(user_config(), folder)
 
 
@@ -74,16 +76,16 @@ def tear_down(context: Context) -> bool:
 
 
 def note_launch(context: Context, sandbox: Sandbox, started: Started) -> None:
-    """A connection enters a sandbox as it was last launched."""
+    """Record this launch's options, which later SSH connections repeat."""
     if machine := context.runtime.machine:
         book = Book(context.folders.ssh)
         with context.folders.lock("ssh"):
-            name = _name(book.entries(), machine, sandbox)
-            book.put(name, _entry(machine, sandbox, _shaping(context.options), started.entrance))
+            name = _host_name(book.entries(), machine, sandbox)
+            book.put(name, _entry(machine, sandbox, _saved_options(context.options), started.entrance))
 
 
 def host_names(folders: Folders, machine: Machine | None, sandboxes: Iterable[Sandbox]) -> dict[Sandbox, str]:
-    """One that was made before the book was, or from another machine, gets its name now."""
+    """A sandbox with no name yet, such as one that was launched from another machine, gets one now."""
     if machine is None:
         return {}
     book, names = Book(folders.ssh), {}
@@ -91,7 +93,7 @@ def host_names(folders: Folders, machine: Machine | None, sandboxes: Iterable[Sa
     with suppress(OSError), folders.lock("ssh"):  # a full disk must not hide the list
         entries = book.entries()
         for sandbox in sandboxes:
-            if (name := _name(entries, machine, sandbox)) not in entries:
+            if (name := _host_name(entries, machine, sandbox)) not in entries:
                 entries[name] = _entry(machine, sandbox, options)
                 book.put(name, entries[name])
             names[sandbox] = name + DOMAIN
@@ -102,22 +104,22 @@ def forget(context: Context, sandbox: Sandbox) -> None:
     if machine := context.runtime.machine:
         book = Book(context.folders.ssh)
         with context.folders.lock("ssh"):
-            book.remove(_name(book.entries(), machine, sandbox))
+            book.remove(_host_name(book.entries(), machine, sandbox))
 
 
 def sandbox_of(entry: SshHost) -> Sandbox:
     return Sandbox(Project(entry.path), entry.workspace)
 
 
-def _name(entries: dict[str, SshHost], machine: Machine, sandbox: Sandbox) -> str:
-    """The name that it has, or else the best that is free. The first to want a short one keeps it."""
+def _host_name(entries: dict[str, SshHost], machine: Machine, sandbox: Sandbox) -> str:
+    """The sandbox's name, or else the best free one. Whichever sandbox takes a short name first keeps it."""
     for name, entry in entries.items():
         if (entry.address, sandbox_of(entry)) == (machine.address, sandbox):
             return name
-    return next(name for name in _wishes(entries, machine, sandbox) if name not in entries)
+    return next(name for name in _name_candidates(entries, machine, sandbox) if name not in entries)
 
 
-def _wishes(entries: dict[str, SshHost], machine: Machine, sandbox: Sandbox) -> Iterator[str]:
+def _name_candidates(entries: dict[str, SshHost], machine: Machine, sandbox: Sandbox) -> Iterator[str]:
     project, suffix = sandbox.project, f"-{sandbox.workspace}" if sandbox.workspace else ""
     for label in projects.label_candidates(Path(project.path).name, project.hash6):
         yield (name := label + suffix)
@@ -128,12 +130,12 @@ def _wishes(entries: dict[str, SshHost], machine: Machine, sandbox: Sandbox) -> 
 def _entry(machine: Machine, sandbox: Sandbox, options: list[str], entrance: Entrance = ()) -> SshHost:
     place = sandbox.project.path, sandbox.workspace
     return SshHost(
-        machine.address, machine.context, *place, options, _steering(), list(entrance), machine.runtime
+        machine.address, machine.context, *place, options, _saved_variables(), list(entrance), machine.runtime
     )
 
 
-def _steering() -> dict[str, str]:
-    """AIBOX_ENV may hold a key, which must not reach a file that outlasts it. AIBOX_NET would open again."""
+def _saved_variables() -> dict[str, str]:
+    """Not AIBOX_ENV, which may hold a key, nor AIBOX_NET, which could reopen a network closed since."""
     return {
         name: value
         for name, value in launch_cache.steering().items()
@@ -141,7 +143,7 @@ def _steering() -> dict[str, str]:
     }
 
 
-def _shaping(options: Options) -> list[str]:
+def _saved_options(options: Options) -> list[str]:
     """Kits and the network are left out, since the sandbox remembers those itself."""
     given = [("--runtime", options.runtime), ("--context", options.context)]
     return [f"{name}={value}" for name, value in (*given, *(("--share", s) for s in options.share)) if value]
@@ -176,7 +178,7 @@ def add_include(config: Path, folder: Path) -> bool:
 def remove_include(config: Path, folder: Path) -> bool:
     """Returns whether it was there."""
     lines, line = _lines(config), include_line(folder)
-    if (rest := [other for other in lines if _bare(other) != _bare(line)]) == lines:
+    if (rest := [other for other in lines if _unquoted(other) != _unquoted(line)]) == lines:
         return False
     _save(config, rest, f"Take this line out yourself: {os.fsdecode(line)}")
     return True
@@ -184,7 +186,7 @@ def remove_include(config: Path, folder: Path) -> bool:
 
 def is_included(config: Path, folder: Path) -> bool:
     try:
-        return _bare(include_line(folder)) in map(_bare, _lines(config))
+        return _unquoted(include_line(folder)) in map(_unquoted, _lines(config))
     except OSError:
         return False
 
@@ -194,7 +196,7 @@ def include_line(folder: Path) -> bytes:
     return os.fsencode(f"Include {_quoted(pattern)}")
 
 
-def _bare(line: bytes) -> bytes:
+def _unquoted(line: bytes) -> bytes:
     """A formatter may have taken the quotes."""
     return line.strip().replace(b'"', b"")
 
@@ -236,7 +238,7 @@ def _make_key(key: Path) -> None:
             ) from error
         if made.returncode:
             raise AiboxError("ssh-keygen could not make a key", "Nothing was changed.", log=made.stderr)
-        # The public half goes last, so that a pair which is there matches.
+        # The public half goes last, so that if both exist, they match.
         Path(f"{key}.pub").unlink(missing_ok=True)
         os.replace(f"{draft}/key", key)
         os.replace(f"{draft}/key.pub", f"{key}.pub")

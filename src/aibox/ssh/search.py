@@ -30,12 +30,12 @@ def confirm(name: str, entry: SshHost, ui: Ui) -> list[str] | None:
 
 
 def search(name: str, options: Options, ui: Ui) -> SshHost:
-    """Listing an engine's sandboxes gives each its host name. Its plain name also does, if it is unique."""
+    """Listing the sandboxes assigns their host names. A sandbox's plain name works too, if it is unique."""
     context = Context(options, ui)
     listed = survey.sandboxes(context.runtime)
     entries = Book(context.folders.ssh).entries()
-    namesakes = [str(item.ssh_host) for item in listed if item.found.sandbox.name == name]
-    if entry := entries.get(name) or (len(namesakes) == 1 and entries.get(namesakes[0].removesuffix(DOMAIN))):
+    same_name = [str(item.ssh_host) for item in listed if item.found.sandbox.name == name]
+    if entry := entries.get(name) or (len(same_name) == 1 and entries.get(same_name[0].removesuffix(DOMAIN))):
         return entry
     nearest = did_you_mean(name, entries).replace("?", f"{DOMAIN}?")
     raise AiboxError(

@@ -11,7 +11,7 @@ PROFILE = "shared/profile"
 AGENTS = "shared/agents"
 CACHE = "cache"
 
-# Named one by one, because `~/.cache` as a whole also holds tokens and results that nothing brings back.
+# Listed one by one, because `~/.cache` also holds tokens, and results that cannot be downloaded again.
 HOME_CACHES = (
     ".bun/install/cache",
     ".cache/Cypress",

@@ -1,9 +1,9 @@
 """The `git` wrapper calls this where a part of the checkout is read-only. usage: GIT [ARGS]
 
-Git takes a file that it cannot write for a small matter. It moves the branch and the index all the same, and
-the next commit then undoes what the other branch did to that file.
+When git cannot write a file, it only warns, and still moves the branch and the index. The next commit would
+then undo the other branch's change to that file. So such a command is refused before it starts.
 
-`pull`, aliases and scripts are not here: the wrapper has git run their steps through it.
+`pull`, aliases and scripts need no rule: the wrapper makes git run their steps through this check.
 """
 
 import ast
@@ -16,12 +16,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
 
-from aibox.access.inside.git_command import Checkout, Command, GitFailed, held, split
-from aibox.core import files
+from aibox.access.inside.git_command import Checkout, Command, GitFailed, inheritable_file, split
+from aibox.core import mounts
 
-_SHOWN = 3
+_SHOWN = 3  # paths in the error
 _FATAL = 128  # as git's own refusals
-_TAKE_PATHS = {"stash push": "stash -- .", "restore": "restore .", "clean": "clean -e PATH"}
+_NARROWER_EXAMPLES = {"stash push": "stash -- .", "restore": "restore .", "clean": "clean -e PATH"}
 
 # With one of these, a rebase makes its commits anew even if the branch is up to date.
 _REWRITING = (
@@ -36,40 +36,44 @@ def main(args: list[str]) -> NoReturn:
     try:
         checkout = Checkout(git)
         command = Command.parse(words, checkout.usage)
-        stuck = _stuck(checkout, command)
+        unwritable = _unwritable_paths(checkout, command)
         words = command.words
     except GitFailed:
-        stuck = []  # such as a revision that does not exist, which git explains best
-    if stuck:
-        print(_refusal(checkout.top, command, stuck), file=sys.stderr)
+        unwritable = []  # such as a revision that does not exist, which git explains best
+    if unwritable:
+        print(_refusal(checkout.top, command, unwritable), file=sys.stderr)
         sys.exit(_FATAL)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and git would inherit that
         signal.signal(number, signal.SIG_DFL)
     os.execv(git[0], [*git, *words])
 
 
-def _stuck(checkout: Checkout, command: Command) -> list[Path]:
-    names, points = of(checkout, command), files.points()
-    holding = {folder for point, writable in points.items() if not writable for folder in point.parents}
+def _unwritable_paths(checkout: Checkout, command: Command) -> list[Path]:
+    names, table = written_paths(checkout, command), mounts.current()
+    above_read_only = {folder for point in table if not table[point].writable for folder in point.parents}
     paths = {name: Path(os.path.normpath(checkout.top / name)) for name in names}
-    stuck = {name for name, path in paths.items() if path in holding or not points[files.over(path, points)]}
+    unwritable = {
+        name
+        for name, path in paths.items()
+        if path in above_read_only or not table[mounts.point_of(path, table)].writable
+    }
     if not command.name.startswith("sparse-checkout"):
-        stuck = checkout.without_sparse(stuck)
-    return sorted(paths[name] for name in stuck)
+        unwritable = checkout.without_sparse(unwritable)
+    return sorted(paths[name] for name in unwritable)
 
 
-def _refusal(top: Path, command: Command, stuck: list[Path]) -> str:
-    names = [os.path.relpath(path, top) for path in stuck[:_SHOWN]]
+def _refusal(top: Path, command: Command, unwritable: list[Path]) -> str:
+    names = [os.path.relpath(path, top) for path in unwritable[:_SHOWN]]
     shown = ", ".join(name if name.isprintable() else ascii(name) for name in names)
-    more = f" and {len(stuck) - _SHOWN} more" * (len(stuck) > _SHOWN)
+    more = f" and {len(unwritable) - _SHOWN} more" * (len(unwritable) > _SHOWN)
     lines = [
         f"error: git {command.name} would have to change {shown}{more}, which this sandbox cannot write",
         "Nothing was changed. Run the command on the host, outside the sandbox.",
     ]
-    if narrower := _TAKE_PATHS.get(command.name):
+    if narrower := _NARROWER_EXAMPLES.get(command.name):
         lines.append(f"Or leave those paths out, as in: git {narrower}")
     project = Path(os.environ.get("AIBOX_PROJECT", top))
-    if top in project.parents and not all(path.is_relative_to(project) for path in stuck):
+    if top in project.parents and not all(path.is_relative_to(project) for path in unwritable):
         lines.append(
             f"Only {project} is writable. For a sandbox of the whole repository, run this on the host, "
             f"in {top}: aibox config set --project whole_repository true"
@@ -77,10 +81,11 @@ def _refusal(top: Path, command: Command, stuck: list[Path]) -> str:
     return "\n".join(lines)
 
 
-def of(checkout: Checkout, command: Command) -> set[str]:
+def written_paths(checkout: Checkout, command: Command) -> set[str]:
+    """The paths that a command may write, from the top of the checkout."""
     rule = _RULES.get(command.name) or _RULES.get(command.words[0])
-    idle = command.has("quit", "dry-run") or not {"-h", "--help"}.isdisjoint(command.unknown)
-    return rule(checkout, command) if rule and not idle else set()
+    writes_nothing = command.has("quit", "dry-run") or not {"-h", "--help"}.isdisjoint(command.unknown)
+    return rule(checkout, command) if rule and not writes_nothing else set()
 
 
 def _checkout(git: Checkout, command: Command) -> set[str]:
@@ -106,7 +111,7 @@ def _switch_to(git: Checkout, command: Command, target: str) -> set[str]:
 
 
 def _remote_branch(git: Checkout, name: str) -> str:
-    """What git takes a name for that is no revision here."""
+    """The remote branch that git would check out for a name that is no local revision."""
     if git.find(name):
         return ""
     remote = git.ask("config", "checkout.defaultRemote", ok=(0, 1)).strip()
@@ -138,7 +143,7 @@ def _merge(git: Checkout, command: Command) -> set[str]:
     pairs = [(base, head) for head in map(git.resolve, names) for base in _bases(git, head)]
     if not (written := _all(git.merged(base, head) for base, head in pairs)):
         return written
-    # A true merge that local changes stop is taken back by `reset --hard`, and they are then put back.
+    # If local changes stop a true merge, git runs `reset --hard` and then restores them.
     forward = not command.has("no-ff") and [base for base, _ in pairs] == [git.head]
     local = set() if forward else git.unstaged() | git.listed("--others", "--exclude-standard")
     stopped = not forward and (git.staged(git.head) or written & local)
@@ -273,7 +278,7 @@ def _patch_files(git: Checkout, command: Command) -> tuple[list[str], bytes]:
     files = command.arguments
     for at, name in enumerate(files):
         if name != "-" and (git.folder / name).is_fifo():
-            files[at] = f"/dev/fd/{held((git.folder / name).read_bytes())}"
+            files[at] = f"/dev/fd/{inheritable_file((git.folder / name).read_bytes())}"
             command.words[command.words.index(name)] = files[at]
     return files, git.input if not files or {"-", "/dev/stdin"} & {*files} else b""
 
@@ -290,7 +295,7 @@ def _clean(git: Checkout, command: Command) -> set[str]:
 
 
 def _bisect(git: Checkout, command: Command) -> set[str]:
-    """Any commit that it may come to, so that it does not stop half-way."""
+    """Covers every commit that it may check out, so that it does not stop half-way."""
     if "--no-checkout" in command.unknown or git.state("BISECT_HEAD"):
         return set()
     if command.name == "bisect reset":

@@ -1,4 +1,4 @@
-"""Read a git command line as git does: with short options run together, and long ones cut short."""
+"""Parse a git command line as git does, and ask git what a checkout holds."""
 
 import os
 import posixpath
@@ -109,10 +109,12 @@ def _find(given: str, known: dict[str, _Option]) -> _Option | None:
 
 
 class GitFailed(Exception):
-    pass
+    """A question to git failed, so the command cannot be judged."""
 
 
 class Checkout:
+    """Questions to git. Those that return a set give paths from the top of the checkout."""
+
     def __init__(self, git: list[str]) -> None:
         """`git` is the real program, with the options that came before the command."""
         self._git = git
@@ -151,7 +153,7 @@ class Checkout:
     def input(self) -> bytes:
         """Standard input, which git can still read afterwards."""
         data = sys.stdin.buffer.read()
-        os.dup2(held(data), 0)
+        os.dup2(inheritable_file(data), 0)
         return data
 
     @cached_property
@@ -196,7 +198,7 @@ class Checkout:
         return self.names("diff-files", "--ignore-submodules", *_NAMES, "--", *pathspec)
 
     def differing(self, tree: str, pathspec: Sequence[str] = ()) -> set[str]:
-        """What it takes to make the index and the files those of a tree."""
+        """The paths to write so that the index and the files match a tree."""
         return self.staged(tree, pathspec) | self.unstaged(pathspec)
 
     def listed(self, *options: str, pathspec: Sequence[str] = ()) -> set[str]:
@@ -208,7 +210,7 @@ class Checkout:
         return self.between(self.head, tree) & self.staged(tree)
 
     def merged(self, base: str, theirs: str) -> set[str]:
-        """What it takes to bring in the change from `base` to `theirs`, which follows our renames."""
+        """The paths to write to merge the change from `base` to `theirs`, with this side's renames."""
         if not (changed := self.between(base, theirs) & self.staged(theirs)):
             return changed
         folders = {str(folder) for name in changed for folder in PurePosixPath(name).parents}
@@ -242,7 +244,7 @@ class Checkout:
         return subprocess.run([*self._git, *args], input=feed, env=env, capture_output=True, close_fds=False)
 
 
-def held(data: bytes) -> int:
+def inheritable_file(data: bytes) -> int:
     """An open file with this data, which git inherits."""
     with TemporaryFile() as file:
         file.write(data)

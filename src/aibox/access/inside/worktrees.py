@@ -4,23 +4,25 @@ import os
 import subprocess
 from pathlib import Path
 
-from aibox.core import files, inside
+from aibox.core import inside, mounts
 
-# The mounts that no host folder is behind.
-_OWN = ("/", "/tmp", "/var/tmp", inside.HOME)
+# No host folder is behind these, so a stand-in there changes nothing on the host.
+_PRIVATE_MOUNTS = ("/", "/tmp", "/var/tmp", inside.HOME)
 
 
 def main(args: list[str]) -> int:
     """Exit with 1 if a worktree that may well exist is left with no stand-in."""
-    common, points, safe = Path(args[0]), files.points(), True
+    common, points, safe = Path(args[0]), mounts.current(), True
     for link in common.glob("worktrees/*/gitdir"):
         place = Path(os.path.realpath(link.parent / os.fsdecode(link.read_bytes().rstrip(b"\r\n"))))
         if os.path.exists(place):
             continue
-        mount = files.over(place, points)
-        if str(mount) in (*_OWN, os.environ.get(inside.AROUND)):
+        mount = mounts.point_of(place, points)
+        if str(mount) in (*_PRIVATE_MOUNTS, os.environ.get(inside.AROUND)):
             safe &= _make(place)
-        elif mount != files.over(common, points):  # beside the repository, what is missing was really deleted
+        elif mount != mounts.point_of(
+            common, points
+        ):  # beside the repository, what is missing was really deleted
             safe = False
     return 0 if safe else 1
 

@@ -39,7 +39,7 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str], started: C
     awaited = {*forwarded, signal.SIGCHLD}
     argv = ["/usr/bin/env", f"--default-signal={','.join(map(str, awaited))}", inside.ENTER, *argv]
     tty = next((stream for stream in (0, 1, 2) if os.isatty(stream)), None)
-    saved = terminal.Saved()
+    saved = terminal.SavedMode()
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)

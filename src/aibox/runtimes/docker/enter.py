@@ -40,14 +40,14 @@ def run(
 def _foreground(target: Target, argv: list[str], env: dict[str, str], started: Callable[[], None]) -> int:
     name = os.urandom(6).hex()
     env = env | {"AIBOX_RUN": name}
-    background = os.isatty(0) and not terminal.is_ours()
+    background = os.isatty(0) and not terminal.in_foreground()
     tty = os.isatty(0) and os.isatty(1) and not background
     # A terminal has one stream for both outputs, so `2>file` needs a way of its own.
     if tty and not os.isatty(2):
         env["AIBOX_STDERR"] = f"{inside.RUN}/{name}.stderr"
     program = Exec(target, argv, env, terminal.size() if tty else None, wake=True)
 
-    saved = terminal.Saved()
+    saved = terminal.SavedMode()
 
     def hang_up() -> None:
         saved.rescue()
@@ -62,7 +62,7 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str], started: C
         try:
             if tty:
                 signal.signal(signal.SIGWINCH, lambda *_: program.resize(*terminal.size()))
-                with terminal.Raw():
+                with terminal.RawMode():
                     _carry_with_terminal(program, target, env.get("AIBOX_STDERR"))
             else:
                 program.carry(None if background else 0, 1, 2)

@@ -16,7 +16,7 @@ from shutil import copyfileobj
 from tempfile import TemporaryFile
 from typing import IO
 
-from aibox.core import files, tree
+from aibox.core import mounts, tree
 from aibox.core.errors import AiboxError
 from aibox.core.files import create_beneath, folder_beneath
 from aibox.core.walk import require_shallow
@@ -164,11 +164,10 @@ def _explained(verb: str, place: Place, hint: str = NOTHING_COPIED) -> Iterator[
 
 def _require_lasting(target: Place) -> None:
     """Under bubblewrap, the folders that nothing is mounted on are made anew for each run."""
-    rows = [line.split() for line in Path("/proc/self/mountinfo").read_bytes().splitlines()]
-    points = {Path(os.fsdecode(row[4].decode("unicode_escape").encode("latin-1"))): row for row in rows}
-    row = points[files.over(Path(str(target)), points)]
+    table = mounts.current()
+    mounted = table[mounts.point_of(Path(str(target)), table)]
     # bubblewrap's own root is the folder /newroot of a tmpfs.
-    if row[row.index(b"-") + 1] == b"tmpfs" and row[3] in (b"/", b"/newroot"):
+    if mounted.file_system == b"tmpfs" and mounted.root in (b"/", b"/newroot"):
         raise AiboxError(f"the sandbox does not keep {target}", f"{NOTHING_COPIED} Use its home, or /tmp.")
 
 

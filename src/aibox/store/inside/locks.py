@@ -16,7 +16,7 @@ FLAT = 1  # the bash tool's first store has no marker
 
 @contextmanager
 def opened(root: Path, *, exclusive: bool = False, old: bool = False) -> Iterator[int]:
-    """Hold the store, and give its layout. Only with `old` can that be an earlier one than today's."""
+    """Hold the store, and yield its layout. An earlier layout is refused, unless `old` is set."""
     with locked(root, exclusive=exclusive):
         version = layout_of(root)
         if version is None:
@@ -31,7 +31,7 @@ def opened(root: Path, *, exclusive: bool = False, old: bool = False) -> Iterato
 
 @contextmanager
 def locked(root: Path, *, exclusive: bool = False) -> Iterator[None]:
-    """Hold the store's own lock, which also binds a job whose host process was killed.
+    """Hold the store's own lock, which still holds for a job whose host process was killed.
 
     The store is then whole and no newer than this aibox, though its marker may be damaged.
     """
@@ -46,7 +46,7 @@ def locked(root: Path, *, exclusive: bool = False) -> Iterator[None]:
             swap.finish(root)
             fcntl.flock(folder, kind)
         swap.tidy_staging(root)
-        if not any(_counts(name) for name in os.listdir(root)):
+        if not any(_is_data(name) for name in os.listdir(root)):
             write_whole(root / layout.MARKER, b"%d\n" % layout.VERSION)
         yield
     finally:
@@ -82,6 +82,6 @@ def _refuse_newer(root: Path) -> None:
         )
 
 
-def _counts(name: str) -> bool:
-    """Whether a store that holds this name is in use. A twin may be writing the marker right now."""
+def _is_data(name: str) -> bool:
+    """Whether this name at the root makes a store non-empty. A concurrent job may be writing the marker."""
     return not (name.endswith(".part") or name == "lost+found" or name.startswith(swap.PREFIX))

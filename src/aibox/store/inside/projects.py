@@ -1,4 +1,4 @@
-"""Jobs that make, list and delete the projects in the store."""
+"""Jobs that make, list and delete the projects in the store, and give each sandbox its host label."""
 
 import fcntl
 import itertools
@@ -21,9 +21,9 @@ from aibox.store.inside.locks import opened
 
 SEEN = "/seen"
 
-_RECORD = "host"
-_LONGEST = 63
-_VALID = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
+_LABEL_FILE = "host"
+_MAX_LABEL = 63
+_VALID_LABEL = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,13 @@ def sandboxes(root: Path) -> list[tuple[str, str | None]]:
 def prepare(
     job: Job, path: str, workspace: str | None, slices: list[str], kits: list[str], uid: int, gid: int
 ) -> Prepared:
-    """Make the slices that a sandbox mounts, and note its kits, so that a backup can tell of them."""
+    """Make the slices that a sandbox mounts, and record its kits, so that a backup has them."""
     with opened(job.root):
         claim(job.root, path)
         for name in slices:
             if name != layout.MARKER:
                 with folder_beneath(job.root, name, make=True) as folder:
-                    _hand_over(folder, uid, gid)
+                    _chown_slice(folder, uid, gid)
         state = job.root / layout.state(path, workspace)
         packages, had = _lines(state / "apt"), _lines(state / "kits")
         if had != kits:
@@ -93,7 +93,7 @@ def prepare(
 
 
 def prepare_if_seen(job: Job, changed: list[int], *request: Any) -> Prepared | None:
-    """Only if what is mounted under SEEN has these times of last change, which no copy would have."""
+    """`prepare`, if the mounts under SEEN have these ctimes, which proves that they are the host's files."""
     if [os.stat(f"{SEEN}/{at}").st_ctime_ns for at in range(len(changed))] != changed:
         return None
     return prepare(job, *request)
@@ -124,7 +124,7 @@ def purge(job: Job, path: str, workspace: str | None) -> None:
         if (folder := job.root / layout.sandbox(path, workspace)).exists():
             folder.rename(trash)
         remove_tree(job.root / layout.state(path, workspace))
-        if workspace is None:  # the index has its words too, and is made again at the next search
+        if workspace is None:  # the index holds its conversations' text. The next search rebuilds it
             remove_tree(job.root / layout.CACHE / "conversations")
         remove_tree(trash)
 
@@ -133,8 +133,8 @@ def _lines(record: Path) -> list[str]:
     return os.fsdecode(record.read_bytes()).splitlines() if record.exists() else []
 
 
-def _hand_over(folder: int, uid: int, gid: int) -> None:
-    """Give a slice to this user. Its top goes last, so an interrupted pass is made again."""
+def _chown_slice(folder: int, uid: int, gid: int) -> None:
+    """Give a slice to this user. The top folder is changed last, so an interrupted pass is repeated."""
     if os.geteuid() != 0 or os.fstat(folder).st_uid == uid:
         return
     for entry in walk(folder):
@@ -152,25 +152,25 @@ def _disk_bytes(sandbox: Path) -> int:
 
 
 def host_label(root: Path, path: str, workspace: str | None) -> str:
-    """A sandbox's label, which it is given now if it has none. Its project must be in the store."""
+    """The sandbox's label in dev URLs, assigned on first use. Its project must be in the store."""
     projects = os.open(root / layout.PROJECTS, os.O_RDONLY)
     try:
         fcntl.flock(projects, fcntl.LOCK_EX)  # two new projects may want the same one
-        own = _settle(root, layout.state(path), os.path.basename(path), hash6(path))
+        own = _assign_label(root, layout.state(path), os.path.basename(path), hash6(path))
         if workspace is None:
             return own
-        wish = f"{own[: _LONGEST - len(workspace) - 1]}-{workspace}"
-        return _settle(root, layout.state(path, workspace), wish, hash6(path))
+        wanted = f"{own[: _MAX_LABEL - len(workspace) - 1]}-{workspace}"
+        return _assign_label(root, layout.state(path, workspace), wanted, hash6(path))
     finally:
         os.close(projects)
 
 
 def free_host_labels(root: Path, tree: Path, path: str) -> None:
-    """A project is about to join the store from `tree`. It loses the labels that others have got since."""
+    """A project is about to join the store from `tree`. Drop its labels that others have taken since."""
     own = layout.project(path)
-    taken = {_read(record) for record in _records(root) if not record.is_relative_to(root / own)}
-    for record in _records(tree):
-        if record.is_relative_to(tree / own) and _read(record) in taken:
+    taken = {_read_label(record) for record in _label_files(root) if not record.is_relative_to(root / own)}
+    for record in _label_files(tree):
+        if record.is_relative_to(tree / own) and _read_label(record) in taken:
             record.unlink()
 
 
@@ -181,27 +181,27 @@ def label_candidates(name: str, hash6: str) -> Iterator[str]:
     stem = "-".join(re.findall("[a-z0-9]+", "".join(letters).casefold()))
     numbered = (f"-{hash6}-{number}" for number in itertools.count(2))
     for suffix in itertools.chain([""] if stem else [], [f"-{hash6}"], numbered):
-        yield (stem or "project")[: _LONGEST - len(suffix)].rstrip("-") + suffix
+        yield (stem or "project")[: _MAX_LABEL - len(suffix)].rstrip("-") + suffix
 
 
-def _settle(root: Path, state: str, name: str, hash6: str) -> str:
-    record = root / state / _RECORD
-    if known := _read(record):
+def _assign_label(root: Path, state: str, name: str, hash6: str) -> str:
+    record = root / state / _LABEL_FILE
+    if known := _read_label(record):
         return known
-    taken = {_read(other) for other in _records(root)}
+    taken = {_read_label(other) for other in _label_files(root)}
     chosen = next(candidate for candidate in label_candidates(name, hash6) if candidate not in taken)
     write_whole(record, chosen.encode())
     return chosen
 
 
-def _records(root: Path) -> list[Path]:
-    patterns = (f"*/state/{_RECORD}", f"*/state/workspaces/*/{_RECORD}")
+def _label_files(root: Path) -> list[Path]:
+    patterns = (f"*/state/{_LABEL_FILE}", f"*/state/workspaces/*/{_LABEL_FILE}")
     return [record for pattern in patterns for record in (root / layout.PROJECTS).glob(pattern)]
 
 
-def _read(record: Path) -> str | None:
+def _read_label(record: Path) -> str | None:
     try:
         text = record.read_text("latin-1").strip()
     except FileNotFoundError:
         return None
-    return text if len(text) <= _LONGEST and _VALID.fullmatch(text) else None
+    return text if len(text) <= _MAX_LABEL and _VALID_LABEL.fullmatch(text) else None

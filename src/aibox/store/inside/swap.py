@@ -1,10 +1,10 @@
 """Replace any number of the store's parts, all or nothing.
 
 A part is a project, a folder of `shared`, or anything else at the root. The new parts wait under `new/` in
-a staging folder. Renaming that folder to `.aibox-swap` is the one step that decides: before it the store is
+a staging folder. Renaming that folder to `.aibox-swap` is the commit point: before it the store is
 untouched, and after it only renames remain, which whoever opens the store next can finish.
 
-One is locked while a job works in it. Between two jobs, a note in it says that it is still wanted.
+A staging folder is locked while a job works in it. Between two jobs, a NOTE in it marks it as in use.
 """
 
 import fcntl
@@ -29,7 +29,7 @@ _JOURNAL = "parts.json"
 
 PREFIX = ".aibox-staged-"
 NOTE = "waiting.json"
-_ABANDONED_AFTER_S = 24 * 3600  # seconds that the user may take to answer a question
+_ABANDONED_AFTER_S = 24 * 3600  # the user may take long to answer a question
 
 
 def part_of(name: str) -> str:
@@ -39,7 +39,7 @@ def part_of(name: str) -> str:
 
 
 def parts(root: Path) -> list[str]:
-    """The parts of a store, less what belongs to this mechanism or to the file system."""
+    """The parts of a store, without staging folders and `lost+found`."""
     found = []
     for name in os.listdir(root):
         if name in GROUPS and stat.S_ISDIR(os.lstat(root / name).st_mode):
@@ -56,7 +56,7 @@ def is_scaffolding(name: str) -> bool:
 def await_host(job: Job) -> None:
     """Go on only if the host is still there, now that the store is held.
 
-    Once it is dead, its lock keeps nobody from starting a sandbox on the parts that are about to go.
+    If it died, its lock is free, and a sandbox may have started on the parts that are about to be replaced.
     """
     job.output.write(READY)
     job.output.flush()
@@ -85,7 +85,7 @@ def unfinished(root: Path) -> bool:
 
 
 def finish(root: Path) -> None:
-    """Carry out a swap that was decided on. Any step may have been made before."""
+    """Finish a committed swap. Each step is safe to repeat."""
     if not unfinished(root):
         return
     swap = root / FOLDER
@@ -129,7 +129,7 @@ def move(source: Path, target: Path) -> None:
 
 
 def _require_movable(root: Path, leaving: set[str], coming: set[str]) -> None:
-    """A rename that failed after the decision would fail for every later command too."""
+    """A rename that failed after the commit would fail for every later command too."""
     groups = {part.rpartition("/")[0] for part in leaving | coming} - leaving
     for name in sorted(groups | leaving):
         if os.path.lexists(path := root / name):
@@ -158,11 +158,11 @@ def staging_name() -> str:
 @contextmanager
 def staged(root: Path) -> Iterator[Path]:
     """A new, empty folder. It outlasts the block only if the block succeeds and leaves a note in it."""
-    tidy_staging(root, patience=0)
+    tidy_staging(root, grace_s=0)
     while True:
         folder = root / staging_name()
         folder.mkdir(mode=0o700)
-        with suppress(FileNotFoundError):  # another job's `tidy` can get there before the lock does
+        with suppress(FileNotFoundError):  # another job may tidy it away before we lock it
             lock = os.open(folder, os.O_RDONLY)
             fcntl.flock(lock, fcntl.LOCK_EX)
             if folder.exists():
@@ -178,7 +178,7 @@ def staged(root: Path) -> Iterator[Path]:
         os.close(lock)
 
 
-def tidy_staging(root: Path, patience: float = _ABANDONED_AFTER_S) -> None:
+def tidy_staging(root: Path, grace_s: float = _ABANDONED_AFTER_S) -> None:
     """Delete what killed jobs left behind."""
     for name in os.listdir(root):
         if name.startswith(PREFIX):
@@ -187,14 +187,14 @@ def tidy_staging(root: Path, patience: float = _ABANDONED_AFTER_S) -> None:
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     note = root / name / NOTE
-                    if not (patience and note.exists() and time.time() - note.stat().st_mtime < patience):
+                    if not (grace_s and note.exists() and time.time() - note.stat().st_mtime < grace_s):
                         discard_staged(root / name)
                 finally:
                     os.close(lock)
 
 
 def discard_staged(folder: Path) -> None:
-    """Delete a staging folder. What resists is only wasted room, and must not fail the job."""
+    """Delete a staging folder. What cannot be deleted only wastes space, and must not fail the job."""
     with suppress(OSError):
         (folder / NOTE).unlink(missing_ok=True)  # first, so that half a folder is never taken for whole
         remove_tree(folder)
