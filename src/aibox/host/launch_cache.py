@@ -3,11 +3,13 @@
 It holds for as long as nothing that the cold launch read has changed.
 """
 
+import fcntl
 import marshal
 import os
 import sys
 import time
 from binascii import crc32
+from contextlib import suppress
 
 from aibox.core import calls
 from aibox.core.arguments import Options
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
 # The variables that can change a plan, or where it is carried out.
 _STEERING = ("AIBOX_", "DOCKER_", "XDG_", "GIT_CONFIG", "HOME", "PATH", "TZ", "SSH_AUTH_SOCK", *TRUSTING)
+
+_GET_GENERATION = 0x80087601  # FS_IOC_GETVERSION
 
 Stamp = tuple[int, ...] | None
 
@@ -93,6 +97,19 @@ def identity(path: str) -> Stamp:
     except OSError:
         return None
     return info.st_dev, info.st_ino
+
+
+def _incarnation(path: str) -> tuple[Stamp, bytes]:
+    """On Linux, a folder that is deleted and made again often gets the same inode, of a new generation."""
+    generation = b""
+    if sys.platform == "linux":
+        with suppress(OSError):  # no folder, or a file system that does not count them
+            handle = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                generation = fcntl.ioctl(handle, _GET_GENERATION, bytes(8))
+            finally:
+                os.close(handle)
+    return identity(path), generation
 
 
 def load(project: str, options: Options) -> LaunchCache | None:
@@ -170,7 +187,7 @@ def _read(path: str, key: object) -> "dict[str, Any]":
         case (saved_key, stamps, identities, fields) if (
             saved_key == key
             and all(stamp(path) == known for path, known in stamps.items())
-            and all(identity(path) == known for path, known in identities.items())
+            and all(_incarnation(path) == known for path, known in identities.items())
         ):
             return dict(fields)
     return {}
@@ -181,7 +198,7 @@ def _write(
 ) -> None:
     stamps = {path: stamp(path) for path in [*inputs, __file__]}
     if not any(known and known[0] >= began for known in stamps.values()):
-        write_file(path, (key, stamps, {path: identity(path) for path in in_place}, fields))
+        write_file(path, (key, stamps, {path: _incarnation(path) for path in in_place}, fields))
 
 
 def _key(project: str, options: Options) -> tuple[object, ...]:
