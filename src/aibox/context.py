@@ -35,6 +35,12 @@ class Context:
         vars(options).update(changes)
         return Context(options, self.ui)
 
+    @property
+    def runtime_options(self) -> list[str]:
+        """The options that make another aibox command use the same store."""
+        given = {"--runtime": self.options.runtime, "--context": self.options.context}
+        return [arg for name, value in given.items() if value for arg in (name, value)]
+
     @cached_property
     def folders(self) -> Folders:
         return Folders.find()

@@ -232,13 +232,13 @@ def test_a_backup_that_fails_leaves_nothing(backups):
 
 
 def test_what_a_killed_backup_left_is_cleared_and_a_twins_file_is_not(backups):
-    with backups.unfinished() as twin:
-        twin.write(b"going on")
-        twin.flush()
+    with backups.unfinished() as concurrent:
+        concurrent.write(b"going on")
+        concurrent.flush()
         (abandoned := backups.folder / ".aibox-0123456789ab.part").write_text("half")
         save(backups)
         assert not abandoned.exists()
-        assert backups.finish(twin, "zst").read_text() == "going on"
+        assert backups.finish(concurrent, "zst").read_text() == "going on"
 
 
 def test_pruning_deletes_only_this_stores_own_older_backups(backups):

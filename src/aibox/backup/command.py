@@ -9,7 +9,7 @@ import typer
 
 from aibox.backup import replace
 from aibox.backup.create import back_up
-from aibox.backup.inside.draft import Maps, Report, within
+from aibox.backup.inside.draft import Maps, Report
 from aibox.backup.inside.manifest import PartSummary, agent_of
 from aibox.backup.inside.migrate import DOTFILES, Migration
 from aibox.backup.inside.restore import Change, Staged
@@ -18,6 +18,7 @@ from aibox.console.options import Yes, context_of
 from aibox.console.output import Cell, print_table, short
 from aibox.context import Context
 from aibox.core.errors import AiboxError, UsageError
+from aibox.core.files import beneath
 from aibox.core.text import one_line, plural, size
 from aibox.host import paths
 from aibox.store import layout
@@ -215,7 +216,7 @@ def _note_missing_folders(context: Context, projects: list[str], pairs: list[lis
 
 def _note_unused_maps(context: Context, projects: list[str], pairs: list[list[str]]) -> None:
     for old, new in pairs:
-        if not any(within(path, new) for path in projects):
+        if not any(beneath(path, [new]) for path in projects):
             context.ui.warn(f"--map {old}={new} matches no project")
 
 

@@ -29,6 +29,7 @@ _TERMINAL_LIMIT = 30
 
 app = typer.Typer(rich_markup_mode=None)
 
+Id = Annotated[str, typer.Argument(help="A conversation's id, or the start of it.")]
 ClaudeDirs = Annotated[
     list[Path] | None,
     typer.Option("--claude-dir", metavar="DIR", help="Also read this Claude folder. Repeatable."),
@@ -131,7 +132,7 @@ def search(
 @app.command()
 def export(
     cli: typer.Context,
-    id: Annotated[str, typer.Argument(help="A conversation's id, or the start of it.")],
+    id: Id,
     claude_dir: ClaudeDirs = None,
     all_contexts: AllContexts = False,
 ) -> None:
@@ -144,7 +145,7 @@ def export(
 @app.command(context_settings={"ignore_unknown_options": True})
 def resume(
     cli: typer.Context,
-    id: Annotated[str, typer.Argument(help="A conversation's id, or the start of it.")],
+    id: Id,
     args: Annotated[list[str] | None, typer.Argument(help="For the agent, such as --yolo.")] = None,
     detach: Annotated[bool, typer.Option("--detach", help="In the background. It prints the id.")] = False,
     all_contexts: AllContexts = False,

@@ -82,7 +82,7 @@ class HostBackend:
     def __init__(self, context: Context, catalog: Catalog) -> None:
         self._context = context
         self._catalog = catalog
-        self.options = resume.runtime_options(context)
+        self.options = context.runtime_options
 
     def listing(self, query: str | None) -> Listing:
         return self._catalog.listing(query)

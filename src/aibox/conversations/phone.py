@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from aibox.console.options import Yes, context_of
 from aibox.context import Context
 from aibox.conversations.catalog import open_catalog
+from aibox.conversations.command import Id
 from aibox.conversations.inside import phone, server
 from aibox.conversations.inside.model import Conversation
 from aibox.conversations.inside.phone import RemoteSession
@@ -67,7 +68,7 @@ def stop_serving(cli: typer.Context) -> None:
 
 def rc_resume(
     cli: typer.Context,
-    id: Annotated[str, typer.Argument(help="A conversation's id, or the start of it.")],
+    id: Id,
     yes: Yes = False,
 ) -> None:
     """Resume a Claude conversation in the background with Remote Control, and print its claude.ai link."""

@@ -69,18 +69,13 @@ def arguments(
             f"Leave that out to join it, or use: aibox send {conversation.program} TEXT",
         )
     require_folder(str(conversation.project))
-    argv = [*runtime_options(context), *(["--detach"] if detach else []), *argv, *more]
+    argv = [*context.runtime_options, *(["--detach"] if detach else []), *argv, *more]
     if context.with_options(directory=conversation.project).project.path != conversation.project:
         raise AiboxError(
             f"that conversation is in the sandbox that {conversation.project} had before `whole_repository`",
             f"To take it up there: AIBOX_WHOLE_REPOSITORY=false aibox {shlex.join(argv)}",
         )
     return argv
-
-
-def runtime_options(context: Context) -> list[str]:
-    given = {"--runtime": context.options.runtime, "--context": context.options.context}
-    return [word for name, value in given.items() if value for word in (name, value)]
 
 
 def require_folder(project: str) -> None:

@@ -27,7 +27,6 @@ from aibox.runtimes.entry import run as run_inside
 from aibox.runtimes.inside import transfer
 from aibox.runtimes.inside.transfer import NOTHING_COPIED, Place
 from aibox.workspaces import copies, expiry, messages
-from aibox.workspaces.inside import changes
 
 _IN_SANDBOX = re.compile(r"([a-z0-9-]*):(.*)", re.DOTALL)
 
@@ -106,11 +105,8 @@ def _parse(context: Context, arg: str) -> _Endpoint:
     if not (match := _IN_SANDBOX.fullmatch(arg)):
         return _Endpoint(os.path.join("/" if os.path.isabs(arg) else os.getcwd(), arg))
     there = context.with_options(workspace=match[1] or context.options.workspace)
-    store = context.runtime.store
-    if name := there.sandbox.workspace:
-        known = store.call(changes.list_names, there.project.path) if store.exists() else []
-        if name not in known:
-            raise copies.missing(context, name)
+    if (name := there.sandbox.workspace) and name not in copies.names(context):
+        raise copies.missing(context, name)
     path = re.sub(r"^~(?=/|$)", inside.HOME, match[2])
     return _Endpoint(os.path.join(there.project.path, path), there)
 

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -26,16 +26,7 @@ from aibox.workspaces.inside.changes import Change, Exported, Work, advance, exp
 from aibox.workspaces.journal import Journal
 from aibox.workspaces.merge import undone
 from aibox.workspaces.versions import Changes, RealFolder, Spool
-from aibox.workspaces.writer import Writer
-
-
-@dataclass(frozen=True)
-class Applied:
-    files: list[Change] = field(default_factory=list)  # as they changed in the real folder
-    conflicts: dict[str, str] = field(default_factory=dict)
-    left_out: list[str] = field(default_factory=list)
-    host_runs: list[str] = field(default_factory=list)
-    refused: bool = False  # because of the conflicts, so nothing changed
+from aibox.workspaces.writer import Applied, Writer
 
 
 @dataclass(frozen=True)
@@ -86,11 +77,11 @@ class WorkspaceClient:
                 raise
             if merged.refused:
                 _clear_if_unchanged(journal, writer)
-                return Applied(conflicts=merged.conflicts, refused=True)
+                return merged
 
             host_runs = self._changed_watched_files(journal, merged.files)
             self._advance(journal, changes, markers=markers)
-            report(applied := Applied(merged.files, merged.conflicts, left_out, host_runs))
+            report(applied := replace(merged, left_out=left_out, host_runs=host_runs))
             journal.clear()
             return applied
 

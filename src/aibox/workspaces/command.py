@@ -21,11 +21,12 @@ from aibox.core.text import harmless, one_line, plural
 from aibox.host.user import git_identity
 from aibox.runtimes.protocol import system_files
 from aibox.workspaces import copies, expiry, messages, mounts
-from aibox.workspaces.apply import Applied, WorkspaceClient
+from aibox.workspaces.apply import WorkspaceClient
 from aibox.workspaces.expiry import in_project
 from aibox.workspaces.inside import changes
 from aibox.workspaces.inside.branch import Packed
 from aibox.workspaces.inside.changes import Work
+from aibox.workspaces.writer import Applied
 
 app = typer.Typer(rich_markup_mode=None)
 Name = Annotated[
@@ -84,7 +85,7 @@ def list_all(cli: typer.Context, json: Json = False) -> None:
         )
         print_table(["NAME", "STATE", "WORK", "EXPIRES" * any(item.expires for item, _ in listed)], rows)
     else:
-        print("No workspace yet. `aibox --workspace NAME` and `aibox --copy` make one.")
+        print(f"No workspace yet. {messages.HOW_TO_MAKE_ONE}")
 
 
 @app.command()
@@ -257,11 +258,8 @@ def _drop_question(context: Context, work: Work, programs: str) -> str:
     losses = [f"end {programs}"] if programs else []
     what = f"its work ({messages.summary(unsaved)})" if work.holds_work else messages.summary(unsaved)
     losses += [f"lose {what}"] if work.at_stake else []
-    sandbox = Sandbox(context.project, work.name)
-    rest = [*messages.undone(context, sandbox, work), *messages.not_applied(context, sandbox, work)]
-    return "\n".join(
-        [*messages.file_lines(unsaved.files), *rest, f"Drop {work.name}, and {' and '.join(losses)}?"]
-    )
+    details = messages.details(context, Sandbox(context.project, work.name), unsaved)
+    return "\n".join([*details, f"Drop {work.name}, and {' and '.join(losses)}?"])
 
 
 def _say_applied(context: Context, name: str, applied: Applied) -> None:
@@ -279,8 +277,7 @@ def _say_what_is_left(context: Context, name: str) -> None:
     work, sandbox = _examine(context, name), Sandbox(context.project, name)
     if work.at_stake:
         left = work.untaken
-        lines = [*messages.file_lines(left.files), *messages.undone(context, sandbox, left)]
-        lines += messages.not_applied(context, sandbox, left)
+        lines = messages.details(context, sandbox, left)
         context.ui.say("\n".join([f"Still only in {name}: {messages.summary(left)}", *lines]))
         for ref in [one.ref for one in left.commits if not one.place][:3]:
             command = messages.command(

@@ -106,13 +106,16 @@ def programs_in(context: Context, sandbox: Sandbox) -> list[str]:
     return [program for one in found if one.sandbox == sandbox for program in one.programs]
 
 
-def missing(context: Context, name: str) -> AiboxError:
+def names(context: Context) -> list[str]:
+    """The project's workspaces in the store."""
     store = context.runtime.store
-    names = store.call(changes.list_names, context.project.path) if store.exists() else []
-    hint = (
-        f"It has: {', '.join(names)}." if names else "`aibox --workspace NAME` and `aibox --copy` make one."
-    )
-    return AiboxError(f"{context.project.path} has no workspace {name}", did_you_mean(name, names) + hint)
+    return store.call(changes.list_names, context.project.path) if store.exists() else []
+
+
+def missing(context: Context, name: str) -> AiboxError:
+    known = names(context)
+    hint = f"It has: {', '.join(known)}." if known else messages.HOW_TO_MAKE_ONE
+    return AiboxError(f"{context.project.path} has no workspace {name}", did_you_mean(name, known) + hint)
 
 
 def forget(context: Context, sandbox: Sandbox) -> None:

@@ -9,6 +9,7 @@ from aibox.core.text import one_line, plural
 from aibox.workspaces.expiry import KEPT_DAYS
 from aibox.workspaces.inside.changes import Change, Work
 
+HOW_TO_MAKE_ONE = "`aibox --workspace NAME` and `aibox --copy` make one."
 _MAX_LINES = 20
 
 
@@ -31,18 +32,13 @@ def summary(work: Work) -> str:
     return one_line(work.problem or ", ".join(parts))
 
 
-def file_lines(files: Sequence[Change]) -> list[str]:
-    return lines([f"{change.how} {change.path}" for change in files])
-
-
-def lines(items: Sequence[str]) -> list[str]:
-    shown = [f"  {one_line(item)}" for item in items[:_MAX_LINES]]
-    return shown + [f"  ... and {len(items) - _MAX_LINES} more"] * (len(items) > _MAX_LINES)
-
-
-def not_applied(context: Context, sandbox: Sandbox, work: Work) -> list[str]:
-    """Lines that name the files which `apply` does not bring, and the way to get them."""
-    result = []
+def details(context: Context, sandbox: Sandbox, work: Work) -> list[str]:
+    """Lines that name the work's files. Where plain `apply` does not bring them, they say what does."""
+    result = file_lines(work.files)
+    if work.undone:
+        again = command(context, sandbox, "work", "apply", work.name, "--again")
+        result += ["Applied, but no longer in the project:", *file_lines(work.undone)]
+        result.append(f"To get that back: {one_line(again)}")
     if work.staged:
         take = command(context, sandbox, "work", "apply", work.name, "--branch", "NEW", "--from", "index")
         result += ["Staged, and nowhere else:", *lines(work.staged), f"To take that: {one_line(take)}"]
@@ -50,28 +46,6 @@ def not_applied(context: Context, sandbox: Sandbox, work: Work) -> list[str]:
     if paths := list(dict.fromkeys([*repositories, *work.uncommitted, *work.others])):
         result += ["Files that `apply` does not bring:", *lines(paths), _cp_hint(context, sandbox, paths[0])]
     return result
-
-
-def command(context: Context, sandbox: Sandbox, *words: str) -> str:
-    """A command line that reaches this sandbox's project from where the user is."""
-    options = context.options
-    elsewhere = options.directory or sandbox.project != context.project
-    given = {
-        "-C": elsewhere and sandbox.project.path,
-        "--runtime": options.runtime,
-        "--context": options.context,
-    }
-    return shlex.join(
-        ["aibox", *(word for pair in given.items() if pair[1] for word in map(str, pair)), *words]
-    )
-
-
-def undone(context: Context, sandbox: Sandbox, work: Work) -> list[str]:
-    """Lines that name the applied work which the project has lost, and the way to get it back."""
-    if not work.undone:
-        return []
-    again = one_line(command(context, sandbox, "work", "apply", work.name, "--again"))
-    return ["Applied, but no longer in the project:", *file_lines(work.undone), f"To get that back: {again}"]
 
 
 def kept(context: Context, sandbox: Sandbox, work: Work) -> str:
@@ -83,10 +57,9 @@ def kept(context: Context, sandbox: Sandbox, work: Work) -> str:
         "drop it": ["work", "drop", name],
     }
     commands = [
-        f"{what + ':':<13} {one_line(command(context, sandbox, *words))}" for what, words in ways.items()
+        f"{what + ':':<13} {one_line(command(context, sandbox, *args))}" for what, args in ways.items()
     ]
-    listed = [*file_lines(work.files), *undone(context, sandbox, work), *not_applied(context, sandbox, work)]
-    return "\n".join([f"Kept {name}: {summary(work)}", *listed, *commands])
+    return "\n".join([f"Kept {name}: {summary(work)}", *details(context, sandbox, work), *commands])
 
 
 def kept_for_now(context: Context, sandbox: Sandbox, work: Work) -> str:
@@ -94,6 +67,22 @@ def kept_for_now(context: Context, sandbox: Sandbox, work: Work) -> str:
     first, more = work.others[:3], len(work.others) - 3
     files = one_line(", ".join(first)) + f" and {more} more" * (more > 0)
     return f"Kept {work.name} for {KEPT_DAYS} days: it has {files}. {_cp_hint(context, sandbox, first[0])}"
+
+
+def file_lines(files: Sequence[Change]) -> list[str]:
+    return lines([f"{change.how} {change.path}" for change in files])
+
+
+def lines(items: Sequence[str]) -> list[str]:
+    shown = [f"  {one_line(item)}" for item in items[:_MAX_LINES]]
+    return shown + [f"  ... and {len(items) - _MAX_LINES} more"] * (len(items) > _MAX_LINES)
+
+
+def command(context: Context, sandbox: Sandbox, *args: str) -> str:
+    """A command line that reaches this sandbox's project from where the user is."""
+    elsewhere = context.options.directory or sandbox.project != context.project
+    directory = ["-C", sandbox.project.path] if elsewhere else []
+    return shlex.join(["aibox", *directory, *context.runtime_options, *args])
 
 
 def _cp_hint(context: Context, sandbox: Sandbox, path: str) -> str:

@@ -7,7 +7,7 @@ Only what is still missing is then written, so the result and the report are tho
 import os
 import shutil
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,10 +26,12 @@ Results = Mapping[str, Version | None]
 
 
 @dataclass(frozen=True)
-class Merged:
+class Applied:
     files: list[Change]  # as they changed in the real folder
     conflicts: dict[str, str]
-    refused: bool = False  # because of the conflicts, so nothing changed
+    refused: bool  # because of the conflicts, so nothing changed
+    left_out: Sequence[str] = ()  # protected paths
+    host_runs: Sequence[str] = ()  # changed files that programs on the host run
 
 
 class Writer:
@@ -43,7 +45,7 @@ class Writer:
         """Clear a killed run's part files. Call it first."""
         self._steps.settle()
 
-    def merge(self, changes: Changes, known: Collection[str], name: str, *, markers: bool) -> Merged:
+    def merge(self, changes: Changes, known: Collection[str], name: str, *, markers: bool) -> Applied:
         """`name` is what conflicts call the other side. Without `markers`, a conflict changes nothing."""
         for delay in RETRY_DELAYS_S:
             time.sleep(delay)
@@ -56,7 +58,7 @@ class Writer:
             except ConcurrentChange as error:
                 changed = error
             else:
-                return Merged(_describe(folder, results), merge.conflicts | self._saved_twice(), refused)
+                return Applied(_describe(folder, results), merge.conflicts | self._saved_twice(), refused)
         with suppress(ConcurrentChange):
             self._write(self._folder_before_merge(), {})
         state = "Some files were changed already." if self.has_written() else "Nothing was changed."

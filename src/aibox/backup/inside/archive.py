@@ -59,6 +59,12 @@ def batched(pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield b"".join(batch)
 
 
+def write_at(file: int, data: bytes | memoryview, offset: int) -> None:
+    while data:
+        written = os.pwrite(file, data, offset)
+        data, offset = data[written:], offset + written
+
+
 @dataclass
 class Packer:
     """Hard links are kept among the entries that one packer is given. Sockets and devices are left out."""
@@ -297,6 +303,5 @@ def _fill(file: int, member: Member, reader: Reader) -> None:
         os.ftruncate(file, member.size)
     for offset, length in [(0, member.size)] if member.extents is None else member.extents:
         for piece in reader.data(length):
-            while piece:
-                written = os.pwrite(file, piece, offset)
-                offset, piece = offset + written, piece[written:]
+            write_at(file, piece, offset)
+            offset += len(piece)

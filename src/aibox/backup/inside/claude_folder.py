@@ -26,11 +26,10 @@ from aibox.backup.inside.draft import (
     parse_line,
     read_json,
     table,
-    within,
 )
 from aibox.backup.inside.manifest import ACCOUNT, logged_in
 from aibox.backup.inside.merge import put
-from aibox.core.files import open_beneath
+from aibox.core.files import beneath, open_beneath
 from aibox.core.walk import walk_only
 from aibox.store import layout
 
@@ -91,7 +90,7 @@ class SharedFolder:
         if path not in self._owners:
             known, mapped = self._draft.projects(), self._maps.apply(path)
             held = f".claude/projects/{transcript_folder(mapped)}"
-            above = [it for it in known if within(mapped, it) and is_folder(self._peek(it, held))]
+            above = [it for it in known if beneath(mapped, [it]) and is_folder(self._peek(it, held))]
             alone = mapped if mapped in known else max(above, key=len, default=None)
             self._owners[path] = alone or mapped.partition(_WORKTREES)[0] or mapped
         return self._owners[path]

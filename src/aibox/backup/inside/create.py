@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aibox.backup.inside import compression, tar
-from aibox.backup.inside.archive import Packer, batched, inline
+from aibox.backup.inside.archive import Packer, batched, inline, write_at
 from aibox.backup.inside.manifest import (
     CHECKSUMS,
     MANIFEST,
@@ -288,16 +288,11 @@ class Spool:
             if slot is None or slot.length != len(chunk):
                 slot = _Slot(self._end, len(chunk))
                 self._end += len(chunk)
-                self._write(chunk, slot.offset)
+                write_at(self._scratch, chunk, slot.offset)
             elif os.pread(self._scratch, slot.length, slot.offset) != chunk:
-                self._write(chunk, slot.offset)
+                write_at(self._scratch, chunk, slot.offset)
             slots.append(slot)
         return tuple(slots)
-
-    def _write(self, chunk: bytes, offset: int) -> None:
-        while chunk:
-            written = os.pwrite(self._scratch, chunk, offset)
-            chunk, offset = chunk[written:], offset + written
 
 
 def _changed_ns(info: os.stat_result) -> int:

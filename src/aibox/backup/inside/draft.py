@@ -19,6 +19,7 @@ from typing import Any
 from aibox.backup.inside.archive import Unpacker
 from aibox.backup.inside.manifest import project_at
 from aibox.core.errors import AiboxError
+from aibox.core.files import beneath
 from aibox.core.walk import Entry, open_entry, walk_only
 from aibox.store import layout
 from aibox.store.inside import swap
@@ -254,7 +255,7 @@ class Maps:
             if old == new:
                 raise AiboxError(f"--map {old}={new} maps a path to itself", "OLD and NEW must differ.")
         for (old, new), (other_old, other_new) in permutations(unique, 2):
-            if old == other_old or new == other_new or within(new, other_old) or within(other_old, new):
+            if old == other_old or new == other_new or beneath(new, [other_old]) or beneath(other_old, [new]):
                 raise AiboxError(
                     f"--map {old}={new} and --map {other_old}={other_new} collide",
                     "Give each path one new place, and each new place one path. "
@@ -264,9 +265,9 @@ class Maps:
 
     def apply(self, path: str) -> str:
         for old, new in self.pairs:
-            if within(path, old):
+            if beneath(path, [old]):
                 # After /code=/code/work, what is in /code/work is mapped already.
-                arrived = within(new, old) and within(path, new)
+                arrived = beneath(new, [old]) and beneath(path, [new])
                 return path if arrived else str(new / PurePosixPath(path).relative_to(old))
         return path
 
@@ -280,10 +281,6 @@ class Maps:
             return match[1] + json.dumps(mapped, ensure_ascii=False).encode(errors="backslashreplace")
 
         return json_field(key).sub(replace, line) if self.pairs else line
-
-
-def within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def json_field(key: str) -> re.Pattern[bytes]:

@@ -7,7 +7,7 @@ import os
 import re
 import struct
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -37,6 +37,7 @@ _SHARED = "shared/claude-cfg"  # layout 2
 _FLAT = ".claude"  # layout 1. Layout 2 keeps it for the projects that have not run since
 # A project's own `.claude` holds settings, but none of these.
 _SIGNS_OF_A_HOME = (STATE, f"{_FLAT}/{STATE}", f"{_FLAT}/{CREDENTIALS}", f"{_FLAT}/projects")
+_SIGNS_OF_A_CONFIG = (CREDENTIALS, "history.jsonl", "projects/*/*.jsonl")
 
 
 @dataclass(frozen=True)
@@ -80,10 +81,10 @@ def _build(job: Job, folder: Path, version: int, names: list[str], maps: Maps) -
 
 def config_folder(folder: Path) -> Path | None:
     """The Claude config folder that a backup folder is, or holds."""
-    inner = folder / ".claude"
-    if inner.is_dir() and ((folder / STATE).is_file() or _is_config(inner)):
+    inner, signs = folder / ".claude", (STATE, *_SIGNS_OF_A_CONFIG)
+    if inner.is_dir() and ((folder / STATE).is_file() or _has_any(inner, signs)):
         return inner
-    return folder if _is_config(folder) else None
+    return folder if _has_any(folder, signs) else None
 
 
 def send_volume(job: Job) -> None:
@@ -118,7 +119,9 @@ def upgrade(draft: Draft, maps: Maps) -> None:
 
 def require_flat_store(tree: Path) -> None:
     """Refuse an unpacked archive with no layout marker, unless it is the one home of all projects."""
-    if not os.path.lexists(tree / _FLAT) and _is_claude_folder(tree):
+    # A home has a `.claude.json` too, so that alone does not tell.
+    has_state = is_folder(tree / "projects") and (tree / STATE).exists()
+    if not os.path.lexists(tree / _FLAT) and (has_state or _has_any(tree, _SIGNS_OF_A_CONFIG)):
         raise tar.foreign("it is one Claude folder. Unpack it, and give that to `aibox migrate FOLDER`")
     if not any(os.path.lexists(tree / sign) for sign in _SIGNS_OF_A_HOME):
         raise tar.foreign(f"it has neither {layout.MARKER} nor Claude's files at its top")
@@ -163,9 +166,8 @@ def _conversations(config: Path) -> Iterator[tuple[str, str]]:
                 yield entry.name, path
 
 
-def _is_config(folder: Path) -> bool:
-    signs = (STATE, CREDENTIALS, "history.jsonl", "projects/*/*.jsonl")
-    return any(next(folder.glob(sign), None) for sign in signs)
+def _has_any(folder: Path, patterns: Iterable[str]) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in patterns)
 
 
 def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
@@ -176,14 +178,6 @@ def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
 
 def _last_used(folder: Path) -> int:
     return max((entry.lstat().st_mtime_ns for entry in entries(folder) if entry.suffix == ".json"), default=0)
-
-
-def _is_claude_folder(tree: Path) -> bool:
-    """A home has a `.claude.json` too, so that alone does not tell."""
-    signs = (CREDENTIALS, "history.jsonl", "projects/*/*.jsonl")
-    return any(any(tree.glob(sign)) for sign in signs) or (
-        is_folder(tree / "projects") and (tree / STATE).exists()
-    )
 
 
 def _set_aside_clashes(draft: Draft) -> None:

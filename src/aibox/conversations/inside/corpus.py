@@ -214,12 +214,12 @@ class Corpus:
 
 def _read_messages(file: BinaryIO, name: str, reader: Reader) -> Iterator[Message]:
     with file:
-        for said in index.Cursor().events(file, name, reader, skim=False):
-            if isinstance(said, Said) and not said.aside and said.text.strip():
-                words, rest = said.text, len(said.text) - _MAX_TOOL_CHARS
-                if said.role in ("tool", "output") and rest > 0:
-                    words = f"{words[:_MAX_TOOL_CHARS]}\n[and {rest} more characters]"
-                yield Message(said.role, words, said.time)
+        for event in index.Cursor().events(file, name, reader, skim=False):
+            if isinstance(event, Said) and not event.aside and event.text.strip():
+                content, rest = event.text, len(event.text) - _MAX_TOOL_CHARS
+                if event.role in ("tool", "output") and rest > 0:
+                    content = f"{content[:_MAX_TOOL_CHARS]}\n[and {rest} more characters]"
+                yield Message(event.role, content, event.time)
 
 
 def valid_query(query: str) -> str:
@@ -246,30 +246,30 @@ def _first_matches(db: sqlite3.Connection, query: str) -> dict[int, Match]:
     first = {file: row for statement in statements for file, row in db.execute(statement, values) if row}
     found = {}
     for file, row in first.items():
-        role, words = db.execute(
+        role, content = db.execute(
             "SELECT role, coalesce(text, folded) FROM said WHERE id = ?", (row,)
         ).fetchone()
-        if match := _excerpt(role, words, query):
+        if match := _excerpt(role, content, query):
             found[file] = match
     return found
 
 
-def _excerpt(role: str, words: str, query: str) -> Match | None:
-    needle, folded = fold(text(query)), fold(words)
+def _excerpt(role: str, content: str, query: str) -> Match | None:
+    needle, folded = fold(text(query)), fold(content)
     if (start := folded.find(needle)) < 0:
         return None
     end = start + len(needle)
-    if not words.isascii() and words.lower() != folded:
+    if not content.isascii() and content.lower() != folded:
         # Folding changed the length, as when ß becomes ss, so map the offsets back.
-        offsets = range(len(words) + 1)
-        start = bisect_right(offsets, start, key=lambda at: len(fold(words[:at]))) - 1
+        offsets = range(len(content) + 1)
+        start = bisect_right(offsets, start, key=lambda at: len(fold(content[:at]))) - 1
         end = max(
-            bisect_left(offsets, end, key=lambda at: len(fold(words[:at]))),
-            bisect_right(offsets, end, key=lambda at: len(fold(words[:at]))) - 1,
+            bisect_left(offsets, end, key=lambda at: len(fold(content[:at]))),
+            bisect_right(offsets, end, key=lambda at: len(fold(content[:at]))) - 1,
         )
-    before = ("…" if start > _CHARS_BEFORE else "") + words[max(start - _CHARS_BEFORE, 0) : start]
-    after = words[end : end + _CHARS_AFTER] + ("…" if len(words) > end + _CHARS_AFTER else "")
-    return Match(role, *(re.sub(r"\s+", " ", part) for part in (before, words[start:end], after)))
+    before = ("…" if start > _CHARS_BEFORE else "") + content[max(start - _CHARS_BEFORE, 0) : start]
+    after = content[end : end + _CHARS_AFTER] + ("…" if len(content) > end + _CHARS_AFTER else "")
+    return Match(role, *(re.sub(r"\s+", " ", part) for part in (before, content[start:end], after)))
 
 
 def phone_link(live: Live) -> str | None:

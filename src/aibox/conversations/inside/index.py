@@ -138,9 +138,9 @@ def location(source: Source, name: str) -> str:
     )
 
 
-def fold(words: str) -> str:
+def fold(content: str) -> str:
     """The form in which texts are compared: one case, and one spelling of each accent."""
-    return unicodedata.normalize("NFC", words.casefold().replace("i\u0307", "i"))  # İ folds to i and a dot
+    return unicodedata.normalize("NFC", content.casefold().replace("i\u0307", "i"))  # İ folds to i and a dot
 
 
 def _update(
@@ -201,7 +201,7 @@ class _FileWriter:
         """`mtime` is used for events that have no time."""
         self.file = _FileRow(*db.execute(_LOAD_FILE, (row,)).fetchone())
         self._db, self._row, self._mtime = db, row, mtime
-        self._said: list[tuple[object, ...]] = []
+        self._texts: list[tuple[object, ...]] = []
         self._replies: list[tuple[object, ...]] = []
         self._pending_chars = 0
 
@@ -232,12 +232,12 @@ class _FileWriter:
 
     def _add_text(self, said: Said) -> None:
         role, file = said.role, self.file
-        words = said.text[:_MAX_CALL_CHARS] if role == "tool" else said.text
-        if words.isascii() or (folded := fold(words)).encode() == words.encode().lower():
-            self._said.append((self._row, role, words, None))
+        content = said.text[:_MAX_CALL_CHARS] if role == "tool" else said.text
+        if content.isascii() or (folded := fold(content)).encode() == content.encode().lower():
+            self._texts.append((self._row, role, content, None))
         else:
-            self._said.append((self._row, role, folded, words))
-        self._pending_chars += len(words)
+            self._texts.append((self._row, role, folded, content))
+        self._pending_chars += len(content)
         if role == "summary":
             return
         file.updated = max(file.updated, said.time or 0) or self._mtime
@@ -246,18 +246,18 @@ class _FileWriter:
         file.messages += not said.key or said.key != file.last_key
         file.last_key = said.key
         if role == "assistant":
-            file.last_reply = words
+            file.last_reply = content
         elif not file.first_prompt:
-            file.first_prompt = _preview(words)
+            file.first_prompt = _preview(content)
 
     def _flush(self) -> None:
-        self._db.executemany("INSERT INTO said VALUES (NULL, ?, ?, ?, ?)", self._said)
+        self._db.executemany("INSERT INTO said VALUES (NULL, ?, ?, ?, ?)", self._texts)
         self._db.executemany(_ADD_REPLY, self._replies)
-        self._said, self._replies, self._pending_chars = [], [], 0
+        self._texts, self._replies, self._pending_chars = [], [], 0
 
 
-def _preview(words: str) -> str:
-    line = " ".join(words.lstrip()[: _PREVIEW_CHARS * 2].split())
+def _preview(content: str) -> str:
+    line = " ".join(content.lstrip()[: _PREVIEW_CHARS * 2].split())
     return line if len(line) <= _PREVIEW_CHARS else line[: _PREVIEW_CHARS - 1] + "…"
 
 
