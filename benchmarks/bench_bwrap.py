@@ -25,7 +25,7 @@ def run():
         )
         memory("An idle bwrap sandbox", shop.status["memory_bytes"], 20)
         compare(
-            "A full launch with bwrap",
+            "A cold launch with bwrap",
             baseline,
             Contender("stopped", command(blog, *launch), lambda: blog.aibox("stop")),
             Contender("with `hide`, after a folder changed", command(large, *launch), large.path.touch),

@@ -55,7 +55,7 @@ def test_what_is_closed_for_a_project_stays_closed_in_its_worktree_and_its_next_
     plant(fix.path, ".env")
     machine.configure(f'[projects."{shop.path}"]\nhide = [".env"]')
     look = "cat .env; grep -v '^lo' /proc/net/route | tail -n +2"
-    assert fix.shell(look).stdout, "it has routes at first, and a ticket for the warm path"
+    assert fix.shell(look).stdout, "it has routes at first, and a launch cache for the warm path"
 
     shop.aibox("--net", "none", "create")
     assert fix.shell(f"{look}; rm .git").stdout == ""

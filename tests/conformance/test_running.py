@@ -12,7 +12,7 @@ from tests.support.waiting import until
 
 @pytest.mark.both_users
 def test_path_owner_streams_and_exit_codes_are_as_outside(shop):
-    for _ in ("a full launch", "the warm path"):
+    for _ in ("a cold launch", "the warm path"):
         done = shop.shell(
             "pwd; id -u; id -un; echo oops >&2; touch made; test -t 0 || test -t 1 || exit 7", code=7
         )

@@ -1,12 +1,30 @@
-"""Variables that are read from the user's own tools at each run, and so are in no plan or file."""
+"""Secrets that a launch depends on, and that are in no plan or file. On the warm path."""
 
+import os
+
+from aibox.core import variables
+from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
 
 # Each one's command, and how to get that working.
 _SOURCES = {"GH_TOKEN": (("gh", "auth", "token"), "Install the GitHub CLI, and run `gh auth login`.")}
 
 
+def digest(options: Options, key_file: str, prefixes: tuple[str, ...], pattern: str) -> bytes:
+    """A check of the launch cache: of the variables that a run would be given, and those that match."""
+    import re
+    from hashlib import blake2b
+
+    host = dict(os.environ)
+    passed = variables.for_run({}, prefixes, variables.without_terminal(host), Options())
+    matched = {name: value for name, value in host.items() if re.fullmatch(pattern, name, re.IGNORECASE)}
+    facts = [sorted(env.items()) for env in (passed, matched, variables.given(options, host))]
+    with open(key_file, "rb") as key:
+        return blake2b(ascii(facts).encode(), key=key.read()).digest()
+
+
 def fetch(names: tuple[str, ...]) -> dict[str, str]:
+    """Read these variables from the user's own tools."""
     return {name: _read(name) for name in names}
 
 

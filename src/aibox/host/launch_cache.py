@@ -211,4 +211,9 @@ def _key(project: str, options: Options) -> tuple[object, ...]:
     shaping["kits"] = [
         os.path.abspath(kit) if "/" in kit or kit.startswith(".") else kit for kit in options.kits
     ]
-    return __file__, project, os.getuid(), os.getgid(), steering(), shaping
+    variables = steering()
+    if setting := variables.get("AIBOX_ENV"):  # it may hold a key that only the gateway is to have
+        from hashlib import sha256
+
+        variables["AIBOX_ENV"] = sha256(os.fsencode(setting)).hexdigest()
+    return __file__, project, os.getuid(), os.getgid(), variables, shaping

@@ -177,6 +177,12 @@ class RunningSidecar(Protocol):
     def running(self) -> bool:
         """Whether this same run goes on. A restart is another."""
 
+    def ask(self, question: bytes) -> bytes | None:
+        """Far quicker than `run`. None if it is not `running`, or gives no answer.
+
+        The question reaches its stdin as one line, after a tag and a space. It prints the answer likewise.
+        """
+
     def run(self, argv: list[str], streams: Streams) -> int:
         """Run a command in it, and return the exit code. Raises Gone if it cannot be started."""
 

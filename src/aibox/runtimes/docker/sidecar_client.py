@@ -1,12 +1,17 @@
 """Talk to a sidecar's container. The warm path may come this way, so nothing slow is imported."""
 
+import os
+from contextlib import suppress
+
+from aibox.core.errors import AiboxError
 from aibox.runtimes.docker.execute import Exec, Target
-from aibox.runtimes.docker.wire import API
+from aibox.runtimes.docker.wire import API, BLOCK, Connection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+ANSWER_TIMEOUT_S = 30
 _HEADER = 8  # before each piece of a log: its stream, then its length in the last four bytes
 
 
@@ -23,10 +28,28 @@ class SidecarClient:
         try:
             connection = self._target.connect()
             with connection.socket:
-                state = connection.ask("GET", f"{self._route}/json")[1].get("State")
+                return self._is_running(connection)
         except OSError:
             return False
-        return isinstance(state, dict) and (state["Status"], state["StartedAt"]) == ("running", self._started)
+
+    def ask(self, question: bytes) -> bytes | None:
+        tag = os.urandom(8).hex().encode() + b" "
+        with suppress(OSError, AiboxError):
+            connection = self._target.connect()
+            with connection.socket as stream:
+                attach = f"{self._route}/attach?stream=1&stdin=1&stdout=1"
+                if not self._is_running(connection) or connection.upgrade(attach, None)[0] not in (101, 200):
+                    return None
+                stream.sendall(tag + question + b"\n")
+                stream.settimeout(ANSWER_TIMEOUT_S)  # the engine also attaches to one that has just stopped
+                output = b""
+                while data := stream.recv(BLOCK):
+                    connection.unread += data
+                    output += b"".join(frame for _, frame in connection.take_frames())
+                    *lines, output = output.split(b"\n")
+                    if answers := [line for line in lines if line.startswith(tag)]:
+                        return answers[0].removeprefix(tag)
+        return None
 
     def run(self, argv: list[str], streams: tuple[int, int, int]) -> int:
         command = Exec(self._target, argv, {})
@@ -43,6 +66,10 @@ class SidecarClient:
                 yield from lines
         except OSError:
             return  # the engine has stopped, and the sidecar with it
+
+    def _is_running(self, connection: Connection) -> bool:
+        state = connection.ask("GET", f"{self._route}/json")[1].get("State")
+        return isinstance(state, dict) and (state["Status"], state["StartedAt"]) == ("running", self._started)
 
     def _pieces(self, route: str) -> "Iterator[bytes]":
         connection = self._target.connect()
