@@ -16,6 +16,7 @@ COMMANDS = {
     "conversations.phone": "aibox.conversations.inside.phone:main",
     "gateway.server": "aibox.network.inside.server:main",
     "git_check.main": "aibox.access.inside.git_check:main",
+    "helper": "aibox.runtimes.inside.helper:main",
     "hold": "aibox.runtimes.inside.pause:main",
     "job": "aibox.store.inside.job:main",
     "page.serve": "aibox.conversations.inside.server:main",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from aibox import __version__
 from aibox.core import debug
-from aibox.core.errors import FAILED, LAUNCH_FAILED, USAGE, AiboxError, Declined, UsageError
+from aibox.core.errors import FAILED, LAUNCH_FAILED, USAGE, AiboxError, Crashed, Declined, UsageError
 from aibox.core.text import harmless, one_line, size
 
 if TYPE_CHECKING:
@@ -148,7 +148,7 @@ def report(error: BaseException, *, launching: bool) -> int:
         return 141
     if isinstance(error, OSError):
         error = AiboxError(str(error), "Check that path's permissions, and that its disk has room.")
-    elif not isinstance(error, AiboxError):
+    elif isinstance(error, Crashed) or not isinstance(error, AiboxError):
         error = _unexpected(error)
     prefix = in_red("error:", sys.stderr)
     log = "".join(f"  | {line}\n" for line in error.log.strip().splitlines())
@@ -164,9 +164,10 @@ def _unexpected(error: BaseException) -> AiboxError:
     """Its own message could hold a secret, so that goes only in the file."""
     import traceback
 
-    what = f"unexpected {type(error).__name__}, which is a bug in aibox"
+    cause = error.message if isinstance(error, Crashed) else f"unexpected {type(error).__name__}"
+    what = f"{cause}, which is a bug in aibox"
     text = f"aibox {__version__}, Python {sys.version.split()[0]}, {sys.platform}\n"
-    text += "".join(traceback.format_exception(error))
+    text += "".join(traceback.format_exception(error)) + (error.log if isinstance(error, Crashed) else "")
     try:
         return AiboxError(f"{what}. Its traceback is in {_save_traceback(text)}")
     except Exception:  # the bug may be in that very code, or the disk may be full

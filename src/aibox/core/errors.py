@@ -51,6 +51,10 @@ class Gone(AiboxError):
     """The sandbox is not running, and the program was not started."""
 
 
+class Crashed(AiboxError):
+    """A job met an unexpected error. `log` is its traceback."""
+
+
 class NotFound(AiboxError):
     """Nothing has the name that was given."""
 

@@ -1,26 +1,31 @@
 """The host's handle on the store: it runs jobs (see inside/job.py) where the store is."""
 
+import io
 import json
 import os
-import shutil
 import subprocess
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, nullcontext, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO, Any, Concatenate, ParamSpec, TypeVar, cast, get_type_hints
+from selectors import EVENT_READ, PollSelector
+from socket import SHUT_RDWR, SHUT_WR, socket, socketpair
+from typing import IO, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, get_type_hints
 
 from pydantic import TypeAdapter
 
 from aibox.config.folders import Folders
-from aibox.core.errors import AiboxError
+from aibox.core import debug
+from aibox.core.errors import AiboxError, Crashed
 from aibox.core.ui import Step
 from aibox.store.inside.job import MARK, Job
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_BUFFER = 1 << 18
 
 
 class Older:
@@ -61,24 +66,40 @@ class Wiring:
     reach: Reach = Reach()
 
 
+class Process(Protocol):
+    """A process that a runtime has started, and that waits to be told its job."""
+
+    input: socket
+
+    def output(self) -> Iterator[tuple[bool, bytes]]:
+        """Pieces as they come, and whether each is of stdout or else of stderr."""
+
+    def exit_code(self) -> int:
+        """Ask only after the output has ended. 0 if it is no longer known."""
+
+    def kill(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Store:
     def __init__(
         self,
         name: str,
         folders: Folders,
-        command: Callable[[Reach], list[str]],
+        start: Callable[[Reach], Process],
         exists: Callable[[], bool],
         *,
         place: str = "",
         older: Older | None = None,
     ) -> None:
-        """`command` gives the argv that runs `aibox-guest job ROOT`. The first job makes the store."""
+        """The first job makes the store."""
         self.name = name
         self.place = place  # tells apart the stores that share a name
         self.exists = exists
         self.older = older or Older()
         self._folders = folders
-        self._command = command
+        self._start = start
         self._alone = threading.Event()
 
     @contextmanager
@@ -107,95 +128,166 @@ class Store:
         self, wiring: Wiring, job: Callable[Concatenate[Job, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R:
         with self.shared():
-            return run_job(self._command(wiring.reach), wiring, job, *args, **kwargs)
+            return run_job(self._start(wiring.reach), wiring, job, *args, **kwargs)
 
 
 def run_job(
-    command: list[str],
+    process: Process,
     wiring: Wiring,
     job: Callable[Concatenate[Job, P], R],
     /,
     *args: P.args,
     **kwargs: P.kwargs,
 ) -> R:
-    """Run a job in the process that `command` starts. Its result is checked against its annotation."""
-    request = {"module": job.__module__, "function": job.__name__, "args": args, "kwargs": kwargs}
-    pipe = subprocess.PIPE
-    process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
-    stdin, stdout, stderr = cast("list[IO[bytes]]", [process.stdin, process.stdout, process.stderr])
-    with ThreadPoolExecutor(2) as threads:
+    """Have `process` run a job. Its result is checked against its annotation."""
+    name = f"job {job.__module__.rpartition('.')[2]}.{job.__name__}"
+    call = {"module": job.__module__, "function": job.__name__, "args": args, "kwargs": kwargs}
+    output = _Output(process, wiring)
+    with debug.Timed(name, announce=True), closing(process), ThreadPoolExecutor(1) as thread:
         try:
-            fed = threads.submit(_feed, stdin, json.dumps(request), wiring)
-            heard = threads.submit(_listen, stderr, stdin, wiring)
+            fed = thread.submit(_feed, process.input, call | {"fed": bool(wiring.feed)}, wiring)
             result_type = TypeAdapter(get_type_hints(job)["return"])
             if wiring.drain:
-                wiring.drain(stdout)
-            # Removing a helper takes as long as most jobs. It goes on beside us, and ends before we exit.
-            ending = threading.Thread(target=_see_out, args=(process, stdout, stderr, heard))
-            ending.start()
-            if wiring.drain or "result" not in heard.result()[0]:
-                ending.join()
+                wiring.drain(io.BufferedReader(output, _BUFFER))
+            output.skip()
         except BaseException:
             process.kill()
-            process.wait()
             raise
-    fed.result()
-    outcome, log = heard.result()
-    if "error" in outcome:
-        raise AiboxError.unpack(*outcome["error"])
-    if "result" not in outcome:
-        raise AiboxError(
-            f"the work on the store ended early (exit code {process.returncode})",
-            "Run the command again. If it fails again, `aibox doctor` looks for the cause.",
-            log=log,
-        )
-    return cast("R", result_type.validate_python(outcome["result"]))
+        finally:
+            _shut(process.input, SHUT_RDWR)  # frees a feed that the job no longer reads
+        fed.result()
+        if "error" in output.outcome:
+            raise AiboxError.unpack(*output.outcome["error"])
+        if "traceback" in output.outcome:
+            raise Crashed(f"the {name} crashed", log=output.outcome["traceback"])
+        if "result" not in output.outcome:
+            code = process.exit_code()
+            raise AiboxError(
+                "the work on the store ended early" + (f" (exit code {code})" if code else ""),
+                "Run the command again. If it fails again, `aibox doctor` looks for the cause.",
+                log="\n".join(output.log),
+            )
+    return cast("R", result_type.validate_python(output.outcome["result"]))
 
 
-def _feed(stdin: IO[bytes], request: str, wiring: Wiring) -> None:
-    # A job that refuses stops reading, and its own error says more than the broken pipe.
-    with suppress(BrokenPipeError), nullcontext() if wiring.answer else stdin:
-        stdin.write(request.encode() + b"\n")
-        stdin.flush()
-        if wiring.feed:
-            wiring.feed(stdin)
+def _feed(connection: socket, request: object, wiring: Wiring) -> None:
+    try:
+        # A job that fails stops reading, and its own error says more than the broken pipe.
+        with suppress(BrokenPipeError), io.BufferedWriter(_Input(connection), _BUFFER) as stream:
+            stream.write(json.dumps(request).encode() + b"\n")
+            stream.flush()
+            if wiring.feed:
+                wiring.feed(stream)
+    finally:
+        if wiring.feed:  # other jobs take the end of their input for the end of the host process
+            _shut(connection, SHUT_WR)
 
 
-def _listen(stderr: IO[bytes], stdin: IO[bytes], wiring: Wiring) -> tuple[dict[str, Any], str]:
-    outcome: dict[str, Any] = {}
-    log: deque[str] = deque(maxlen=30)
-    # If an answer fails, the end of its input ends the job.
-    with stdin if wiring.answer else nullcontext():
-        for raw in stderr:
-            line = raw.decode(errors="replace").rstrip()
-            if not line.startswith(MARK):
-                log.extend([line] if line else [])
+def _shut(connection: socket, how: int) -> None:
+    with suppress(OSError):  # macOS refuses once the other end is closed
+        connection.shutdown(how)
+
+
+class _Input(io.RawIOBase):
+    """A job's stdin. It fails as a pipe does, whichever error the socket gives."""
+
+    def __init__(self, connection: socket) -> None:
+        self._connection = connection
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        try:
+            self._connection.sendall(data)
+        except OSError as error:
+            raise BrokenPipeError from error
+        return len(data)
+
+
+class _Output(io.RawIOBase):
+    """A job's stdout. Reading it also handles what arrives on stderr."""
+
+    def __init__(self, process: Process, wiring: Wiring) -> None:
+        self.outcome: dict[str, Any] = {}
+        self.log: deque[str] = deque(maxlen=30)
+        self._process, self._wiring = process, wiring
+        self._pieces, self._unread = self._stdout(), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        unread = self._unread or memoryview(next(self._pieces, b""))
+        count = min(len(buffer), len(unread))
+        buffer[:count], self._unread = unread[:count], unread[count:]
+        return count
+
+    def skip(self) -> None:
+        """Read on until the outcome is known."""
+        deque(self._pieces, maxlen=0)
+
+    def _stdout(self) -> Iterator[bytes]:
+        stderr = bytearray()
+        for is_stdout, data in self._process.output():
+            if is_stdout:
+                yield data
                 continue
-            try:
-                outcome = json.loads(line.removeprefix(MARK))
-            except ValueError:  # cut off by a kill
-                continue
-            if "result" in outcome:
-                break
-            if wiring.step and "progress" in outcome:
-                wiring.step.progress(*outcome["progress"])
-            if wiring.answer and "question" in outcome:
-                answer = json.dumps(wiring.answer(*outcome["question"]))
-                with suppress(BrokenPipeError):
-                    os.write(stdin.fileno(), f"{answer}\n".encode())
-    return outcome, "\n".join(log)
+            stderr += data
+            if b"\n" in data:
+                *lines, stderr = stderr.split(b"\n")
+                for line in lines:
+                    self._handle(line.decode(errors="replace").rstrip())
+            if self.outcome and not self._wiring.drain:
+                return  # the process takes some milliseconds more to end
+        self._handle(stderr.decode(errors="replace").rstrip())
+
+    def _handle(self, line: str) -> None:
+        if not line.startswith(MARK):
+            self.log.extend([line] if line else [])
+            return
+        try:
+            event = json.loads(line.removeprefix(MARK))
+        except ValueError:  # cut off by a kill
+            return
+        if "progress" in event:
+            if self._wiring.step:
+                self._wiring.step.progress(*event["progress"])
+        elif "question" in event:
+            if self._wiring.answer:
+                answer = json.dumps(self._wiring.answer(*event["question"]))
+                with suppress(OSError):  # it was killed meanwhile
+                    self._process.input.sendall(f"{answer}\n".encode())
+        else:
+            self.outcome = event
 
 
-def _see_out(
-    process: "subprocess.Popen[bytes]", stdout: IO[bytes], stderr: IO[bytes], heard: Future[Any]
-) -> None:
-    with stdout, stderr:
-        _discard(stdout)
-        wait([heard])
-        _discard(stderr)
-    process.wait()
+class Child:
+    """A job's process on this machine."""
 
+    def __init__(self, command: list[str]) -> None:
+        self.input, theirs = socketpair()
+        with theirs:
+            pipe = subprocess.PIPE
+            self._process = subprocess.Popen(command, stdin=theirs.fileno(), stdout=pipe, stderr=pipe)
 
-def _discard(stream: IO[bytes]) -> None:
-    with open("/dev/null", "wb") as nowhere:
-        shutil.copyfileobj(stream, nowhere)
+    def output(self) -> Iterator[tuple[bool, bytes]]:
+        with PollSelector() as pipes:
+            for pipe in (self._process.stderr, self._process.stdout):
+                pipes.register(cast("IO[bytes]", pipe), EVENT_READ)
+            while pipes.get_map():
+                for key, _ in pipes.select():
+                    if data := os.read(key.fd, _BUFFER):
+                        yield key.fileobj is self._process.stdout, data
+                    else:
+                        pipes.unregister(key.fd)
+
+    def exit_code(self) -> int:
+        return self._process.wait()
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        with self._process:  # closes the pipes, and waits
+            self.input.close()

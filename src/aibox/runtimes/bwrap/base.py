@@ -20,7 +20,7 @@ from aibox.host import certificates
 from aibox.runtimes import shipped
 from aibox.runtimes.bwrap import bubblewrap, overlay, system
 from aibox.store import layout
-from aibox.store.client import Reach
+from aibox.store.client import Child, Reach
 
 OLDEST_NODE = 20
 PINNED_NODE = "24.19.0"
@@ -142,16 +142,16 @@ def fetch_node(folder: Path, ui: Ui) -> None:
             fetched.rename(folder)
 
 
-def job_command(base: Base, reach: Reach) -> list[str]:
+def job_command(base: Base, reach: Reach) -> Child:
     """A job on the whole store needs no bubblewrap, so that a backup always works."""
     for folder in (base.store.parent, base.store):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if reach == Reach():
         guest = [sys.executable, "-I", "-m", "aibox.toolbox", "job", str(base.store)]
-        return ["env", "-i", "-C", "/", f"PATH=/usr/local/bin:{os.defpath}", "LANG=C.UTF-8", *guest]
+        return Child(["env", "-i", "-C", "/", f"PATH=/usr/local/bin:{os.defpath}", "LANG=C.UTF-8", *guest])
     if reach.slice == layout.AGENTS:
         base.provide_node()
     root = Path(base.store, reach.slice or "")
     root.mkdir(parents=True, exist_ok=True)
     mounts = [Mount(str(root), "/store", "rw")]
-    return base.alone([inside.GUEST, "job", "/store"], mounts, base.path(mounts), online=reach.online)
+    return Child(base.alone([inside.GUEST, "job", "/store"], mounts, base.path(mounts), online=reach.online))

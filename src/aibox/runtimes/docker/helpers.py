@@ -1,25 +1,163 @@
-"""Short-lived containers that run jobs on the store's volume."""
+"""The containers in which jobs run.
+
+Most jobs get the whole store and no network. They share one helper, which ends when it is idle (see
+runtimes/inside/helper.py). A job with any other reach gets a container of its own.
+"""
 
 import shlex
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from aibox.config import authorities
 from aibox.config.folders import Folders
 from aibox.config.model import Settings
 from aibox.core import inside
+from aibox.core.errors import AiboxError
+from aibox.core.names import hash6
+from aibox.core.plan import Mount
 from aibox.runtimes.docker import images
+from aibox.runtimes.docker.container import mount_spec
 from aibox.runtimes.docker.engine import Engine, Json
+from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.images import Images
-from aibox.store.client import Older, Reach
+from aibox.runtimes.docker.wire import Connection
+from aibox.runtimes.inside.helper import BEGUN
+from aibox.store.client import Older, Process, Reach
 from aibox.store.inside import projects
 
 _V1_LABELS = {"aibox.instance", "aibox.pf.target"}
+IDLE_S = 60  # the shared helper ends between one and two of these after its last job began
+STOP_TIMEOUT_S = 2
+_STORE, _LOCK = "/store", f"{inside.RUN}/jobs"
+_STREAMS = dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr"), True)
+# The engine needs a moment to remove a helper that has just ended, and much longer on a busy machine.
+_RETRY_PAUSES_S = (0, 0, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8)
 
 
 class Helpers:
     def __init__(self, engine: Engine, builder: Images, folders: Folders, settings: Settings) -> None:
         self._engine, self._builder, self._folders, self._settings = engine, builder, folders, settings
         self.volume = f"{engine.namespace}-home"
+
+    def volume_exists(self) -> bool:
+        return self._engine.get(f"/volumes/{self.volume}") is not None
+
+    def command(self, reach: Reach) -> Process:
+        if reach == Reach():
+            return self._start_in_shared()
+        return self.start_alone(reach, self._online_image if reach.online else self._image)
+
+    def start_alone(self, reach: Reach, image: str) -> Process:
+        """Start a job's process in a container that ends with it."""
+        config = self._config(reach, image, "job", _STORE) | _STREAMS | {"OpenStdin": True, "StdinOnce": True}
+        made = self._engine.create("", config)
+        route = f"/containers/{made}"
+        try:
+            connection = self._engine.stream(f"{route}/attach", stream=1, stdin=1, stdout=1, stderr=1)
+            self._engine.post(f"{route}/start")
+        except BaseException:
+            self._engine.discard(made)
+            raise
+        return _Attached(
+            connection,
+            connection.frames(),
+            exit_code=lambda: self._engine.post(f"{route}/wait", condition="removed")["StatusCode"],
+            kill=lambda: self._engine.discard(made),
+        )
+
+    def stop(self) -> None:
+        """Free the store's volume and the image. A helper in which a job runs ends after that job."""
+        shared = [
+            item["Id"] for item in self._engine.containers("helper") if "aibox.shared" in item["Labels"]
+        ]
+        for container in shared:
+            with suppress(EngineError):  # it has just ended
+                self._engine.post(f"/containers/{container}/kill", signal="TERM")
+        deadline = time.monotonic() + STOP_TIMEOUT_S
+        for container in shared:
+            while self._engine.get(f"/containers/{container}/json") and time.monotonic() < deadline:
+                time.sleep(0.02)
+
+    def _start_in_shared(self) -> Process:
+        config = self._config(Reach(), self._image, "helper", "wait", _LOCK, str(IDLE_S))
+        config["Labels"]["aibox.shared"] = ""
+        # Named for all that it is made of, so another version of aibox has another helper.
+        name, log = f"{self._engine.namespace}-helper-{hash6(repr(config))}", ""
+        for pause in _RETRY_PAUSES_S:
+            time.sleep(pause)
+            try:
+                return self._exec(name)
+            except _NotBegun as error:
+                log = error.log or log
+            self._bring_up(name, config)
+        raise AiboxError(
+            "the helper container for the store does not stay up",
+            "Nothing was changed. `aibox doctor` looks for the cause.",
+            log=log,
+        )
+
+    def _exec(self, name: str) -> Process:
+        request = _STREAMS | {"Cmd": [inside.GUEST, "helper", "job", _LOCK, _STORE]}
+        try:
+            route = f"/exec/{self._engine.post(f'/containers/{name}/exec', request)['Id']}"
+            connection = self._engine.stream(f"{route}/start", {})
+        except EngineError as error:
+            raise _NotBegun(error.message, log=error.reason) from error
+        frames, said = connection.frames(), b""
+        for is_stdout, data in frames:
+            if is_stdout and data == BEGUN:
+                return _Attached(
+                    connection,
+                    frames,
+                    exit_code=lambda: (self._engine.get(f"{route}/json") or {}).get("ExitCode") or 0,
+                    kill=lambda: None,  # the engine cannot, and the job notices that its input has ended
+                )
+            said += data  # the engine's own errors come this way too
+        connection.socket.close()
+        raise _NotBegun("the helper is ending", log=said.decode(errors="replace"))
+
+    def _bring_up(self, name: str, config: Json) -> None:
+        """Move the shared helper toward running. Other aibox processes may be doing the same."""
+        found = self._engine.get(f"/containers/{name}/json")
+        try:
+            if not found:
+                self._engine.post(f"/containers/{self._engine.create(name, config)}/start")
+            elif action := {"created": "start", "paused": "unpause"}.get(found["State"]["Status"]):
+                self._engine.post(f"/containers/{found['Id']}/{action}")
+            elif not found["State"]["Running"]:
+                self._engine.discard(found["Id"])  # started again, it would be removed under its job
+        except EngineError as error:
+            if error.status not in (404, 409):
+                raise
+
+    def _config(self, reach: Reach, image: str, *command: str) -> Json:
+        store = {
+            "Type": "volume",
+            "Source": reach.volume or self.volume,
+            "Target": _STORE,
+            "ReadOnly": bool(reach.volume),
+            "VolumeOptions": {"NoCopy": True} | ({"Subpath": reach.slice} if reach.slice else {}),
+        }
+        seen = (Mount(path, f"{projects.SEEN}/{at}", "ro") for at, path in enumerate(reach.seen))
+        return {
+            "Image": image,
+            "Entrypoint": [inside.GUEST, *command],
+            "User": "0",
+            "WorkingDir": "/",
+            "Labels": self._engine.labels("helper"),
+            "HostConfig": {
+                "AutoRemove": True,
+                "Init": True,
+                "Mounts": [store, *(mount_spec(mount, "", self._folders.state / "links") for mount in seen)],
+                "Tmpfs": {inside.RUN: ""},
+                **({"ExtraHosts": [images.HOST_ENTRY]} if reach.online else {"NetworkMode": "none"}),
+                "CapAdd": ["LEASE"],  # by which a backup tells the files that are open for writing
+                "SecurityOpt": ["label=disable"],
+                "LogConfig": {"Type": "none"},  # a log would keep a second copy of what a job streams
+            },
+        }
 
     @cached_property
     def _image(self) -> str:
@@ -31,30 +169,37 @@ class Helpers:
         trusted = authorities.agreed(self._folders, self._settings.ca_certs)
         return self._builder.ensure(images.trusting(base, trusted))
 
-    def volume_exists(self) -> bool:
-        return self._engine.get(f"/volumes/{self.volume}") is not None
 
-    def command(self, reach: Reach, image: str | None = None) -> list[str]:
-        mount = f"type=volume,source={reach.volume or self.volume},target=/store,volume-nocopy"
-        mount += ",readonly" if reach.volume else ""
-        image = image or (self._online_image if reach.online else self._image)
-        return [
-            *self._engine.client,
-            *("run", "--rm", "--interactive", "--pull=never", "--user=0", "--workdir=/"),
-            # A log would keep a second copy of every backup.
-            *("--log-driver=none", "--security-opt=label=disable"),
-            "--cap-add=LEASE",  # by which a backup tells the files that are open for writing
-            *self._engine.label_options("helper"),
-            f"--add-host={images.HOST_ENTRY}" if reach.online else "--network=none",
-            f"--mount={mount},volume-subpath={reach.slice}" if reach.slice else f"--mount={mount}",
-            *(_bind(path, f"{projects.SEEN}/{at}") for at, path in enumerate(reach.seen)),
-            *(f"--entrypoint={inside.GUEST}", image, "job", "/store"),
-        ]
+class _NotBegun(AiboxError):
+    """The shared helper is missing or ending, and the job can safely be started again."""
 
 
-def _bind(source: str, target: str) -> str:
-    quoted = source.replace('"', '""')  # the option is a line of CSV
-    return f'--mount=type=bind,"source={quoted}",target={target},readonly'
+class _Attached:
+    """A job's process in a container."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        frames: Iterator[tuple[bool, bytes]],
+        exit_code: Callable[[], int],
+        kill: Callable[[], None],
+    ) -> None:
+        self.input, self._frames, self._exit_code, self._kill = connection.socket, frames, exit_code, kill
+
+    def output(self) -> Iterator[tuple[bool, bytes]]:
+        return self._frames
+
+    def exit_code(self) -> int:
+        with suppress(EngineError):  # its container is gone already
+            return self._exit_code()
+        return 0
+
+    def kill(self) -> None:
+        with suppress(AiboxError):  # the error that led here says more
+            self._kill()
+
+    def close(self) -> None:
+        self.input.close()
 
 
 class DockerOlder(Older):

@@ -42,10 +42,9 @@ def salvage(container: Container, engine: Engine, helpers: Helpers, store: Store
         # The work is done in a copy, which gets the home and none of the old container's other grants.
         copy = _copy(container, engine)
         try:
-            to_its_end = Wiring(drain=lambda _: None)  # or its image could not be removed
-            saved = run_job(
-                helpers.command(Reach(layout.home_of(sandbox)), copy), to_its_end, guest.salvage, changed
-            )
+            process = helpers.start_alone(Reach(layout.home_of(sandbox)), copy)
+            saved = run_job(process, Wiring(), guest.salvage, changed)
+            process.exit_code()  # waits until its container is gone, which has the image in use
         except AiboxError as error:
             tag = f"{sandbox.id}-{time.strftime('%Y%m%d-%H%M%S')}"
             engine.api.tag(copy, f"{engine.namespace}-saved", tag)

@@ -3,11 +3,14 @@
 A job takes a `Job` and JSON values, and returns JSON values or dataclasses of them. The host names the
 function on the first line of stdin. The rest of stdin, and stdout, are the job's own streams. Progress and
 the outcome go to stderr as marked JSON lines, and so do questions, which the host answers on stdin.
+Unless the host feeds the job, it keeps stdin open to the end.
 """
 
 import dataclasses
 import errno
 import json
+import os
+import select
 import sys
 import time
 from importlib import import_module
@@ -17,6 +20,7 @@ from typing import Any, BinaryIO
 from aibox.core.errors import AiboxError
 
 MARK = "\x1eaibox "
+_ABANDONED = "aibox was ended before the work on the store was done"
 
 
 @dataclasses.dataclass
@@ -24,19 +28,23 @@ class Job:
     root: Path
     input: BinaryIO
     output: BinaryIO
+    fed: bool = True
     _reported: float = 0.0
 
     def progress(self, done: int, total: int | None = None) -> None:
-        """Report bytes done. Cheap enough to call for every file."""
+        """Report bytes done, or fail if nobody waits for them. Cheap enough to call for every file."""
         if (now := time.monotonic()) - self._reported > 0.1:
             self._reported = now
+            # The engine discards the output of a job whose host process is gone, so no write would fail.
+            if not self.fed and select.select([self.input], [], [], 0)[0]:
+                raise AiboxError(_ABANDONED)
             _emit(progress=[done, total])
 
     def ask(self, *question: str) -> bool:
         """Wait for the host's `Wiring.answer`. A job that asks has no other input."""
         _emit(question=question)
         if not (line := self.input.readline()):
-            raise AiboxError("aibox was ended before the work on the store was done")
+            raise AiboxError(_ABANDONED)
         return bool(json.loads(line))
 
 
@@ -56,17 +64,24 @@ def _explain(error: OSError) -> AiboxError:
 
 
 def main(args: list[str]) -> int:
-    line = sys.stdin.buffer.readline()
+    stdin = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a child process would wait for its end
+    line = stdin.readline()
     if not line.endswith(b"\n"):
         return 1  # the host was killed before it asked
     request = json.loads(line)
     function = getattr(import_module(request["module"]), request["function"])
-    job = Job(Path(args[0]), sys.stdin.buffer, sys.stdout.buffer)
+    job = Job(Path(args[0]), stdin, sys.stdout.buffer, request["fed"])
     try:
         result = function(job, *request["args"], **request["kwargs"])
         job.output.flush()
     except (AiboxError, OSError) as error:
         _emit(error=(error if isinstance(error, AiboxError) else _explain(error)).pack())
+        return 1
+    except Exception as error:
+        import traceback
+
+        _emit(traceback="".join(traceback.format_exception(error)))
         return 1
     _emit(result=result)
     return 0

@@ -1,0 +1,28 @@
+"""The helper container that jobs share."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.machine import docker
+from tests.support.waiting import until
+
+
+def test_jobs_share_one_offline_helper_that_heals_and_that_stop_all_removes(machine, shop):
+    volume = f"{machine.namespace}-home"
+
+    def status_at_once():
+        with ThreadPoolExecutor() as threads:
+            for report in threads.map(machine.json, ["status"] * 3):
+                assert [item["path"] for item in report["sandboxes"]] == [str(shop.path)]
+        [helper] = until(lambda: len(found := machine.containers("helper")) == 1 and found)
+        return json.loads(docker("inspect", helper))[0]
+
+    shop.aibox("create", "--net", "none")
+    first = status_at_once()
+    assert first["HostConfig"]["NetworkMode"] == "none"
+    assert [mount["Name"] for mount in first["Mounts"]] == [volume]
+
+    docker("pause", first["Id"])
+    assert status_at_once()["Id"] == first["Id"]
+    docker("kill", "--signal=TERM", first["Id"])  # it ends as when idle, while new jobs arrive
+    assert status_at_once()["Id"] != first["Id"]
