@@ -128,8 +128,9 @@ print("finished")
 # A backup that stays at its last pass.
 HOLDER = """
 import signal
-from aibox.app.context import Context, Options
-from aibox.runtimes.holding import Holder
+from aibox.context import Context
+from aibox.core.arguments import Options
+from aibox.runtimes.pause import Holder
 context = Context(Options(), None)
 (holder := Holder(context.runtime)).hold(context.sandbox)
 print("held", flush=True)
