@@ -117,7 +117,7 @@ def test_a_copy_stays_while_a_detached_program_runs_in_it(machine, shop):
     def copies():
         return shop.json("work", "list")["workspaces"]
 
-    inner = "import sys; sys.path.insert(0, '/.aibox/lib'); from aibox.guest.background import control"
+    inner = "import sys; sys.path.insert(0, '/.aibox/lib'); from aibox.detached.inside import control"
     inner += "; print(control.start(['sh', '-c', 'read -r line; echo got $line; exit 4']))"
     outer = detach(shop, "--copy", "run", "python3", "-c", inner)
     name = shows(machine, outer, r"^\S+-\w{4}$")[0]
