@@ -38,13 +38,15 @@ _LINK = re.compile(r"https://claude\.ai/code/session_[\w-]{1,200}", re.ASCII)
 
 R = TypeVar("R")
 
-
 app = typer.Typer(rich_markup_mode=None)
 
 
 class _PageRecord(BaseModel):
     port: Annotated[int, Field(ge=1, le=65535)]
     token: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
+
+
+_PAGE: TypeAdapter[_PageRecord | None] = TypeAdapter(_PageRecord | None)
 
 
 @app.callback(invoke_without_command=True)
@@ -66,11 +68,7 @@ def stop_serving(cli: typer.Context) -> None:
     context.ui.say(f"{text} Ended {plural(agents, 'agent')} that it started." if agents else text)
 
 
-def rc_resume(
-    cli: typer.Context,
-    id: Id,
-    yes: Yes = False,
-) -> None:
+def rc_resume(cli: typer.Context, id: Id, yes: Yes = False) -> None:
     """Resume a Claude conversation in the background with Remote Control, and print its claude.ai link."""
     context = context_of(cli)
     with context.ui.step("Reading conversations") as step:
@@ -120,12 +118,7 @@ def _start_page(context: Context) -> str:
             )
         env = _run_env(launched, context.options)
         with context.folders.lock(f"{context.sandbox.id}.serve"):
-            page = _request(
-                launched.entrance,
-                [_PAGE_COMMAND, "find"],
-                TypeAdapter[_PageRecord | None](_PageRecord | None),
-                env,
-            )
+            page = _request(launched.entrance, [_PAGE_COMMAND, "find"], _PAGE, env)
             if page is None:
                 program = client.start(context, server.COMMAND, server.TAG)
                 page = _request(
