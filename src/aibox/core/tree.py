@@ -155,6 +155,8 @@ class Planter:
         self._umask = os.umask(0)
 
     def plant(self, entry: Entry) -> os.stat_result:
+        if len(entry.path) <= _SHORT_PATH:  # nearly all, and a `with` for each would show in a large copy
+            return self._make(self._root, entry.path, entry)
         with self._reach(entry.path) as (folder, name):
             return self._make(folder, name, entry)
 
