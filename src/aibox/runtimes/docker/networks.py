@@ -63,9 +63,13 @@ class Networks:
         """Move a container to the network of another kind."""
         wanted = self.ensure(container.sandbox, net)
         for name in container.networks:
-            self._engine.api.disconnect_container_from_network(container.id, name, force=True)
+            self._disconnect(container.id, name)
         aliases = None if wanted == NONE else [f"{container.labels.get('aibox.host')}.{ALIAS_DOMAIN}"]
-        self._engine.api.connect_container_to_network(container.id, wanted, aliases=aliases)
+        self.connect(container.id, wanted, aliases)
+
+    def connect(self, container: str, name: str, aliases: list[str] | None = None) -> None:
+        request = {"Container": container, "EndpointConfig": {"Aliases": aliases}}
+        self._engine.post(f"/networks/{name}/connect", request)
 
     def remove(self, sandbox: Sandbox) -> None:
         for name in self.listed(sandbox):
@@ -83,27 +87,25 @@ class Networks:
                 return
             for container in network["Containers"] or ():
                 with suppress(EngineError):  # it has just left
-                    self._engine.api.disconnect_container_from_network(container, name, force=True)
+                    self._disconnect(container, name)
             try:
-                self._engine.api.remove_network(name)
+                self._engine.delete(f"/networks/{name}")
                 return
             except EngineError:  # another launch may have put the shared sidecar back on it
                 if not tries_left:
                     raise
 
-    def _create(self, name: str, labels: dict[str, str], *, internal: bool) -> IPv4Network:
-        import docker  # not `docker.types`, which fails while another thread is importing `docker`
+    def _disconnect(self, container: str, name: str) -> None:
+        self._engine.post(f"/networks/{name}/disconnect", {"Container": container, "Force": True})
 
+    def _create(self, name: str, labels: dict[str, str], *, internal: bool) -> IPv4Network:
+        options = _NO_BRIDGE_ADDRESS if internal else None
+        request = {"Name": name, "Labels": labels, "Internal": internal, "Options": options}
         taken = [subnet for network in self._engine.networks() for subnet in _subnets(network)]
         for subnet in free_subnets(taken, routed()):
             try:
-                self._engine.api.create_network(
-                    name,
-                    ipam=docker.types.IPAMConfig(pool_configs=[docker.types.IPAMPool(subnet=str(subnet))]),
-                    labels=labels,
-                    internal=internal,
-                    options=_NO_BRIDGE_ADDRESS if internal else None,
-                )
+                addresses = {"Driver": "default", "Config": [{"Subnet": str(subnet)}]}
+                self._engine.post("/networks/create", request | {"IPAM": addresses})
                 return subnet
             except EngineError as error:
                 if "overlap" not in error.reason:  # else a concurrent run has just taken it
