@@ -12,6 +12,7 @@ COMMANDS = {
     "background.attach": "aibox.detached.inside.attach:main",
     "background.control": "aibox.detached.inside.control:main",
     "background.keeper": "aibox.detached.inside.pty_host:main",
+    "channel": "aibox.runtimes.inside.channel:main",
     "conversations.command": "aibox.conversations.inside.command:main",
     "conversations.phone": "aibox.conversations.inside.phone:main",
     "gateway.server": "aibox.network.inside.server:main",

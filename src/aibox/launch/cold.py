@@ -96,7 +96,7 @@ def _cache(context: Context, plan: Plan, started: Started, program: str | None) 
         lock=context.folders.using(plan.sandbox).path,
         checks=plan.checks,
         companions=list(_companions(context, plan)),
-        handlers={},
+        handlers={"install-agent": (calls.to(install.on_request), 10)},
     )
 
 
