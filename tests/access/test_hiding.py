@@ -67,7 +67,7 @@ def test_a_match_is_masked_once_and_the_folders_above_it_are_pinned(planner):
 
 
 @pytest.mark.parametrize("options", [(), ("--copy",)])
-def test_a_tracked_match_is_refused_with_lines_that_mend_it(planner, options):
+def test_a_tracked_match_is_refused_with_lines_that_fix_it(planner, options):
     planner.files(".env", ".env.example", "secrets/key", "secrets/docs/[read] me", "gone/.env")
     planner.git("init")
     planner.git("add", ".env.example", "secrets/docs", "gone")
@@ -169,7 +169,7 @@ def test_a_read_only_git_folder_is_so_from_a_worktree(planner):
 
 
 @pytest.mark.parametrize(
-    ("config", "doubt"),
+    ("config", "warning"),
     [
         ('[projects."~/code/shpo"]\nnet = "none"', "does not apply here"),
         ('[projects."~/code/*"]\nnet = "none"', "does not apply here"),
@@ -180,6 +180,6 @@ def test_a_read_only_git_folder_is_so_from_a_worktree(planner):
         ('[projects."~/code/blog"]\nnet = "none"', None),
     ],
 )
-def test_a_restriction_that_misses_its_mark_gets_a_warning(planner, config, doubt):
+def test_a_restriction_that_misses_its_mark_gets_a_warning(planner, config, warning):
     planner.modes(config.replace("HOME", str(planner.home)))
-    assert [doubt in warning for warning in planner.warnings] == ([True] if doubt else [])
+    assert [warning in warning for warning in planner.warnings] == ([True] if warning else [])

@@ -11,7 +11,7 @@ from aibox.core.files import open_beneath, write_whole
 from aibox.store import layout
 from aibox.store.inside import swap
 
-FLAT = 1  # the bash tool's first store has no marker
+FLAT = 1  # the bash aibox's first store has no marker
 
 
 @contextmanager
