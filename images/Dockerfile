@@ -1,4 +1,5 @@
 # The base of every sandbox and helper. The user's packages and Dockerfile.extra go in a second image.
+# A change here recreates every sandbox, so whatever builds can do without belongs in the toolbox.
 ARG NODE_VERSION=24
 FROM node:${NODE_VERSION}-bookworm
 
@@ -10,14 +11,15 @@ RUN apt-get update \
  && rm -f /etc/ssh/ssh_host_* \
  && ln -s /usr/bin/fdfind /usr/local/bin/fd
 
-COPY etc /etc
-COPY bin /.aibox/bin
-COPY lib /.aibox/lib
-RUN echo '. /etc/zsh/aibox.zshenv' >>/etc/zsh/zshenv \
- && echo '. /etc/zsh/aibox.zshrc' >>/etc/zsh/zshrc \
+# Without root, pip then installs into the home, which is kept.
+RUN printf '[global]\nbreak-system-packages = true\n' >/etc/pip.conf \
+ && printf 'Defaults !fqdn, !use_pty\nALL ALL=(ALL:ALL) NOPASSWD:SETENV: ALL\n' >/etc/sudoers.d/aibox \
  && chmod 440 /etc/sudoers.d/aibox \
- && python3 -m compileall -q /.aibox/lib \
- && /.aibox/bin/aibox-apt baseline
+ && for file in zshenv zshrc; do \
+      echo "[[ ! -r /etc/zsh/aibox.$file ]] || . /etc/zsh/aibox.$file" >>/etc/zsh/$file; \
+    done \
+ && mkdir /.aibox /etc/claude-code /etc/codex \
+ && apt-mark showmanual >/.aibox/apt-baseline
 
-LABEL aibox.role=image
+LABEL aibox.role=image aibox.shell=/usr/bin/zsh
 ENTRYPOINT []

@@ -38,6 +38,7 @@ def docker(*args, check=True, **options):
 class Machine:
     def __init__(self, root, runtime="docker", namespace=None):
         self.root, self.runtime, self.model = Path(root), runtime, None
+        self.command = [AIBOX]
         self.namespace = namespace or f"t{uuid.uuid4().hex[:8]}"
         self.home = self.root / "home"
         self.home.mkdir(parents=True, exist_ok=True)
@@ -79,7 +80,7 @@ class Machine:
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         done = subprocess.run(
-            [AIBOX, *map(str, args)],
+            [*self.command, *map(str, args)],
             cwd=cwd or self.home,
             env=self.environment(env),
             capture_output=True,
@@ -195,7 +196,7 @@ class Project:
     def start(self, *args, env=None, **options):
         """Start aibox, and do not wait for it."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        argv = [AIBOX, *map(str, args)]
+        argv = [*self.machine.command, *map(str, args)]
         return subprocess.Popen(argv, cwd=self.path, env=self.machine.environment(env), **pipes | options)
 
     @property

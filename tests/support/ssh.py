@@ -104,7 +104,7 @@ class Far:
         left_out = [f"--exclude={pattern}" for pattern in _BULK]
         pack = ["run", "--rm", "--log-driver=none", base, "tar", "-cC/", "--one-file-system", *left_out, "."]
         self._send(pack, ["import", "-", base])
-        self._send(["save", proxy.IMAGE], ["load"])
+        self._send(["save", proxy.IMAGE, images.interpreter().tag], ["load"])
 
     def _send(self, here, there):
         with subprocess.Popen(["docker", *here], stdout=subprocess.PIPE) as sending:

@@ -2,16 +2,18 @@
 
 HOME = "/home/aibox"
 BIN = "/.aibox/bin"
+TOOLBOX = "/.aibox/toolbox"  # on Docker, the volume that BIN is a link into
 AGENTS = "/.aibox/agents"
 PROFILE = "/.aibox/profile"
 LOGINS = "/.aibox/logins"
 LAYOUT = "/.aibox/layout"
 SSH_AGENT = "/.aibox/ssh-agent"
+SERVICES = "/.aibox/services"  # those of the kits, a JSON file each
+SERVICE_LOGS = "/var/log/aibox"
 RUN = "/run/aibox"  # empty at each start
 
 ENTER = f"{BIN}/aibox-enter"
 GUEST = f"{BIN}/aibox-guest"
-APT = f"{BIN}/aibox-apt"
 
 # A shared sidecar finds a sandbox at HOSTNAME.ALIAS_DOMAIN. No container's own name or host name has a dot.
 ALIAS_DOMAIN = "sandbox.internal"

@@ -26,7 +26,9 @@ def name_programs(processes: Iterable[Command]) -> tuple[str, ...]:
     sessions: dict[int, list[str]] = {}
     for process in processes:
         words = process.command.split()
-        own = any(word.startswith(("/.aibox/lib", "/.aibox/bin/aibox-")) for word in words[:4])
+        own = any(
+            word.startswith((inside.TOOLBOX, "/.aibox/lib", "/.aibox/bin/aibox-")) for word in words[:4]
+        )
         if words and not own and inside.ENTER not in words:
             sessions.setdefault(process.session, []).append(_name(words))
     return tuple(

@@ -13,7 +13,7 @@ from aibox.config import closed
 from aibox.config.closed import Closure
 from aibox.config.model import Settings
 from aibox.context import Context
-from aibox.core import host_rules, variables
+from aibox.core import host_rules, inside, variables
 from aibox.core.agent import Api
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.files import write_whole
@@ -68,6 +68,7 @@ def gateway_sidecar(image: Image, egress: Egress) -> Gateway:
         name=GATEWAY,
         image=_recipe(image.node_version),
         user="proxy",
+        command=(inside.GUEST, "gateway.server"),
         nets=("allowlist", "open") if egress.routes else ("allowlist",),
         hostname=NAME,
         tmpfs=(os.path.dirname(CONTROL),),
@@ -79,13 +80,11 @@ def gateway_sidecar(image: Image, egress: Egress) -> Gateway:
 
 @cache
 def _recipe(node_version: int) -> Recipe:
-    sources = {path.name: path for path in (shipped.IMAGES / "gateway").iterdir()}
-    sources |= {place: path for place, path in shipped.files().items() if place.startswith("lib/")}
     return Recipe(
         GATEWAY,
         "the gateway's image",
         "Nothing was run. Check that this machine can reach Docker Hub and Debian's packages.",
-        {name: path.read_bytes() for name, path in sources.items()},
+        {"Dockerfile": (shipped.IMAGES / "gateway/Dockerfile").read_bytes()},
         pulls=f"node:{node_version}-bookworm",
         arguments={"NODE_VERSION": str(node_version)},
     )

@@ -1,6 +1,8 @@
-"""The files that aibox puts into every sandbox."""
+"""The files of the toolbox, which each runtime mounts in its sandboxes beside an interpreter."""
 
 import os
+import re
+import shlex
 from pathlib import Path
 
 import aibox
@@ -9,6 +11,8 @@ from aibox.agents.inside.records import AGENTS
 PACKAGE = Path(aibox.__file__).parent
 # In the package when it comes from a wheel, and at the top of a checkout.
 IMAGES = next(path for path in (PACKAGE / "images", PACKAGE.parents[1] / "images") if path.is_dir())
+INTERPRETER = IMAGES / "toolbox/Dockerfile"
+REQUIREMENTS = IMAGES / "toolbox/requirements.txt"
 
 
 def files() -> dict[str, Path]:
@@ -23,7 +27,18 @@ def files() -> dict[str, Path]:
     return dict(sorted(found.items()))
 
 
+def libraries() -> list[str]:
+    """The names of the distributions that the toolbox has."""
+    return re.findall(r"^([\w.-]+)==", REQUIREMENTS.read_text(), re.MULTILINE)
+
+
+def launcher(*argv: str) -> bytes:
+    """A script that runs `argv` with its own arguments added."""
+    return os.fsencode(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
+
+
 def editable() -> list[str]:
     """The files that can change without aibox being installed again: in a checkout, all of them."""
-    installed = IMAGES.parent == PACKAGE
-    return [] if installed else [str(path) for path in (IMAGES / "Dockerfile", *files().values())]
+    if IMAGES.parent == PACKAGE:
+        return []
+    return [str(path) for path in (IMAGES / "Dockerfile", INTERPRETER, REQUIREMENTS, *files().values())]

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from aibox.runtimes.bwrap import system
 from tests.support.machine import AIBOX
 
 
@@ -137,5 +138,5 @@ def test_job_control_works_and_the_terminal_takes_no_typing(shop, terminal):
     assert shop.status["programs"] == []  # what stayed behind had the terminal open
 
     (shop.path / "push.py").write_text("import fcntl, termios\nfcntl.ioctl(0, termios.TIOCSTI, b'#')\n")
-    screen.type("clear; aibox shell '$AIBOX_PYTHON push.py'")
+    screen.type(f"clear; aibox run {system.python()} push.py")
     screen.expect("Operation not permitted")

@@ -148,7 +148,9 @@ def test_a_sandbox_that_cannot_start_shows_its_log(machine, shop):
     machine.give_agents(["claude"])
     pause = shop.path / "pause"
     fault = f"echo the entrypoint is broken; sleep $(cat {pause}); exit 1"
-    shop.shell(f"sudo sed -i '2i {fault}' /.aibox/bin/aibox-start")
+    # Without the user's line in /etc/passwd, the entrypoint writes a new file and runs `mv`.
+    line = "sed -i 1d /etc/passwd; cat >/usr/local/bin/mv; chmod +x /usr/local/bin/mv"
+    shop.run("sudo", "sh", "-c", line, input=f"#!/bin/sh\n{fault}\n")
     shop.aibox("stop")
     # The engine's answer differs as the end comes before, during or after the program's start.
     for seconds in ("0.5", "0.1", "0.03", "0"):

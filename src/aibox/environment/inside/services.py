@@ -19,8 +19,6 @@ from aibox.core import inside
 from aibox.core.files import write_whole
 
 VARIABLE = "AIBOX_SERVICES"  # names the variables that are the plan's, and not one run's
-WANTED = "/.aibox/services"
-LOGS = "/var/log/aibox"
 READY_TIMEOUT_S = 60  # seconds for a service to become ready
 LARGEST_LOG = 5 * 10**6
 
@@ -92,7 +90,8 @@ class Service:
 def keep() -> int:
     _wait_for(_ENV, float("inf"))
     env = json.loads(_ENV.read_bytes())
-    services = [Service(spec, Path(LOGS), env) for spec in sorted(Path(WANTED).glob("*.json"))]
+    specs = sorted(Path(inside.SERVICES).glob("*.json"))
+    services = [Service(spec, Path(inside.SERVICE_LOGS), env) for spec in specs]
     for service in services:
         threading.Thread(target=service.keep_running).start()  # these keep the process alive
     with ThreadPoolExecutor() as threads:

@@ -98,7 +98,7 @@ def configured(env: Mapping[str, str], skip: Sequence[str] = ()) -> dict[str, li
 
 def main(_: list[str]) -> int:
     npm = _said("npm", "config", "list", "--long")
-    pip = _said(sys.executable, "-m", "pip", "config", "list")
+    pip = _said("/usr/bin/python3", "-m", "pip", "config", "list")
     found = configured(os.environ) | {
         "npm": _urls(npm, r"(@\S+:)?registry ="),
         "pypi": _urls(pip, r"\S+index-url=") + ([] if re.search(r"\.index-url=", pip) else _pips_own()),

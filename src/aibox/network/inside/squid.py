@@ -18,6 +18,7 @@ from urllib.parse import quote, unquote, urlsplit
 from aibox.core.host_rules import WEB_PORTS, Rule, off_limits
 from aibox.network.inside.messages import CONTROL, Crossing, Policy, Reason
 
+_SETTINGS = Path(__file__).with_name("squid.conf")
 _RULES = Path(CONTROL).with_name("rules.conf")
 _MARK = b"mark "
 
@@ -31,6 +32,7 @@ class Squid:
         self._process: subprocess.Popen[bytes] | None = None
         self._listening = threading.Event()
         self._marks: dict[bytes, threading.Event] = {}
+        _RULES.with_name("refused.txt").symlink_to(_SETTINGS.with_name("refused.txt"))  # the image links here
         log, self._log = os.pipe()
         threading.Thread(target=self._read_log, args=(log,), daemon=True).start()
 
@@ -47,7 +49,7 @@ class Squid:
         if self._process:
             self._process.send_signal(signal.SIGHUP)
         else:
-            argv = ["squid", "-N", "-d1", "-f", "/etc/aibox/squid.conf"]
+            argv = ["squid", "-N", "-d1", "-f", str(_SETTINGS)]
             self._process = subprocess.Popen(argv, stdout=self._log, stderr=subprocess.PIPE)
             threading.Thread(target=self._watch, args=(self._process,), daemon=True).start()
         self._listening.wait()

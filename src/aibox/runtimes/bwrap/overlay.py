@@ -1,4 +1,4 @@
-"""What stands in for an image: aibox's own files, and an /etc that adds its settings to the host's."""
+"""The toolbox on bwrap: aibox's files and libraries, and an /etc that adds its settings to the host's."""
 
 import compileall
 import hashlib
@@ -10,17 +10,19 @@ import tempfile
 import time
 import tomllib
 from codecs import BOM_UTF8
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 from aibox.core import inside
 from aibox.core.files import remove_tree
 from aibox.runtimes import shipped
-from aibox.runtimes.bwrap.system import HOST_ETC
+from aibox.runtimes.bwrap.system import HOST_ETC, python
 
-# There is no sudo, gateway or SSH host, and the host's pip.conf may name its only way to an index.
-_LEFT_OUT = ("etc/sudoers.d/", "etc/ssh/", "etc/pip.conf")
+_LIB = "/.aibox/lib"
+_LEFT_OUT = ("etc/sudoers.d/", "etc/ssh/")  # there is no sudo, gateway or SSH host
 _ADDED = {
     "etc/zsh/zshenv": ". /etc/zsh/aibox.zshenv",
     "etc/zsh/zshrc": ". /etc/zsh/aibox.zshrc",
@@ -46,7 +48,7 @@ class Overlay:
 
     @property
     def mounting(self) -> list[str]:
-        places = {"bin": inside.BIN, "lib": "/.aibox/lib", "etc": "/etc"}
+        places = {"bin": inside.BIN, "lib": _LIB, "etc": "/etc"}
         options = [word for name, at in places.items() for word in ("--ro-bind", f"{self.folder}/{name}", at)]
         # Often a link into /run. Its folder is not mounted, since the resolver's sockets are there too.
         resolver = os.path.realpath(_RESOLVER)
@@ -59,13 +61,17 @@ def provide(parent: Path, shell: str, more: dict[str, bytes]) -> Overlay:
         place: path.read_bytes() for place, path in shipped.files().items() if not place.startswith(_LEFT_OUT)
     }
     files = _yielding_to_host(files) | _accounts(shell) | {"empty": b""} | more
+    files["bin/aibox-guest"] = shipped.launcher(python(), "-I", "-S", _LIB)
     files |= {place: _hosts_own(place) + f"\n{line}\n".encode() for place, line in _ADDED.items()}
     copied = (str(path)[1:] for pattern in _COPIED for path in sorted(Path("/etc").glob(pattern)))
     files |= {place: _hosts_own(place) for place in copied}
-    links = _links(files)
-    digest = hashlib.sha256(repr((files, links, sys.version)).encode()).hexdigest()[:16]
+    links, libraries = _links(files), list(_libraries())
+    versions = sys.version, [library.version for library in libraries]
+    digest = hashlib.sha256(repr((files, links, versions)).encode()).hexdigest()[:16]
     if not (parent / digest).exists():
-        _build(parent / digest, files, links)
+        paths = (path for library in libraries for path in library.files or ())
+        wanted = (path for path in paths if path.suffix != ".pyc" and ".." not in path.parts)  # nor scripts
+        _build(parent / digest, files | {f"lib/{path}": path.read_binary() for path in wanted}, links)
     return Overlay(parent / digest)
 
 
@@ -74,6 +80,12 @@ def clear(parent: Path, keep: set[str]) -> None:
     for folder in parent.glob("*"):
         if str(folder) not in keep and folder.stat().st_mtime < time.time() - 3600:
             remove_tree(folder)
+
+
+def _libraries() -> Iterator[metadata.Distribution]:
+    for name in shipped.libraries():
+        with suppress(metadata.PackageNotFoundError):  # a backport, which this Python does not need
+            yield metadata.distribution(name)
 
 
 def _yielding_to_host(shipped_files: dict[str, bytes]) -> dict[str, bytes]:
@@ -132,8 +144,8 @@ def _build(folder: Path, files: dict[str, bytes], links: dict[str, str]) -> None
         (part / place).chmod(0o755 if place.startswith("bin/") else 0o644)
     for place, target in links.items():
         (part / place).symlink_to(target)
-    compileall.compile_dir(part / "lib", ddir="/.aibox/lib", quiet=2)  # it is read-only inside
+    compileall.compile_dir(part / "lib", ddir=_LIB, quiet=2)  # it is read-only inside
     try:
         part.rename(folder)
-    except OSError:  # a twin was quicker
+    except OSError:  # a concurrent run was quicker
         shutil.rmtree(part)

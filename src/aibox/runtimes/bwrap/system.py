@@ -45,6 +45,12 @@ class System:
         return list(dict.fromkeys([*(entry for entry in entries if beneath(entry, shown)), *_USUAL_PATH]))
 
 
+def python() -> str:
+    """The toolbox's interpreter. It is the one that aibox runs on, since the system's may be too old."""
+    version = "{}.{}".format(*sys.version_info) + sys.abiflags
+    return os.path.realpath(f"{sys.base_exec_prefix}/bin/python{version}")
+
+
 def survey(own: list[Path]) -> System:
     """`own` are aibox's folders, which must not show even if they are in a system folder."""
     links = {path: os.readlink(path) for path in _SYSTEM if _is_alias(path)}
@@ -56,10 +62,7 @@ def survey(own: list[Path]) -> System:
     # Some sites keep homes below /usr. A service account's may be /usr/sbin, which must stay.
     personal = _masks([*_CHECKOUTS, *([] if home in os.get_exec_path() else [home])], mounts)
     tools = find_toolchains(_USUAL_PATH)
-    # The guest's code runs on the Python that aibox runs on, since the system's may be too old.
-    version = "{}.{}".format(*sys.version_info) + sys.abiflags
-    python = os.path.realpath(f"{sys.base_exec_prefix}/bin/python{version}")
-    interpreter = [Mount(path, path, "ro") for path in (python, f"{os.path.realpath(sys.base_prefix)}/lib")]
+    interpreter = [Mount(path, path, "ro") for path in (python(), f"{os.path.realpath(sys.base_prefix)}/lib")]
     added: list[Mount] = []
     for mount in [*tools.mounts, *interpreter]:
         too_wide = beneath(home, [mount.source]) or beneath(mount.source, kept_out)
@@ -75,7 +78,7 @@ def survey(own: list[Path]) -> System:
     elsewhere = [path for path in (*kept_out, *restricted) if not beneath(path, [home])]
     hidden = [*personal, *_masks(elsewhere, mounts), *_masks([*kept_out, *credentials], added)]
     # Node carries its own list of authorities, which lacks those that a company adds to the system's.
-    env = tools.env | {"AIBOX_PYTHON": python, "NODE_USE_SYSTEM_CA": "1"}
+    env = tools.env | {"NODE_USE_SYSTEM_CA": "1"}
     return System(links, (*mounts, *added, *hidden), env, (*read, *credentials, *_USUAL_PATH))
 
 

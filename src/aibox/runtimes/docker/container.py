@@ -13,7 +13,7 @@ from aibox.core import inside
 from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Project, Sandbox, hash6
 from aibox.core.plan import EMPTY_FOLDER, Limits, Mount, Plan
-from aibox.runtimes.docker import images
+from aibox.runtimes.docker import images, toolbox
 from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.failures import EngineError
 from aibox.store import layout
@@ -84,6 +84,8 @@ def spelled(path: str) -> str:
 def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, labels: dict[str, str]) -> None:
     """`links` is a host folder for stand-ins of paths that the engine cannot spell."""
     sandbox, (uid, gid) = plan.sandbox, user(engine)
+    of_image = (engine.get(f"/images/{image}/json") or {}).get("Config", {}).get("Labels") or {}
+    shell = of_image.get("aibox.shell", "/bin/sh")
     labels = (
         labels
         | engine.labels("sandbox")
@@ -94,25 +96,27 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
             "aibox.workspace": sandbox.workspace or "",
             "aibox.layout": str(layout.VERSION),
             "aibox.user": f"{uid}:{gid}",
+            "aibox.shell": shell,
             "aibox.mounts": json.dumps([astuple(mount) for mount in plan.mounts]),
         }
     )
     # Of two at one target, the later counts. The Mounts API takes any folder name, unlike a `-v` string.
     mounts = {mount.target: mount_spec(mount, f"{engine.namespace}-home", links) for mount in plan.mounts}
     aliases = [] if network == "none" else [f"{labels['aibox.host']}.{inside.ALIAS_DOMAIN}"]
+    entrypoint = f"{toolbox.current(engine.namespace)}/bin/aibox-start"
     config = {
         "Image": image,
         "Hostname": sandbox.project.slug[:63],
         "User": "0",
         "WorkingDir": "/",
-        "Entrypoint": [f"{inside.BIN}/aibox-start", str(uid), str(gid), *[COMPARE] * bool(sandbox.workspace)],
+        "Entrypoint": [entrypoint, str(uid), str(gid), *[COMPARE] * bool(sandbox.workspace)],
         "Labels": labels,
         "NetworkingConfig": {"EndpointsConfig": {network: {"Aliases": aliases}}},
         "HostConfig": {
             "Init": True,
             "NetworkMode": network,
             "ExtraHosts": [images.HOST_ENTRY],
-            "Mounts": list(mounts.values()),
+            "Mounts": [toolbox.MOUNT, *mounts.values()],
             "Tmpfs": {inside.RUN: "mode=1777"},
             "ShmSize": 2**31,
             "CapDrop": ["NET_RAW"],

@@ -17,11 +17,12 @@ from aibox.core import inside
 from aibox.core.errors import AiboxError
 from aibox.core.names import hash6
 from aibox.core.plan import Mount
-from aibox.runtimes.docker import images
+from aibox.runtimes.docker import images, toolbox
 from aibox.runtimes.docker.container import mount_spec
 from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.images import Images
+from aibox.runtimes.docker.toolbox import Toolbox
 from aibox.runtimes.docker.wire import Connection
 from aibox.runtimes.inside.helper import BEGUN
 from aibox.store.client import Older, Process, Reach
@@ -37,8 +38,11 @@ _RETRY_PAUSES_S = (0, 0, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8)
 
 
 class Helpers:
-    def __init__(self, engine: Engine, builder: Images, folders: Folders, settings: Settings) -> None:
+    def __init__(
+        self, engine: Engine, builder: Images, tools: Toolbox, folders: Folders, settings: Settings
+    ) -> None:
         self._engine, self._builder, self._folders, self._settings = engine, builder, folders, settings
+        self._toolbox = tools
         self.volume = f"{engine.namespace}-home"
 
     def volume_exists(self) -> bool:
@@ -99,7 +103,7 @@ class Helpers:
         )
 
     def _exec(self, name: str) -> Process:
-        request = _STREAMS | {"Cmd": [inside.GUEST, "helper", "job", _LOCK, _STORE]}
+        request = _STREAMS | {"Cmd": [self._toolbox.guest, "helper", "job", _LOCK, _STORE]}
         try:
             route = f"/exec/{self._engine.post(f'/containers/{name}/exec', request)['Id']}"
             connection = self._engine.stream(f"{route}/start", {})
@@ -141,16 +145,17 @@ class Helpers:
             "VolumeOptions": {"NoCopy": True} | ({"Subpath": reach.slice} if reach.slice else {}),
         }
         seen = (Mount(path, f"{projects.SEEN}/{at}", "ro") for at, path in enumerate(reach.seen))
+        links = self._folders.state / "links"
         return {
             "Image": image,
-            "Entrypoint": [inside.GUEST, *command],
+            "Entrypoint": [self._toolbox.guest, *command],
             "User": "0",
             "WorkingDir": "/",
             "Labels": self._engine.labels("helper"),
             "HostConfig": {
                 "AutoRemove": True,
                 "Init": True,
-                "Mounts": [store, *(mount_spec(mount, "", self._folders.state / "links") for mount in seen)],
+                "Mounts": [toolbox.MOUNT, store, *(mount_spec(mount, "", links) for mount in seen)],
                 "Tmpfs": {inside.RUN: ""},
                 **({"ExtraHosts": [images.HOST_ENTRY]} if reach.online else {"NetworkMode": "none"}),
                 "CapAdd": ["LEASE"],  # by which a backup tells the files that are open for writing

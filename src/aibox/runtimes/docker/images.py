@@ -18,28 +18,42 @@ from aibox.core.errors import AiboxError
 from aibox.core.kit import MANIFEST, Kit
 from aibox.core.plan import Image, Recipe
 from aibox.core.ui import Ui
-from aibox.environment.inside import services
 from aibox.runtimes import shipped
 from aibox.runtimes.docker.engine import Engine, packed
 from aibox.runtimes.docker.failures import EngineError
+from aibox.runtimes.inside.salvage import APT_BASELINE, APT_MISSING
 
 KITS = "/.aibox/kits"
 
 HOST = "host.docker.internal"
 HOST_ENTRY = f"{HOST}:host-gateway"  # Docker Engine on Linux knows that name only if it is told
 
+_APT_UPDATE = "RUN export DEBIAN_FRONTEND=noninteractive LC_ALL=C && apt-get update --error-on=any"
+_APT_INSTALL = f"{_APT_UPDATE} && apt-get install -y --no-install-recommends"
+_NOTE_PACKAGES = f"RUN apt-mark showmanual >{APT_BASELINE}"
+
 
 @cache
 def base(node_version: int) -> Recipe:
     """For helpers too, so that a broken Dockerfile.extra never blocks a backup."""
-    files = {name: path.read_bytes() for name, path in shipped.files().items()}
     return Recipe(
         "base",
         "the image that all sandboxes share",
         "Check that this machine can reach Docker Hub and Debian's packages, then try again.",
-        files | {"Dockerfile": (shipped.IMAGES / "Dockerfile").read_bytes()},
+        {"Dockerfile": (shipped.IMAGES / "Dockerfile").read_bytes()},
         pulls=f"node:{node_version}-bookworm",
         arguments={"NODE_VERSION": str(node_version)},
+    )
+
+
+@cache
+def interpreter() -> Recipe:
+    """The toolbox's Python and libraries, for `Images.derive`."""
+    return Recipe(
+        "interpreter",
+        "aibox's own Python",
+        "Check that Docker can reach PyPI, or set PIP_INDEX_URL to a mirror of it, then try again.",
+        {path.name: path.read_bytes() for path in (shipped.REQUIREMENTS, shipped.INTERPRETER)},
     )
 
 
@@ -47,7 +61,9 @@ def trusting(parent: Recipe, certificates: Sequence[str]) -> Recipe:
     if not certificates:
         return parent
     hint = "Your sandbox is unchanged. Check the files that `ca_certs` names."
-    return Recipe("trusting", "your `ca_certs` into the image", hint, trust_files(certificates), parent)
+    files = {f"certificates/{number}.crt": text.encode() for number, text in enumerate(certificates)}
+    files["Dockerfile"] = (shipped.IMAGES / "trust.dockerfile").read_bytes()
+    return Recipe("trusting", "your `ca_certs` into the image", hint, files, parent)
 
 
 def planned(image: Image) -> Recipe:
@@ -63,18 +79,21 @@ def _custom(image: Image) -> Recipe:
     recipe = trusting(base(image.node_version), image.certificates)
     hint = "Your sandbox is unchanged. Mend what the log names: `aibox config` shows the file."
     for purpose, steps in (
-        ("your `packages`", image.packages and f"RUN {inside.APT} install {' '.join(image.packages)}"),
+        ("your `packages`", image.packages and f"{_APT_INSTALL} {' '.join(image.packages)}"),
         ("your Dockerfile.extra", image.extra.strip() and f"{image.extra}\nUSER root"),
     ):
         if steps:
-            dockerfile = f"{steps}\nRUN {inside.APT} baseline".encode()
+            dockerfile = f"{steps}\n{_NOTE_PACKAGES}".encode()
             recipe = Recipe("custom", purpose, hint, {"Dockerfile": dockerfile}, parent=recipe)
     return recipe
 
 
 def with_packages(parent: Recipe, packages: Sequence[str]) -> Recipe:
     """What `sudo apt install` added, as a layer, so that a new container has it from the start."""
-    dockerfile = f"RUN {inside.APT} restore {' '.join(sorted(packages))}"
+    names = " ".join(sorted(packages))
+    # One that came from a file or another repository must not hold up the rest.
+    singly = f"for name in {names}; do apt-get install -y $name || echo $name >>{APT_MISSING}; done"
+    dockerfile = f"{_APT_UPDATE} && (apt-get install -y {names} || {singly})"
     return Recipe(
         "restored", "the apt packages that this sandbox had", "", {"Dockerfile": dockerfile.encode()}, parent
     )
@@ -102,6 +121,13 @@ class Images:
         with self._ui.step(f"Building {recipe.purpose}"), self._folders.lock("build"):
             return self._build(recipe, parent, fresh=True)
 
+    def derive(self, recipe: Recipe, source: Recipe, *, fresh: bool = False) -> str:
+        """Build an image out of files of `source`, its argument BASE. Any will do, so the tag omits it."""
+        self.ensure(source)
+        options = [f"--build-arg=BASE={source.tag}", "--build-arg=PIP_INDEX_URL"]
+        with self._ui.step(f"Building {recipe.purpose}"), self._folders.lock("build"):
+            return self._build(recipe, None, *options, fresh=fresh)
+
     def current(self, recipe: Recipe) -> str | None:
         """The image's id, if nothing needs building."""
         parent = self.current(recipe.parent) if recipe.parent else None
@@ -117,7 +143,7 @@ class Images:
 
     def clear(self, keep: Recipe | None) -> int:
         """Remove aibox's images that no container uses, and return how many."""
-        kept = set()
+        kept = {self.id_of(interpreter().tag)}
         while keep:
             kept.add(self.id_of(keep.tag))
             keep = keep.parent
@@ -140,12 +166,12 @@ class Images:
             return str(image["Id"])
         return None
 
-    def _build(self, recipe: Recipe, parent: str | None, *, fresh: bool) -> str:
+    def _build(self, recipe: Recipe, parent: str | None, *options: str, fresh: bool) -> str:
         self._engine.checked_version()
         if recipe.pulls:
             self.pull(recipe.pulls)
         files = dict(recipe.files)
-        argv = ["build", "--tag", recipe.tag, *build_options(), *(["--no-cache"] if fresh else [])]
+        argv = ["build", "--tag", recipe.tag, *_build_options(), *options, *(["--no-cache"] if fresh else [])]
         argv += [f"--build-arg={name}={value}" for name, value in recipe.arguments.items()]
         if recipe.parent:
             files["Dockerfile"] = f"FROM {recipe.parent.tag}\n".encode() + files["Dockerfile"]
@@ -168,7 +194,7 @@ class Images:
                 stdin=context,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=os.environ | build_variables() | {"BUILDKIT_PROGRESS": "plain"},
+                env=os.environ | _build_variables() | {"BUILDKIT_PROGRESS": "plain"},
                 text=True,
                 errors="replace",
             ) as process:
@@ -187,7 +213,7 @@ def kit_context(kit: Kit) -> dict[str, bytes]:
         f"services/{name}.json": json.dumps(asdict(service) | {"folder": folder}).encode()
         for name, service in kit.services.items()
     }
-    steps = [f"RUN {inside.APT} install {' '.join(kit.packages)}"] if kit.packages else []
+    steps = [f"{_APT_INSTALL} {' '.join(kit.packages)}"] if kit.packages else []
     steps += [f"COPY kit {folder}"] if own else [f"RUN mkdir -p {folder}"] if wanted else []
     if kit.setup:
         shell = "" if kit.files[kit.setup].startswith(b"#!") else "sh -e "
@@ -195,24 +221,18 @@ def kit_context(kit: Kit) -> dict[str, bytes]:
         steps.append(f"RUN cd {folder} && DEBIAN_FRONTEND=noninteractive {shell}{script}")
     if not steps:
         return {}
-    steps.append(f"RUN {inside.APT} baseline && install -d -m 1777 {services.LOGS}")
-    steps += [f"COPY services {services.WANTED}"] if wanted else []
+    steps.append(f"{_NOTE_PACKAGES} && install -d -m 1777 {inside.SERVICE_LOGS}")
+    steps += [f"COPY services {inside.SERVICES}"] if wanted else []
     return own | wanted | {"Dockerfile": "\n".join(steps).encode()}
 
 
-def trust_files(certificates: Sequence[str]) -> dict[str, bytes]:
-    """The build context of a layer that trusts these authorities."""
-    files = {f"certificates/{number}.crt": text.encode() for number, text in enumerate(certificates)}
-    return files | {"Dockerfile": (shipped.IMAGES / "trust.dockerfile").read_bytes()}
-
-
-def build_variables() -> dict[str, str]:
+def _build_variables() -> dict[str, str]:
     """For the `docker` client, so that no password of a proxy stands on a command line."""
     return variables.passed_on(dict(os.environ), HOST)
 
 
-def build_options() -> list[str]:
+def _build_options() -> list[str]:
     """Docker keeps these arguments out of the image, its history and its cache."""
-    env = build_variables()
+    env = _build_variables()
     options = [f"--build-arg={name}" for name in env if name.lower().endswith("_proxy")]
     return options + [f"--add-host={HOST_ENTRY}"] * any(HOST in value for value in env.values())

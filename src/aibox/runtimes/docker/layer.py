@@ -2,14 +2,15 @@
 
 import os.path
 import tarfile
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from tempfile import TemporaryFile
 
 from aibox.core import inside, tree
 from aibox.core.errors import AiboxError
-from aibox.runtimes import entry
+from aibox.runtimes import entry, shipped
 from aibox.runtimes.docker.container import COMPARE, Container, spelled
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
@@ -30,16 +31,28 @@ def added_files(engine: Engine, container: Container, entrance: Entrance) -> lis
         if error.too_deep:
             return ["/"]  # anything may be new
         raise
-    skipped = {os.path.dirname(path) for path in changes} | {spelled(one.target) for one in container.mounts}
+    skipped = not_the_users(engine, container, changes)
     if _PACKAGE_LISTS in changes:
         lists = (one for one in read(engine, container, _PACKAGE_LISTS) if one.path.endswith(".list"))
-        shipped = (path for one in lists for path in os.fsdecode(b"".join(one.body)).splitlines())
-        skipped |= {salvage.real(path) for path in shipped if not path.startswith("/etc/")}
+        packaged = (path for one in lists for path in os.fsdecode(b"".join(one.body)).splitlines())
+        skipped |= {salvage.real(path) for path in packaged if not path.startswith("/etc/")}
     return sorted(
         path
         for path, kind in changes.items()
         if kind != _DELETED and path not in skipped and salvage.worth_a_look(path)
     )
+
+
+def not_the_users(engine: Engine, container: Container, changed: Collection[str]) -> set[str]:
+    """Among the paths that Docker lists as changed: folders, mount points, and the entrypoint's links."""
+    skipped = {os.path.dirname(path) for path in changed} | {spelled(one.target) for one in container.mounts}
+    for path in {f"/{place}" for place in shipped.files()}.intersection(changed):
+        with suppress(EngineError):
+            chunks, about = engine.api.get_archive(container.id, path)
+            deque(chunks, maxlen=0)  # frees the connection
+            if about and about["linkTarget"].startswith(f"{inside.TOOLBOX}/"):
+                skipped.add(path)
+    return skipped
 
 
 def read(engine: Engine, container: Container, path: str) -> Iterator[tree.Entry]:

@@ -20,7 +20,7 @@ from aibox.core.text import plural
 from aibox.core.tree import Entry
 from aibox.core.ui import Ui
 from aibox.runtimes import shipped
-from aibox.runtimes.docker import activity, drift, endpoint, images, layer
+from aibox.runtimes.docker import activity, drift, endpoint, images, layer, toolbox
 from aibox.runtimes.docker.container import Container, require_limits, sandbox_of, spelled, user
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.execute import OWNING_UP
@@ -30,13 +30,13 @@ from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.lifecycle import Lifecycle
 from aibox.runtimes.docker.networks import NONE, Networks
 from aibox.runtimes.docker.sidecars import DockerSidecars
+from aibox.runtimes.docker.toolbox import Toolbox
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.inside import pause
 from aibox.runtimes.protocol import Check, Found, Layer, Machine, Runtime, Started, Upkeep
 from aibox.store.client import Store
 
 _ENV = {
-    "SHELL": "/usr/bin/zsh",
     variables.HOST_NAME: images.HOST,
     "AIBOX_SYSTEM": "This is a Debian container, and you have passwordless `sudo`. "
     "What you add with `sudo apt install` is kept. `/tmp` is not.",
@@ -56,7 +56,8 @@ class DockerRuntime(Runtime):
         sockets = filter(None, (self._engine.endpoint.socket, "/var/run/docker.sock"))
         self.guarded = (*sockets, "/var/lib/docker")
         self._images = Images(self._engine, folders, ui)
-        helpers = Helpers(self._engine, self._images, folders, settings)
+        self._toolbox = Toolbox(self._engine, self._images, folders, settings)
+        helpers = Helpers(self._engine, self._images, self._toolbox, folders, settings)
         self.store = Store(
             f"the volume {helpers.volume}",
             folders,
@@ -66,9 +67,9 @@ class DockerRuntime(Runtime):
             older=DockerOlder(self._engine, helpers.volume),
         )
         self._lifecycle = Lifecycle(self._engine, self._images, helpers, self.store, folders, ui)
-        self.sidecars = DockerSidecars(self._engine, self._images, folders, ui)
+        self.sidecars = DockerSidecars(self._engine, self._images, self._toolbox, folders, ui)
         self.layer = _Layer(self._engine, self._lifecycle)
-        self.upkeep = _Upkeep(self._engine, self._images, self.sidecars, ui)
+        self.upkeep = _Upkeep(self._engine, self._images, self._toolbox, self.sidecars, ui)
 
     def owner(self) -> tuple[int, int]:
         return user(self._engine)
@@ -93,6 +94,7 @@ class DockerRuntime(Runtime):
     def start(self, plan: Plan) -> Started:
         if plan.limits != Limits():  # not among `features`, which are known with the engine down
             require_limits(self._engine.info, plan.limits)
+        self._toolbox.ensure()
         with self.sidecars.preparing(plan):
             container, settled = self._lifecycle.bring_up(plan)
         entrance, networks = _entrance(self._engine, container), Networks(self._engine)
@@ -101,7 +103,7 @@ class DockerRuntime(Runtime):
         started = Started(
             entrance,
             net,
-            _ENV,
+            _ENV | {"SHELL": container.labels.get("aibox.shell", "/usr/bin/zsh")},
             settled,
             inputs=(*self._engine.endpoint.inputs, *shipped.editable()),
             hostname=None if net == "none" else container.labels.get("aibox.host"),
@@ -121,8 +123,10 @@ class DockerRuntime(Runtime):
         container = self._lifecycle.find(sandbox)
         if not container or container.status != "running":
             return None
-        as_root = [*self._engine.client, "exec", "--interactive", "--user=0", "--workdir=/", container.id]
-        return [*as_root, "/usr/bin/python3", "-I", "-S", "-c", inspect.getsource(pause), inside.RUN]
+        # The toolbox's Python comes first. A container that was made without the toolbox has the image's.
+        path = f"--env=PATH={toolbox.current(self._engine.namespace)}/libexec:/usr/bin"
+        as_root = [*self._engine.client, "exec", "--interactive", "--user=0", "--workdir=/", path]
+        return [*as_root, container.id, "python3", "-I", "-S", "-c", inspect.getsource(pause), inside.RUN]
 
     def why_stopped(self, sandbox: Sandbox) -> str:
         deadline = time.monotonic() + OWNING_UP
@@ -187,8 +191,11 @@ class _Layer(Layer):
 
 
 class _Upkeep(Upkeep):
-    def __init__(self, engine: Engine, builder: Images, sidecars: DockerSidecars, ui: Ui) -> None:
+    def __init__(
+        self, engine: Engine, builder: Images, tools: Toolbox, sidecars: DockerSidecars, ui: Ui
+    ) -> None:
         self._engine, self._images, self._sidecars, self._ui = engine, builder, sidecars, ui
+        self._toolbox = tools
 
     def describe(self) -> str:
         try:
@@ -209,6 +216,8 @@ class _Upkeep(Upkeep):
     def update(self, plan: Plan) -> None:
         recipe = images.planned(plan.image)
         self._images.renew(recipe)
+        self._toolbox.renew()
+        self._toolbox.clear()
         self._ui.say("The image is new. Each sandbox takes it at its next start with no program running.")
         with self._sidecars.renewing(plan):
             cleared = self._images.clear(keep=recipe)

@@ -1,6 +1,5 @@
 """Before a container goes, keep what was installed or put in it."""
 
-import os.path
 import re
 import shlex
 import time
@@ -10,7 +9,8 @@ from contextlib import contextmanager
 from aibox.core.errors import AiboxError
 from aibox.core.text import plural
 from aibox.core.ui import Ui
-from aibox.runtimes.docker.container import Container, spelled
+from aibox.runtimes.docker import layer
+from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.helpers import Helpers
@@ -27,8 +27,7 @@ def salvage(container: Container, engine: Engine, helpers: Helpers, store: Store
     """Archive a stopped container's own files in its home. Returns whether its packages were noted."""
     with _or_refuse(container, engine):
         changes = {change["Path"]: change["Kind"] for change in engine.api.diff(container.id) or []}
-    parents = {os.path.dirname(path) for path in changes}
-    skipped = parents | {spelled(mount.target) for mount in container.mounts}
+    skipped = layer.not_the_users(engine, container, changes)
     changed = [
         path
         for path, kind in changes.items()

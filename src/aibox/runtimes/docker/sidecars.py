@@ -18,13 +18,14 @@ from aibox.core.names import Sandbox
 from aibox.core.plan import Plan, Recipe, Shared, Sidecar
 from aibox.core.ui import Ui
 from aibox.host.network import is_served
-from aibox.runtimes.docker import activity, images
+from aibox.runtimes.docker import activity, images, toolbox
 from aibox.runtimes.docker.container import Container, sandbox_of
 from aibox.runtimes.docker.engine import Engine, Json, packed
 from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.networks import NONE, Networks
 from aibox.runtimes.docker.sidecar_client import SidecarClient
+from aibox.runtimes.docker.toolbox import Toolbox
 from aibox.runtimes.protocol import Started
 
 READY_TIMEOUT_S = 30
@@ -35,8 +36,9 @@ _LOG_FOLDERS = {"gateway": "crossings"}  # where users have logs from before the
 class DockerSidecars:
     """Meets `protocol.Sidecars`."""
 
-    def __init__(self, engine: Engine, builder: Images, folders: Folders, ui: Ui) -> None:
+    def __init__(self, engine: Engine, builder: Images, tools: Toolbox, folders: Folders, ui: Ui) -> None:
         self._engine, self._builder, self._folders, self._ui = engine, builder, folders, ui
+        self._toolbox = tools
         self._networks = Networks(engine)
         self._failures: dict[str, AiboxError] = {}  # so that one command does not wait for a failure twice
 
@@ -70,7 +72,8 @@ class DockerSidecars:
         with suppress(OSError):
             return cached.read_bytes()
         run = ["run", "--rm", "--pull=never", "--network=none", "--user=0", "--workdir=/"]
-        run += [*self._engine.label_options("helper"), f"--entrypoint={inside.GUEST}", image, command]
+        run += [*self._engine.label_options("helper"), toolbox.MOUNT_OPTION]
+        run += [f"--entrypoint={self._toolbox.guest}", image, command]
         done = subprocess.run([*self._engine.client, *run], stdin=subprocess.DEVNULL, capture_output=True)
         if done.returncode:
             raise AiboxError(f"`{command}` failed in the image", log=done.stderr.decode(errors="replace"))
@@ -108,6 +111,8 @@ class DockerSidecars:
         """Add those for the network that the sandbox is on, and remove the others once they are idle."""
         wanted = {sidecar.name: sidecar for sidecar in plan.sidecars if started.net in sidecar.nets}
         unwanted = [name for name, owner in self._owned() if owner == plan.sandbox and name not in wanted]
+        # One of an older aibox holds the state of live programs, such as their keys, so it waits too.
+        unwanted += [name for name in wanted if self._is_outdated(self._find(name, plan.sandbox))]
         if unwanted and not (self._folders.in_use(plan.sandbox) or activity.programs(self._engine, box.id)):
             for name in unwanted:
                 self._retire(name, plan.sandbox)
@@ -166,6 +171,9 @@ class DockerSidecars:
         yield
         for recipe in built:
             self._builder.renew(images.trusting(recipe, plan.image.certificates))
+
+    def _is_outdated(self, found: Container | None) -> bool:
+        return bool(found and found.labels.get("aibox.toolbox") not in (None, self._toolbox.ensure()))
 
     def _put_beside(self, sidecar: Sidecar, plan: Plan, network: str) -> Container:
         """It joins the sandbox's network, and the one with a way out. They may be the same."""
@@ -283,7 +291,7 @@ class DockerSidecars:
         return image
 
     def _config(self, sidecar: Sidecar, image: str) -> Json:
-        return {
+        config: Json = {
             "Image": image,
             "Cmd": sidecar.command or None,
             "User": sidecar.user,
@@ -302,6 +310,11 @@ class DockerSidecars:
                 "LogConfig": {"Type": "json-file", "Config": {"max-size": "10m", "max-file": "2"}},
             },
         }
+        if sidecar.command[:1] == (inside.GUEST,):
+            config["Cmd"] = (self._toolbox.guest, *sidecar.command[1:])
+            config["Labels"]["aibox.toolbox"] = self._toolbox.ensure()
+            config["HostConfig"]["Mounts"] = [toolbox.MOUNT]
+        return config
 
     def _shared_config(self, sidecar: Sidecar, shared: Shared, image: str, address: str, port: int) -> Json:
         config, front, exposed = self._config(sidecar, image), self._networks.front, f"{shared.port}/tcp"

@@ -14,6 +14,8 @@ from aibox.core.files import create_beneath
 from aibox.store.inside.job import Job
 
 DPKG = "/var/lib/dpkg"
+APT_BASELINE = "/.aibox/apt-baseline"  # the image's own packages
+APT_MISSING = "/.aibox/apt-missing"  # those that a new container could not be given again
 FOLDER = "aibox-saved"  # in the home
 # Temporary files, and what the system or a package's own scripts make again.
 _REMADE = re.compile(
@@ -38,11 +40,11 @@ def worth_a_look(path: str) -> bool:
 
 def salvage(job: Job, changed: list[str]) -> Salvaged:
     """The job's root is the sandbox's home."""
-    added = subprocess.run([inside.APT, "added"], capture_output=True, text=True, check=True)
+    added = _added_packages()
     digests, listed = _packaged()
     files = [path for path in changed if not _from_a_package(path, digests, listed)]
     if not files:
-        return Salvaged(added.stdout.split(), None, 0)
+        return Salvaged(added, None, 0)
     name = (
         f"{FOLDER}/system-files-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}.tar.gz"
     )
@@ -52,12 +54,24 @@ def salvage(job: Job, changed: list[str]) -> Salvaged:
     ):
         for path in files:
             archive.add(path, recursive=False)
-    return Salvaged(added.stdout.split(), name, len(files))
+    return Salvaged(added, name, len(files))
+
+
+def _added_packages() -> list[str]:
+    """Those that were asked for on top of the image, whether or not they could be installed again."""
+
+    def listed(file: str) -> set[str]:
+        return set(Path(file).read_text().split()) if os.path.exists(file) else set()
+
+    if not os.path.exists(APT_BASELINE):  # the image has no apt
+        return []
+    manual = subprocess.run(["apt-mark", "showmanual"], capture_output=True, text=True, check=True)
+    return sorted({*manual.stdout.split()} - listed(APT_BASELINE) | listed(APT_MISSING))
 
 
 def _from_a_package(path: str, digests: dict[str, str], listed: set[str]) -> bool:
     if os.path.islink(path):
-        return path in listed or os.readlink(path).startswith("/etc/alternatives/")
+        return path in listed or os.readlink(path).startswith(("/etc/alternatives/", inside.TOOLBOX))
     if not os.path.isfile(path):
         return True  # a folder comes with its files, and a socket holds nothing
     if path not in digests:
