@@ -1,24 +1,113 @@
-"""The process table, from /proc, and the names of the programs in it."""
+"""Linux's process table, from /proc. The warm path of bubblewrap uses it, so it imports little."""
 
 import os
-import os.path
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
 
 from aibox.core import inside
 
 _SHELLS = ("sh", "dash", "bash", "zsh", "sudo", "env", "nohup")
 _INTERPRETERS = ("node", "python", "python3", *_SHELLS)
+_TICKS_PER_S, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
 
 
-@dataclass(frozen=True)
+class Process:
+    """A process as it was when this was made. Raises OSError if there is none."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        if not (fields := self.read("stat").rpartition(b") ")[2].split()):
+            raise ProcessLookupError(pid)
+        self.is_zombie = fields[0] in b"ZX"
+        self.parent, self.group, self.session = map(int, fields[1:4])
+        self.cpu_seconds = sum(map(int, fields[11:15])) / _TICKS_PER_S  # with its reaped children's
+        self.started = int(fields[19])  # in ticks since boot
+        self.memory_bytes = int(fields[21]) * _PAGE_BYTES
+
+    @property
+    def birth(self) -> str:
+        """Tells it from every other process that has had its pid, or will. Raises OSError for a zombie."""
+        if self.is_zombie:
+            raise ProcessLookupError(self.pid)
+        with open("/proc/sys/kernel/random/boot_id", "rb") as boot:
+            return f"{boot.read().decode().strip()}/{self.started}"
+
+    def read(self, name: str) -> bytes:
+        with open(f"/proc/{self.pid}/{name}", "rb") as file:
+            return file.read()
+
+    def command_line(self) -> str:
+        return self.read("cmdline").replace(b"\0", b" ").decode(errors="replace")
+
+    def holds(self, device: int) -> bool:
+        """Whether it has this device open."""
+        for link in descriptors(self.pid):
+            with suppress(OSError):
+                if os.stat(link).st_rdev == device:
+                    return True
+        return False
+
+    def signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, number)
+
+
+def pids() -> list[int]:
+    return sorted(int(name) for name in os.listdir("/proc") if name.isdigit())
+
+
+def table() -> list[Process]:
+    found = []
+    for pid in pids():
+        with suppress(OSError):  # it has just ended
+            found.append(Process(pid))
+    return found
+
+
+def family(pid: int) -> list[Process]:
+    """A process and its descendants, parents first."""
+    everything = table()
+    found = [process for process in everything if process.pid == pid]
+    for member in found:
+        found += [process for process in everything if process.parent == member.pid]
+    return found
+
+
+def namespace(pid: int, kind: str) -> int:
+    return os.stat(f"/proc/{pid}/ns/{kind}").st_ino
+
+
+def within(kind: str, wanted: int) -> list[Process]:
+    """The live processes in a namespace, oldest first."""
+    found = []
+    for pid in pids():
+        with suppress(OSError):  # another user's, or it has just ended
+            if namespace(pid, kind) == wanted and not (process := Process(pid)).is_zombie:
+                found.append(process)
+    return sorted(found, key=lambda process: process.started)
+
+
+def descriptors(pid: int) -> list[str]:
+    """The links in /proc to its open files. None if it has ended, or is another user's."""
+    with suppress(OSError):
+        return [f"/proc/{pid}/fd/{number}" for number in os.listdir(f"/proc/{pid}/fd")]
+    return []
+
+
+def open_files(pid: int) -> list[str]:
+    paths = []
+    for link in descriptors(pid):
+        with suppress(OSError):
+            paths.append(os.readlink(link))
+    return paths
+
+
 class Command:
-    session: int
-    command: str
+    """A process's command line, from /proc or from an engine's listing."""
+
+    def __init__(self, session: int, command: str) -> None:
+        self.session, self.command = session, command
 
 
 def name_programs(processes: Iterable[Command]) -> tuple[str, ...]:
@@ -43,45 +132,8 @@ def _name(words: list[str]) -> str:
     return name
 
 
-class Process(NamedTuple):
-    pid: int
-    parent: int
-    session: int
-    cpu_seconds: float  # with that of the children which it has waited for
-    memory_bytes: int
-
-
-def table() -> list[Process]:
-    ticks, page = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
-    found = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError, IndexError):  # it has just ended
-            fields = Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()
-            cpu = sum(map(int, fields[11:15])) / ticks
-            found.append(Process(int(name), int(fields[1]), int(fields[3]), cpu, int(fields[21]) * page))
-    return found
-
-
-def family(pid: int) -> list[Process]:
-    """A process and all below it, parents first."""
-    everything = table()
-    found = [process for process in everything if process.pid == pid]
-    for member in found:
-        found += [process for process in everything if process.parent == member.pid]
-    return found
-
-
-def open_files(pid: int) -> list[str]:
-    paths = []
-    with suppress(OSError):
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(OSError):
-                paths.append(os.readlink(link))
-    return paths
-
-
 class Stall:
-    """Tells that an agent waits for consent: it has called for a command, and nothing new runs below it."""
+    """Detects an agent that waits for approval: it has called a tool, but has started no new process."""
 
     _LOOKS = 3  # in a row, since a command takes a moment to start
 
@@ -104,7 +156,7 @@ def is_an_agents(pid: int) -> bool:
 
 
 class Meter:
-    """What a process and all below it use."""
+    """The memory and CPU that a process and its descendants use."""
 
     def __init__(self, pid: int) -> None:
         self._pid, self._time, self._cpu = pid, time.monotonic(), 0.0

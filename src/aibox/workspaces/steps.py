@@ -18,7 +18,7 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from aibox.core import tree
+from aibox.core import processes, tree
 from aibox.core.files import folder_beneath, own_like_parent
 from aibox.workspaces.inside.workspace import body_or_digest
 from aibox.workspaces.journal import Journal, Step
@@ -318,12 +318,9 @@ def parse_lsof(listing: str) -> Iterator[tuple[FileId, str]]:
 
 
 def _from_proc(files: Collection[FileId]) -> Iterator[tuple[FileId, str]]:
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError):
-            for number in os.listdir(f"/proc/{pid}/fd"):
-                link = f"/proc/{pid}/fd/{number}"
-                with suppress(OSError):
-                    # The link's own mode is the one that the file was opened with.
-                    if os.lstat(link).st_mode & stat.S_IWUSR and (file := file_id(os.stat(link))) in files:
-                        name = os.fsdecode(Path(f"/proc/{pid}/comm").read_bytes().strip())
-                        yield file, f"{name} (pid {pid})"
+    for pid in processes.pids():
+        for link in processes.descriptors(pid):
+            with suppress(OSError):
+                # The link's own mode is the one that the file was opened with.
+                if os.lstat(link).st_mode & stat.S_IWUSR and (file := file_id(os.stat(link))) in files:
+                    yield file, f"{os.fsdecode(processes.Process(pid).read('comm').strip())} (pid {pid})"

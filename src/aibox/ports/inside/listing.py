@@ -10,9 +10,8 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
-from aibox.core import inside
+from aibox.core import inside, processes
 from aibox.ports.inside import sockets
 from aibox.ports.inside.sockets import Listener
 
@@ -32,20 +31,11 @@ def holders(listeners: list[Listener]) -> dict[str, str]:
     """Of several processes with one socket, the first is the server, and the rest are its workers."""
     ports = {f"socket:[{one.inode}]": str(one.port) for one in listeners}
     commands: dict[str, str] = {}
-    for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
-        with suppress(OSError):  # it has ended, or is another user's
-            for port in {ports[file] for file in _open_files(pid) if file in ports}:
-                words = Path(f"/proc/{pid}/cmdline").read_bytes()[:1000]
-                commands.setdefault(port, words.replace(b"\0", b" ").decode(errors="replace"))
+    for pid in processes.pids():
+        with suppress(OSError):  # it has just ended
+            for port in {ports[file] for file in processes.open_files(pid) if file in ports}:
+                commands.setdefault(port, processes.Process(pid).command_line()[:1000])
     return commands
-
-
-def _open_files(pid: int) -> list[str]:
-    files = []
-    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-        with suppress(FileNotFoundError):
-            files.append(os.readlink(descriptor))
-    return files
 
 
 def _seen_by(uid: int) -> dict[str, str]:

@@ -4,9 +4,8 @@ import os
 import signal
 from collections.abc import Callable
 
-from aibox.core import inside
+from aibox.core import inside, processes
 from aibox.host import terminal
-from aibox.runtimes.bwrap import processes
 from aibox.runtimes.bwrap.spawn import Run, Target
 from aibox.runtimes.entry import Streams, Watchdog
 

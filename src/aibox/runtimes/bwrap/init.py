@@ -16,12 +16,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from aibox.core import inside
+from aibox.core import inside, processes
 from aibox.core.errors import Unsupported
-from aibox.core.processes import Command, name_programs
-from aibox.runtimes.bwrap import bubblewrap, processes
+from aibox.core.processes import Command, Process, name_programs
+from aibox.runtimes.bwrap import bubblewrap
 from aibox.runtimes.bwrap.bubblewrap import CONFINED, PROC
-from aibox.runtimes.bwrap.processes import Process
 from aibox.runtimes.bwrap.spawn import AS_IS, piped
 
 _GRACE = 0.5
@@ -72,8 +71,7 @@ class Init:
             with suppress(OSError):
                 # Runs from one terminal share its session, but each has its own mounts.
                 run = hash((process.session, processes.namespace(process.pid, "mnt")))
-                command = process.read("cmdline").replace(b"\0", b" ").decode(errors="replace")
-                found.append(Command(run, command))
+                found.append(Command(run, process.command_line()))
         return name_programs(found)
 
     def memory_bytes(self) -> int:

@@ -6,7 +6,7 @@ import signal
 from contextlib import suppress
 
 from aibox.core.errors import Gone
-from aibox.runtimes.bwrap.processes import Process
+from aibox.core.processes import Process
 
 AS_IS = "--preserve-credentials"
 _OWNER = 0xB701  # NS_GET_USERNS
