@@ -13,7 +13,7 @@ from aibox.core import arguments, inside
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
 from aibox.host import launch_cache
-from aibox.ssh.book import DEFAULT, DOMAIN, Book, SshHost
+from aibox.ssh.registry import DEFAULT, DOMAIN, HostRegistry, SshHost
 
 
 def main(folder: str, host: str, user: str) -> int:
@@ -25,7 +25,7 @@ def main(folder: str, host: str, user: str) -> int:
             "AIBOX_SSH_HOST_KEY": _read(f"{folder}/host_key"),
             "AIBOX_SSH_CLIENT_KEY": _read(f"{folder}/client_key.pub"),
         }
-        options = _locate(Book(folder), host.lower().removesuffix(DOMAIN))
+        options = _locate(HostRegistry(folder), host.lower().removesuffix(DOMAIN))
     except (AiboxError, OSError, KeyboardInterrupt) as error:
         from aibox.console.terminal import report
 
@@ -36,9 +36,9 @@ def main(folder: str, host: str, user: str) -> int:
     return aibox()
 
 
-def _locate(book: Book, name: str) -> list[str]:
+def _locate(registry: HostRegistry, name: str) -> list[str]:
     """Restore the environment of the sandbox's last launch, and return the options that lead to it."""
-    entry = book.get(name)
+    entry = registry.get(name)
     if (
         entry
         and (cache := launch_cache.load(entry.path, _restore_environment(entry)))
@@ -52,7 +52,7 @@ def _locate(book: Book, name: str) -> list[str]:
     if entry and (confirmed := search.confirm(name, entry, Terminal())):
         return confirmed
     # Never make a sandbox that is not there: the name may be a typo, or that of a dropped workspace.
-    if not (default := book.get(DEFAULT)):
+    if not (default := registry.get(DEFAULT)):
         raise _not_set_up()
     entry = search.search(name, _restore_environment(default), Terminal())
     _restore_environment(entry)

@@ -19,7 +19,7 @@ from aibox.core.names import Project, Sandbox
 from aibox.host import launch_cache
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.protocol import Machine, Started
-from aibox.ssh.book import DEFAULT, DOMAIN, Book, SshHost
+from aibox.ssh.registry import DEFAULT, DOMAIN, HostRegistry, SshHost
 from aibox.store.inside import projects
 
 _CONFIG = """\
@@ -59,7 +59,7 @@ def set_up(context: Context) -> bool:
         raise Unsupported(f"the {runtime.name} runtime has no SSH hosts", "They need `--runtime docker`.")
     with context.folders.lock("ssh"):
         write_own_config(folder)
-        Book(folder).put(
+        HostRegistry(folder).put(
             DEFAULT, _entry(runtime.machine, Sandbox(Project("/")), _saved_options(context.options))
         )
         return add_include(user_config(), folder)
@@ -78,33 +78,33 @@ def tear_down(context: Context) -> bool:
 def note_launch(context: Context, sandbox: Sandbox, started: Started) -> None:
     """Record this launch's options, which later SSH connections repeat."""
     if machine := context.runtime.machine:
-        book = Book(context.folders.ssh)
+        registry = HostRegistry(context.folders.ssh)
         with context.folders.lock("ssh"):
-            name = _host_name(book.entries(), machine, sandbox)
-            book.put(name, _entry(machine, sandbox, _saved_options(context.options), started.entrance))
+            name = _host_name(registry.entries(), machine, sandbox)
+            registry.put(name, _entry(machine, sandbox, _saved_options(context.options), started.entrance))
 
 
 def host_names(folders: Folders, machine: Machine | None, sandboxes: Iterable[Sandbox]) -> dict[Sandbox, str]:
     """A sandbox with no name yet, such as one that was launched from another machine, gets one now."""
     if machine is None:
         return {}
-    book, names = Book(folders.ssh), {}
+    registry, names = HostRegistry(folders.ssh), {}
     options = ["--runtime", machine.runtime, *(["--context", machine.context] if machine.context else [])]
     with suppress(OSError), folders.lock("ssh"):  # a full disk must not hide the list
-        entries = book.entries()
+        entries = registry.entries()
         for sandbox in sandboxes:
             if (name := _host_name(entries, machine, sandbox)) not in entries:
                 entries[name] = _entry(machine, sandbox, options)
-                book.put(name, entries[name])
+                registry.put(name, entries[name])
             names[sandbox] = name + DOMAIN
     return names
 
 
 def forget(context: Context, sandbox: Sandbox) -> None:
     if machine := context.runtime.machine:
-        book = Book(context.folders.ssh)
+        registry = HostRegistry(context.folders.ssh)
         with context.folders.lock("ssh"):
-            book.remove(_host_name(book.entries(), machine, sandbox))
+            registry.remove(_host_name(registry.entries(), machine, sandbox))
 
 
 def sandbox_of(entry: SshHost) -> Sandbox:

@@ -8,7 +8,7 @@ from aibox.core.text import did_you_mean
 from aibox.core.ui import Ui
 from aibox.sandboxes import survey
 from aibox.ssh import hosts
-from aibox.ssh.book import DOMAIN, Book, SshHost
+from aibox.ssh.registry import DOMAIN, HostRegistry, SshHost
 
 
 def confirm(name: str, entry: SshHost, ui: Ui) -> list[str] | None:
@@ -25,7 +25,7 @@ def confirm(name: str, entry: SshHost, ui: Ui) -> list[str] | None:
     runtime, sandbox = context.runtime, hosts.sandbox_of(entry)
     if any(found.sandbox == sandbox for found in runtime.find()) or sandbox in survey.stored(runtime):
         return words
-    Book(context.folders.ssh).remove(name)
+    HostRegistry(context.folders.ssh).remove(name)
     return None
 
 
@@ -33,7 +33,7 @@ def search(name: str, options: Options, ui: Ui) -> SshHost:
     """Listing the sandboxes assigns their host names. A sandbox's plain name works too, if it is unique."""
     context = Context(options, ui)
     listed = survey.sandboxes(context.runtime)
-    entries = Book(context.folders.ssh).entries()
+    entries = HostRegistry(context.folders.ssh).entries()
     same_name = [str(item.ssh_host) for item in listed if item.found.sandbox.name == name]
     if entry := entries.get(name) or (len(same_name) == 1 and entries.get(same_name[0].removesuffix(DOMAIN))):
         return entry

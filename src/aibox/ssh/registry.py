@@ -26,16 +26,16 @@ class SshHost:
     ) -> None:
         self.runtime, self.address, self.context = runtime, address, context  # of its machine
         self.path, self.workspace = path, workspace
-        self.options = options  # those that shape a sandbox
-        self.env = env  # the variables that do
-        self.entrance = entrance  # tells its launch cache from that of its namesake on another machine
+        self.options = options  # those that affect the sandbox
+        self.env = env  # likewise, the variables
+        self.entrance = entrance  # tells its launch cache from the same project's on another machine
 
     @property
     def arguments(self) -> list[str]:
         return ["-C", self.path, *(["--workspace", self.workspace] if self.workspace else []), *self.options]
 
 
-class Book:
+class HostRegistry:
     def __init__(self, folder: "str | os.PathLike[str]") -> None:
         self._folder = os.path.join(folder, "hosts")
 
