@@ -5,16 +5,22 @@ Squid cannot show a request's body, which capture needs. The relay goes out thro
 
 import json
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cache
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socket import IPPROTO_TCP, TCP_NODELAY
+from socketserver import BaseRequestHandler, ThreadingTCPServer
 from urllib.parse import unquote, urlsplit
+
+import h11
 
 from aibox.network.inside.messages import PROXY_PORT, RELAY_PORT, Route, in_words
 
-LARGEST = 100 * 10**6
+MAX_BODY_BYTES = 100 * 10**6
+_BLOCK = 1 << 16
+# Not TRACE, whose reply repeats the request's headers.
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 _PER_HOP = {
     *("connection", "keep-alive", "proxy-connection", "proxy-authorization", "te", "trailer", "upgrade"),
     *("transfer-encoding", "content-length", "host", "expect"),
@@ -22,7 +28,8 @@ _PER_HOP = {
 _trust = cache(ssl.create_default_context)  # loaded on first use, since it takes megabytes
 
 
-class Relay(ThreadingHTTPServer):
+class Relay(ThreadingTCPServer):
+    daemon_threads = True
     request_queue_size = 128
 
     def __init__(self, tap: Callable[[Route, str, bytes], None], port: int = RELAY_PORT) -> None:
@@ -30,9 +37,6 @@ class Relay(ThreadingHTTPServer):
         super().__init__(("", port), _Handler)
         self.routes: dict[str, Route] = {}
         self.tap = tap
-
-    def server_bind(self) -> None:
-        self.socket.bind(self.server_address)  # HTTPServer's own would wait for a DNS lookup
 
     def handle_error(self, *_: object) -> None:
         """A peer has hung up. No traceback goes to the log, where it could quote a header."""
@@ -54,105 +58,107 @@ class _Refusal(Exception):
     """A status, and what to tell the agent."""
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Relay
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
+class _Handler(BaseRequestHandler):
+    """One connection of an agent's."""
 
-    def _relay(self) -> None:
+    server: Relay
+
+    def handle(self) -> None:
+        self.request.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)
+        self._http = h11.Connection(h11.SERVER)
         try:
-            route, path = self._route()
-            body = b"".join(self._body())
-            if self.command == "POST":
-                self.server.tap(route, path, body)
-            upstream, headers = addressed(route, {name.lower(): text for name, text in self.headers.items()})
-            connection, prefix = _connection(upstream)
-            with closing(connection):
-                self._pass_on(self._ask(connection, upstream, prefix + path, body, headers))
+            while isinstance(request := self._receive(), h11.Request):
+                self._relay(request)
+                if self._http.our_state is not h11.DONE:
+                    return
+                self._http.start_next_cycle()
+        except h11.RemoteProtocolError as error:
+            self._refuse(error.error_status_hint, "the request is not valid HTTP")
         except _Refusal as refusal:
             self._refuse(*refusal.args)
 
-    # Not TRACE, whose reply repeats the request's headers.
-    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = _relay
+    def _relay(self, request: h11.Request) -> None:
+        method = request.method.decode()
+        headers = {name.decode(): value.decode("latin-1") for name, value in request.headers}
+        if method not in _METHODS:
+            raise _Refusal(501, f"the gateway carries no {method} request")
+        route, path = self._route(request.target.decode())
+        if "upgrade" in headers:
+            raise _Refusal(426, "the gateway carries no WebSocket")  # at which agents use plain requests
+        body = self._body(int(headers.get("content-length", 0)))
+        if method == "POST":
+            self.server.tap(route, path, body)
+        upstream, headers = addressed(route, headers)
+        connection, prefix = _connection(upstream)
+        with closing(connection):
+            self._pass_on(_ask(connection, upstream, method, prefix + path, body, headers))
 
-    def _route(self) -> tuple[Route, str]:
-        token = urlsplit(self.path).path.removeprefix("/").partition("/")[0]
+    def _route(self, target: str) -> tuple[Route, str]:
+        token = urlsplit(target).path.removeprefix("/").partition("/")[0]
         if not (route := self.server.routes.get(token)):
             raise _Refusal(403, "the gateway has restarted, and lost this key. Run aibox again on the host")
-        path = self.path.partition(token)[2]
+        path = target.partition(token)[2]
         if ".." in unquote(urlsplit(path).path).replace("\\", "/").replace(";", "/").split("/"):
             raise _Refusal(400, "that path leads out of the base URL")
-        if "upgrade" in self.headers:
-            raise _Refusal(426, "the gateway carries no WebSocket")  # at which agents use plain requests
         return route, path
 
-    def _body(self) -> Iterator[bytes]:
-        chunked, total = "chunked" in self.headers.get("transfer-encoding", "").lower(), 0
-        while True:
-            try:
-                stated = self.rfile.readline(80).partition(b";")[0] if chunked else None
-                size = int(self.headers.get("content-length", 0)) if stated is None else int(stated, 16)
-            except ValueError:
-                size = -1
-            if size < 0:
-                raise _Refusal(400, "the request's length cannot be read")
-            if (total := total + size) > LARGEST:
-                raise _Refusal(413, f"the request is over {LARGEST // 10**6} MB")
-            if len(data := self.rfile.read(size)) < size:
-                raise ConnectionResetError
-            yield data
-            if chunked:
-                self.rfile.readline(80)
-            if not (chunked and size):
-                return
-
-    def _ask(
-        self, connection: HTTPConnection, upstream: str, target: str, body: bytes, headers: dict[str, str]
-    ) -> HTTPResponse:
-        host = urlsplit(upstream).netloc
-        try:
-            connection.request(self.command, target or "/", body or None, headers | {"host": host})
-            reply = connection.getresponse()
-        except (OSError, HTTPException) as error:
-            status = 403 if "Tunnel connection failed: 403" in str(error) else 502
-            raise _Refusal(status, f"cannot reach {host}: {error}. See `aibox net log`") from None
-        if failure := reply.getheader("x-squid-error"):  # its page may quote the request, key and all
-            raise _Refusal(
-                reply.status, f"cannot reach {host}: {in_words(failure.split()[0])}. See `aibox net log`"
-            )
-        return reply
+    def _body(self, announced: int) -> bytes:
+        body = bytearray()
+        while max(announced, len(body)) <= MAX_BODY_BYTES:
+            if self._http.they_are_waiting_for_100_continue:
+                self._send(h11.InformationalResponse(status_code=100, headers=[]))
+            if not isinstance(event := self._receive(), h11.Data):
+                return bytes(body)
+            body += event.data
+        raise _Refusal(413, f"the request is over {MAX_BODY_BYTES // 10**6} MB")
 
     def _pass_on(self, reply: HTTPResponse) -> None:
-        """Each piece goes on as it comes."""
-        self.send_response_only(reply.status, reply.reason)
-        for name, value in reply.getheaders():
-            if name.lower() not in _PER_HOP:
-                self.send_header(name, value)
-        unsized = reply.length is None
-        self.send_header(
-            *("Transfer-Encoding", "chunked") if unsized else ("Content-Length", str(reply.length))
+        """Each piece goes on as it comes. A reply that is cut short raises, so the agent sees that too."""
+        headers = [(name, value) for name, value in reply.getheaders() if name.lower() not in _PER_HOP]
+        headers += [] if reply.length is None else [("Content-Length", str(reply.length))]
+        fields = [(name.encode(), value.encode("latin-1").strip()) for name, value in headers]
+        self._send(
+            h11.Response(status_code=reply.status, reason=reply.reason.encode("latin-1"), headers=fields)
         )
-        self.end_headers()
-        while piece := reply.read1(1 << 16):
-            self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece) if unsized else piece)
-        if unsized:
-            self.wfile.write(b"0\r\n\r\n")
-        elif reply.length:  # cut short, which the agent must see too
-            self.close_connection = True
+        while piece := reply.read1(_BLOCK):
+            self._send(h11.Data(piece))
+        self._send(h11.EndOfMessage())
 
     def _refuse(self, status: int, why: str) -> None:
         """In the form that both providers use, so that the agent shows it."""
         body = json.dumps({"type": "error", "error": {"type": "api_error", "message": f"aibox: {why}"}})
-        with suppress(OSError):
-            self.send_response_only(status)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("Connection", "close")
-            self.end_headers()
-            self.wfile.write(body.encode())
+        headers = {
+            "Content-Type": "application/json",
+            "Content-Length": str(len(body)),
+            "Connection": "close",
+        }
+        self._send(h11.Response(status_code=status, headers=list(headers.items())))
+        with suppress(h11.LocalProtocolError):  # the reply to HEAD has no body
+            self._send(h11.Data(body.encode()))
 
-    def log_message(self, *_: object) -> None:
-        """Squid keeps the log."""
+    def _receive(self) -> object:
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            self._http.receive_data(self.request.recv(_BLOCK))
+        return event
+
+    def _send(self, event: h11.Event) -> None:
+        self.request.sendall(self._http.send(event))
+
+
+def _ask(
+    connection: HTTPConnection, upstream: str, method: str, target: str, body: bytes, headers: dict[str, str]
+) -> HTTPResponse:
+    host = urlsplit(upstream).netloc
+    try:
+        connection.request(method, target or "/", body or None, headers | {"host": host})
+        reply = connection.getresponse()
+    except (OSError, HTTPException) as error:
+        status = 403 if "Tunnel connection failed: 403" in str(error) else 502
+        raise _Refusal(status, f"cannot reach {host}: {error}. See `aibox net log`") from None
+    if failure := reply.getheader("x-squid-error"):  # its page may quote the request, key and all
+        why = in_words(failure.split()[0])
+        raise _Refusal(reply.status, f"cannot reach {host}: {why}. See `aibox net log`")
+    return reply
 
 
 def _connection(upstream: str) -> tuple[HTTPConnection, str]:
