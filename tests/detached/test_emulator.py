@@ -96,12 +96,12 @@ def test_a_style_keeps_only_what_still_applies(steps, result):
     assert reduce(grid.apply, steps, "") == result
 
 
-def test_leaving_undoes_the_modes_that_arriving_sets():
+def test_detaching_undoes_the_modes_that_attaching_sets():
     screen = shown("^[?1049h^[?2004h^[?25l^[?1000;1006h^[>1u^[>4;2m^[5 q^=")
     terminal = Emulator(4, 10)
-    terminal.feed(emulator.arrive(screen))
+    terminal.feed(emulator.repaint(screen))
     assert terminal.modes.sequence() == screen.modes.sequence() != ""
-    terminal.feed(emulator.leave(screen))
+    terminal.feed(emulator.reset(screen))
     assert (terminal.modes.sequence(), terminal.grid) == ("", terminal.main)
 
 
@@ -129,9 +129,9 @@ def test_no_output_breaks_it_wherever_that_is_cut(pieces, noise):
 
 
 @pytest.mark.parametrize("output", [output for output, _ in SCREENS.values()], ids=SCREENS)
-def test_a_terminal_that_arrives_late_gets_the_same_cells(output):
+def test_a_terminal_that_attaches_late_gets_the_same_cells(output):
     screen, terminal = shown(f"^[1;32m{output}^[3"), shown("what it showed before")
-    terminal.feed(emulator.arrive(screen))
+    terminal.feed(emulator.repaint(screen))
     for each in (screen, terminal):
         each.feed(b"1m\r!")
     assert terminal.grid.rows == screen.grid.rows

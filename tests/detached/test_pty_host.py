@@ -1,4 +1,4 @@
-"""A real keeper on a plain folder, in the cases that a terminal rarely brings about."""
+"""A real pty host on a plain folder, in cases that are hard to cause from a terminal."""
 
 import os
 import signal
@@ -73,11 +73,11 @@ def test_enter_waits_until_a_slow_program_has_shown_the_text(home):
     until(lambda: (home / "typed").read_bytes() == b"hello\r")
 
 
-def test_a_keeper_that_is_killed_leaves_a_screen_and_takes_its_program_along(home):
+def test_a_pty_host_that_is_killed_leaves_a_screen_and_takes_its_program_along(home):
     name = start(home, "echo ready $PPID $$; exec sleep 1000")
-    _, keeper, program = until(lambda: records.read(name, home).screen).split()
-    os.kill(int(keeper), signal.SIGKILL)
+    _, pty_host, program = until(lambda: records.read(name, home).screen).split()
+    os.kill(int(pty_host), signal.SIGKILL)
     until(lambda: not records.read(name, home).program.running)
-    last = control.look(name, home)
+    last = control.snapshot(name, home)
     assert (last.program.exit_code, last.program.tag, last.screen[:5]) == (137, "a tag", "ready")
     until(lambda: not any(each.pid == int(program) and each.memory_bytes for each in processes.table()))

@@ -10,8 +10,8 @@ from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
 from aibox.core.names import hash6
 from aibox.detached.inside import records
-from aibox.detached.inside.attach import LEAVE
-from aibox.detached.inside.records import Peek, Program
+from aibox.detached.inside.attach import DETACH_KEY
+from aibox.detached.inside.records import Program, Snapshot
 from aibox.store import layout
 from aibox.store.inside import projects
 from aibox.store.inside.job import Job
@@ -31,26 +31,26 @@ def home(job, path, workspace=None):
 
 
 def record(folder, name, screen="", code=0, started=1):
-    records.write(Peek(Program(name, ["make"], "", started, code), screen), folder)
+    records.write(Snapshot(Program(name, ["make"], "", started, code), screen), folder)
     return folder / records.FOLDER / name
 
 
-def test_a_program_runs_for_as_long_as_its_keeper_holds_the_lock(tmp_path):
+def test_a_program_runs_for_as_long_as_its_pty_host_holds_the_lock(tmp_path):
     lock = presence.hold(record(tmp_path, f"{SHOP}-aaaa", code=None) / records.LOCK)
     assert records.programs(tmp_path)[0].running
     os.close(lock)
     assert records.programs(tmp_path)[0].exit_code == 137
 
 
-def test_a_sandbox_cannot_answer_to_the_id_of_another(job):
+def test_a_sandbox_cannot_claim_the_id_of_another(job):
     name = f"{SHOP}-aaaa"
     record(home(job, "/blog"), name, "by the blog")
     record(home(job, "/shop", "fix"), name, "by a workspace")
     assert records.everywhere(job) == []
     with pytest.raises(AiboxError, match="no detached program"):
-        records.last_look(job, name)
+        records.last_snapshot(job, name)
     record(home(job, "/shop"), name, "its own")
-    assert records.last_look(job, name).screen == "its own"
+    assert records.last_snapshot(job, name).screen == "its own"
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_sandbox_cannot_answer_to_the_id_of_another(job):
     ],
     ids=["cut off", "nested", "wrong type", "pipe", "folder", "link"],
 )
-def test_a_spoiled_record_hides_no_other(job, spoil):
+def test_a_damaged_record_hides_no_other(job, spoil):
     record(home(job, "/shop"), f"{SHOP}-good")
     (path := record(home(job, "/shop"), f"{SHOP}-evil") / records.RECORD).unlink()
     spoil(path)
@@ -75,23 +75,23 @@ def test_a_spoiled_record_hides_no_other(job, spoil):
 def test_odd_values_become_plain_ones(tmp_path):
     odd = {"argv": ["a\ud800", 1], "tag": [], "started": 1e300, "exit_code": 256, "screen": None}
     (record(tmp_path, f"{BLOG}-aaaa") / records.RECORD).write_text(json.dumps(odd))
-    assert records.looks(tmp_path) == [Peek(Program(f"{BLOG}-aaaa", ["a?", ""], "", 0, 137), "")]
+    assert records.snapshots(tmp_path) == [Snapshot(Program(f"{BLOG}-aaaa", ["a?", ""], "", 0, 137), "")]
 
 
 def test_a_last_screen_outlives_its_workspace(job):
     record(home(job, "/shop", "copy-1"), f"{SHOP}-copy-1-aaaa", "all passed\n", code=3)
     records.rescue(job.root, "/shop", "copy-1")
     remove_tree(job.root / layout.sandbox("/shop", "copy-1"))
-    assert records.last_look(job, f"{SHOP}-copy-1-aaaa").screen == "all passed\n"
+    assert records.last_snapshot(job, f"{SHOP}-copy-1-aaaa").screen == "all passed\n"
     assert [(each.workspace, each.program.exit_code) for each in records.everywhere(job)] == [("copy-1", 3)]
 
 
 def test_only_the_oldest_ended_programs_are_forgotten(tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "KEPT", 3)
+    monkeypatch.setattr(records, "MAX_ENDED", 3)
     lock = presence.hold(record(tmp_path, f"{SHOP}-runs", code=None, started=0) / records.LOCK)
     for number in range(1, 5):
         record(tmp_path, f"{SHOP}-000{number}", started=number)
-    records.claim(SHOP, tmp_path)
+    records.create_folder(SHOP, tmp_path)
     assert [program.id[-4:] for program in records.programs(tmp_path)] == ["runs", "0003", "0004"]
     os.close(lock)
 
@@ -101,6 +101,6 @@ def test_what_is_no_id_names_no_sandbox(name):
     assert records.sandbox_of(name) is None
 
 
-def test_the_key_that_leaves_is_known_in_every_keyboard_protocol():
-    assert all(map(LEAVE.fullmatch, [b"\x1c", b"\x1b[92;5u", b"\x1b[92;133:1u", b"\x1b[27;5;92~"]))
-    assert not any(map(LEAVE.search, [b"\\", b"\x1b[92u", b"\x1b[92;3u", b"\x1b[92;5:3u"]))
+def test_the_detach_key_is_known_in_every_keyboard_protocol():
+    assert all(map(DETACH_KEY.fullmatch, [b"\x1c", b"\x1b[92;5u", b"\x1b[92;133:1u", b"\x1b[27;5;92~"]))
+    assert not any(map(DETACH_KEY.search, [b"\\", b"\x1b[92u", b"\x1b[92;3u", b"\x1b[92;5:3u"]))

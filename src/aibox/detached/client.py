@@ -12,7 +12,7 @@ from aibox.core.errors import AiboxError, Gone, UsageError
 from aibox.core.names import Project, Sandbox
 from aibox.core.text import one_line, size
 from aibox.detached.inside import control, records, terminal
-from aibox.detached.inside.records import Peek, Program
+from aibox.detached.inside.records import Program, Snapshot
 from aibox.host.self_command import AIBOX
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
@@ -35,20 +35,20 @@ def start(context: Context, argv: list[str], tag: str = "") -> str:
     command = [*AIBOX, *words, "--detach", "run", "--", *argv]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        log, _, said = done.stderr.rpartition("error: ")
-        message, _, hint = said.strip().partition("\n")
+        log, _, error = done.stderr.rpartition("error: ")
+        message, _, hint = error.strip().partition("\n")
         raise AiboxError(message or f"{argv[0]} did not start", hint, log=log)
     return done.stdout.strip()
 
 
 def everywhere(runtime: Runtime) -> list[tuple[Sandbox, Program]]:
-    """Those of all sandboxes, ended ones too, oldest first."""
+    """The programs of all sandboxes, ended ones too, oldest first."""
     found = runtime.store.call(records.everywhere) if runtime.store.exists() else []
     return [(Sandbox(Project(each.path), each.workspace), each.program) for each in found]
 
 
 def listed(context: Context) -> list[tuple[Sandbox, Program]]:
-    """Likewise, on every runtime that is in use."""
+    """The programs on every runtime that is in use, oldest first."""
     found = [each for runtime in context.runtimes for each in everywhere(runtime)]
     return sorted(found, key=lambda each: each[1].started)
 
@@ -58,7 +58,7 @@ def running_ids(context: Context) -> list[str]:
 
 
 def runtime_of(context: Context, name: str) -> Runtime:
-    """The one that has this program. It need not be the one that the current folder is set to."""
+    """The runtime that has this program, which need not be the current folder's."""
     usual, *others = context.runtimes
     return next((other for other in others if any(each.id == name for _, each in everywhere(other))), usual)
 
@@ -71,26 +71,25 @@ def running_in(runtime: Runtime, sandbox: Sandbox) -> bool:
     return bool(runtime.entrance(sandbox)) and any(each.running for each in programs(runtime, sandbox))
 
 
-def look(runtime: Runtime, name: str) -> Peek:
+def snapshot(runtime: Runtime, name: str) -> Snapshot:
     """A stopped sandbox is not started for this."""
-    return _ask(runtime, "look", name) or _last_look(runtime, name)
+    return _request(runtime, "look", name) or _last_snapshot(runtime, name)
 
 
 def send(runtime: Runtime, name: str, text: str) -> None:
     typed = text.encode(errors="surrogateescape")
-    if len(typed) > terminal.LONGEST_TEXT:
+    if len(typed) > terminal.MAX_TEXT_BYTES:
         raise UsageError(
-            f"the text is longer than {size(terminal.LONGEST_TEXT)}",
+            f"the text is longer than {size(terminal.MAX_TEXT_BYTES)}",
             "Nothing was typed. Put it in a file in the project, and send that file's name.",
         )
-    if not _ask(runtime, "send", name, typed):
-        refusal = control.ended(_last_look(runtime, name))
-        raise AiboxError(refusal.message, refusal.hint)
+    if not _request(runtime, "send", name, typed):
+        raise control.ended_error(_last_snapshot(runtime, name))
 
 
 def stop(runtime: Runtime, name: str) -> Program:
     """Returns once it has ended."""
-    return (_ask(runtime, "stop", name) or _last_look(runtime, name)).program
+    return (_request(runtime, "stop", name) or _last_snapshot(runtime, name)).program
 
 
 def attach(runtime: Runtime, name: str, host_env: dict[str, str]) -> int | None:
@@ -104,7 +103,7 @@ def attach(runtime: Runtime, name: str, host_env: dict[str, str]) -> int | None:
         return None
 
 
-def only_one(context: Context) -> str:
+def default_id(context: Context) -> str:
     """What `attach` and `peek` mean with no id: the project's one running program, or else its latest."""
     here = [
         program
@@ -136,15 +135,15 @@ def _entrance(runtime: Runtime, name: str) -> Entrance | None:
     return runtime.entrance(sandbox) if sandbox else None
 
 
-def _ask(runtime: Runtime, verb: str, name: str, feed: bytes = b"") -> Peek | None:
-    """Ask in the program's sandbox. Returns None if that is not running."""
+def _request(runtime: Runtime, verb: str, name: str, feed: bytes = b"") -> Snapshot | None:
+    """Send a request to the program's sandbox. Returns None if that is not running."""
     if not (entrance := _entrance(runtime, name)):
         return None
     try:
         code, answer, log = entry.call(entrance, [inside.GUEST, "background.control", verb, name], feed=feed)
         if code == 1:
             raise AiboxError(*_parse(tuple[str, str], answer))
-        return _parse(Peek, answer)
+        return _parse(Snapshot, answer)
     except Gone:
         return None
     except ValidationError as error:
@@ -161,8 +160,7 @@ def _parse(kind: type[T], answer: bytes) -> T:
     return TypeAdapter(kind).validate_json(answer)
 
 
-def _last_look(runtime: Runtime, name: str) -> Peek:
+def _last_snapshot(runtime: Runtime, name: str) -> Snapshot:
     if not runtime.store.exists():
-        refusal = records.unknown(name)
-        raise AiboxError(refusal.message, refusal.hint)
-    return runtime.store.call(records.last_look, name)
+        raise records.unknown(name)
+    return runtime.store.call(records.last_snapshot, name)

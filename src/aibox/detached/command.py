@@ -24,7 +24,7 @@ Id = Annotated[
         metavar="ID", help="What `aibox --detach` printed.", autocompletion=completer(client.running_ids)
     ),
 ]
-IdOrOnly = Annotated[
+OptionalId = Annotated[
     str | None,
     typer.Argument(
         metavar="ID",
@@ -61,16 +61,16 @@ class PsReport(Report):
     programs: list[ProgramItem]
 
 
-def attach(cli: typer.Context, name: IdOrOnly = None) -> None:
+def attach(cli: typer.Context, name: OptionalId = None) -> None:
     """Join a detached program. Ctrl-\\ leaves it running, and so does closing the terminal.
 
     If the program ends, or has ended, this shows its last screen and exits with its code.
     """
     context = context_of(cli)
-    name = client.only_one(context) if name is None else name
+    name = client.default_id(context) if name is None else name
     runtime = client.runtime_of(context, name)
-    look = client.look(runtime, name)
-    if look.program.running:
+    snapshot = client.snapshot(runtime, name)
+    if snapshot.program.running:
         if not (os.isatty(0) and os.isatty(1)):
             raise UsageError(
                 f"{name} is running, and `aibox attach` needs a terminal",
@@ -78,19 +78,19 @@ def attach(cli: typer.Context, name: IdOrOnly = None) -> None:
             )
         if (code := client.attach(runtime, name, dict(os.environ))) is not None:
             raise typer.Exit(code)
-        look = client.look(runtime, name)
-    print(harmless(look.screen), end="", flush=True)
-    raise typer.Exit(look.program.exit_code or 0)
+        snapshot = client.snapshot(runtime, name)
+    print(harmless(snapshot.screen), end="", flush=True)
+    raise typer.Exit(snapshot.program.exit_code or 0)
 
 
-def peek(cli: typer.Context, name: IdOrOnly = None) -> None:
+def peek(cli: typer.Context, name: OptionalId = None) -> None:
     """Print a detached program's screen as plain text: the present one, or its last."""
     context = context_of(cli)
-    name = client.only_one(context) if name is None else name
-    look = client.look(client.runtime_of(context, name), name)
-    print(harmless(look.screen), end="", flush=True)
-    if not look.program.running:
-        context.ui.say(f"{name} has ended, with exit code {look.program.exit_code}.")
+    name = client.default_id(context) if name is None else name
+    snapshot = client.snapshot(client.runtime_of(context, name), name)
+    print(harmless(snapshot.screen), end="", flush=True)
+    if not snapshot.program.running:
+        context.ui.say(f"{name} has ended, with exit code {snapshot.program.exit_code}.")
 
 
 def send(
@@ -109,7 +109,7 @@ def send(
     if text is None:
         if sys.stdin.isatty():
             raise UsageError("`aibox send` needs a text", f"For example: aibox send {name} 'run the tests'")
-        given = sys.stdin.buffer.read(terminal.LONGEST_TEXT + 2).decode("utf-8-sig", "surrogateescape")
+        given = sys.stdin.buffer.read(terminal.MAX_TEXT_BYTES + 2).decode("utf-8-sig", "surrogateescape")
         if not given:
             raise UsageError("there is no text on stdin", f"To press only Enter: aibox send {name} ''")
         text = given.replace("\r\n", "\n").removesuffix("\n")

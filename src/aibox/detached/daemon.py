@@ -1,6 +1,6 @@
 """Let a launch go on in the background, once its program has started.
 
-The fork comes before all else, since on macOS a process that has used threads cannot fork safely. Until it is
+The fork comes first, since on macOS a process that has used threads cannot fork safely. Until it is
 released, the child has the terminal, for its progress, its questions and its errors.
 """
 
@@ -11,25 +11,25 @@ _to_parent = -1
 
 
 def split() -> None:
-    """Returns only in the child. The parent prints what that releases it with, or else exits as it does."""
+    """Returns in the child. The parent prints the line given to `release`, or exits as the child does."""
     global _to_parent
     from_child, _to_parent = os.pipe()
     if not (child := os.fork()):
-        os.closerange(3, _to_parent)  # whoever waits for a file of ours to close must not wait for the child
+        os.closerange(3, _to_parent)  # or a caller that waits for EOF on an inherited pipe would hang
         os.closerange(_to_parent + 1, 256)
         return
     os.close(_to_parent)
     while True:
         try:
-            if said := os.read(from_child, 4096):
-                os.write(1, said)
+            if line := os.read(from_child, 4096):
+                os.write(1, line)
                 if os.isatty(1) and os.isatty(2):
                     os.write(2, b"`aibox attach` joins it, and `aibox peek` shows its screen.\n")
                 os._exit(0)
             code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             os._exit(code if code >= 0 else 128 - code)
         except KeyboardInterrupt:
-            if os.getsid(child) == child:  # it no longer hears the terminal
+            if os.getsid(child) == child:  # the child has left the terminal, and got no SIGINT
                 os._exit(130)
 
 
@@ -40,6 +40,7 @@ def leave_terminal() -> None:
 
 
 def release(line: str) -> None:
+    """Close the standard streams, and let the parent print this line and exit."""
     sys.stderr.flush()
     nowhere = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1, 2):

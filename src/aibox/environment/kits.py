@@ -27,7 +27,7 @@ SHIPPED = shipped.IMAGES / "kits"
 def equipped(context: Context, plan: Plan) -> Plan:
     """The plan with the config's kits, then the sandbox's own. The user's variables win over theirs."""
     configured = [_reference(word, context.project.path) for word in context.settings.kits]
-    references = [*([] if NONE in context.options.kits else configured), *own(context)]
+    references = [*([] if NONE in context.options.kits else configured), *of_sandbox(context)]
     kits: dict[str, Kit] = {}
     inputs = list(plan.inputs)
     for reference in dict.fromkeys(references):
@@ -38,7 +38,7 @@ def equipped(context: Context, plan: Plan) -> Plan:
                 f"two kits are called {kit.name}: {other.reference} and {reference}",
                 f"Rename one's folder, or keep only the second: --kit none --kit {reference}",
             )
-        inputs += [str(_shelves(context)[0] / reference), *_paths(folder, kit)]
+        inputs += [str(_search_path(context)[0] / reference), *_paths(folder, kit)]
     added = (item for kit in kits.values() for item in kit.env.items())
     env = {name: value for name, value in added if name not in context.settings.env}
     if kits:  # for the agent's note
@@ -51,8 +51,8 @@ def equipped(context: Context, plan: Plan) -> Plan:
     )
 
 
-def own(context: Context) -> list[str]:
-    """Those that the sandbox remembers, and those that `--kit` adds now."""
+def of_sandbox(context: Context) -> list[str]:
+    """The kits that the sandbox remembers, and those that `--kit` adds now."""
     kept = [] if NONE in context.options.kits else recall(context, context.sandbox)
     return list(dict.fromkeys([*kept, *named(context)]))
 
@@ -62,8 +62,8 @@ def named(context: Context) -> list[str]:
 
 
 def known(context: Context) -> dict[str, Path]:
-    """The kits that a name finds."""
-    found = (path for shelf in reversed(_shelves(context)) for path in shelf.glob(f"*/{MANIFEST}"))
+    """The kits that can be given by name."""
+    found = (path for folder in reversed(_search_path(context)) for path in folder.glob(f"*/{MANIFEST}"))
     return {path.parent.name: path.parent for path in found}
 
 
@@ -72,36 +72,36 @@ def _reference(word: str, base: str) -> str:
     return os.path.abspath(os.path.join(base, os.path.expanduser(word))) if is_path else word
 
 
-def _shelves(context: Context) -> list[Path]:
+def _search_path(context: Context) -> list[Path]:
     """Where names are looked up. Never in the project, which a sandbox can write."""
     return [context.folders.kits, SHIPPED]
 
 
 def _locate(context: Context, reference: str) -> Path:
     kind = UsageError if reference in named(context) else AiboxError
-    way_out = "" if kind is UsageError else " To go on without it: --kit none"
+    or_skip = "" if kind is UsageError else " To go on without it: --kit none"
     if os.path.isabs(reference):
         if not os.path.isfile(f"{reference}/{MANIFEST}"):
-            raise kind(f"{reference} is not a kit", f"A kit is a folder with a {MANIFEST} in it.{way_out}")
+            raise kind(f"{reference} is not a kit", f"A kit is a folder with a {MANIFEST} in it.{or_skip}")
         if Path(context.project.path).is_relative_to(os.path.realpath(reference)):
             raise kind(
                 f"the kit {reference} holds the whole project",
-                f"A kit's files all go into the image. Give it a folder of its own, such as ./kit.{way_out}",
+                f"A kit's files all go into the image. Give it a folder of its own, such as ./kit.{or_skip}",
             )
         return Path(reference)
-    on_shelves = known(context)
-    if reference not in on_shelves:
-        hint = did_you_mean(reference, on_shelves)
+    available = known(context)
+    if reference not in available:
+        hint = did_you_mean(reference, available)
         if os.path.isfile(f"{reference}/{MANIFEST}"):
             hint = f"For the folder, write ./{reference}. "
         raise kind(
-            f"there is no kit {reference!r}", f"{hint}There are {', '.join(sorted(on_shelves))}.{way_out}"
+            f"there is no kit {reference!r}", f"{hint}There are {', '.join(sorted(available))}.{or_skip}"
         )
-    return on_shelves[reference]
+    return available[reference]
 
 
 def _read(context: Context, folder: Path, reference: str) -> Kit:
-    """Any folder but aibox's own may be, or have been, some sandbox's to write. No record lists them all."""
+    """Any folder but aibox's own counts as exposed, since some sandbox may once have had it mounted."""
     if folder.parent == SHIPPED:
         return manifest.read(folder, reference, exposed=False)
     if not context.folders.guards(folder):
@@ -120,7 +120,7 @@ def _paths(folder: Path, kit: Kit) -> Iterator[str]:
 
 
 def approve(context: Context, plan: Plan) -> None:
-    """A kit can widen a sandbox, so one that a sandbox could have written needs the user's word."""
+    """A kit can widen a sandbox, so one that a sandbox could have written needs approval."""
     for kit in plan.image.kits:
         if not kit.exposed or (before := approved(context, kit)) == kit.digests:
             continue
@@ -128,25 +128,28 @@ def approve(context: Context, plan: Plan) -> None:
         if before is None and kit.reference in named(context):
             context.ui.say(f"Applying the kit {kit.reference}. {grants}")
         else:
-            _ask(context, f"The kit {kit.reference} {_news(kit, before)}. {grants} Apply it?")
-        _note_approval(context, kit)
+            _ask(context, f"The kit {kit.reference} {_why_asking(kit, before)}. {grants} Apply it?")
+        _save_approval(context, kit)
 
 
 def finish(context: Context, plan: Plan, cache: LaunchCache) -> None:
-    """Only now are the kits remembered, so that one which fails to build does not block the next run."""
-    remember(context, plan.sandbox, own(context))
+    """Remember the kits, install their agents and start their services, once the sandbox is up.
+
+    A kit that fails to build is not remembered, so it does not block the next run.
+    """
+    remember(context, plan.sandbox, of_sandbox(context))
     for name in dict.fromkeys(name for kit in plan.image.kits for name in kit.agents):
         cache.agents |= install.provide(context, cache.entrance, name)
     if wanted := [name for kit in plan.image.kits for name in kit.services]:
         cache.env[services.VARIABLE] = " ".join(cache.env)
-        # Any program would wait for them, but this one shows why.
+        # Any program would wait for the services. Waiting here shows the user a progress line.
         with context.ui.step(f"Starting {', '.join(wanted)}"):
-            said = entry.call(cache.entrance, ["true"], cache.env)[2]
-        for line in said.decode(errors="replace").splitlines():
+            log = entry.call(cache.entrance, ["true"], cache.env)[2]
+        for line in log.decode(errors="replace").splitlines():
             context.ui.say(line)
 
 
-def _news(kit: Kit, before: dict[str, str] | None) -> str:
+def _why_asking(kit: Kit, before: dict[str, str] | None) -> str:
     if before is None:
         return "has files outside aibox's config folder, where a sandbox may write"
     changed = sorted({name for name, _ in before.items() ^ kit.digests.items()})
@@ -169,21 +172,21 @@ def recall(context: Context, sandbox: Sandbox) -> list[str]:
     """The kits that `--kit` gave a sandbox. A new workspace or worktree starts with those of its project."""
     original = context.config.lineage.original or sandbox.project.path
     for whose in (sandbox, Sandbox(sandbox.project), Sandbox(Project(original))):
-        if isinstance(references := _read_record(_memory_file(context, whose)), list):
+        if isinstance(references := _read_record(_remembered_file(context, whose)), list):
             return references
     return []
 
 
 def remember(context: Context, sandbox: Sandbox, references: list[str]) -> None:
-    record = _memory_file(context, sandbox)
-    # These note even that they have none, or they would get those that their project is given later.
+    record = _remembered_file(context, sandbox)
+    # Workspaces and worktrees save even an empty list, or they would inherit their project's later kits.
     inherits = sandbox.workspace or context.config.lineage.original
     if (references or inherits or record.exists()) and _read_record(record) != references:
         write_whole(record, json.dumps(references).encode())
 
 
 def forget(context: Context, sandbox: Sandbox) -> None:
-    _memory_file(context, sandbox).unlink(missing_ok=True)
+    _remembered_file(context, sandbox).unlink(missing_ok=True)
 
 
 def follow(context: Context, old: str, new: str) -> None:
@@ -196,20 +199,20 @@ def follow(context: Context, old: str, new: str) -> None:
 
 def approved(context: Context, kit: Kit) -> dict[str, str] | None:
     """The digest of each of a kit's files, as the user last agreed to them."""
-    digests = _read_record(_approval(context, kit))
+    digests = _read_record(_approval_file(context, kit))
     return digests if isinstance(digests, dict) else None
 
 
-def _note_approval(context: Context, kit: Kit) -> None:
-    write_whole(_approval(context, kit), json.dumps(kit.digests).encode())
+def _save_approval(context: Context, kit: Kit) -> None:
+    write_whole(_approval_file(context, kit), json.dumps(kit.digests).encode())
 
 
-def _memory_file(context: Context, sandbox: Sandbox) -> Path:
+def _remembered_file(context: Context, sandbox: Sandbox) -> Path:
     machine = context.runtime.machine
     return context.folders.state / "kits" / f"{sandbox.id}.{_digest(machine.address if machine else '')}"
 
 
-def _approval(context: Context, kit: Kit) -> Path:
+def _approval_file(context: Context, kit: Kit) -> Path:
     return context.folders.state / "kits/approved" / _digest(kit.reference)
 
 

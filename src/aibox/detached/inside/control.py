@@ -1,6 +1,6 @@
 """Start and drive the detached programs of this sandbox, from inside it.
 
-As a command, it is how the host asks: `look`, `send` or `stop`, and an id. It answers in JSON.
+The host runs it as a command: `look`, `send` or `stop`, and an id. It answers in JSON.
 """
 
 import json
@@ -16,58 +16,57 @@ from pathlib import Path
 from aibox.core import inside
 from aibox.core.errors import AiboxError
 from aibox.detached.inside import records, terminal
-from aibox.detached.inside.records import HOME, Peek
+from aibox.detached.inside.records import HOME, Snapshot
 from aibox.detached.inside.terminal import Kind
 
 PTY_HOST = [inside.GUEST, "background.keeper"]
-_REPLY_TIMEOUT_S = 120  # seconds
-
-WAIT_TIMEOUT_S = 30  # seconds
+_REPLY_TIMEOUT_S = 120
+WAIT_TIMEOUT_S = 30
 
 
 def start(argv: list[str], tag: str = "", home: Path = HOME) -> str:
-    """Returns its id. It has this process's variables and folder, and outlives it."""
+    """Start a program with this process's variables and folder, and return its id. It outlives us."""
     pipe = subprocess.PIPE
-    keeper = subprocess.Popen(
+    process = subprocess.Popen(
         [*PTY_HOST, home, tag, *argv],
         stdin=subprocess.DEVNULL,
         stdout=pipe,
         stderr=pipe,
         start_new_session=True,
     )
-    assert keeper.stdout and keeper.stderr
-    threading.Thread(target=keeper.wait, daemon=True).start()
-    with keeper.stdout, keeper.stderr:
-        if name := keeper.stdout.readline().decode().strip():
+    assert process.stdout and process.stderr
+    threading.Thread(target=process.wait, daemon=True).start()
+    with process.stdout, process.stderr:
+        if name := process.stdout.readline().decode().strip():
             return name
-        message, _, hint = keeper.stderr.read().decode(errors="replace").partition("\n")
+        message, _, hint = process.stderr.read().decode(errors="replace").partition("\n")
     raise AiboxError(message.removeprefix("error: "), hint.strip())
 
 
-def look(name: str, home: Path = HOME) -> Peek:
-    present = _ask(name, home, Kind.PEEK)
+def snapshot(name: str, home: Path = HOME) -> Snapshot:
+    current = _request(name, home, Kind.PEEK)
     saved = recorded(name, home)
-    return Peek(saved.program, present) if present is not None and saved.program.running else saved
+    return Snapshot(saved.program, current) if current is not None and saved.program.running else saved
 
 
 def screen(name: str, home: Path = HOME) -> str:
-    return look(name, home).screen
+    return snapshot(name, home).screen
 
 
 def send(name: str, text: str, home: Path = HOME) -> None:
     """Type the text, and then Enter."""
     typed = text.encode(errors="surrogateescape")
-    if not recorded(name, home).program.running or _ask(name, home, Kind.SEND, typed) is None:
-        raise ended(recorded(name, home))
+    if not recorded(name, home).program.running or _request(name, home, Kind.SEND, typed) is None:
+        raise ended_error(recorded(name, home))
 
 
 def stop(name: str, home: Path = HOME) -> None:
     """Returns once it has ended."""
     if recorded(name, home).program.running:
-        _ask(name, home, Kind.STOP)
+        _request(name, home, Kind.STOP)
 
 
-def ended(last: Peek) -> AiboxError:
+def ended_error(last: Snapshot) -> AiboxError:
     name, code = last.program.id, last.program.exit_code
     return AiboxError(
         f"{name} has ended, with exit code {code}",
@@ -75,7 +74,7 @@ def ended(last: Peek) -> AiboxError:
     )
 
 
-def recorded(name: str, home: Path = HOME) -> Peek:
+def recorded(name: str, home: Path = HOME) -> Snapshot:
     if found := records.read(name, home):
         return found
     raise records.unknown(name)
@@ -92,7 +91,7 @@ def connect(name: str, home: Path = HOME) -> socket.socket:
     return connection
 
 
-def _ask(name: str, home: Path, kind: Kind, body: bytes = b"") -> str | None:
+def _request(name: str, home: Path, kind: Kind, body: bytes = b"") -> str | None:
     """Returns the screen, or None if the program has ended."""
     try:
         with connect(name, home) as connection:
@@ -117,7 +116,7 @@ def main(args: list[str]) -> int:
                 send(name, sys.stdin.buffer.read().decode(errors="surrogateescape"))
             case ["stop", name]:
                 stop(name)
-        print(json.dumps(asdict(look(args[1]))))
+        print(json.dumps(asdict(snapshot(args[1]))))
     except AiboxError as error:
         print(json.dumps([error.message, error.hint]))
         return 1

@@ -15,14 +15,14 @@ _TOKEN = re.compile(
     r"|(?P<control>.)",
     re.DOTALL,
 )
-_LONGEST_SEQUENCE = 1 << 20
+_MAX_SEQUENCE = 1 << 20
 _LINE_DRAWING = str.maketrans("`afgjklmnopqrstuvwxyz{|}~", "◆▒°±┘┐┌└┼⎺⎻─⎼⎽├┤┴┬│≤≥π≠£·")
 
 ORIGIN, WRAP, CURSOR, PASTE = 6, 7, 25, 2004
 ALTERNATE = (47, 1047, 1049)
 # Also: cursor keys, the mouse, focus, and changes of theme.
-_CARRIED = (ORIGIN, WRAP, CURSOR, PASTE, 1, 1000, 1002, 1003, 1004, 1006, 1007, 1015, 1016, 2031)
-_USUALLY_ON = frozenset({WRAP, CURSOR})
+_TRACKED = (ORIGIN, WRAP, CURSOR, PASTE, 1, 1000, 1002, 1003, 1004, 1006, 1007, 1015, 1016, 2031)
+_DEFAULT_ON = frozenset({WRAP, CURSOR})
 
 _CANCEL = "\x18"  # ends a sequence that was cut off
 
@@ -34,8 +34,8 @@ class Emulator:
         self._reset(rows, columns)
 
     def feed(self, data: bytes) -> bytes:
-        """Take output, and return the answers to what it asks of its terminal."""
-        text = self._without_what_scrolls_away(self._partial + self._decoder.decode(data))
+        """Process output, and return the replies to its queries, such as for the cursor's position."""
+        text = self._skip_scrolled_off(self._partial + self._decoder.decode(data))
         self._partial = self._replies = ""
         for token in _TOKEN.finditer(text):
             match token.lastgroup:
@@ -48,7 +48,7 @@ class Emulator:
                 case "escape":
                     self._escape(token["escape"])
                 case "partial":
-                    self._partial = token[0] if len(token[0]) < _LONGEST_SEQUENCE else token[0][:2]
+                    self._partial = token[0] if len(token[0]) < _MAX_SEQUENCE else token[0][:2]
         return self._replies.encode()
 
     @property
@@ -69,8 +69,8 @@ class Emulator:
         self._drawing = self._inserting = False
         self._last = " "
 
-    def _without_what_scrolls_away(self, text: str) -> str:
-        """A flood of plain lines must not wait for each to be drawn."""
+    def _skip_scrolled_off(self, text: str) -> str:
+        """Drop plain lines that would scroll off at once, so that a flood of output stays quick."""
         height = len(self.grid.rows)
         if "\x1b" in text or (self.grid.top, self.grid.bottom) != (0, height - 1):
             return text
@@ -207,7 +207,7 @@ class Emulator:
 class Modes:
     def __init__(self) -> None:
         self.keypad = False
-        self._on = set(_USUALLY_ON)
+        self._on = set(_DEFAULT_ON)
         # Two ways in which a program asks to tell Shift+Enter from Enter: kitty's stack, and xterm's level.
         self._key_flags: list[int] = []
         self._other_keys = 0
@@ -217,7 +217,7 @@ class Modes:
         return mode in self._on
 
     def switch(self, mode: int, on: bool) -> None:
-        if mode in _CARRIED:
+        if mode in _TRACKED:
             self._on = self._on | {mode} if on else self._on - {mode}
 
     def note(self, command: str, first: int, second: int) -> None:
@@ -234,8 +234,8 @@ class Modes:
                 self._cursor_shape = first
 
     def sequence(self, *, undo: bool = False) -> str:
-        """What brings a terminal from its usual state to this one, or back."""
-        changed = sorted(self._on ^ _USUALLY_ON)
+        """The escape sequence that sets these modes on a terminal in its default state, or undoes them."""
+        changed = sorted(self._on ^ _DEFAULT_ON)
         parts = [f"\x1b[?{mode}{'h' if self.on(mode) != undo else 'l'}" for mode in changed]
         parts += ["\x1b[<u" if undo else f"\x1b[>{flags}u" for flags in self._key_flags]
         if self._other_keys:
@@ -247,26 +247,26 @@ class Modes:
         return "".join(parts)
 
 
-def arrive(screen: Emulator) -> bytes:
-    """After this, the terminal can be given the rest of the program's output as it comes."""
+def repaint(screen: Emulator) -> bytes:
+    """Bring a terminal to the emulator's state, so that live output can follow."""
     grid = screen.grid
     parts = ["\n" * len(grid.rows), _cells(screen.main)]  # what it showed before goes to its scrollback
     if grid is not screen.main:
-        parts += [_place(screen.main.y, screen.main.x), "\x1b[?1049h", _cells(grid)]
+        parts += [_move_to(screen.main.y, screen.main.x), "\x1b[?1049h", _cells(grid)]
     if (grid.top, grid.bottom) != (0, len(grid.rows) - 1):
         parts.append(f"\x1b[{grid.top + 1};{grid.bottom + 1}r")
     origin = grid.top if screen.modes.on(ORIGIN) else 0
-    parts += [screen.modes.sequence(), _place(grid.y - origin, grid.x), sequence(grid.style)]
+    parts += [screen.modes.sequence(), _move_to(grid.y - origin, grid.x), sequence(grid.style)]
     return "".join(parts).encode() + screen.unfinished
 
 
-def leave(screen: Emulator) -> bytes:
+def reset(screen: Emulator) -> bytes:
     """Undo the program's modes, and put the cursor on a free line below what it wrote."""
     parts = [_CANCEL if screen.unfinished else "", screen.modes.sequence(undo=True)]
     if screen.grid is not screen.main:
         parts.append("\x1b[?1049l")
     used = len(screen.main.lines())
-    parts += ["\x1b[r\x1b(B", sequence(""), _place(max(used - 1, 0), 0), "\r\n" if used else ""]
+    parts += ["\x1b[r\x1b(B", sequence(""), _move_to(max(used - 1, 0), 0), "\r\n" if used else ""]
     return "".join(parts).encode()
 
 
@@ -274,11 +274,11 @@ def _cells(grid: Grid) -> str:
     parts = ["\x1b[m\x1b[H\x1b[J"]
     for y, row in enumerate(grid.rows):
         fits = grid.columns - (len(row) > grid.columns and not row[grid.columns][0])
-        parts.append(_place(y, 0) if row else "")
-        for look, cells in groupby(row[:fits], key=lambda cell: cell[1]):
-            parts += [sequence(look), *(text for text, _ in cells)]
+        parts.append(_move_to(y, 0) if row else "")
+        for style, cells in groupby(row[:fits], key=lambda cell: cell[1]):
+            parts += [sequence(style), *(text for text, _ in cells)]
     return "".join(parts) + sequence("")
 
 
-def _place(y: int, x: int) -> str:
+def _move_to(y: int, x: int) -> str:
     return f"\x1b[{y + 1};{x + 1}H"

@@ -7,7 +7,7 @@ from functools import lru_cache
 # Its text and its style. The right half of a wide character has no text.
 Cell = tuple[str, str]
 BLANK: Cell = (" ", "")
-_LONGEST_CELL = 32
+_MAX_CELL = 32  # characters, with combining marks
 
 _ATTRIBUTE = re.compile(r"[345]8;5;\d*|[345]8;2;\d*;\d*;\d*|[\d:]+|(?<![\d:])(?=;|$)")
 # An attribute replaces any other in its slot. Those not named here have a slot of their own.
@@ -16,8 +16,8 @@ _SLOTS = {
     **dict.fromkeys([*range(40, 49), *range(100, 108)], 48),
     21: 4,
 }
-_ENDS = {22: (1, 2), 23: (3,), 24: (4,), 25: (5, 6), 27: (7,), 28: (8,), 29: (9,), 39: (38,), 49: (48,)}
-_ENDS |= {55: (53,), 59: (58,)}
+_RESETS = {22: (1, 2), 23: (3,), 24: (4,), 25: (5, 6), 27: (7,), 28: (8,), 29: (9,), 39: (38,), 49: (48,)}
+_RESETS |= {55: (53,), 59: (58,)}
 
 
 @lru_cache(maxsize=4096)
@@ -144,19 +144,20 @@ class Grid:
             row, at = (cells, len(cells) - 1) if cells else (self.rows[self.y], self.x - 1)
             if 0 <= at < len(row):
                 at -= not row[at][0]
-                row[at] = ((row[at][0] + char)[:_LONGEST_CELL], row[at][1])
+                row[at] = ((row[at][0] + char)[:_MAX_CELL], row[at][1])
         return cells
 
 
 @lru_cache(maxsize=4096)
 def apply(style: str, parameters: str) -> str:
+    """The style after an SGR sequence with these parameters."""
     slots: dict[int, str] = {}
     for attribute in _ATTRIBUTE.findall(f"{style};{parameters}"):
         code = _code(attribute)
         if code == 0:
             slots.clear()
-        elif code in _ENDS:
-            slots = {slot: value for slot, value in slots.items() if slot not in _ENDS[code]}
+        elif code in _RESETS:
+            slots = {slot: value for slot, value in slots.items() if slot not in _RESETS[code]}
         elif code < 108:
             slots[_SLOTS.get(code, code)] = attribute
     return ";".join(slots.values())

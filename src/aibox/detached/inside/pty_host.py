@@ -1,4 +1,4 @@
-"""Keep one detached program: its terminal, its screen, and in the end its exit code.
+"""Host one detached program: own its terminal, model its screen, and save its exit code.
 
 usage: HOME TAG PROGRAM [ARGS]. It prints the program's id once that runs, and ends when the program does.
 """
@@ -18,12 +18,12 @@ from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
 from aibox.detached.inside import records, terminal
 from aibox.detached.inside.emulator import Emulator
-from aibox.detached.inside.records import Peek, Program
-from aibox.detached.inside.terminal import Kind, Terminal, Typist, Viewers
+from aibox.detached.inside.records import Program, Snapshot
+from aibox.detached.inside.terminal import Kind, Sender, Terminal, Viewers
 
 ROWS, COLUMNS = 40, 120  # until someone attaches
-_SAVE_EVERY = 2  # seconds: all that the last screen can lose if the keeper is killed
-_GRACE = 3  # seconds, between the steps of `stop`
+_SAVE_EVERY_S = 2  # how stale the saved screen can be if this process is killed
+_GRACE_S = 3  # between the signals of `stop`
 
 
 def main(args: list[str]) -> int:
@@ -33,16 +33,16 @@ def main(args: list[str]) -> int:
         problem = "not executable" if exists else "command not found in the sandbox"
         print(f"error: {argv[0]}: {problem}\nNothing was started.", file=sys.stderr)
         return 126 if exists else 127
-    return asyncio.run(_keep(Path(home), argv, tag))
+    return asyncio.run(_host(Path(home), argv, tag))
 
 
-async def _keep(home: Path, argv: list[str], tag: str) -> int:
+async def _host(home: Path, argv: list[str], tag: str) -> int:
     folder = None
     try:
-        folder = records.claim(os.environ["AIBOX_SANDBOX"], home)
+        folder = records.create_folder(os.environ["AIBOX_SANDBOX"], home)
         presence.hold(folder / records.LOCK)
-        keeper = PtyHost(home, Program(folder.name, argv, tag, time.time()))
-        await asyncio.start_unix_server(keeper.serve, folder / records.SOCKET)
+        host = PtyHost(home, Program(folder.name, argv, tag, time.time()))
+        await asyncio.start_unix_server(host.serve, folder / records.SOCKET)
     except OSError as error:
         if folder:
             remove_tree(folder)
@@ -50,14 +50,14 @@ async def _keep(home: Path, argv: list[str], tag: str) -> int:
     with suppress(OSError):
         os.write(1, f"{folder.name}\n".encode())
     try:
-        return await keeper.run()
+        return await host.run()
     finally:
         (folder / records.SOCKET).unlink(missing_ok=True)
 
 
 class PtyHost:
     def __init__(self, home: Path, program: Program) -> None:
-        self._home, self._saved = home, Peek(program, "")
+        self._home, self._saved = home, Snapshot(program, "")
         records.write(self._saved, home)
         env = os.environ | {"AIBOX_PROGRAM": program.id}
         if env.get("TERM", "dumb") == "dumb":  # started by a script or by cron
@@ -65,30 +65,30 @@ class PtyHost:
         self._screen = Emulator(ROWS, COLUMNS)
         self._terminal = Terminal(program.argv, env, ROWS, COLUMNS)
         self._viewers = Viewers(self._terminal, self._screen)
-        self._typist = Typist(self._terminal, self._screen)
-        self._interrupted = ""
+        self._sender = Sender(self._terminal, self._screen)
+        self._alternate_text = ""
         self._ended = asyncio.Event()
         self._clients: set[asyncio.Task[object] | None] = set()
 
         loop = asyncio.get_running_loop()
-        loop.add_reader(self._terminal.file, self._take_output)
-        loop.add_signal_handler(signal.SIGCHLD, self._check)
+        loop.add_reader(self._terminal.file, self._read_output)
+        loop.add_signal_handler(signal.SIGCHLD, self._check_exit)
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-            loop.add_signal_handler(number, self._pass_on, number)
+            loop.add_signal_handler(number, self._forward_signal, number)
 
     async def run(self) -> int:
-        self._check()
-        while not await self._ends_within(_SAVE_EVERY):
+        self._check_exit()
+        while not await self._ends_within(_SAVE_EVERY_S):
             self._save()
         self._terminal.signal_all(signal.SIGHUP, signal.SIGCONT)
         for _ in range(16):  # bounded, since a child that it left behind may write for ever
-            self._take_output()
+            self._read_output()
         status = self._terminal.process.returncode
         code = status if status >= 0 else 128 - status
         self._save(code)
         self._viewers.end(code)
         if clients := {client for client in self._clients if client}:
-            await asyncio.wait(clients, timeout=_GRACE)
+            await asyncio.wait(clients, timeout=_GRACE_S)
         return code
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -109,18 +109,18 @@ class PtyHost:
     async def _answer(self, kind: Kind, body: bytes) -> bytes:
         try:
             if kind == Kind.SEND:
-                await self._typist.enter(body)
+                await self._sender.send(body)
             elif kind == Kind.STOP:
                 await self._stop()
         except AiboxError as error:
             return terminal.pack(Kind.REFUSED, f"{error.message}\n{error.hint}".encode())
-        self._take_output()
+        self._read_output()
         return terminal.pack(Kind.DONE, self._screen.text().encode())
 
     async def _stop(self) -> None:
-        """A shell with a prompt ignores TERM, and ends when its terminal hangs up."""
-        self._note_interruption()
-        for number, seconds in ((signal.SIGTERM, _GRACE), (signal.SIGHUP, 1), (signal.SIGKILL, 60)):
+        """HUP follows TERM, which an interactive shell ignores."""
+        self._keep_alternate_screen()
+        for number, seconds in ((signal.SIGTERM, _GRACE_S), (signal.SIGHUP, 1), (signal.SIGKILL, 60)):
             self._terminal.signal_all(number, signal.SIGCONT)
             if await self._ends_within(seconds):
                 return
@@ -128,22 +128,22 @@ class PtyHost:
             "the program does not end, even when it is killed", "`aibox stop` stops its sandbox."
         )
 
-    def _take_output(self) -> None:
+    def _read_output(self) -> None:
         if data := self._terminal.read():
             self._viewers.show(data)
 
-    def _pass_on(self, number: signal.Signals) -> None:
+    def _forward_signal(self, number: signal.Signals) -> None:
         """The sandbox is stopping, and may not wait for long."""
-        self._note_interruption()
+        self._keep_alternate_screen()
         self._save()
         self._terminal.signal_all(number, signal.SIGCONT)
 
-    def _note_interruption(self) -> None:
-        """A full-screen program wipes its screen as it ends. Whoever stops one still wants to see it."""
+    def _keep_alternate_screen(self) -> None:
+        """A full-screen program clears its screen as it exits, but `peek` should still show it."""
         if self._screen.grid is not self._screen.main:
-            self._interrupted = self._screen.text()
+            self._alternate_text = self._screen.text()
 
-    def _check(self) -> None:
+    def _check_exit(self) -> None:
         if self._terminal.process.poll() is not None:
             self._ended.set()
 
@@ -154,8 +154,8 @@ class PtyHost:
 
     def _save(self, code: int | None = None) -> None:
         program = self._saved.program if code is None else replace(self._saved.program, exit_code=code)
-        wiped = self._interrupted if self._screen.grid is self._screen.main else ""
-        if (look := Peek(program, wiped + self._screen.text())) != self._saved:
-            self._saved = look
+        wiped = self._alternate_text if self._screen.grid is self._screen.main else ""
+        if (snapshot := Snapshot(program, wiped + self._screen.text())) != self._saved:
+            self._saved = snapshot
             with suppress(OSError):  # a full disk must not end the program
-                records.write(look, self._home)
+                records.write(snapshot, self._home)

@@ -18,11 +18,11 @@ from aibox.store.inside.job import Job
 HOME = Path(inside.HOME)
 FOLDER = ".aibox/programs"  # in a home
 RECORD, LOCK, SOCKET = "record.json", "lock", "socket"
-KEPT = 50  # ended programs, in each home
-KILLED = 137  # a keeper that left no exit code went down with its program
+MAX_ENDED = 50  # programs kept in each home
+KILLED = 137  # assumed if the pty host died before it saved an exit code
 
 _LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
-# An id starts with its sandbox's, so it is found from anywhere, and no other sandbox can answer to it.
+# An id starts with its sandbox's id, so it resolves from any folder, and no other sandbox can claim it.
 _ID = re.compile(r"([0-9a-f]{6}(?:-[a-z0-9-]{1,32})?)-[a-z0-9]{4}")
 
 
@@ -40,7 +40,9 @@ class Program:
 
 
 @dataclass(frozen=True)
-class Peek:
+class Snapshot:
+    """A program, and the text on its screen."""
+
     program: Program
     screen: str
 
@@ -54,9 +56,9 @@ def unknown(name: str) -> AiboxError:
     return AiboxError(f"there is no detached program {name}", "`aibox ps --all` lists them.")
 
 
-def claim(sandbox: str, home: Path = HOME) -> Path:
+def create_folder(sandbox: str, home: Path = HOME) -> Path:
     """Make the folder of a new program, and forget the oldest that have ended."""
-    for old in [program for program in programs(home) if not program.running][: -KEPT + 1]:
+    for old in [program for program in programs(home) if not program.running][: -MAX_ENDED + 1]:
         remove_tree(home / FOLDER / old.id)
     while True:
         folder = home / FOLDER / f"{sandbox}-{''.join(random.choices(_LETTERS, k=4))}"
@@ -67,16 +69,16 @@ def claim(sandbox: str, home: Path = HOME) -> Path:
         return folder
 
 
-def write(look: Peek, root: Path = HOME, folder: str = FOLDER) -> None:
-    with create_beneath(root, f"{folder}/{look.program.id}/{RECORD}", 0o600) as file:
-        file.write(json.dumps(asdict(look.program) | {"screen": look.screen}).encode())
+def write(snapshot: Snapshot, root: Path = HOME, folder: str = FOLDER) -> None:
+    with create_beneath(root, f"{folder}/{snapshot.program.id}/{RECORD}", 0o600) as file:
+        file.write(json.dumps(asdict(snapshot.program) | {"screen": snapshot.screen}).encode())
 
 
-def read(name: str, root: Path = HOME, folder: str = FOLDER) -> Peek | None:
-    """A running program's screen is up to a few seconds old. Its keeper has the present one."""
+def read(name: str, root: Path = HOME, folder: str = FOLDER) -> Snapshot | None:
+    """A running program's screen is up to a few seconds old. Its pty host has the current one."""
     if not sandbox_of(name):
         return None
-    # In this order, since a keeper writes the exit code before it lets go.
+    # In this order, since the pty host writes the exit code before it releases the lock.
     alive = presence.is_held(root, f"{folder}/{name}/{LOCK}")
     record = presence.read_record(root, f"{folder}/{name}/{RECORD}")
     argv, code = record.get("argv"), record.get("exit_code")
@@ -86,10 +88,10 @@ def read(name: str, root: Path = HOME, folder: str = FOLDER) -> Peek | None:
         code = None if alive else KILLED
     words, tag = [presence.text(word) for word in argv], presence.text(record.get("tag"))
     program = Program(name, words, tag, presence.number(record.get("started")), code)
-    return Peek(program, presence.text(record.get("screen")))
+    return Snapshot(program, presence.text(record.get("screen")))
 
 
-def looks(root: Path = HOME, folder: str = FOLDER) -> list[Peek]:
+def snapshots(root: Path = HOME, folder: str = FOLDER) -> list[Snapshot]:
     """Oldest first."""
     try:
         with folder_beneath(root, PurePosixPath(folder)) as opened:
@@ -97,64 +99,65 @@ def looks(root: Path = HOME, folder: str = FOLDER) -> list[Peek]:
     except OSError:
         return []
     found = filter(None, (read(name, root, folder) for name in names))
-    return sorted(found, key=lambda look: look.program.started)
+    return sorted(found, key=lambda snapshot: snapshot.program.started)
 
 
 def programs(root: Path = HOME, folder: str = FOLDER) -> list[Program]:
-    return [look.program for look in looks(root, folder)]
+    return [snapshot.program for snapshot in snapshots(root, folder)]
 
 
 @dataclass(frozen=True)
-class Placed:
+class SandboxProgram:
     path: str
     workspace: str | None
     program: Program
 
 
-def everywhere(job: Job) -> list[Placed]:
+def everywhere(job: Job) -> list[SandboxProgram]:
+    """The programs of all sandboxes in the store, oldest first."""
     found = [
-        Placed(path, _workspace(program.id), program)
+        SandboxProgram(path, _workspace(program.id), program)
         for path, folder in _folders(job.root)
         for program in programs(job.root, folder)
         if _belongs(program.id, path, folder)
     ]
-    return sorted(found, key=lambda placed: placed.program.started)
+    return sorted(found, key=lambda each: each.program.started)
 
 
-def last_look(job: Job, name: str) -> Peek:
+def last_snapshot(job: Job, name: str) -> Snapshot:
     for path, folder in _folders(job.root):
-        if _belongs(name, path, folder) and (look := read(name, job.root, folder)):
-            return look
+        if _belongs(name, path, folder) and (snapshot := read(name, job.root, folder)):
+            return snapshot
     raise unknown(name)
 
 
 def rescue(root: Path, path: str, workspace: str) -> None:
     """Keep the last screens of a workspace that is about to be dropped."""
-    own = _own(path, workspace)
-    for look in looks(root, own):
-        if _belongs(look.program.id, path, own):
-            write(look, root, _rescued(path))
-    for old in programs(root, _rescued(path))[:-KEPT]:
+    folder = _in_home(path, workspace)
+    for snapshot in snapshots(root, folder):
+        if _belongs(snapshot.program.id, path, folder):
+            write(snapshot, root, _rescued(path))
+    for old in programs(root, _rescued(path))[:-MAX_ENDED]:
         remove_tree(root / _rescued(path) / old.id)
 
 
 def _folders(root: Path) -> list[tuple[str, str]]:
-    """Each folder of records, after its project's path."""
+    """Each folder of records, as (project path, folder)."""
     paths = filter(None, map(projects.path_of, sorted((root / layout.PROJECTS).glob("*"))))
-    homes = [(path, _own(path, workspace)) for path, workspace in projects.sandboxes(root)]
+    homes = [(path, _in_home(path, workspace)) for path, workspace in projects.sandboxes(root)]
     return homes + [(path, _rescued(path)) for path in paths]
 
 
 def _belongs(name: str, path: str, folder: str) -> bool:
     """A sandbox can write any id into its home, and only its own count."""
-    return name.startswith(hash6(path)) and folder in (_own(path, _workspace(name)), _rescued(path))
+    return name.startswith(hash6(path)) and folder in (_in_home(path, _workspace(name)), _rescued(path))
 
 
 def _workspace(name: str) -> str | None:
     return (sandbox_of(name) or "").partition("-")[2] or None
 
 
-def _own(path: str, workspace: str | None) -> str:
+def _in_home(path: str, workspace: str | None) -> str:
     return f"{layout.home(path, workspace)}/{FOLDER}"
 
 

@@ -1,4 +1,4 @@
-"""A detached program's pseudo-terminal, and what reaches it: attached terminals, and lines to type."""
+"""A detached program's pseudo-terminal, its attached viewers, and the messages on the pty host's socket."""
 
 import asyncio
 import errno
@@ -12,41 +12,36 @@ import termios
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import IntEnum
-from typing import TYPE_CHECKING
 
 from aibox.core import processes
 from aibox.core.errors import AiboxError
 from aibox.detached.inside import emulator
 from aibox.detached.inside.emulator import PASTE, Emulator
 
-_IUTF8 = 0x4000  # so that Backspace takes a whole character
-_INPUT_TIMEOUT_S = 10  # seconds, for a program to take some of its input
-
-_BACKLOG = 1 << 20  # bytes that a viewer may fall behind
-_LARGEST = 1000  # rows or columns
-
-_LONGEST_LINE = 4095  # the kernel drops the rest, unless the program reads key by key
-_LONGEST_TYPED = 256
-_SHORTEST_BURST = 3
-_ECHO_TIMEOUT_S = 5  # seconds
-_PAUSE = 0.25
-
-if TYPE_CHECKING:
-    from asyncio import StreamReader
-
-HEADER = struct.Struct("!BI")
+HEADER = struct.Struct("!BI")  # of a message: its kind and its length
 SIZE = struct.Struct("!HH")  # rows and columns
-LONGEST_TEXT = 1_000_000
+MAX_TEXT_BYTES = 1_000_000  # for `send`
+
+_IUTF8 = 0x4000  # so that Backspace erases a whole character
+_INPUT_TIMEOUT_S = 10  # for a program to read some of its input
+_MAX_BACKLOG_BYTES = 1 << 20  # that a viewer may fall behind
+_MAX_SIZE = 1000  # rows or columns
+
+_MAX_LINE_BYTES = 4095  # in canonical mode the kernel drops the rest
+_MAX_TYPED_BYTES = 256  # a longer text is pasted
+_MIN_BURST = 3  # keys, from which an agent suspects a paste
+_ECHO_TIMEOUT_S = 5
+_PAUSE_S = 0.25
 
 
 class Terminal:
     def __init__(self, argv: list[str], env: Mapping[str, str], rows: int, columns: int) -> None:
-        # The program's end stays open here too, which shows how much input it has yet to read.
-        self.file, self._inner = os.openpty()
+        # The slave stays open here too, so that FIONREAD can tell how much input is unread.
+        self.file, self._slave = os.openpty()
         os.set_blocking(self.file, False)
-        mode = termios.tcgetattr(self._inner)
+        mode = termios.tcgetattr(self._slave)
         mode[0] |= _IUTF8
-        termios.tcsetattr(self._inner, termios.TCSANOW, mode)
+        termios.tcsetattr(self._slave, termios.TCSANOW, mode)
         self.resize(rows, columns)
         try:
             self.process = self._spawn(argv, env)
@@ -83,18 +78,18 @@ class Terminal:
                 await asyncio.sleep(0.01)
 
     @property
-    def edits_lines(self) -> bool:
+    def is_canonical(self) -> bool:
         """Whether the kernel gathers each line, rather than the program reading key by key."""
-        return bool(termios.tcgetattr(self._inner)[3] & termios.ICANON)
+        return bool(termios.tcgetattr(self._slave)[3] & termios.ICANON)
 
     @property
     def has_unread_input(self) -> bool:
-        return any(fcntl.ioctl(self._inner, termios.FIONREAD, bytes(4)))
+        return any(fcntl.ioctl(self._slave, termios.FIONREAD, bytes(4)))
 
     def signal_all(self, *numbers: signal.Signals) -> None:
         """Signal everything on this terminal, whatever process group a shell has put it in."""
         sessions = {self.process.pid}
-        if signal.SIGKILL in numbers:  # which leaves it no time to end the commands that it is running
+        if signal.SIGKILL in numbers:  # a killed agent cannot end its commands, which have other sessions
             sessions |= {member.session for member in processes.family(self.process.pid)}
         for process in processes.table():
             for number in numbers if process.session in sessions else ():
@@ -102,15 +97,17 @@ class Terminal:
                     os.kill(process.pid, number)
 
     def _spawn(self, argv: list[str], env: Mapping[str, str]) -> "subprocess.Popen[bytes]":
-        return subprocess.Popen(argv, env=env, preexec_fn=self._take_over)
+        return subprocess.Popen(argv, env=env, preexec_fn=self._set_up_child)
 
-    def _take_over(self) -> None:
-        os.login_tty(self._inner)
+    def _set_up_child(self) -> None:
+        os.login_tty(self._slave)
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):  # whoever started us may ignore them
             signal.signal(number, signal.SIG_DFL)
 
 
 class Viewers:
+    """The attached terminals."""
+
     def __init__(self, terminal: Terminal, screen: Emulator) -> None:
         self._terminal, self._screen = terminal, screen
         self._writers: set[asyncio.StreamWriter] = set()
@@ -123,27 +120,27 @@ class Viewers:
             self._terminal.answer(replies)
         for writer in current:
             writer.write(pack(Kind.OUTPUT, output))
-            if writer.transport.get_write_buffer_size() > _BACKLOG:
-                writer.write(pack(Kind.OUTPUT, emulator.leave(self._screen)))
+            if writer.transport.get_write_buffer_size() > _MAX_BACKLOG_BYTES:
+                writer.write(pack(Kind.OUTPUT, emulator.reset(self._screen)))
                 self._catching_up[writer] = asyncio.create_task(self._catch_up(writer))
 
     def end(self, code: int) -> None:
         for writer in list(self._writers):
-            self._dismiss(writer, pack(Kind.ENDED, bytes([code])))
+            self._detach(writer, pack(Kind.ENDED, bytes([code])))
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, size: bytes) -> None:
-        self._fit(size)
-        writer.write(pack(Kind.OUTPUT, emulator.arrive(self._screen)))
+        self._resize(size)
+        writer.write(pack(Kind.OUTPUT, emulator.repaint(self._screen)))
         self._writers.add(writer)
         try:
             while (message := await read(reader))[0] != Kind.DETACH:
                 kind, body = message
                 size = body if kind == Kind.RESIZE else size
-                self._fit(size)
+                self._resize(size)
                 if kind == Kind.KEYS:
                     with suppress(AiboxError):  # a real terminal drops keys too, once nothing reads them
                         await self._terminal.press(body)
-            self._dismiss(writer, pack(Kind.DONE))
+            self._detach(writer, pack(Kind.DONE))
         finally:
             self._writers.discard(writer)
 
@@ -152,56 +149,58 @@ class Viewers:
         with suppress(OSError):
             await writer.drain()
             if writer in self._writers:
-                writer.write(pack(Kind.OUTPUT, emulator.arrive(self._screen)))
+                writer.write(pack(Kind.OUTPUT, emulator.repaint(self._screen)))
         del self._catching_up[writer]
 
-    def _dismiss(self, writer: asyncio.StreamWriter, last: bytes) -> None:
+    def _detach(self, writer: asyncio.StreamWriter, last: bytes) -> None:
         if writer in self._writers:
             self._writers.remove(writer)
-            missed = emulator.arrive(self._screen) if writer in self._catching_up else b""
-            writer.write(pack(Kind.OUTPUT, missed + emulator.leave(self._screen)) + last)
+            missed = emulator.repaint(self._screen) if writer in self._catching_up else b""
+            writer.write(pack(Kind.OUTPUT, missed + emulator.reset(self._screen)) + last)
 
-    def _fit(self, size: bytes) -> None:
-        rows, columns = (min(count, _LARGEST) for count in SIZE.unpack(size))
+    def _resize(self, size: bytes) -> None:
+        rows, columns = (min(count, _MAX_SIZE) for count in SIZE.unpack(size))
         grid = self._screen.grid
         if min(rows, columns) > 1 and (rows, columns) != (len(grid.rows), grid.columns):
             self._screen.resize(rows, columns)
             self._terminal.resize(rows, columns)
 
 
-class Typist:
+class Sender:
+    """Types the text of `aibox send`, and then Enter."""
+
     def __init__(self, terminal: Terminal, screen: Emulator) -> None:
         self._terminal, self._screen = terminal, screen
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
-    async def enter(self, text: bytes) -> None:
+    async def send(self, text: bytes) -> None:
         terminal = self._terminal
-        async with self._turn:
-            if not terminal.edits_lines:
+        async with self._lock:
+            if not terminal.is_canonical:
                 await self._type_and_pause(text)
-            elif max(map(len, text.splitlines()), default=0) <= _LONGEST_LINE:
+            elif max(map(len, text.splitlines()), default=0) <= _MAX_LINE_BYTES:
                 await terminal.press(text)
             else:
                 raise AiboxError(
-                    f"this program's terminal takes lines of up to {_LONGEST_LINE} bytes",
+                    f"this program's terminal takes lines of up to {_MAX_LINE_BYTES} bytes",
                     "Nothing was typed. Put the text in a file in the project, and send its name.",
                 )
             await terminal.press(b"\r")
-            await _until(lambda: not terminal.has_unread_input, _PAUSE)
+            await _until(lambda: not terminal.has_unread_input, _PAUSE_S)
 
     async def _type_and_pause(self, text: bytes) -> None:
-        """Agents take a burst of keys for a paste, and an Enter soon after it for a line break."""
+        """Agents treat a burst of keys as a paste, and an Enter right after it as a line break."""
         takes_pastes = self._screen.modes.on(PASTE) and b"\x1b" not in text
         # Typed, a line break would send half of the text, and a tab would complete a word.
-        pasted = takes_pastes and (len(text) > _LONGEST_TYPED or bool(set(text) & set(b"\t\r\n")))
+        pasted = takes_pastes and (len(text) > _MAX_TYPED_BYTES or bool(set(text) & set(b"\t\r\n")))
         ending = "".join(text.decode(errors="replace").split())[-8:]
         before = self._times_shown(ending)
         await self._terminal.press(b"\x1b[200~" + text + b"\x1b[201~" if pasted else text)
         await _until(lambda: not self._terminal.has_unread_input, _ECHO_TIMEOUT_S)
         # A busy program reads keys long before it acts on them, and only its screen tells when it has.
-        if takes_pastes and not pasted and len(ending) >= _SHORTEST_BURST:
+        if takes_pastes and not pasted and len(ending) >= _MIN_BURST:
             await _until(lambda: self._times_shown(ending) > before, _ECHO_TIMEOUT_S)
-        await asyncio.sleep(_PAUSE if text else 0)
+        await asyncio.sleep(_PAUSE_S if text else 0)
 
     def _times_shown(self, letters: str) -> int:
         return "".join(self._screen.text().split()).count(letters)
@@ -224,7 +223,7 @@ class Kind(IntEnum):
     KEYS = 5
     RESIZE = 6
     DETACH = 7
-    # From the keeper.
+    # From the pty host.
     OUTPUT = 8
     DONE = 9
     REFUSED = 10  # with the reason, and a hint on the next line
@@ -235,14 +234,14 @@ def pack(kind: Kind, body: bytes = b"") -> bytes:
     return HEADER.pack(kind, len(body)) + body
 
 
-async def read(reader: "StreamReader") -> tuple[Kind, bytes]:
+async def read(reader: asyncio.StreamReader) -> tuple[Kind, bytes]:
     """Raises EOFError if the client has gone."""
     kind, length = HEADER.unpack(await reader.readexactly(HEADER.size))
     return Kind(kind), await reader.readexactly(length)
 
 
 def receive(connection: socket.socket) -> tuple[Kind, bytes]:
-    """Raises ConnectionError if the keeper has gone."""
+    """Raises ConnectionError if the pty host has gone."""
     kind, length = HEADER.unpack(_exactly(connection, HEADER.size))
     return Kind(kind), _exactly(connection, length)
 
