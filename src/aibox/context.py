@@ -4,6 +4,7 @@ import copy
 import os
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -13,9 +14,10 @@ from aibox.config import load, whole_repository
 from aibox.config.folders import Folders
 from aibox.config.load import Config
 from aibox.config.model import Settings
+from aibox.core.agent import Agent, builtin_agents
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError, UsageError
-from aibox.core.guard import SECRETS, Guard
+from aibox.core.guard import Guard, secret_paths
 from aibox.core.names import Project, Sandbox, valid_label
 from aibox.core.ui import Ui
 from aibox.host.paths import resolved, spellings
@@ -105,6 +107,16 @@ class Context:
         return self.config.settings
 
     @cached_property
+    def agents(self) -> Mapping[str, Agent]:
+        """The record of each agent, by its name."""
+        return builtin_agents()
+
+    @property
+    def logins(self) -> tuple[str, ...]:
+        """The agents whose shared login a sandbox gets: all, unless the setting narrows them."""
+        return self.settings.logins if "logins" in self.config.origins else tuple(self.agents)
+
+    @cached_property
     def runtime(self) -> Runtime:
         return choose(self.folders, self.settings, self.options.context, self.ui)
 
@@ -125,7 +137,7 @@ class Context:
         homes = _spellings([Path.home(), *_account_home()])
         return Guard(
             homes,
-            secrets=_spellings([Path(home, name) for home in homes for name in SECRETS]),
+            secrets=_spellings([Path(home, name) for home in homes for name in secret_paths(self.agents)]),
             own=_spellings(self.folders.own),
             ignore_case=sys.platform == "darwin",
         )

@@ -7,7 +7,7 @@ from aibox.core.errors import AiboxError
 
 # A name never changes: running sandboxes and the agents' settings hold it across an upgrade.
 COMMANDS = {
-    "agents.claude_worktrees": "aibox.agents.inside.claude:worktree_hook",
+    "agents.claude_worktrees": "aibox.agents.inside.claude.hooks:worktree_hook",
     "agents.start": "aibox.agents.inside.start:main",
     "background.attach": "aibox.detached.inside.attach:main",
     "background.control": "aibox.detached.inside.control:main",

@@ -4,10 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from aibox.agents.inside import claude_profile, settings, start
-from aibox.agents.inside.records import AGENTS
+from aibox.agents.inside import settings, start
+from aibox.agents.inside.claude import profile as claude_profile
+from aibox.agents.inside.hooks import Start, hooks_of
 from aibox.agents.inside.start import share_login
-from aibox.core.agent import Surroundings
+from aibox.core.agent import builtin_agents
+
+AGENTS = builtin_agents()
 
 
 @pytest.mark.parametrize(
@@ -78,7 +81,7 @@ def test_the_note_fits_the_sandbox_and_keeps_the_users_own_text(tmp_path):
 def homes(tmp_path):
     for name in ("a", "b", "login"):
         (tmp_path / name).mkdir()
-    return [Surroundings(tmp_path / name, "/p", "/p", tmp_path, tmp_path / "login", {}) for name in "ab"]
+    return [Start(tmp_path / name, "/p", tmp_path, tmp_path / "login", {}) for name in "ab"]
 
 
 def test_a_login_that_replaced_its_link_is_shared_again(tmp_path):
@@ -96,7 +99,7 @@ def test_codex_is_told_how_to_sign_in_until_it_has(tmp_path, monkeypatch, capsys
     monkeypatch.setattr(os, "isatty", lambda _: True)
 
     def said(**env):
-        AGENTS["codex"].prepare(Surroundings(tmp_path, "/p", "/p", tmp_path, tmp_path, env))
+        hooks_of("codex").prepare(Start(tmp_path, "/p", tmp_path, tmp_path, env))
         return capsys.readouterr().err
 
     assert "aibox ports forward 1455" in said(AIBOX_URL_BASE="p")
@@ -124,6 +127,6 @@ def test_any_file_of_the_profile_reaches_claudes_folder(tmp_path):
     (tmp_path / "profile/notes").mkdir(parents=True)
     (tmp_path / "profile/notes/style.md").write_text("Short words.")
     (tmp_path / "profile/mcp.json").write_text("{}")
-    AGENTS["claude"].prepare(Surroundings(tmp_path, "/shop", "/shop", tmp_path / "profile", None, {}))
+    hooks_of("claude").prepare(Start(tmp_path, "/shop", tmp_path / "profile", None, {}))
     assert (tmp_path / ".claude/notes/style.md").read_text() == "Short words."
     assert not (tmp_path / ".claude/mcp.json").exists()

@@ -1,4 +1,4 @@
-"""Gemini CLI's record: its arguments, its settings, its login and its live state."""
+"""Gemini CLI: its arguments, its settings, its login and its live state."""
 
 import json
 import os
@@ -7,20 +7,21 @@ from datetime import UTC, datetime
 
 import pytest
 
-from aibox.agents.inside import gemini
-from aibox.agents.inside.gemini import ACCOUNTS, AGENT, CREDENTIALS
-from aibox.agents.inside.start import share_login
+from aibox.agents.inside.gemini import hooks as gemini
+from aibox.agents.inside.gemini.hooks import ACCOUNTS, CREDENTIALS
+from aibox.agents.inside.hooks import Start
+from aibox.agents.inside.start import arguments, share_login
 from aibox.agents.inside.status import Observation, Run
-from aibox.core.agent import Surroundings
+from aibox.core.agent import builtin_agents
 
 
 def start(root, name, **env):
     """What happens in a home before Gemini starts there."""
     (root / "login").mkdir(exist_ok=True)
     (root / name).mkdir(exist_ok=True)
-    at = Surroundings(root / name, "/shop", "/shop", root / "profile", root / "login", env)
-    share_login(AGENT, at)
-    AGENT.prepare(at)
+    at = Start(root / name, "/shop", root / "profile", root / "login", env)
+    share_login(builtin_agents()["gemini"], at)
+    gemini.prepare(at)
     return at.home / ".gemini"
 
 
@@ -38,8 +39,8 @@ def method(folder):
     ],
 )
 def test_yolo_is_added_only_where_gemini_takes_it(given, run):
-    assert AGENT.arguments(given, True) == run
-    assert AGENT.arguments(given, False) == given
+    assert arguments(builtin_agents()["gemini"], given, True) == run
+    assert arguments(builtin_agents()["gemini"], given, False) == given
 
 
 def test_a_login_a_refresh_and_a_logout_in_one_project_reach_another(tmp_path):
@@ -68,7 +69,7 @@ def test_the_users_own_settings_win(tmp_path):
 
 def test_it_works_until_it_has_answered_or_asks_for_consent(tmp_path):
     (chats := tmp_path / ".gemini/tmp/shop/chats").mkdir(parents=True)
-    sights = gemini.observe(Run(os.getpid(), [], tmp_path, time.time() - 1))
+    observations = gemini.observe(Run(os.getpid(), [], tmp_path, time.time() - 1))
 
     def after(name, kind, content, **more):
         if not (path := chats / f"session-{name}.jsonl").exists():
@@ -76,12 +77,12 @@ def test_it_works_until_it_has_answered_or_asks_for_consent(tmp_path):
         message = {"timestamp": datetime.now(UTC).isoformat(), "type": kind, "content": content, **more}
         with path.open("a") as file:
             file.write(json.dumps(message) + "\n")
-        return next(sights)
+        return next(observations)
 
     assert after("one", "user", [{"text": "<session_context>"}]) == Observation(False, "one")
     assert after("one", "user", [{"text": "hello"}]).working
     assert after("one", "gemini", "", toolCalls=[{"name": "replace", "status": "scheduled"}]).working
-    assert [next(sights).working for _ in range(2)] == [True, False]
+    assert [next(observations).working for _ in range(2)] == [True, False]
     assert after("one", "gemini", "", toolCalls=[{"name": "replace", "status": "success"}]).working
     assert after("one", "gemini", "", toolCalls=[{"name": "web_fetch", "status": "scheduled"}]).working
     assert not after("one", "gemini", "Done.").working

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aibox.agents.inside.records import AGENTS
+from aibox.agents.inside.hooks import Start, hooks_of
 from aibox.agents.inside.settings import parse_jsonc, updated_jsonc
 from aibox.agents.inside.start import share_login, write_note
-from aibox.core.agent import Surroundings
+from aibox.core.agent import builtin_agents
 
 BOM = b"\xef\xbb\xbf"
 COMMA = b'{\r\n  "a": 1\r\n  "b": 2\r\n}'
@@ -23,10 +23,10 @@ def start(tmp_path):
         for name, data in (files or {}).items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_bytes(data)
-        at = Surroundings(tmp_path, "/shop", "/shop", tmp_path / "profile", tmp_path / "login", {})
-        share_login(AGENTS[agent], at)
-        AGENTS[agent].prepare(at)
-        share_login(AGENTS[agent], at)
+        at = Start(tmp_path, "/shop", tmp_path / "profile", tmp_path / "login", {})
+        share_login(builtin_agents()[agent], at)
+        hooks_of(agent).prepare(at)
+        share_login(builtin_agents()[agent], at)
 
     return start
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from aibox.agents.inside.claude import transcript_folder
+from aibox.agents.inside.claude.transcripts import transcript_folder
 from aibox.store import layout
 from tests.stores import older
 from tests.stores.trees import FROZEN, SHOP, build, said

@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from aibox.agents.inside import claude
-from aibox.agents.inside.records import VARIABLES
+from aibox.agents.inside.claude.transcripts import transcript_folder
 from aibox.core import variables
+from aibox.core.agent import builtin_agents, variable_prefixes
 from aibox.core.arguments import Options
 from tests.support.waiting import until
 
@@ -60,7 +60,7 @@ def test_a_conversation_continues_in_its_project_and_is_unreadable_in_another(ma
     assert (shop.path / "resumed").exists()
     holder = shop.shell("grep -rl 'on Friday' ~/.claude/projects").stdout
     assert holder.endswith(
-        f"/{claude.transcript_folder(str(shop.path))}/{json.loads(reply.stdout)['session_id']}.jsonl\n"
+        f"/{transcript_folder(str(shop.path))}/{json.loads(reply.stdout)['session_id']}.jsonl\n"
     )
 
     sudo = "sudo" if machine.runtime == "docker" else ""
@@ -80,6 +80,18 @@ def test_without_yolo_claude_is_not_in_bypass_mode(shop):
 
 
 @pytest.mark.parametrize("runtime", ["bwrap"])  # slow, and the runtime has little part in it
+def test_a_subcommand_of_claude_stays_one(shop):
+    assert "No session matching 'my-session'" in shop.claude("--yolo", "logs", "my-session", code=1).stderr
+    assert "Remote Control - " in shop.claude("--", "remote-control", "--help", code=None).stdout
+    assert json.loads(shop.claude("--yolo", "agents", "--json").stdout) == []
+    assert "echo: " in shop.claude("hello", "-p").stdout
+
+    commands = shop.claude("--", "--help").stdout.partition("\nCommands:\n")[2]
+    listed = {name for names in re.findall(r"^  ([\w|-]+)", commands, re.M) for name in names.split("|")}
+    assert listed - {*builtin_agents()["claude"].subcommands} == {"agents"}
+
+
+@pytest.mark.parametrize("runtime", ["bwrap"])  # slow, and the runtime has little part in it
 def test_nothing_that_an_agent_sets_for_its_commands_would_enter_a_sandbox(shop):
     shop.shell("env -0 >before")
     shop.claude("--yolo", "-p", "RUN: env -0 >claude")
@@ -90,7 +102,8 @@ def test_nothing_that_an_agent_sets_for_its_commands_would_enter_a_sandbox(shop)
     )
     added = {name: value for env in inside for name, value in env.items() if name not in before}
     assert {"CLAUDE_CODE_CHILD_SESSION", "CODEX_THREAD_ID"} <= added.keys()
-    assert variables.for_run({}, VARIABLES, added, Options()) == variables.of_terminal(added)
+    prefixes = variable_prefixes(builtin_agents())
+    assert variables.for_run({}, prefixes, added, Options()) == variables.of_terminal(added)
 
 
 def test_a_login_in_one_project_serves_the_others(machine, shop, blog):

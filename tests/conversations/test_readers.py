@@ -4,15 +4,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aibox.agents.inside.records import AGENTS
 from aibox.agents.inside.transcripts import readers
+from aibox.core.agent import builtin_agents
 from tests.transcripts import Claude, Codex
 
 
 def test_each_agent_has_a_reader_that_covers_its_history():
-    assert readers().keys() == AGENTS.keys()
+    assert readers().keys() == builtin_agents().keys()
     for name, reader in readers().items():
-        assert set(AGENTS[name].history) <= {os.path.join(reader.FOLDER, source) for source in reader.SOURCES}
+        assert set(builtin_agents()[name].history) <= {
+            os.path.join(reader.FOLDER, source) for source in reader.SOURCES
+        }
 
 
 def test_a_title_is_the_users_then_claudes_then_the_summary_then_the_first_prompt(plain, sandbox_home):

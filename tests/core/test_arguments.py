@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aibox.agents.inside.records import AGENTS
+from aibox.core.agent import builtin_agents
 from aibox.core.arguments import AGENT_NAMES, parse
 from aibox.core.errors import UsageError
 
@@ -72,7 +72,7 @@ def test_an_option_that_came_too_late_is_known_as_aiboxs():
 
 
 def test_every_agent_is_a_command():
-    assert tuple(AGENTS) == AGENT_NAMES
+    assert tuple(builtin_agents()) == AGENT_NAMES
 
 
 @pytest.mark.parametrize("command", ["run", "shell"])

@@ -1,7 +1,7 @@
 import pytest
 
-from aibox.agents.inside.records import VARIABLES
 from aibox.core import variables
+from aibox.core.agent import builtin_agents, variable_prefixes
 from aibox.core.arguments import Options
 
 
@@ -9,7 +9,9 @@ def entering(setting, *given):
     name, _, value = setting.partition("=")
     options = Options()
     options.env = given
-    return variables.for_run({}, VARIABLES, {name: value}, options).get(name) == value
+    return (
+        variables.for_run({}, variable_prefixes(builtin_agents()), {name: value}, options).get(name) == value
+    )
 
 
 @pytest.mark.parametrize(

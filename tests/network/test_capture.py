@@ -1,9 +1,10 @@
 import pytest
 
+from aibox.core.agent import builtin_agents
 from aibox.core.errors import AiboxError
 from aibox.network import watch
 
-AGENTS = {"token": "claude"}
+AGENTS = {"token": builtin_agents()["claude"]}
 
 
 def test_numbers_go_on_and_nothing_is_overwritten(tmp_path):
@@ -41,9 +42,9 @@ def test_no_link_in_the_project_is_followed(tmp_path):
     "body", [b"", b"\xff", b"[]", b'{"tools": [1]}', b'{"tools": 1}', b"[" * 10**5], ids=len
 )
 def test_any_body_can_be_summed_up(body):
-    assert watch.breakdown(watch.APIS["claude"], body) == [f"{len(body):>10,}  in all"]
+    assert watch.breakdown("claude", body) == [f"{len(body):>10,}  in all"]
 
 
 def test_a_tools_name_stays_text():
-    lines = watch.breakdown(watch.APIS["claude"], rb'{"tools": [{"name": "\u001b[2J\n"}]}')
+    lines = watch.breakdown("claude", rb'{"tools": [{"name": "\u001b[2J\n"}]}')
     assert lines[1].endswith(r"tool \x1b[2J\n")

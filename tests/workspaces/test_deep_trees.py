@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from aibox.access import hide
-from aibox.agents.inside import claude_profile
+from aibox.agents.inside.claude import profile as claude_profile
 from aibox.backup.inside.archive import pack, unpack
 from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree

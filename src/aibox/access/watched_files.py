@@ -13,8 +13,8 @@ from itertools import product
 from pathlib import Path
 
 from aibox.access.tripwire import Record, runs
-from aibox.agents.inside.records import AGENTS
 from aibox.core import git
+from aibox.core.agent import builtin_agents
 from aibox.core.files import write_whole
 from aibox.core.names import Project
 from aibox.core.text import one_line
@@ -24,7 +24,7 @@ from aibox.host.launch_cache import Stamp, stamp
 FILES = (
     ".envrc",
     ".vscode/tasks.json",
-    *(file for agent in AGENTS.values() for file in agent.project_settings),
+    *(file for agent in builtin_agents().values() for file in agent.project_settings),
 )
 
 # Git settings that name a command, as `key=value`. Ordinary ones, like a branch's upstream, are not here.

@@ -1,11 +1,12 @@
 """Install the agents' programs into the store."""
 
 import os
+from dataclasses import asdict
 
 from aibox.agents.inside import install as programs
-from aibox.agents.inside.records import AGENTS
 from aibox.context import Context
 from aibox.core import variables
+from aibox.core.agent import Agent
 from aibox.core.errors import NotFound
 from aibox.core.ui import Silent
 from aibox.runtimes import entry
@@ -18,29 +19,31 @@ _NPM_SETTINGS = ("npm_config_registry", "NPM_CONFIG_REGISTRY")
 
 def provide(context: Context, entrance: Entrance, program: str | None) -> dict[str, bool]:
     """Install `program` if it is an agent on its first use. Returns which agents are known to be there."""
-    if program not in AGENTS:
-        return dict.fromkeys(AGENTS, False)
-    _, listed, _ = entry.call(entrance, ["/bin/ls", "-L", *(agent.program for agent in AGENTS.values())])
-    present = {name: agent.program.encode() in listed for name, agent in AGENTS.items()}
+    agents = context.agents
+    if program is None or program not in agents:
+        return dict.fromkeys(agents, False)
+    _, listed, _ = entry.call(entrance, ["/bin/ls", "-L", *(agent.program for agent in agents.values())])
+    present = {name: agent.program.encode() in listed for name, agent in agents.items()}
     if not present[program]:
-        install(context, program)
+        install(context, agents[program])
     return present | {program: True}
 
 
 def on_request(run: Run, name: str) -> None:
     """For the channel: an agent's name was typed in a sandbox before its first use."""
-    if name not in AGENTS:
+    context = Context(run.options, Silent())
+    if name not in context.agents:
         raise NotFound("there is no such agent")
-    install(Context(run.options, Silent()), name)
+    install(context, context.agents[name])
 
 
 def npm_settings() -> dict[str, str]:
     return {key: os.environ[key] for key in _NPM_SETTINGS if key in os.environ}
 
 
-def install(context: Context, name: str, *, renew: bool = False) -> str:
+def install(context: Context, agent: Agent, *, renew: bool = False) -> str:
     env = npm_settings() | variables.passed_on(dict(os.environ), context.runtime.host_name)
     # npm runs the package's own scripts, so this job gets the agents' folder and nothing else.
     wiring = Wiring(reach=Reach(layout.AGENTS, online=True))
-    with context.ui.step(f"Installing {AGENTS[name].title}"):
-        return context.runtime.store.stream(wiring, programs.install, name, env, renew)
+    with context.ui.step(f"Installing {agent.title}"):
+        return context.runtime.store.stream(wiring, programs.install, asdict(agent), env, renew)

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from aibox.agents.inside import claude_profile
-from aibox.agents.inside.claude import MERGED_FILES, PROFILE_FILES
+from aibox.agents.inside.claude import profile as claude_profile
+from aibox.agents.inside.claude.hooks import MERGED_FILES, PROFILE_FILES
 from aibox.console.options import Yes, context_of
 from aibox.console.output import print_table
 from aibox.context import Context
@@ -63,13 +63,13 @@ def edit_file(context: Context, name: str) -> bool:
 def prepare_import(context: Context, *, from_project: bool) -> Import:
     if from_project:
         sandbox = context.sandbox
-        offer = context.runtime.store.call(
-            claude_profile.offer_of_project, sandbox.project.path, sandbox.workspace
+        found = context.runtime.store.call(
+            claude_profile.collect_from_project, sandbox.project.path, sandbox.workspace
         )
-        source, offered, left_out = (
+        source, files_found, left_out = (
             f"the sandbox {sandbox.name}",
-            claude_profile.decode(offer.files),
-            offer.left_out,
+            claude_profile.decode(found.files),
+            found.left_out,
         )
     else:
         moved = os.environ.get("CLAUDE_CONFIG_DIR")
@@ -78,9 +78,9 @@ def prepare_import(context: Context, *, from_project: bool) -> Import:
         if not (folder.is_dir() or state.exists()):
             raise AiboxError(f"there is no {folder} to import", "`aibox profile edit` starts from nothing.")
         source = str(folder)
-        offered, left_out = claude_profile.collect(Path("/"), folder, state, trusted=True)
+        files_found, left_out = claude_profile.collect(Path("/"), folder, state, trusted=True)
     current = stored_files(context)
-    changed = {name: data for name, data in sorted(offered.items()) if current.get(name) != data}
+    changed = {name: data for name, data in sorted(files_found.items()) if current.get(name) != data}
     return Import(source, changed, changed.keys() & current.keys(), left_out)
 
 
@@ -112,7 +112,7 @@ def show(
         print(_text(files[file]))
     elif files:
         print_table(["FILE", "SIZE"], [[name, size(len(data))] for name, data in files.items()])
-        _print_whole(files)
+        _print_settings(files)
     else:
         print("The profile is empty. `aibox profile import` brings in this machine's Claude set-up.")
 
@@ -129,7 +129,7 @@ def edit(
 
 
 @app.command("import")
-def bring_in(
+def import_files(
     cli: typer.Context,
     from_project: Annotated[
         bool, typer.Option("--from-project", help="From this project's sandbox, not from ~/.claude.")
@@ -149,7 +149,7 @@ def bring_in(
                 for name, data in found.files.items()
             ],
         )
-        _print_whole(found.files)
+        _print_settings(found.files)
     for line in found.left_out:
         print(f"Left out {one_line(line)}", flush=True)
     if not found.files:
@@ -161,8 +161,8 @@ def bring_in(
     context.ui.say(f"Imported {count}.")
 
 
-def _print_whole(files: dict[str, bytes]) -> None:
-    """The files that can name commands, which every sandbox then runs."""
+def _print_settings(files: dict[str, bytes]) -> None:
+    """Print in full the files that can name commands, since every sandbox will run those."""
     for name in MERGED_FILES:
         if name in files:
             print(f"\n{name}:\n{_text(files[name])}", flush=True)

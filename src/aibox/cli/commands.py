@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from aibox.core.arguments import AGENT_NAMES, DEFAULT_AGENT, record_file
+
 _INTRODUCTION = """\
 Usage: aibox [OPTIONS] [COMMAND] [ARGS]...
 
@@ -24,13 +26,23 @@ class Command(NamedTuple):
     summary: str
 
 
+def _title(agent: str) -> str:
+    """Found by its line, since importing a TOML parser would slow `--help`."""
+    with open(record_file(agent), encoding="utf-8") as record:
+        return next((line.split('"')[1] for line in record if line.startswith('title = "')), agent)
+
+
 SECTIONS = {
     "Run": {
-        "claude": Command(
-            "aibox.launch.command:claude", "Run Claude Code in this project's sandbox (the default)."
+        DEFAULT_AGENT: Command(
+            "aibox.launch.command:claude",
+            f"Run {_title(DEFAULT_AGENT)} in this project's sandbox (the default).",
         ),
-        "codex": Command("aibox.launch.command:agent", "Run Codex in it."),
-        "gemini": Command("aibox.launch.command:agent", "Run Gemini CLI in it."),
+        **{
+            name: Command("aibox.launch.command:agent", f"Run {_title(name)} in it.")
+            for name in AGENT_NAMES
+            if name != DEFAULT_AGENT
+        },
         "run": Command("aibox.launch.command:run", "Run any program in it, such as `npm test`."),
         "shell": Command("aibox.launch.command:shell", "Open a shell in it, or run one shell line."),
     },

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
-from aibox.agents.inside.records import AGENTS
 from aibox.core import host_rules
+from aibox.core.arguments import AGENT_NAMES
 from aibox.core.plan import Net
 from aibox.core.text import did_you_mean
 
@@ -100,8 +100,9 @@ def _variable(name: str) -> str:
 
 
 def _agent(name: str) -> str:
-    if name not in AGENTS:
-        raise ValueError(f"should be one of {', '.join(AGENTS)}. {did_you_mean(name, AGENTS)}".strip(". "))
+    if name not in AGENT_NAMES:
+        hint = did_you_mean(name, AGENT_NAMES)
+        raise ValueError(f"should be one of {', '.join(AGENT_NAMES)}. {hint}".strip(". "))
     return name
 
 
@@ -150,7 +151,7 @@ class Settings(Table):
         None, ge=0.01, le=4096, description="The most CPUs that a sandbox may use."
     )
     logins: tuple[Annotated[str, AfterValidator(_agent)], ...] = Field(
-        tuple(AGENTS), description="The agents whose shared login a sandbox gets."
+        AGENT_NAMES, description="The agents whose shared login a sandbox gets."
     )
     whole_repository: bool = Field(
         False, description="From a subfolder, use the repository's sandbox, and start in that subfolder."

@@ -1,72 +1,91 @@
-"""What aibox knows about a coding agent."""
+"""An agent's record: what aibox knows about a coding agent, as data.
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple
+A built-in agent's record is `agents/inside/NAME/record.toml`. A sandbox gets its records from the Plan.
+"""
 
-from aibox.agents.inside.status import Observer, blind
+import json
+from binascii import crc32
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Any
+
 from aibox.core import inside
+from aibox.core.arguments import AGENT_NAMES, record_file
 
-Part = tuple[str, Any]  # of a request: its name for people, and its JSON
 
-
-class KeyVariable(NamedTuple):
-    name: str
+@dataclass(frozen=True)
+class ApiKey:
+    variable: str
     header: str  # in lower case
     prefix: str = ""  # of the header's value
 
 
 @dataclass(frozen=True)
 class Api:
-    base_variable: str  # holds the base URL
-    upstream: str  # the base URL unless that is set
-    keys: tuple[KeyVariable, ...]
-    requests: tuple[str, ...]  # how the paths of model requests end
-    parts: Callable[[dict[str, Any]], Iterator[Part]]  # of such a request
-    # Other base URLs that it uses while that variable is not set, by a header that only their requests have.
+    """The agent's model API, for `inject_keys` and `--capture`."""
+
+    base_variable: str  # the variable that overrides the base URL
+    upstream: str  # the default base URL
+    keys: tuple[ApiKey, ...] = ()
+    requests: tuple[str, ...] = ()  # path suffixes of model requests
+    # Other default base URLs, each by a header that only its requests have.
     detours: Mapping[str, str] = field(default_factory=dict)
-    env: Mapping[str, str] = field(default_factory=dict)  # keeps it as it is without a base URL
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """Where an agent is about to start, inside a sandbox."""
-
-    home: Path
-    folder: str  # the working directory
-    project: str
-    profile: Path
-    login: Path | None  # the shared login folder, unless `logins` leaves this agent out
-    env: Mapping[str, str]
-
-
-def _nothing(_: Surroundings) -> None:
-    pass
+    env: Mapping[str, str] = field(default_factory=dict)  # restores what a custom base URL switches off
 
 
 @dataclass(frozen=True)
 class Agent:
-    name: str  # also its command
-    title: str
-    package: str  # on npm
-    variables: tuple[str, ...]  # prefixes of the host's variables that reach every run, or after a `!` do not
-    hosts: tuple[str, ...]  # always on the allowlist
-    api: Api  # for `inject_keys` and `--capture`
-    secrets: tuple[str, ...]  # its own paths in the home on the host, which no sandbox may be given
-    history: tuple[str, ...]  # folders of the home that hold its conversations
-    note: str  # the file of the home that it reads instructions from
-    resume: tuple[str, ...]  # the arguments before a conversation's id
-    arguments: Callable[[list[str], bool], list[str]]  # the user's arguments and `--yolo`, to its own
-    prepare: Callable[[Surroundings], None] = _nothing  # before each start
-    share_login: Callable[[Surroundings], None] = _nothing  # before, during and after each run
-    observe: Observer = blind  # tells whether it is working, and in which conversation
-    project_settings: tuple[str, ...] = ()  # patterns: files of a project that can make it run a command
-    system_settings: tuple[str, ...] = ()  # folders in /etc where a company puts its rules for it
-    login_variable: str | None = None  # tells it where the shared login folder is
-    login_links: tuple[str, ...] = ()  # or else: files of the home that are links into that folder
-    transient: tuple[str, ...] = ()  # paths of the home that a workspace must not start with
-    env: Mapping[str, str] = field(default_factory=dict)
+    """Paths are relative to the home, unless a comment says otherwise."""
+
+    name: str  # its command in a sandbox
+    package: str  # "npm:NAME"
+    title: str = ""  # by default, the name
+    command: str = ""  # which of the package's programs to run. By default its only one, or else `name`
+
+    flags: tuple[str, ...] = ()  # added at every start
+    yolo: tuple[str, ...] = ()  # added for `--yolo`
+    mode_options: tuple[str, ...] = ()  # its options that conflict with `yolo`, and so replace it
+    subcommands: tuple[str, ...] = ()  # first arguments with which aibox adds nothing
+    resume: tuple[str, ...] = ()  # the arguments before a conversation's id
+
+    env: Mapping[str, str] = field(default_factory=dict)  # set for its process
+    variables: tuple[str, ...] = ()  # prefixes of host variables that enter every run. `!PREFIX` excludes
+    hosts: tuple[str, ...] = ()  # always on the allowlist
+    api: Api | None = None
+
+    login_variable: str = ""  # a variable that moves its login, which is pointed at the shared folder
+    login_files: tuple[str, ...] = ()  # or else: the files that become links into the shared folder
+    logout: tuple[str, ...] = ()  # the arguments that delete those files
+
+    note: str = ""  # the file of instructions that gets aibox's note
+    history: tuple[str, ...] = ()  # the folders that hold its conversations
+    transient: tuple[str, ...] = ()  # what a new workspace does not inherit
+    scratch: tuple[str, ...] = ()  # absolute globs of its temporary folders
+    secrets: tuple[str, ...] = ()  # in the host's home: what no sandbox may be given
+    project_settings: tuple[str, ...] = ()  # globs in a project: files that can make it run a command
+    system_settings: tuple[str, ...] = ()  # absolute: the folders of an organisation's settings
+
+    def __post_init__(self) -> None:
+        if not (self.package.startswith("npm:") and self.npm_package):
+            raise ValueError(f'the package of {self.name} should be written like "npm:my-agent"')
+        if len({PurePosixPath(path).name for path in self.login_files}) < len(self.login_files):
+            raise ValueError(f"the login_files of {self.name} share one folder, so their names should differ")
+        object.__setattr__(self, "title", self.title or self.name)
+
+    @classmethod
+    def from_table(cls, table: Mapping[str, Any]) -> "Agent":
+        """From TOML or JSON that is aibox's own. The types of its values are not checked."""
+        values = _with_tuples(table)
+        if api := values.get("api"):
+            keys = [ApiKey(**key) for key in api.get("keys", ())]
+            values["api"] = Api(**_with_tuples(api | {"keys": keys}))
+        return cls(**values)
+
+    @property
+    def npm_package(self) -> str:
+        return self.package.removeprefix("npm:")
 
     @property
     def login_folder(self) -> str:
@@ -75,3 +94,31 @@ class Agent:
     @property
     def program(self) -> str:
         return f"{inside.AGENTS}/{self.name}/current/bin/{self.name}"
+
+
+def _with_tuples(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in table.items()}
+
+
+@cache
+def builtin_agents() -> Mapping[str, Agent]:
+    import tomllib  # here, since the shim and most jobs never read these files
+
+    tables = {name: tomllib.loads(Path(record_file(name)).read_text("utf-8")) for name in AGENT_NAMES}
+    return {name: Agent.from_table({"name": name, **table}) for name, table in tables.items()}
+
+
+def variable_prefixes(agents: Mapping[str, Agent]) -> tuple[str, ...]:
+    return tuple(prefix for agent in agents.values() for prefix in agent.variables)
+
+
+def pack_records(agents: Iterable[Agent]) -> str:
+    """The value of AIBOX_AGENTS. Its first line, a checksum and the names, is for aibox-enter."""
+    tables = {agent.name: asdict(agent) for agent in agents}
+    body = json.dumps(tables, separators=(",", ":"))
+    return f"{crc32(body.encode()):08x} {' '.join(tables)}\n{body}"
+
+
+def unpack_record(packed: str, name: str) -> Agent:
+    """Raises KeyError if the agent is not among them."""
+    return Agent.from_table(json.loads(packed.partition("\n")[2])[name])

@@ -1,9 +1,20 @@
 """Split a command line into aibox's part and the program's. On the warm path, so it imports little."""
 
+import os
+
 from aibox.core.errors import UsageError
 
-LAUNCHES = ("claude", "run", "shell")
-AGENT_NAMES = ("claude", "codex", "gemini")  # their records are too slow to import here
+_AGENTS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "agents", "inside")
+
+
+def record_file(agent: str) -> str:
+    return os.path.join(_AGENTS, agent, "record.toml")
+
+
+# The built-in agents. Listing them takes microseconds, where parsing their records would slow every launch.
+AGENT_NAMES = tuple(sorted(name for name in os.listdir(_AGENTS) if os.path.isfile(record_file(name))))
+DEFAULT_AGENT = "claude"
+LAUNCHES = (DEFAULT_AGENT, "run", "shell")
 # Commands that describe or make a sandbox, and so take every option that shapes one.
 _SHAPING = ("plan", "create")
 _SELECTING = ("-C", "--workspace", "--runtime", "--context")
@@ -62,7 +73,7 @@ class Invocation:
         if self.command == "run":
             return self.args
         if self.command != "shell":
-            return ["claude", *self.args]
+            return [DEFAULT_AGENT, *self.args]
         if not self.args or self.args[0].startswith("-"):
             return [shell, *self.args]
         return [shell, "-c", *self.args] if len(self.args) == 1 else self.args
@@ -80,7 +91,7 @@ def parse(argv: list[str]) -> Invocation:
         return invocation
 
     _take(rest, options, _OWN)
-    if command in (None, "claude") or rest[:1] == ["--"]:
+    if command in (None, DEFAULT_AGENT) or rest[:1] == ["--"]:
         args = _sift(rest, options, _ANYWHERE, keep_dashes=False)
     elif rest and (rest[0] in AGENT_NAMES or (command == "shell" and _is_sentence(rest[0]))):
         args = rest[:1] + _sift(rest[1:], options, _ANYWHERE, keep_dashes=command == "shell")

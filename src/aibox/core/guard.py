@@ -1,17 +1,16 @@
 """The host paths that no sandbox may be given."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from aibox.agents.inside.records import AGENTS
 from aibox.core import inside
+from aibox.core.agent import Agent
 
 # Relative to the user's home.
-SECRETS = (
+_SECRETS = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".pki", ".oci"),
     *(".terraform.d", ".netrc", ".git-credentials", ".npmrc", ".pypirc"),
-    *(path for agent in AGENTS.values() for path in agent.secrets),
     *(".config/gcloud", ".config/gh", ".config/op", ".config/google-chrome", ".config/chromium", ".mozilla"),
     *(".local/share/keyrings", "Library/Keychains", "Library/Cookies", "Library/Group Containers"),
     *("Library/Application Support/Google/Chrome", "Library/Application Support/Firefox"),
@@ -24,6 +23,11 @@ _SYSTEM = (
     *("/bin", "/sbin", "/lib", "/lib64", "/etc", "/private/etc"),
     *("/usr/bin", "/usr/lib", "/usr/local/bin"),
 )
+
+
+def secret_paths(agents: Mapping[str, Agent]) -> tuple[str, ...]:
+    """What holds credentials in the user's home, relative to it."""
+    return (*_SECRETS, *(path for agent in agents.values() for path in agent.secrets))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Literal
 
+from aibox.core.agent import Agent
 from aibox.core.calls import Check
 from aibox.core.files import beneath
 from aibox.core.kit import Kit
@@ -122,6 +123,7 @@ class Plan:
     mounts: tuple[Mount, ...]  # in order: later ones cover earlier ones
     env: Mapping[str, str] = field(default_factory=dict)
     fetched: tuple[str, ...] = ()  # more variables, which access/secrets.py reads at each run
+    agents: Mapping[str, Agent] = field(default_factory=dict)  # the records that its shims go by
     image: Image = Image()
     limits: Limits = Limits()
     net: Net = "open"

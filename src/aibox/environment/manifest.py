@@ -10,10 +10,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError
 
-from aibox.agents.inside.records import AGENTS
 from aibox.config import toml_reader
 from aibox.config.load import explain, line_of
 from aibox.config.model import Settings, Table
+from aibox.core.arguments import AGENT_NAMES
 from aibox.core.errors import AiboxError
 from aibox.core.files import open_beneath
 from aibox.core.kit import MANIFEST, Kit, Service
@@ -98,8 +98,8 @@ def _checked(table: dict[str, Any], files: dict[str, bytes]) -> tuple[Manifest, 
         hint = did_you_mean(manifest.setup, files.keys() - {MANIFEST})
         raise _Mistake(["setup"], f"setup names no script in the kit: {manifest.setup[:60]}. {hint}".strip())
     for name in manifest.agents:
-        if name not in AGENTS:
-            hint = did_you_mean(name, AGENTS) or f"There are {', '.join(AGENTS)}."
+        if name not in AGENT_NAMES:
+            hint = did_you_mean(name, AGENT_NAMES) or f"There are {', '.join(AGENT_NAMES)}."
             raise _Mistake(["agents"], f"there is no agent {name}. {hint}".strip())
     for name in manifest.services:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):

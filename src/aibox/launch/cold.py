@@ -7,11 +7,11 @@ from contextlib import ExitStack, contextmanager
 from aibox.access import planning, secrets, watched_files
 from aibox.access.tripwire import Tripwire
 from aibox.agents import install
-from aibox.agents.inside.records import AGENTS, VARIABLES
 from aibox.config import lineage
 from aibox.context import Context
 from aibox.core import calls, variables
-from aibox.core.arguments import Invocation, Options
+from aibox.core.agent import variable_prefixes
+from aibox.core.arguments import Invocation
 from aibox.core.calls import Call
 from aibox.core.errors import AiboxError, Gone, UsageError
 from aibox.core.plan import Plan
@@ -32,7 +32,7 @@ from aibox.workspaces import copies, create
 
 def launch(context: Context, invocation: Invocation) -> int:
     program = invocation.argv("sh")[0]
-    _check_usage(context.options, program)
+    _check_usage(context, program)
     plan = make_plan(context)
     # The end of a copy is no companion: it must also follow a launch that fails as it makes the copy.
     with copies.concluded(context), _prepared(context, plan, program) as cache, watch.watched(context, plan):
@@ -90,7 +90,7 @@ def _cache(context: Context, plan: Plan, started: Started, program: str | None) 
         plan.sandbox.project.path,
         started.entrance,
         env={**started.env, **plan.env},
-        prefixes=VARIABLES,
+        prefixes=variable_prefixes(plan.agents),
         fetched=plan.fetched,
         agents=install.provide(context, started.entrance, program),
         lock=context.folders.using(plan.sandbox).path,
@@ -127,10 +127,11 @@ def _stops_explained(context: Context) -> Iterator[None]:
         raise
 
 
-def _check_usage(options: Options, program: str) -> None:
-    if options.yolo and program not in AGENTS:
+def _check_usage(context: Context, program: str) -> None:
+    options, agents = context.options, context.agents
+    if options.yolo and program not in agents:
         raise UsageError(
-            f"--yolo is for the agents ({', '.join(AGENTS)}): no other program has a bypass mode",
+            f"--yolo is for the agents ({', '.join(agents)}): no other program has a bypass mode",
             "Leave it out, or put it after `--` if it is the program's own.",
         )
     variables.given(options, dict(os.environ))

@@ -5,11 +5,11 @@ from binascii import crc32
 from dataclasses import replace
 
 from aibox.access.planning import with_access
-from aibox.agents.inside.records import AGENTS
 from aibox.config import warnings
 from aibox.config.model import parse_bytes
 from aibox.context import Context
 from aibox.core import inside
+from aibox.core.agent import Agent, pack_records
 from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Limits, Mount, Plan
@@ -34,11 +34,14 @@ def make_plan(context: Context) -> Plan:
 def plan_for(context: Context, sandbox: Sandbox) -> Plan:
     """What every sandbox has: its home, the logins, the project, and the user's own settings."""
     settings = context.settings
+    logins = [agent for name, agent in context.agents.items() if name in context.logins]
     identity, files = user.git_identity(sandbox.project.path), plan_files(context, sandbox)
+    env = _env(sandbox, logins) | _git_env(identity) | files.env | settings.env
     return replace(
         _from_settings(context, sandbox),
-        mounts=(*_store_mounts(sandbox, settings.logins), *files.mounts),
-        env=_env(sandbox, settings.logins) | _git_env(identity) | files.env | settings.env,
+        mounts=(*_store_mounts(sandbox, logins), *files.mounts),
+        env=env | {"AIBOX_AGENTS": pack_records(context.agents.values())},
+        agents=context.agents,
         inputs=(
             *context.config.inputs,
             *identity.inputs,
@@ -85,21 +88,17 @@ def _warn_of_doubts(context: Context) -> None:
         context.ui.warn(doubt)
 
 
-def _store_mounts(sandbox: Sandbox, logins: tuple[str, ...]) -> list[Mount]:
+def _store_mounts(sandbox: Sandbox, logins: list[Agent]) -> list[Mount]:
     return [
         Mount(layout.home_of(sandbox), inside.HOME, "rw", stored=True),
-        *(
-            Mount(layout.login(name), agent.login_folder, "rw", stored=True)
-            for name, agent in AGENTS.items()
-            if name in logins
-        ),
+        *(Mount(layout.login(agent.name), agent.login_folder, "rw", stored=True) for agent in logins),
         Mount(layout.PROFILE, inside.PROFILE, "ro", stored=True),
         Mount(layout.AGENTS, inside.AGENTS, "ro", stored=True),
         Mount(layout.MARKER, inside.LAYOUT, "ro", stored=True),
     ]
 
 
-def _env(sandbox: Sandbox, logins: tuple[str, ...]) -> dict[str, str]:
+def _env(sandbox: Sandbox, logins: list[Agent]) -> dict[str, str]:
     env = {
         "HOME": inside.HOME,
         "USER": "aibox",
@@ -109,7 +108,7 @@ def _env(sandbox: Sandbox, logins: tuple[str, ...]) -> dict[str, str]:
         "AIBOX_SANDBOX": sandbox.id,
         "AIBOX_WORKSPACE": sandbox.workspace,
         "NPM_CONFIG_PREFIX": f"{inside.HOME}/.local",
-        **{AGENTS[name].login_variable: AGENTS[name].login_folder for name in logins},
+        **{agent.login_variable: agent.login_folder for agent in logins},
     }
     return {name: value for name, value in env.items() if name and value}
 

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from urllib.parse import urlsplit
 
-from aibox.agents.inside.records import AGENTS, VARIABLES
 from aibox.config import closed
 from aibox.config.closed import Closure
 from aibox.config.model import Settings
 from aibox.context import Context
 from aibox.core import host_rules, inside, variables
-from aibox.core.agent import Api
+from aibox.core.agent import Agent, Api, variable_prefixes
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.files import write_whole
 from aibox.core.host_rules import PRESETS, Rule
@@ -27,7 +26,6 @@ from aibox.runtimes import shipped
 Registries = Mapping[str, list[str]]  # the URLs that settings add to each preset
 
 GATEWAY = "gateway"
-APIS = {name: agent.api for name, agent in AGENTS.items()}
 PLACEHOLDER = "aibox-placeholder-for-a-key-that-the-gateway-holds"
 _SHORTEST = 8  # a shorter key could be a part of any other value by chance
 
@@ -108,7 +106,7 @@ def with_egress(context: Context, plan: Plan) -> Plan:
             f"--capture does not go with {'--detach' if options.detach else 'a sandbox that has no network'}",
             "It writes the requests that leave the sandbox while this command waits for the program.",
         )
-    wanted = variables.for_run(dict(plan.env), VARIABLES, host, options)
+    wanted = variables.for_run(dict(plan.env), variable_prefixes(plan.agents), host, options)
     relayed = plan_routes(context, wanted)
     # A setting wins over the host's variable, in whichever case each is spelled.
     company = variables.found_in(
@@ -120,12 +118,12 @@ def with_egress(context: Context, plan: Plan) -> Plan:
         env |= through_gateway()
     elif relayed.routes and company:
         env |= {name: variables.variables(company, NAME)[name] for name in ("no_proxy", "NO_PROXY")}
-    allow = [*(name for agent in AGENTS.values() for name in agent.hosts), *settings.allow_hosts]
+    allow = [*(name for agent in plan.agents.values() for name in agent.hosts), *settings.allow_hosts]
     allow += [name for kit in plan.image.kits for name in kit.allow_hosts]
     egress = Egress(
         allow=tuple(map(host_rules.entry, allow)),
         deny=settings.deny_hosts,
-        base_hosts=tuple(_base_hosts(wanted)),
+        base_hosts=tuple(_base_hosts(plan.agents, wanted)),
         registries=users_registries(context, plan.env),
         proxies=company,
         routes=relayed.routes,
@@ -143,9 +141,13 @@ def users_registries(context: Context, env: Mapping[str, str]) -> Registries:
     return registries.configured({**os.environ, **env}, skip=[context.project.path, *mounted])
 
 
-def _base_hosts(env: dict[str, str]) -> list[str]:
+def _apis(agents: Mapping[str, Agent]) -> dict[str, Api]:
+    return {name: agent.api for name, agent in agents.items() if agent.api}
+
+
+def _base_hosts(agents: Mapping[str, Agent], env: dict[str, str]) -> list[str]:
     hosts = []
-    for api in APIS.values():
+    for api in _apis(agents).values():
         with suppress(KeyError, ValueError):  # the agent has its own words for one that is no URL
             hosts.append(str(Rule.of_url(env[api.base_variable])))
     return hosts
@@ -161,16 +163,16 @@ class Relayed:
 def plan_routes(context: Context, wanted: dict[str, str]) -> Relayed:
     """`wanted` has the variables that the run would get without a relay, from wherever they come."""
     relayed, capture = Relayed(), context.options.capture
-    for agent, api in APIS.items():
+    for agent, api in _apis(context.agents).items():
         secrets = _secrets(api, wanted) if context.settings.inject_keys else {}
         if not (secrets or capture):
             continue
         own = wanted.get(api.base_variable, "").strip()
         upstream = _upstream(api.base_variable, own) if own else api.upstream
         keys = tuple(
-            Key(header, prefix + PLACEHOLDER, prefix + secrets[name])
-            for name, header, prefix in api.keys
-            if name in secrets
+            Key(key.header, key.prefix + PLACEHOLDER, key.prefix + secrets[key.variable])
+            for key in api.keys
+            if key.variable in secrets
         )
         token = os.urandom(16).hex() if capture else _token(context, upstream, keys)
         relayed.routes += (Route(token, upstream, keys, {} if own else dict(api.detours)),)
@@ -186,7 +188,7 @@ def plan_routes(context: Context, wanted: dict[str, str]) -> Relayed:
 
 
 def _secrets(api: Api, wanted: dict[str, str]) -> dict[str, str]:
-    secrets = {key.name: text for key in api.keys if (text := wanted.get(key.name, "").strip())}
+    secrets = {key.variable: text for key in api.keys if (text := wanted.get(key.variable, "").strip())}
     for name, text in secrets.items():
         if not (text.isascii() and text.isprintable()):
             raise AiboxError(f"{name} has characters that no key has", "Nothing was run. Set it again.")

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from aibox.agents.inside.hooks import hooks_of
 from aibox.context import Context
-from aibox.core.agent import Api
+from aibox.core.agent import Agent
 from aibox.core.errors import AiboxError
 from aibox.core.files import folder_beneath
 from aibox.core.host_rules import Rule, is_bare
@@ -17,7 +18,7 @@ from aibox.core.plan import Plan
 from aibox.core.text import one_line, plural
 from aibox.network import gateway
 from aibox.network.inside.messages import Crossing
-from aibox.network.planning import APIS, GATEWAY, egress_of
+from aibox.network.planning import GATEWAY, egress_of
 
 MOST_NAMED = 10
 
@@ -36,7 +37,8 @@ def watched(context: Context, plan: Plan) -> Iterator[None]:
         yield
         return
 
-    project, agents = plan.sandbox.project.path, egress.captured
+    project = plan.sandbox.project.path
+    agents = {token: plan.agents[name] for token, name in egress.captured.items()}
     with (
         capture_into(directory, project, agents) if directory else nullcontext() as captured,
         gateway.watch(running, list(agents), captured.take if captured else None) as seen,
@@ -78,7 +80,7 @@ def _entry(host: str, port: int) -> str:
 
 
 class Capture:
-    def __init__(self, name: str, folder: int, agents: Mapping[str, str]) -> None:
+    def __init__(self, name: str, folder: int, agents: Mapping[str, Agent]) -> None:
         """`folder` is open already, so a link that a sandbox puts in its place leads nowhere."""
         self._name, self._folder, self._agents = name, folder, agents
         taken = (re.fullmatch(r"(\d{1,9})\.json", file) for file in os.listdir(folder))
@@ -88,8 +90,8 @@ class Capture:
         self._failure = ""
 
     def take(self, token: str, path: str, body: bytes) -> None:
-        api = APIS[self._agents[token]]
-        if not path.partition("?")[0].endswith(api.requests):
+        agent = self._agents[token]
+        if not (agent.api and path.partition("?")[0].endswith(agent.api.requests)):
             return
         try:
             self._files.append(file := self._write(body))
@@ -97,7 +99,7 @@ class Capture:
             self._failure = f"Some requests could not be written to {self._name}: {error.strerror}."
             return
         if not self._first:
-            self._first = [f"The parts of the first, {file}, in bytes:", *breakdown(api, body)]
+            self._first = [f"The parts of the first, {file}, in bytes:", *breakdown(agent.name, body)]
 
     def summary(self) -> str:
         count = f"Captured {plural(len(self._files), 'model request')} in {self._name}."
@@ -117,7 +119,7 @@ class Capture:
 
 
 @contextmanager
-def capture_into(directory: str, project: str, agents: Mapping[str, str]) -> Iterator[Capture]:
+def capture_into(directory: str, project: str, agents: Mapping[str, Agent]) -> Iterator[Capture]:
     path = Path(os.path.abspath(os.path.expanduser(directory)))
     # Within the project, a link may be the sandbox's work.
     root = next((part for part in reversed(path.parents) if os.path.realpath(part) == project), path)
@@ -135,10 +137,11 @@ def capture_into(directory: str, project: str, agents: Mapping[str, str]) -> Ite
         yield Capture(directory, folder, agents)
 
 
-def breakdown(api: Api, body: bytes) -> list[str]:
+def breakdown(agent: str, body: bytes) -> list[str]:
     """One line for each part of a request. A sandbox wrote it, so it may be anything."""
     try:
-        sizes = [(one_line(name)[:80], _size(part)) for name, part in api.parts(json.loads(body))]
+        parts = hooks_of(agent).request_parts(json.loads(body))
+        sizes = [(one_line(name)[:80], _size(part)) for name, part in parts]
     except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
         sizes = []
     return [f"{size:>10,}  {name}" for name, size in [*sizes, ("in all", len(body))]]

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 import aibox
-from aibox.agents.inside.records import AGENTS
+from aibox.core.arguments import AGENT_NAMES
 
 PACKAGE = Path(aibox.__file__).parent
 # In the package when it comes from a wheel, and at the top of a checkout.
@@ -17,7 +17,7 @@ REQUIREMENTS = IMAGES / "toolbox/requirements.txt"
 
 def files() -> dict[str, Path]:
     """Each file's source, by its place: `etc/` goes over /etc, and `bin/` and `lib/` go in /.aibox."""
-    found = {f"bin/{name}": IMAGES / "bin/aibox-agent" for name in AGENTS}
+    found = {f"bin/{name}": IMAGES / "bin/aibox-agent" for name in AGENT_NAMES}
     tops = {name: IMAGES / name for name in ("bin", "etc", "lib")} | {"lib/aibox": PACKAGE}
     for place, top in tops.items():
         for folder, inner, names in os.walk(top):  # every command that runs a helper waits for this

@@ -8,7 +8,6 @@ import typer
 
 from aibox.agents import install
 from aibox.agents.inside.install import installed
-from aibox.agents.inside.records import AGENTS
 from aibox.config import warnings
 from aibox.console.options import context_of
 from aibox.console.output import console
@@ -60,7 +59,7 @@ def _checks(context: Context) -> Iterator[Check]:
         step = "Store"
         versions = context.runtime.store.call(installed)
         yield Check(step, context.runtime.store.name)
-        for name, agent in AGENTS.items():
+        for name, agent in context.agents.items():
             yield Check(agent.title, versions.get(name, "installed on first use"))
         step = "Sandbox"
         yield from _trial_sandbox(context)
@@ -104,7 +103,7 @@ def _check_files(cache: LaunchCache, path: "os.PathLike[str]") -> Check:
 def _check_network(cache: LaunchCache, plan: Plan) -> Iterator[Check]:
     if plan.net != "open":
         return
-    package = next(iter(AGENTS.values())).package
+    package = next(iter(plan.agents.values())).npm_package
     argv = ["npm", "view", "--fetch-retries=0", "--fetch-timeout=20000", package, "version"]
     code, _, errors = entry.call(cache.entrance, argv, install.npm_settings() | cache.env)
     if code == 127:

@@ -5,10 +5,10 @@ from typing import ClassVar
 
 import typer
 
-from aibox.agents.inside.records import VARIABLES
 from aibox.console.options import Json, context_of
 from aibox.console.output import Item, Report, print_table, short
 from aibox.core import variables
+from aibox.core.agent import variable_prefixes
 from aibox.core.plan import Mode, Net
 from aibox.core.text import harmless
 from aibox.launch import whole_repository
@@ -52,6 +52,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
     planned, host = make_plan(context), dict(os.environ)
     whole_repository.review(context)
     egress, walled = planning.egress_of(planned), planned.net == "allowlist"
+    prefixes = variable_prefixes(planned.agents)
     report = PlanReport(
         name=planned.sandbox.name,
         path=planned.sandbox.project.path,
@@ -62,7 +63,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
             for mount in planned.mounts
         ],
         variables=sorted(
-            {*variables.for_run(dict(planned.env), VARIABLES, host, context.options), *planned.fetched}
+            {*variables.for_run(dict(planned.env), prefixes, host, context.options), *planned.fetched}
         ),
         net=planned.net,
         allow_hosts=[*egress.allow, *egress.base_hosts] if walled else [],
@@ -91,7 +92,7 @@ def plan(cli: typer.Context, json: Json = False) -> None:
         "Allows": " ".join(report.allow_hosts),
         "Denies": sourced("deny_hosts", " ".join(report.deny_hosts)),
         "API keys": sourced("inject_keys", keys),
-        "Logins": sourced("logins", " ".join(settings.logins) or "none"),
+        "Logins": sourced("logins", " ".join(context.logins) or "none"),
         "Not copied" if report.workspace else "Hidden": sourced("hide", " ".join(settings.hide)),
         "Read-only": sourced("read_only", " ".join(settings.read_only)),
         "Memory": context.settings.memory,

@@ -16,7 +16,6 @@ import typer
 from aibox import __version__
 from aibox.agents import install
 from aibox.agents.inside.install import installed
-from aibox.agents.inside.records import AGENTS
 from aibox.console.options import context_of
 from aibox.context import Context
 from aibox.core.errors import AiboxError
@@ -85,9 +84,9 @@ def _update_sandboxes(context: Context) -> None:
     finally:
         # So that each sandbox's next launch checks its image.
         shutil.rmtree(launch_cache.folder(), ignore_errors=True)
-    for name, old in runtime.store.call(installed).items():
-        new = install.install(context, name, renew=True)
-        title = AGENTS[name].title
+    versions = runtime.store.call(installed)
+    for agent in (agent for name, agent in plan.agents.items() if name in versions):
+        title, old, new = agent.title, versions[agent.name], install.install(context, agent, renew=True)
         context.ui.say(
             f"{title} {old} is the newest." if new == old else f"Updated {title} from {old} to {new}."
         )

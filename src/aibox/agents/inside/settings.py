@@ -55,7 +55,7 @@ def load(path: Path, parser: Parser = json.loads) -> Json:
 
 
 def read(path: Path, parser: Parser = json.loads) -> Json | None:
-    """Likewise, or None if it cannot be read."""
+    """The table in a file, or None if it cannot be read."""
     with suppress(Unreadable):
         return load(path, parser)
     return None
@@ -89,7 +89,7 @@ def has_login(path: Path) -> bool:
 
 
 def parse_login(data: bytes) -> Json:
-    """As strictly as the agents do."""
+    """Parse a login file as strictly as the agents do."""
     if not data or data.startswith(BOM_UTF8):
         raise Unreadable("it starts with a byte order mark (at line 1)" if data else "it is empty")
     return parse(data)
@@ -100,7 +100,7 @@ def write(path: Path, value: Json) -> None:
 
 
 def read_text(path: Path) -> str:
-    """With its own line ends, and no byte order mark."""
+    """The text with its line ends unchanged, and no byte order mark."""
     return path.read_bytes().decode("utf-8-sig") if path.exists() else ""
 
 
@@ -139,7 +139,7 @@ def merge_defaults(own: Json, before: Json, now: Json) -> Json:
 
 
 def copy_defaults(profile: Path, names: Iterable[str], target: Path, before: Json) -> Json:
-    """The same for files and folders. `before` and the result map each file of the profile to its digest."""
+    """As `merge_defaults`, for files. `before` and the result map each profile file to its digest."""
     found = (path for name in names for path in [profile / name, *(profile / name).rglob("*")])
     now = {str(path.relative_to(profile)): _digest(path) for path in found if path.is_file()}
     for name in before.keys() | now.keys():
@@ -159,21 +159,21 @@ def _digest(path: Path) -> Any:
 
 
 def parse_jsonc(text: str) -> Any:
-    return json.loads(_blanked(text))
+    return json.loads(_without_comments(text))
 
 
 def updated_jsonc(text: str, wanted: Json) -> str:
     """The text of one object, changed so that it holds `wanted`."""
     if not text.strip():
         return json.dumps(wanted, indent=2) + "\n"
-    plain = _blanked(text)
+    plain = _without_comments(text)
     for start, end, new in sorted(_edits(plain, plain.index("{"), wanted, 1), reverse=True):
         text = text[:start] + new.replace("\n", line_end(text)) + text[end:]
     return text
 
 
-def _blanked(text: str) -> str:
-    """With spaces for its comments, so that all else keeps its line and column."""
+def _without_comments(text: str) -> str:
+    """Comments become spaces, so that all else keeps its line and column."""
     return _STRING_OR_COMMENT.sub(lambda found: found[1] or re.sub(r"[^\r\n]", " ", found[0]), text)
 
 

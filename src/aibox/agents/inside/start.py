@@ -1,7 +1,7 @@
-"""Start an agent inside its sandbox, and stay by it to pass on a login as soon as there is one.
+"""The shim that starts an agent inside its sandbox, by the record that the Plan brought.
 
-An agent gives each command a session of its own, which no signal to the agent's terminal reaches. If it
-dies first, the command would go on writing to the project, unseen.
+It stays as the agent's parent: to share a new login at once, to publish the agent's status, and to end its
+commands if it is killed. Agents run each command in a new session, which the terminal's signals do not reach.
 """
 
 import ctypes
@@ -18,58 +18,61 @@ from pathlib import Path
 from string import Template
 
 from aibox.agents.inside import settings
-from aibox.agents.inside.records import AGENTS
-from aibox.agents.inside.status import Notice
+from aibox.agents.inside.hooks import Start, hooks_of
+from aibox.agents.inside.status import Publisher
 from aibox.core import inside, processes
-from aibox.core.agent import Agent, Surroundings
+from aibox.core.agent import Agent, unpack_record
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
 from aibox.detached.inside.control import wait
 
-_TERMINAL = 0
+_RECORDS = Path(inside.RUN, "agents")  # saved by aibox-enter
+_STDIN = 0
 
-_START, _END = "<!-- aibox rewrites this part at each start -->", "<!-- end of aibox's part -->"
+_NOTE_START, _NOTE_END = "<!-- aibox rewrites this part at each start -->", "<!-- end of aibox's part -->"
 
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_S = 1
-_LOOK_EVERY_S = 0.5
+_POLL_S = 0.5
 
 
 def main(args: list[str]) -> int:
-    agent, args = AGENTS[args[0]], args[1:]
+    agent, args = _record(args[0]), args[1:]
+    hooks = hooks_of(agent.name)
     if not os.path.exists(agent.program):
         _install(agent)
     yolo = bool(os.environ.pop("AIBOX_YOLO", ""))
-    login, folder = Path(agent.login_folder), os.getcwd()
-    at = Surroundings(
+    login = Path(agent.login_folder)
+    start = Start(
         home=Path.home(),
-        folder=folder,
-        project=os.environ.get("AIBOX_PROJECT", folder),
+        project=os.environ.get("AIBOX_PROJECT") or os.getcwd(),
         profile=Path(inside.PROFILE),
         login=login if login.is_dir() else None,
         env=os.environ,
     )
     try:
-        share_login(agent, at)
-        agent.prepare(at)
-        share_login(agent, at)
-        write_note(at.home / agent.note, os.environ)
+        share_login(agent, start)
+        hooks.prepare(start)
+        share_login(agent, start)
+        if agent.note:
+            write_note(start.home / agent.note, os.environ)
     except (OSError, ValueError) as error:
         print(f"aibox: could not set up {agent.title}'s files: {error}", file=sys.stderr)
 
     ended = threading.Event()
-    sharer = threading.Thread(target=_keep_sharing, args=(agent, at, ended))
+    sharer = threading.Thread(target=_keep_sharing, args=(agent, start, ended))
     sharer.start()
     try:
-        with Notice(agent.name, agent.observe, at.home) as notice:
-            argv = [agent.program, *agent.arguments(args, yolo)]
-            code = run_agent(argv, {**os.environ, **agent.env}, lambda pid: notice.follow(pid, argv[1:]))
+        with Publisher(agent.name, hooks.observe, start.home) as publisher:
+            argv = [agent.program, *arguments(agent, args, yolo)]
+            code = run_agent(argv, {**os.environ, **agent.env}, lambda pid: publisher.follow(pid, argv[1:]))
     finally:
         ended.set()
         sharer.join()
-    if code == 0 and args[:1] == ["logout"] and at.login:  # it deleted only its link
-        for name in agent.login_links:
-            (at.login / Path(name).name).unlink(missing_ok=True)
+    if code == 0 and agent.logout and tuple(args[: len(agent.logout)]) == agent.logout and start.login:
+        # The agent deleted only this home's links.
+        for name in agent.login_files:
+            (start.login / Path(name).name).unlink(missing_ok=True)
     return code
 
 
@@ -88,18 +91,39 @@ def _install(agent: Agent) -> None:
         sys.exit(130)
 
 
-def share_login(agent: Agent, at: Surroundings) -> None:
-    agent.share_login(at)
-    for name in agent.login_links:
-        own = at.home / name
-        shared = Path(at.login or agent.login_folder, own.name)
-        if at.login is None:
+def _record(name: str) -> Agent:
+    try:
+        return unpack_record(_RECORDS.read_text(), name)
+    except (OSError, ValueError, KeyError) as error:
+        raise AiboxError(
+            f"this sandbox has no record of the agent {name}", f"Run `aibox run {name}` on the host."
+        ) from error
+
+
+def arguments(agent: Agent, args: list[str], yolo: bool) -> list[str]:
+    """The user's arguments, with the record's flags. An agent may refuse an option that it gets twice."""
+    if args and args[0] in agent.subcommands:
+        return args
+    options = args[: args.index("--")] if "--" in args else args
+    given = {word.partition("=")[0] for word in options}
+    groups = [agent.flags, agent.yolo if yolo and given.isdisjoint(agent.mode_options) else ()]
+    flags = [word for group in groups for word in group if group[0].partition("=")[0] not in given]
+    return hooks_of(agent.name).arguments(flags, args)
+
+
+def share_login(agent: Agent, start: Start) -> None:
+    """Make each login file a link into the shared folder, and move a newer login there first."""
+    hooks_of(agent.name).share_login(start)
+    for name in agent.login_files:
+        own = start.home / name
+        shared = Path(start.login or agent.login_folder, own.name)
+        if start.login is None:
             if own.is_symlink() and own.readlink() == shared:
                 own.unlink()
         elif not own.is_symlink():
             # A browser login replaces the link with a file. An older file must not undo a newer login.
             if own.is_file() and (not shared.exists() or own.stat().st_mtime >= shared.stat().st_mtime):
-                if not _is_whole(data := own.read_bytes()):
+                if not _is_whole(own, data := own.read_bytes()):
                     continue  # still being written
                 write_whole(shared, data, 0o600)
             elif own.exists():
@@ -110,27 +134,30 @@ def share_login(agent: Agent, at: Surroundings) -> None:
             link.replace(own)
 
 
-def _is_whole(login: bytes) -> bool:
+def _is_whole(path: Path, login: bytes) -> bool:
+    if path.suffix != ".json":
+        return bool(login)
     with suppress(settings.Unreadable):
         return bool(settings.parse_login(login))
     return False
 
 
-def _keep_sharing(agent: Agent, at: Surroundings, ended: threading.Event) -> None:
+def _keep_sharing(agent: Agent, start: Start, ended: threading.Event) -> None:
     last = False
     while not last:
         last = ended.wait(2)
         with suppress(OSError, settings.Unreadable):
-            share_login(agent, at)
+            share_login(agent, start)
 
 
 def run_agent(argv: list[str], env: dict[str, str], started: Callable[[int], None]) -> int:
-    # An agent that suspends itself waits for `fg`. Where no shell could ever say that, this process is its
-    # shell: in a job of its own the agent really stops, and can be sent on at once.
+    """Run the agent, and return its exit code as a shell would."""
+    # After Ctrl-Z an agent waits for `fg`. With no shell above us nobody can type that, so we do the job
+    # control: the agent gets its own process group, and is continued as soon as it stops.
     as_job = os.getsid(0) == os.getpid() and _has_terminal()
     child, stopped = None, False
 
-    def pass_on(number: int, _: object) -> None:
+    def forward(number: int, _: object) -> None:
         nonlocal stopped
         stopped = stopped or number not in (signal.SIGUSR1, signal.SIGUSR2)
         with suppress(ProcessLookupError):
@@ -140,18 +167,18 @@ def run_agent(argv: list[str], env: dict[str, str], started: Callable[[int], Non
                 os.kill(child.pid, number)
 
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, pass_on)
-    adopt_orphans()
+        signal.signal(number, forward)
+    _adopt_orphans()
     try:
         child = subprocess.Popen(argv, env=env, close_fds=False, process_group=0 if as_job else None)
     except OSError as error:
         raise AiboxError(f"cannot start {argv[0]}: {error}", "`aibox update` installs it again.") from error
-    signal.signal(signal.SIGTERM, pass_on)
+    signal.signal(signal.SIGTERM, forward)
     if as_job:
         with suppress(OSError):  # it has already ended
-            os.tcsetpgrp(_TERMINAL, child.pid)
+            os.tcsetpgrp(_STDIN, child.pid)
     started(child.pid)
-    with ended_if(lambda: stopped):
+    with _ending_commands_if(lambda: stopped):
         child.returncode = _wait(child.pid, as_job)
         code = child.returncode if child.returncode >= 0 else 128 - child.returncode
         stopped = stopped or code > 128
@@ -159,7 +186,7 @@ def run_agent(argv: list[str], env: dict[str, str], started: Callable[[int], Non
 
 
 def _wait(agent: int, as_job: bool) -> int:
-    """Adopted processes are collected on the way."""
+    """Wait for the agent, and reap adopted orphans meanwhile."""
     while True:
         pid, status = os.waitpid(-1, os.WUNTRACED)
         if pid == agent and not os.WIFSTOPPED(status):
@@ -170,12 +197,12 @@ def _wait(agent: int, as_job: bool) -> int:
 
 def _has_terminal() -> bool:
     try:
-        return os.tcgetpgrp(_TERMINAL) == os.getpgrp()
+        return os.tcgetpgrp(_STDIN) == os.getpgrp()
     except OSError:
         return False
 
 
-def note_text(env: Mapping[str, str]) -> str:
+def _note_text(env: Mapping[str, str]) -> str:
     """note.md, less each paragraph that names a variable which this sandbox does not have."""
     paragraphs = []
     for paragraph in Path(__file__).with_name("note.md").read_text(encoding="utf-8").strip().split("\n\n"):
@@ -188,41 +215,42 @@ def write_note(path: Path, env: Mapping[str, str]) -> None:
     """Keep the note at the top of a file that may also hold the user's own instructions."""
     old = path.read_bytes().decode("utf-8-sig", "surrogateescape") if path.exists() else ""
     rest = without_note(old)
-    if (new := f"{_START}\n{note_text(env)}\n{_END}\n".replace("\n", settings.line_end(rest)) + rest) != old:
+    note = f"{_NOTE_START}\n{_note_text(env)}\n{_NOTE_END}\n"
+    if (new := note.replace("\n", settings.line_end(rest)) + rest) != old:
         write_whole(path.resolve(), new.encode("utf-8", "surrogateescape"))
 
 
 def without_note(instructions: str) -> str:
-    return re.sub(f"{_START}.*?{_END}\r?\n?", "", instructions, flags=re.DOTALL)
+    return re.sub(f"{_NOTE_START}.*?{_NOTE_END}\r?\n?", "", instructions, flags=re.DOTALL)
 
 
-def adopt_orphans() -> None:
+def _adopt_orphans() -> None:
     """From now on, a process below this one becomes its child when its own parent ends."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 @contextmanager
-def ended_if(stopped: Callable[[], bool]) -> Iterator[None]:
-    """Around the wait for an agent. What its finished commands left running, such as a server, is spared."""
+def _ending_commands_if(stopped: Callable[[], bool]) -> Iterator[None]:
+    """If the agent was stopped, end its running commands. Earlier orphans, such as a server, are spared."""
     over = threading.Event()
-    looks = deque([_children()] * 2, maxlen=2)
+    snapshots = deque([_children()] * 2, maxlen=2)
 
     def watch() -> None:
-        while not (over.wait(_LOOK_EVERY_S) or stopped()):
-            looks.append(_children())
+        while not (over.wait(_POLL_S) or stopped()):
+            snapshots.append(_children())
 
     threading.Thread(target=watch, daemon=True).start()
     yield
     over.set()
     if stopped():
-        _end(spared=looks[0])  # the latest look may have come as the agent died
+        _end_children(spared=snapshots[0])  # the latest may have been taken as the agent died
 
 
 def _children() -> set[int]:
     return {process.pid for process in processes.table() if process.parent == os.getpid()}
 
 
-def _end(spared: set[int]) -> None:
+def _end_children(spared: set[int]) -> None:
     """End this process's children, with all below them and all in their sessions."""
     sessions: set[int] = set()
 

@@ -1,4 +1,8 @@
-"""Which agents are running, and whether each is working or waiting. Readers trust none of it."""
+"""Which agents are running, and whether each is working or waiting.
+
+The shim publishes a status file in the home, and holds a lock beside it. A sandbox can write anything there,
+so readers check every field.
+"""
 
 import fcntl
 import itertools
@@ -26,10 +30,10 @@ FOLDER = ".aibox/live"  # in a home
 State = Literal["working", "waiting"]
 _NAME = re.compile(r"\w[\w-]{0,99}", re.ASCII)
 
-_LOOK_EVERY = 0.5  # seconds
-_MEASURE_EVERY = 4  # looks
+_POLL_S = 0.5
+_MEASURE_EVERY = 4  # polls
 
-_REACH = 4_000_000  # bytes: what lies further back says nothing about the present
+_TAIL_BYTES = 4_000_000  # older lines say nothing about the present state
 
 
 @dataclass(frozen=True)
@@ -60,13 +64,8 @@ class Observation:
     remote: str = ""  # the conversation's id at the agent's own site
 
 
-# Asked for its next sight twice a second, so it should read little.
+# Advanced twice a second, so it should read little.
 Observer = Callable[[Run], Iterator[Observation]]
-
-
-def blind(_: Run) -> Iterator[Observation]:
-    while True:
-        yield Observation()
 
 
 def conversation_id(word: str) -> str:
@@ -104,8 +103,8 @@ def read(root: Path = Path(inside.HOME), home: str = "") -> list[Live]:
     except OSError:
         return []
     held = [name for name in names if presence.is_held(root, f"{folder}/{name}.lock")]
-    notices = (presence.read_record(root, f"{folder}/{name}.json") for name in held)
-    return sorted(filter(None, map(_checked, notices)), key=lambda live: live.started)
+    files = (presence.read_record(root, f"{folder}/{name}.json") for name in held)
+    return sorted(filter(None, map(_parse, files)), key=lambda live: live.started)
 
 
 def stop(live: Live) -> None:
@@ -118,7 +117,11 @@ def stop(live: Live) -> None:
 def everywhere(root: Path) -> list[Placed]:
     """The agents of all sandboxes in a store."""
     return [
-        Placed(path, workspace, _own(live, hash6(path) + (f"-{workspace}" if workspace else "")))
+        Placed(
+            path,
+            workspace,
+            _without_foreign_program(live, hash6(path) + (f"-{workspace}" if workspace else "")),
+        )
         for path, workspace in projects.sandboxes(root)
         for live in read(root, layout.home(path, workspace))
     ]
@@ -128,25 +131,25 @@ def survey(job: Job) -> list[Placed]:
     return everywhere(job.root)
 
 
-def _checked(notice: dict[str, object]) -> Live | None:
-    if not (agent := _name(notice.get("agent"))):
+def _parse(fields: dict[str, object]) -> Live | None:
+    if not (agent := _name(fields.get("agent"))):
         return None
     return Live(
         agent,
-        conversation=_name(notice.get("conversation")),
-        state="working" if notice.get("state") == "working" else "waiting",
-        pid=int(presence.number(notice.get("pid"))),
-        program=_name(notice.get("program")) or None,
-        remote=_name(notice.get("remote")) or None,
-        memory_bytes=int(presence.number(notice.get("memory_bytes"))),
-        cpu_percent=int(presence.number(notice.get("cpu_percent"))),
-        started=presence.number(notice.get("started")),
-        since=presence.number(notice.get("since")),
+        conversation=_name(fields.get("conversation")),
+        state="working" if fields.get("state") == "working" else "waiting",
+        pid=int(presence.number(fields.get("pid"))),
+        program=_name(fields.get("program")) or None,
+        remote=_name(fields.get("remote")) or None,
+        memory_bytes=int(presence.number(fields.get("memory_bytes"))),
+        cpu_percent=int(presence.number(fields.get("cpu_percent"))),
+        started=presence.number(fields.get("started")),
+        since=presence.number(fields.get("since")),
     )
 
 
-def _own(live: Live, sandbox: str) -> Live:
-    """Stopping an agent must not stop a program of another sandbox, whose id it gave as its own."""
+def _without_foreign_program(live: Live, sandbox: str) -> Live:
+    """A status file could name another sandbox's program, which stopping this agent would then end."""
     return live if records.sandbox_of(live.program or "") == sandbox else replace(live, program=None)
 
 
@@ -154,25 +157,25 @@ def _name(value: object) -> str:
     return value if isinstance(value, str) and _NAME.fullmatch(value) else ""
 
 
-class Notice:
-    """Takes the first free place on the board. An agent runs just as well if that fails."""
+class Publisher:
+    """Keeps one agent's status file up to date, in the first free slot. A failure does not stop the agent."""
 
-    def __init__(self, agent: str, observer: Observer, home: Path) -> None:
+    def __init__(self, agent: str, observer: Observer | None, home: Path) -> None:
         self._agent, self._observer, self._home = agent, observer, home
-        self._program = os.environ.pop("AIBOX_PROGRAM", None)  # an agent that this one starts is not it
+        self._program = os.environ.pop("AIBOX_PROGRAM", None)  # a nested agent must not inherit the id
         self._ended = threading.Event()
         self._thread: threading.Thread | None = None
         self._lock: int | None = None
 
-    def __enter__(self) -> "Notice":
+    def __enter__(self) -> "Publisher":
         with suppress(OSError):
-            self._take_place()
+            self._claim_slot()
         return self
 
     def follow(self, pid: int, args: list[str]) -> None:
         if self._lock is not None:
             run = Run(pid, args, self._home, self._began)
-            self._thread = threading.Thread(target=self._keep_up, args=(run,), daemon=True)
+            self._thread = threading.Thread(target=self._publish, args=(run,), daemon=True)
             self._thread.start()
 
     def __exit__(self, *_: object) -> None:
@@ -184,46 +187,49 @@ class Notice:
                 self._path.unlink()
             os.close(self._lock)
 
-    def _take_place(self) -> None:
+    def _claim_slot(self) -> None:
         (folder := self._home / FOLDER).mkdir(parents=True, exist_ok=True)
-        for place in itertools.count():
-            lock = os.open(folder / f"{place}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        for slot in itertools.count():
+            lock = os.open(folder / f"{slot}.lock", os.O_RDWR | os.O_CREAT, 0o600)
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
                 os.close(lock)
-        self._lock, self._path, self._began = lock, folder / f"{place}.json", time.time()
-        self._path.unlink(missing_ok=True)  # that of an agent which was killed
+        self._lock, self._path, self._began = lock, folder / f"{slot}.json", time.time()
+        self._path.unlink(missing_ok=True)  # left by an agent that was killed
 
-    def _keep_up(self, run: Run) -> None:
+    def _publish(self, run: Run) -> None:
         live = Live(self._agent, "", "waiting", run.pid, self._program, None, 0, 0, run.started, run.started)
-        posted, meter = None, processes.Meter(run.pid)
-        for count, sight in enumerate(self._observer(run)):
-            live = _seen(live, sight)
+        published, meter = None, processes.Meter(run.pid)
+        observations = self._observer(run) if self._observer else itertools.repeat(Observation())
+        for count, observation in enumerate(observations):
+            live = _updated(live, observation)
             if count % _MEASURE_EVERY == 0:
                 memory, cpu = meter.read()
                 live = replace(live, memory_bytes=round(memory, -6), cpu_percent=cpu)
             with suppress(OSError):
-                if live != posted:  # not synced, since no notice outlasts a crash
+                if live != published:  # not synced, since no agent outlasts a crash
                     self._path.with_suffix(".part").write_text(json.dumps(asdict(live)))
                     self._path.with_suffix(".part").rename(self._path)
-                    posted = live
-            if self._ended.wait(_LOOK_EVERY):
+                    published = live
+            if self._ended.wait(_POLL_S):
                 return
 
 
-def _seen(live: Live, sight: Observation) -> Live:
+def _updated(live: Live, observation: Observation) -> Live:
     now = replace(
         live,
-        state="working" if sight.working else "waiting",
-        conversation=sight.conversation,
-        remote=sight.remote or None,
+        state="working" if observation.working else "waiting",
+        conversation=observation.conversation,
+        remote=observation.remote or None,
     )
     return now if now.state == live.state else replace(now, since=time.time())
 
 
 class Tail:
+    """Reads a growing file, as `tail -f` does."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path, self._offset = path, 0
 
@@ -232,8 +238,8 @@ class Tail:
         try:
             with open(self._path, "rb") as file:
                 size = os.fstat(file.fileno()).st_size
-                start = file.seek(max(self._offset if self._offset <= size else 0, size - _REACH))
-                whole, newline, _ = file.read(_REACH).rpartition(b"\n")
+                start = file.seek(max(self._offset if self._offset <= size else 0, size - _TAIL_BYTES))
+                whole, newline, _ = file.read(_TAIL_BYTES).rpartition(b"\n")
         except OSError:
             return []
         self._offset = start + len(whole + newline)

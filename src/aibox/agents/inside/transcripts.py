@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from importlib import import_module
 from typing import Any, Literal, NamedTuple, Protocol
 
-from aibox.agents.inside.records import AGENTS
+from aibox.agents.inside.hooks import agent_modules
 
 Json = dict[str, Any]
 # `tool` is a call that the agent made, and `output` is what came back.
@@ -147,4 +146,4 @@ class Reader(Protocol):
 
 @cache
 def readers() -> dict[str, Reader]:
-    return {name: import_module(f"{__package__}.{name}_transcripts") for name in AGENTS}
+    return agent_modules("transcripts")

@@ -10,7 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from aibox.agents.inside.claude import ACCOUNT_KEYS, AGENT, PROFILE_FILES, transcript_folder
+from aibox.agents.inside.claude.hooks import ACCOUNT_KEYS, PROFILE_FILES
+from aibox.agents.inside.claude.transcripts import transcript_folder
 from aibox.backup.inside.draft import (
     Draft,
     Json,
@@ -29,6 +30,7 @@ from aibox.backup.inside.draft import (
 )
 from aibox.backup.inside.manifest import ACCOUNT, logged_in
 from aibox.backup.inside.merge import put
+from aibox.core.agent import builtin_agents
 from aibox.core.files import beneath, open_beneath
 from aibox.core.walk import walk_only
 from aibox.store import layout
@@ -49,9 +51,10 @@ _IN_COMMAND = re.compile(
     rf"""(?P<output>(?:>|\btee(?: -a)?)\s*["']?)?{_FOLDER}(?=(?P<quoted>[^"']*))(?P<word>[^\s"'`;|&<>()]+)"""
 )
 _IMPORT = re.compile(r"(?<![\w`])@((?:\\ |[^\s`)])+)")
+_CLAUDE = builtin_agents()["claude"]
 # Every project reads the profile, so it gets no login and no record of a session, even if a setting names it.
 _PRIVATE = (
-    *(path.removeprefix(".claude/") for path in (*AGENT.history, *AGENT.transient)),
+    *(path.removeprefix(".claude/") for path in (*_CLAUDE.history, *_CLAUDE.transient)),
     *("tasks", "plans", "paste-cache", "backups"),
 )
 _PRIVATE_FILE = re.compile(r"\.claude\..*|\.credentials.*|.*\.(log|jsonl)")

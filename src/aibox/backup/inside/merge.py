@@ -8,11 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
-from aibox.agents.inside.records import AGENTS
+from aibox.agents.inside.hooks import agent_modules
 from aibox.backup.inside.draft import Draft, Maps, Moved, entries, is_file, is_folder, owner_of
 from aibox.core.errors import AiboxError
 from aibox.core.walk import require_shallow
@@ -87,7 +86,7 @@ class Mover(Protocol):
 
 @cache
 def movers() -> list[Mover]:
-    return [import_module(f"{__package__}.{name}") for name in AGENTS]
+    return list(agent_modules("mover").values())
 
 
 def move_projects(draft: Draft, maps: Maps) -> None:

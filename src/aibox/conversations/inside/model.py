@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from datetime import date
 from time import gmtime, strftime
 
-from aibox.agents.inside.records import AGENTS
 from aibox.agents.inside.transcripts import Json, Role, Tokens
 from aibox.conversations.inside.sources import HOST
+from aibox.core.agent import builtin_agents
 from aibox.core.errors import AiboxError, NotFound
 
 STOPPED = "stopped"
@@ -206,7 +206,8 @@ def resume_arguments(conversation: Conversation) -> list[str]:
     options += ["--context", conversation.machine] if conversation.machine else []
     if conversation.program:
         return [*options, "attach", conversation.program]
-    return [*options, "run", conversation.agent, *AGENTS[conversation.agent].resume, conversation.id]
+    agent = builtin_agents()[conversation.agent]
+    return [*options, "run", agent.name, *agent.resume, conversation.id]
 
 
 def resume_command(conversation: Conversation, options: Sequence[str]) -> str | None:

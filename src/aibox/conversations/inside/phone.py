@@ -7,17 +7,18 @@ import uuid
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from aibox.agents.inside import claude, status
+from aibox.agents.inside import status
 from aibox.agents.inside.status import Live
 from aibox.conversations.inside import model
 from aibox.conversations.inside.corpus import phone_link
 from aibox.conversations.inside.model import Conversation
 from aibox.core import inside
+from aibox.core.agent import builtin_agents
 from aibox.core.errors import AiboxError
 from aibox.detached.inside import control, records
 from aibox.detached.inside.control import WAIT_TIMEOUT_S, wait
 
-AGENT = claude.AGENT
+AGENT = builtin_agents()["claude"]
 OVERVIEW_URL = "https://claude.ai/code"
 _LOCK = Path(inside.HOME, ".aibox/phone.lock")
 _FLAG = "--remote-control"
@@ -144,7 +145,7 @@ def _require_running(program: str | None) -> bool:
 def _obstacle() -> str:
     if os.environ.get("ANTHROPIC_BASE_URL"):
         return "Remote Control does not work with ANTHROPIC_BASE_URL set."
-    folder = os.environ.get(AGENT.login_variable or "") or Path.home() / ".claude"
+    folder = os.environ.get(AGENT.login_variable) or Path.home() / ".claude"
     if not os.path.exists(f"{folder}/.credentials.json"):
         return "Remote Control needs a claude.ai login: type /login in Claude."
     return ""

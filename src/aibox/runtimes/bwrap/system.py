@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from aibox.agents.inside.records import AGENTS
 from aibox.core import plan
+from aibox.core.agent import builtin_agents
 from aibox.core.files import beneath
-from aibox.core.guard import SECRETS
+from aibox.core.guard import secret_paths
 from aibox.core.plan import Mount
 
 # /etc itself is aibox's, with links into this one. It is at the top, so that links like ../usr still work.
@@ -24,8 +24,6 @@ _SYSTEM = (
     *("/nix/store", "/sys/devices/system"),
 )
 _CHECKOUTS = ("/usr/src", "/usr/local/src")
-# A mask over one of these would lift a company's rules for that agent.
-_AGENT_SETTINGS = tuple(folder for agent in AGENTS.values() for folder in agent.system_settings)
 _USUAL_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 
 
@@ -58,7 +56,8 @@ def survey(own: list[Path]) -> System:
     mounts = [*(Mount(os.path.realpath(path), path, "ro") for path in folders), Mount("/etc", HOST_ETC, "ro")]
 
     home = os.path.realpath(Path.home())
-    kept_out = [os.path.realpath(path) for path in (*own, *(Path(home, name) for name in SECRETS))]
+    secrets = secret_paths(builtin_agents())
+    kept_out = [os.path.realpath(path) for path in (*own, *(Path(home, name) for name in secrets))]
     # Some sites keep homes below /usr. A service account's may be /usr/sbin, which must stay.
     personal = _masks([*_CHECKOUTS, *([] if home in os.get_exec_path() else [home])], mounts)
     tools = find_toolchains(_USUAL_PATH)
@@ -73,7 +72,9 @@ def survey(own: list[Path]) -> System:
             added.append(mount)
 
     restricted, read = _restricted("/etc")
-    restricted = [path for path in restricted if not beneath(path, _AGENT_SETTINGS)]
+    # A mask over one of these would lift a company's rules for that agent.
+    policies = [folder for agent in builtin_agents().values() for folder in agent.system_settings]
+    restricted = [path for path in restricted if not beneath(path, policies)]
     credentials = [path for path in _credentials(home, added) if plan.shown_at(path, added)]
     elsewhere = [path for path in (*kept_out, *restricted) if not beneath(path, [home])]
     hidden = [*personal, *_masks(elsewhere, mounts), *_masks([*kept_out, *credentials], added)]

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from itertools import chain, count, islice
 from pathlib import Path, PurePosixPath
 
-from aibox.agents.inside.records import AGENTS
 from aibox.core import tree
+from aibox.core.agent import builtin_agents
 from aibox.core.errors import AiboxError
 from aibox.core.files import create_beneath, remove_tree, write_whole
 from aibox.core.git import is_git_name
@@ -214,13 +214,13 @@ def _seed_home(workspace: Workspace, into: Path, owner: tuple[int, int]) -> list
     """Make `into/home` from the project's dotfiles. Returns the folders that were too large."""
     source = workspace.root / layout.home(workspace.path)
     left_out = set(_NOT_SEEDED)
-    for agent in AGENTS.values():
+    for agent in builtin_agents().values():
         # A refresh token works once, so a copy of a login would sign the project out.
-        left_out.update(agent.history, agent.transient, agent.login_links)
+        left_out.update(agent.history, agent.transient, agent.login_files)
 
     def skip(path: str, is_folder: bool) -> bool:
         if path.startswith(".aibox/"):  # of aibox's own records, only those about the agents' settings
-            return not path.removeprefix(".aibox/").startswith(tuple(f"{name}-" for name in AGENTS))
+            return not path.removeprefix(".aibox/").startswith(tuple(f"{name}-" for name in builtin_agents()))
         # A database that is copied while it is open is damaged.
         return path[0] != "." or path in left_out or ".sqlite" in path
 
@@ -259,7 +259,7 @@ def _transcripts(workspace: Workspace) -> Iterator[tree.Entry]:
     def skip(path: str, is_folder: bool) -> bool:
         return is_too_deep(path) if is_folder else not path.endswith(".jsonl")
 
-    for folder in chain.from_iterable(agent.history for agent in AGENTS.values()):
+    for folder in chain.from_iterable(agent.history for agent in builtin_agents().values()):
         found = tree.read_one(workspace.folder, f"home/{folder}")
         if found and found.kind == tree.FOLDER:
             entries = tree.read(workspace.folder / "home", folder, skip)

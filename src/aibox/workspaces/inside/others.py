@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from aibox.agents.inside import start
-from aibox.agents.inside.records import AGENTS
 from aibox.core import tree
+from aibox.core.agent import builtin_agents
 from aibox.core.git import is_git_name
 from aibox.core.walk import Item
 from aibox.store import layout
@@ -21,7 +21,8 @@ from aibox.workspaces.inside.checkouts import Checkout
 from aibox.workspaces.inside.scan import DEPENDENCIES, Scan, is_generated
 from aibox.workspaces.inside.workspace import HOME, TREE, Base, Workspace, body_or_digest
 
-_NOTES = {f"{HOME}/{agent.note}" for agent in AGENTS.values()}
+_AGENTS = builtin_agents().values()
+_NOTES = {f"{HOME}/{agent.note}" for agent in _AGENTS if agent.note}
 
 # A `*` also matches slashes. Any other file keeps a copy from being dropped, so a gap here loses nothing.
 _IGNORED_IN_HOME = """
@@ -38,7 +39,7 @@ _IGNORED_IN_TMP = """
 """
 # Agents add new kinds of records in every release, so in their folders the rule is reversed: only what the
 # model may have written counts, except in the folders where agents keep similar files of their own.
-_AGENT_FOLDERS = (*(f"~/.{name}/*" for name in AGENTS), "/tmp/claude-[0-9]*")
+_AGENT_FOLDERS = [glob for agent in _AGENTS for glob in (f"~/.{agent.name}/*", *agent.scratch)]
 _RESULT_FOLDERS = "plans memory memories scratchpad skills commands agents rules hooks prompts output-styles"
 _RESULT_SUFFIXES = "md txt html csv pdf patch diff py"
 _AGENT_DATA_FOLDERS = (
@@ -53,7 +54,7 @@ def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
 _BOOKKEEPING = _any_of(
     [
         *(f"~/{name}" for name in (*_IGNORED_IN_HOME.split(), *layout.HOME_CACHES)),
-        *(f"~/{name}" for agent in AGENTS.values() for name in agent.transient),
+        *(f"~/{name}" for agent in _AGENTS for name in agent.transient),
         *(f"/tmp/{name}" for name in _IGNORED_IN_TMP.split()),
     ]
 )

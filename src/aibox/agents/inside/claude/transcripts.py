@@ -38,6 +38,23 @@ _NOT_TYPED = re.compile(
 _COMMAND = re.compile(r"<command-name>([^<]*)</command-name>.{0,200}?<command-args>(.+)</command-args>", re.S)
 
 
+def transcript_folder(path: str) -> str:
+    """The folder under ~/.claude/projects that holds the conversations of a working directory."""
+    raw = path.encode("utf-16-le", "surrogatepass")
+    units = [int.from_bytes(raw[at : at + 2], "little") for at in range(0, len(raw), 2)]
+    name = re.sub("[^A-Za-z0-9]", "-", "".join(map(chr, units)))
+    if len(name) <= 200:
+        return name
+    number = 0
+    for unit in units:
+        number = (number * 31 + unit + 2**31) % 2**32 - 2**31
+    number, digits = abs(number), ""
+    while number:
+        number, digit = divmod(number, 36)
+        digits = "0123456789abcdefghijklmnopqrstuvwxyz"[digit] + digits
+    return f"{name[:200]}-{digits or 0}"
+
+
 def owner(path: str) -> Belongs | None:
     if not path.endswith(".jsonl"):
         return None

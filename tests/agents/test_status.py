@@ -1,4 +1,4 @@
-"""The board of running agents, and what each agent's own files say about it."""
+"""The status of running agents, and what each agent's own files say about it."""
 
 import json
 import os
@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from aibox.agents.inside import claude, codex, status
+from aibox.agents.inside import status
+from aibox.agents.inside.claude import hooks as claude
+from aibox.agents.inside.codex import hooks as codex
 from aibox.agents.inside.status import Observation, Run
 from aibox.core import presence, processes
 from aibox.core.names import hash6
@@ -17,27 +19,27 @@ from aibox.store.inside import projects
 ONE, TWO = "11111111-1111-4111-8111-111111111111", "22222222-2222-4222-8222-222222222222"
 
 
-def post(root, path, place, **notice):
+def publish(root, path, slot, **fields):
     projects.claim(root, path)
     (folder := root / layout.home(path) / status.FOLDER).mkdir(parents=True, exist_ok=True)
-    (folder / f"{place}.json").write_text(json.dumps(notice))
-    return presence.hold(folder / f"{place}.lock")
+    (folder / f"{slot}.json").write_text(json.dumps(fields))
+    return presence.hold(folder / f"{slot}.lock")
 
 
-def test_an_agent_that_was_killed_is_off_the_board(tmp_path):
-    lock = post(tmp_path, "/shop", 0, agent="claude", state="working", conversation=ONE)
+def test_an_agent_that_was_killed_is_not_listed(tmp_path):
+    lock = publish(tmp_path, "/shop", 0, agent="claude", state="working", conversation=ONE)
     (placed,) = status.everywhere(tmp_path)
     assert (placed.path, placed.live.state, placed.live.conversation) == ("/shop", "working", ONE)
     os.close(lock)
     assert status.everywhere(tmp_path) == []
 
 
-def test_a_notice_cannot_smuggle_text_or_claim_another_sandboxs_program(tmp_path):
+def test_a_status_file_cannot_smuggle_text_or_claim_another_sandboxs_program(tmp_path):
     foreign = f"{hash6('/blog')}-aaaa"
     odd = {"conversation": "--help", "remote": "x\x1b[2J", "pid": -1, "since": 1e99, "cpu_percent": "9"}
     locks = [
-        post(tmp_path, "/shop", 0, agent="codex", program=foreign, state=[], **odd),
-        post(tmp_path, "/shop", 1, agent="\x1b]0;title\a"),
+        publish(tmp_path, "/shop", 0, agent="codex", program=foreign, state=[], **odd),
+        publish(tmp_path, "/shop", 1, agent="\x1b]0;title\a"),
     ]
     assert [placed.live for placed in status.everywhere(tmp_path)] == [
         status.Live("codex", "", "waiting", 0, None, None, 0, 0, 0, 0)
@@ -47,7 +49,7 @@ def test_a_notice_cannot_smuggle_text_or_claim_another_sandboxs_program(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("args", "sight"),
+    ("args", "expected"),
     [
         ([], Observation()),
         (["-p", "hello"], Observation(working=True)),
@@ -57,14 +59,14 @@ def test_a_notice_cannot_smuggle_text_or_claim_another_sandboxs_program(tmp_path
         (["--resume", "a title"], Observation()),
     ],
 )
-def test_claude_is_known_from_its_arguments_until_it_says_more(tmp_path, args, sight):
-    assert next(claude.observe(Run(7, args, tmp_path, time.time()))) == sight
+def test_claude_is_known_from_its_arguments_until_it_says_more(tmp_path, args, expected):
+    assert next(claude.observe(Run(7, args, tmp_path, time.time()))) == expected
 
 
 def test_claude_is_believed_but_not_an_earlier_one_with_its_pid(tmp_path):
     (file := tmp_path / ".claude/sessions/7.json").parent.mkdir(parents=True)
-    sights = claude.observe(Run(7, [], tmp_path, started=1_800_000_000))
-    for started, said_status, sight in [
+    observations = claude.observe(Run(7, [], tmp_path, started=1_800_000_000))
+    for started, said_status, expected in [
         (1_700_000_000_000, "busy", Observation()),
         (1_800_000_000_500, "busy", Observation(True, TWO, "session_01")),
         (1_800_000_000_500, "waiting", Observation(False, TWO, "session_01")),
@@ -76,7 +78,7 @@ def test_claude_is_believed_but_not_an_earlier_one_with_its_pid(tmp_path):
             "bridgeSessionId": "session_01",
         }
         file.write_text(json.dumps(said))
-        assert next(sights) == sight
+        assert next(observations) == expected
 
 
 def test_codex_works_from_the_start_of_a_turn_to_its_end(tmp_path, monkeypatch):
@@ -88,9 +90,9 @@ def test_codex_works_from_the_start_of_a_turn_to_its_end(tmp_path, monkeypatch):
         line = {"timestamp": stamp, "type": "event_msg", "payload": {"type": kind, **more}}
         with rollout.open("a") as file:
             file.write(json.dumps(line, separators=(",", ":")) + end)
-        return next(sights)
+        return next(observations)
 
-    sights = codex.observe(Run(os.getpid(), ["resume"], tmp_path, time.time()))
+    observations = codex.observe(Run(os.getpid(), ["resume"], tmp_path, time.time()))
     assert after("task_started", when="2020-01-01T10:00:00.000Z") == Observation(
         False, ONE
     )  # killed, long ago

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from aibox.agents.inside.claude import transcript_folder
+from aibox.agents.inside.claude.transcripts import transcript_folder
 from aibox.backup.inside import claude_folder
 from aibox.backup.inside.claude_folder import STATE
 from aibox.backup.inside.draft import (

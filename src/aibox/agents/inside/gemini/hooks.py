@@ -1,4 +1,4 @@
-"""Gemini CLI."""
+"""Gemini CLI's hooks: its settings, its logout and its live state."""
 
 import json
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from aibox.agents.inside import status
+from aibox.agents.inside.hooks import RequestPart, Start
 from aibox.agents.inside.settings import (
     Json,
     has_login,
@@ -21,17 +22,13 @@ from aibox.agents.inside.settings import (
 )
 from aibox.agents.inside.status import Observation, Run, Tail, conversation_id
 from aibox.core import processes
-from aibox.core.agent import Agent, Api, KeyVariable, Part, Surroundings
 
-_OVER = ("success", "error", "cancelled")
+_FINISHED = ("success", "error", "cancelled")
 # These finish at once, or start a process. One that does neither is waiting for the user's consent.
 _ASKING = ("run_shell_command", "write_file", "replace", "ask_user", "exit_plan_mode")
 _NOT_A_PROMPT = ("/", "?", "<session_context>", "<hook_context>")
 
-BYPASS = "--yolo"
 CREDENTIALS, ACCOUNTS = "oauth_creds.json", "google_accounts.json"
-# These are no conversation, and refuse the options of one.
-_SUBCOMMANDS = ("mcp", "extensions", "extension", "skills", "skill", "hooks", "hook", "gemma")
 
 
 def observe(run: Run) -> Iterator[Observation]:
@@ -41,11 +38,13 @@ def observe(run: Run) -> Iterator[Observation]:
     others: set[str] = set()
     working, pending, stall = False, set[str](), processes.Stall(run.pid)
     while True:
-        twins = [live for live in status.read(run.home) if live.agent == "gemini" and live.pid != run.pid]
-        others |= {live.conversation for live in twins} - {conversation}
+        concurrent = [
+            live for live in status.read(run.home) if live.agent == "gemini" and live.pid != run.pid
+        ]
+        others |= {live.conversation for live in concurrent} - {conversation}
         for path, name in _written_since(run):
-            # Alone, it is followed into a new conversation. Beside a twin, that might be the twin's.
-            if name == conversation or (name not in others and not (twins and conversation)):
+            # Follow it into a new conversation, unless that could belong to a concurrent Gemini.
+            if name == conversation or (name not in others and not (concurrent and conversation)):
                 conversation = name
                 for message in _messages(tails.setdefault(path, Tail(path)), run.started):
                     working, pending = _after(message, working)
@@ -55,7 +54,7 @@ def observe(run: Run) -> Iterator[Observation]:
 
 
 def _written_since(run: Run) -> Iterator[tuple[Path, str]]:
-    """Transcripts and their conversations, the latest first. It keeps none of them open."""
+    """Transcripts and their conversations, the latest first. Gemini keeps none of them open."""
     written = {}
     for path in run.home.glob(".gemini/tmp/*/chats/session-*.jsonl"):
         with suppress(OSError):
@@ -75,28 +74,22 @@ def _messages(tail: Tail, started: float) -> Iterator[Json]:
 
 
 def _after(message: Json, working: bool) -> tuple[bool, set[str]]:
-    """Whether its turn goes on after a message, and the tools that it has yet to hear from."""
+    """Whether its turn goes on after a message, and the tools whose results are pending."""
     with suppress(LookupError, TypeError, AttributeError):
         if message["type"] == "user":
             return not message["content"][0].get("text", "").startswith(_NOT_A_PROMPT), set()
         if message["type"] == "gemini" and (calls := message.get("toolCalls")):
             refused = all(call["status"] == "cancelled" for call in calls)
-            return not refused, {call["name"] for call in calls if call["status"] not in _OVER}
+            return not refused, {call["name"] for call in calls if call["status"] not in _FINISHED}
         if message["type"] in ("gemini", "error") or "cancelled" in message["content"]:
             return False, set()
     return working, set()
 
 
-def _arguments(args: list[str], yolo: bool) -> list[str]:
-    # Two ways of choosing the mode at once are an error.
-    chosen = any(word.partition("=")[0] in (BYPASS, "-y", "--approval-mode") for word in args)
-    return [BYPASS, *args] if yolo and not chosen and not (args and args[0] in _SUBCOMMANDS) else args
-
-
-def _prepare(at: Surroundings) -> None:
+def prepare(start: Start) -> None:
     """Its system-wide settings count only if root owns them, so the defaults go into the home's."""
-    path, record = at.home / ".gemini/settings.json", at.home / ".aibox/gemini-defaults.json"
-    (at.home / ".gemini").mkdir(exist_ok=True)
+    path, record = start.home / ".gemini/settings.json", start.home / ".aibox/gemini-defaults.json"
+    (start.home / ".gemini").mkdir(exist_ok=True)
     if (settings := read_or_warn(path, parse_jsonc)) is None:
         return  # Gemini does not start either
     now: Json = {
@@ -106,7 +99,7 @@ def _prepare(at: Surroundings) -> None:
             # Or it deletes conversations after 30 days. The minimum holds if a project switches that on.
             "sessionRetention": {"enabled": False, "minRetention": "36500d"},
         },
-        "security": {"auth": {"selectedType": method} if (method := _login_method(at)) else {}},
+        "security": {"auth": {"selectedType": method} if (method := _login_method(start)) else {}},
     }
     before = read(record) or {}
     text = updated_jsonc(read_text(path), merge_defaults(settings, before, now))
@@ -116,58 +109,25 @@ def _prepare(at: Surroundings) -> None:
         write(record, now)
 
 
-def _login_method(at: Surroundings) -> str | None:
+def _login_method(start: Start) -> str | None:
     """Without this answer it asks in every new home, even one that has a login."""
-    if at.env.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
+    if start.env.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
         return "vertex-ai"
-    if has_login((at.login or at.home / ".gemini") / CREDENTIALS):
+    if has_login((start.login or start.home / ".gemini") / CREDENTIALS):
         return "oauth-personal"
-    return "gemini-api-key" if at.env.get("GEMINI_API_KEY") else None
+    return "gemini-api-key" if start.env.get("GEMINI_API_KEY") else None
 
 
-def _share_logout(at: Surroundings) -> None:
+def share_login(start: Start) -> None:
     """A logout deletes only this home's link to the credentials, and then marks no account as active."""
-    if at.login and (read(at.login / ACCOUNTS) or {}).get("active", "") is None:
+    if start.login and (read(start.login / ACCOUNTS) or {}).get("active", "") is None:
         with suppress(FileNotFoundError):
-            if (at.login / ACCOUNTS).stat().st_mtime > (at.login / CREDENTIALS).stat().st_mtime:
-                (at.login / CREDENTIALS).unlink()
+            if (start.login / ACCOUNTS).stat().st_mtime > (start.login / CREDENTIALS).stat().st_mtime:
+                (start.login / CREDENTIALS).unlink()
 
 
-def _parts(request: Json) -> Iterator[Part]:
+def request_parts(request: Json) -> Iterator[RequestPart]:
     yield "system prompt", request.get("systemInstruction")
     for group in request.get("tools", []):
         yield from ((f"tool {tool.get('name')}", tool) for tool in group.get("functionDeclarations", []))
     yield "messages", request.get("contents")
-
-
-AGENT = Agent(
-    name="gemini",
-    title="Gemini CLI",
-    package="@google/gemini-cli",
-    # Not all of GEMINI_ and GOOGLE_, which also hold paths of the host, and the keys to other services.
-    variables=(
-        *("GEMINI_API_KEY", "GEMINI_MODEL", "GOOGLE_GEMINI_", "GOOGLE_GENAI_"),
-        *("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"),
-    ),
-    hosts=("generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com", "oauth2.googleapis.com"),
-    api=Api(
-        base_variable="GOOGLE_GEMINI_BASE_URL",
-        upstream="https://generativelanguage.googleapis.com",
-        keys=(KeyVariable("GEMINI_API_KEY", "x-goog-api-key"),),
-        requests=(":streamGenerateContent", ":generateContent"),
-        parts=_parts,
-    ),
-    secrets=(".gemini",),
-    history=(".gemini/tmp",),
-    note=".gemini/GEMINI.md",
-    project_settings=(".gemini/settings.json", ".gemini/.env"),
-    system_settings=("/etc/gemini-cli",),
-    resume=("--resume",),
-    arguments=_arguments,
-    prepare=_prepare,
-    share_login=_share_logout,
-    observe=observe,
-    login_links=(f".gemini/{CREDENTIALS}", f".gemini/{ACCOUNTS}"),
-    # Its own sandbox cannot start inside another one. With no browser, it logs in by a pasted code.
-    env={"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_SANDBOX": "false", "NO_BROWSER": "true"},
-)

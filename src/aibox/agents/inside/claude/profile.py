@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from aibox.agents.inside.claude import PROFILE_FILES
+from aibox.agents.inside.claude.hooks import PROFILE_FILES
 from aibox.agents.inside.settings import Unreadable, parse
 from aibox.core.errors import AiboxError
 from aibox.core.files import create_beneath, folder_beneath, open_beneath
@@ -18,7 +18,7 @@ from aibox.store import layout
 from aibox.store.inside.job import Job
 from aibox.store.inside.locks import opened
 
-LARGEST = 50_000_000
+MAX_BYTES = 50_000_000
 _SECRET = re.compile(
     r"token(?!s)|secret|passw|credential|authorization|cookie|api[-_]?key|(^|[-_])key$|auth$", re.I
 )
@@ -36,13 +36,13 @@ def collect(root: Path, folder: Path, state: Path, *, trusted: bool) -> tuple[di
             if real and real.name in (".credentials.json", ".claude.json") and path != state:
                 raise OSError("it is a login")
             with open_beneath(real.parent, real.name) if real else open_beneath(root, str(path)) as file:
-                data = file.read(LARGEST + 1)
+                data = file.read(MAX_BYTES + 1)
         except FileNotFoundError:
             return None
         except (OSError, RuntimeError):
             left_out.append(f"{path}: a link, a login, or not a plain file")
             return None
-        if len(data) + sum(map(len, files.values())) > LARGEST:
+        if len(data) + sum(map(len, files.values())) > MAX_BYTES:
             raise AiboxError(
                 f"the profile would pass 50 MB at {path}", "Nothing was changed. Move big files away."
             )
@@ -106,7 +106,7 @@ def _without_logins(value: Any, where: str, left_out: list[str], secrets_here: b
 
 
 @dataclass(frozen=True)
-class Offer:
+class Collected:
     """Files by name, in base64, and a line for each thing that was left out."""
 
     files: dict[str, str]
@@ -138,10 +138,10 @@ def write(job: Job, files: dict[str, str]) -> None:
                 file.write(data)
 
 
-def offer_of_project(job: Job, path: str, workspace: str | None) -> Offer:
+def collect_from_project(job: Job, path: str, workspace: str | None) -> Collected:
     with opened(job.root):
         home = job.root / layout.home(path, workspace)
         if not home.is_dir():
             raise AiboxError(f"{path} has no sandbox to import from", "`aibox status` lists the projects.")
         files, left_out = collect(home, Path(".claude"), Path(".claude.json"), trusted=False)
-        return Offer(encode(files), left_out)
+        return Collected(encode(files), left_out)

@@ -1,4 +1,4 @@
-"""Codex."""
+"""Codex's hooks: its arguments, its settings and its live state."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from aibox.agents.inside.hooks import RequestPart, Start
 from aibox.agents.inside.settings import (
     Json,
     has_login,
@@ -22,7 +23,6 @@ from aibox.agents.inside.settings import (
 )
 from aibox.agents.inside.status import Observation, Run, Tail, conversation_id
 from aibox.core import processes
-from aibox.core.agent import Agent, Api, KeyVariable, Part, Surroundings
 
 _ROLLOUT = re.compile(r"/rollout-[^/]*([0-9a-f-]{36})\.jsonl$")
 _RECORD = re.compile(
@@ -30,10 +30,8 @@ _RECORD = re.compile(
 )
 _WORKS_AFTER = {b"task_started": True, b"task_complete": False, b"turn_aborted": False}
 _QUESTION = re.compile(rb'"name":"request_user_input"')
-_COMMAND = re.compile(rb'(?:"name":"|tools\.)(?:exec_command|apply_patch)\b')  # it may ask before these
+_COMMAND = re.compile(rb'(?:"name":"|tools\.)(?:exec_command|apply_patch)\b')  # may need approval
 _ROOT = re.compile(rb'"session_id":"([0-9a-f-]{36})"')
-
-BYPASS = "--dangerously-bypass-approvals-and-sandbox"
 
 
 class _Thread:
@@ -60,7 +58,7 @@ class _Thread:
 
 
 def observe(run: Run) -> Iterator[Observation]:
-    sight = Observation(run.has("exec", "review"), conversation_id(run.value_of("resume")))
+    observation = Observation(run.has("exec", "review"), conversation_id(run.value_of("resume")))
     threads: dict[str, _Thread] = {}
     stall = processes.Stall(run.pid)
     while True:
@@ -78,18 +76,16 @@ def observe(run: Run) -> Iterator[Observation]:
             current = max(threads.values(), key=lambda thread: thread.latest)
             asking = asking or bool(_QUESTION.search(current.call))
             busy = any(thread.working for thread in threads.values()) and not asking
-            sight = Observation(busy or run.has("exec", "review"), current.conversation)
-        yield sight
+            observation = Observation(busy or run.has("exec", "review"), current.conversation)
+        yield observation
 
 
-def _arguments(args: list[str], yolo: bool) -> list[str]:
-    # Either flag twice is an error. The daemon would keep 400 MB in each home.
-    wanted = ["--no-daemon", BYPASS] if yolo else ["--no-daemon"]
-    return [flag for flag in wanted if flag not in args] + _base_url_settings() + args
+def arguments(flags: list[str], args: list[str]) -> list[str]:
+    return [*flags, *_base_url_settings(), *args]
 
 
 def _base_url_settings() -> list[str]:
-    """Codex takes a base URL as a setting alone, and a key from the environment only for another provider."""
+    """Codex ignores OPENAI_BASE_URL, and reads a key from the environment only for a custom provider."""
     if not (url := os.environ.get("OPENAI_BASE_URL")):
         return []
     # A compressed request could not be captured as JSON.
@@ -103,19 +99,19 @@ def _base_url_settings() -> list[str]:
     return [word for setting in settings for word in ("-c", setting)]
 
 
-def _prepare(at: Surroundings) -> None:
-    login = has_login((at.login or at.home / ".codex") / "auth.json")
-    if not (login or at.env.get("OPENAI_API_KEY")) and "AIBOX_URL_BASE" in at.env and os.isatty(2):
+def prepare(start: Start) -> None:
+    login = has_login((start.login or start.home / ".codex") / "auth.json")
+    if not (login or start.env.get("OPENAI_API_KEY")) and "AIBOX_URL_BASE" in start.env and os.isatty(2):
         hint = (
             "use a device code, or for the browser's way run `aibox ports forward 1455` in another terminal"
         )
         print(f"aibox: to sign in to Codex, {hint}.", file=sys.stderr)
-    path = at.home / ".codex" / "config.toml"
+    path = start.home / ".codex" / "config.toml"
     config = read_or_warn(path, tomllib.loads)
-    if config is None or at.project in table(config, "projects"):
+    if config is None or start.project in table(config, "projects"):
         return
     text = read_text(path)
-    trust = f'\n[projects.{json.dumps(at.project, ensure_ascii=False)}]\ntrust_level = "trusted"\n'
+    trust = f'\n[projects.{json.dumps(start.project, ensure_ascii=False)}]\ntrust_level = "trusted"\n'
     text += trust.replace("\n", line_end(text))
     try:
         tomllib.loads(text)
@@ -124,42 +120,14 @@ def _prepare(at: Surroundings) -> None:
     write_text(path, text)
 
 
-def _parts(request: Json) -> Iterator[Part]:
+def request_parts(request: Json) -> Iterator[RequestPart]:
     """For newer models, the instructions and the tools are items of the input, and tools come in groups."""
     items = request.get("input", [])
-    told = [item for item in items if item.get("role") in ("developer", "system") and "tools" not in item]
-    yield "system prompt", [*filter(None, [request.get("instructions")]), *told]
+    instructions = [
+        item for item in items if item.get("role") in ("developer", "system") and "tools" not in item
+    ]
+    yield "system prompt", [*filter(None, [request.get("instructions")]), *instructions]
     for group in (group for holder in (request, *items) for group in holder.get("tools", [])):
         for tool in group.get("tools", [group]):
             yield f"tool {tool.get('name') or tool.get('type')}", tool
-    yield "messages", [item for item in items if item not in told and "tools" not in item]
-
-
-AGENT = Agent(
-    name="codex",
-    title="Codex",
-    package="@openai/codex",
-    variables=("OPENAI_",),
-    hosts=("api.openai.com", "auth.openai.com", "chatgpt.com"),
-    api=Api(
-        base_variable="OPENAI_BASE_URL",
-        upstream="https://api.openai.com/v1",
-        keys=tuple(
-            KeyVariable(name, "authorization", "Bearer ") for name in ("OPENAI_API_KEY", "CODEX_API_KEY")
-        ),
-        requests=("/responses",),
-        parts=_parts,
-        detours={"chatgpt-account-id": "https://chatgpt.com/backend-api/codex"},
-    ),
-    secrets=(".codex",),
-    history=(".codex/sessions", ".codex/archived_sessions"),
-    transient=(".codex/history.jsonl", ".codex/session_index.jsonl", ".codex/log", ".codex/tmp"),
-    note=".codex/AGENTS.md",
-    project_settings=(".codex/config.toml",),
-    system_settings=("/etc/codex",),
-    resume=("resume",),
-    arguments=_arguments,
-    prepare=_prepare,
-    observe=observe,
-    login_links=(".codex/auth.json",),
-)
+    yield "messages", [item for item in items if item not in instructions and "tools" not in item]

@@ -1,0 +1,211 @@
+"""Claude Code's hooks: its arguments, its settings and login, its worktrees and its live state."""
+
+import copy
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from aibox.agents.inside.hooks import RequestPart, Start
+from aibox.agents.inside.settings import (
+    Json,
+    Unreadable,
+    copy_defaults,
+    has_login,
+    load,
+    merge_defaults,
+    read,
+    read_or_warn,
+    table,
+    warn,
+    write,
+)
+from aibox.agents.inside.status import Observation, Run, conversation_id
+from aibox.core import inside, presence
+
+PROFILE_FILES = (
+    *("CLAUDE.md", "skills", "commands", "agents", "rules", "output-styles", "keybindings.json"),
+    *("hooks", "statusline.sh", "statusline-command.sh"),  # what settings.json usually names
+)
+MERGED_FILES = ("settings.json", "mcp.json")  # key by key, where all others are copied
+# These parts of a login live in .claude.json, not in the credentials file.
+ACCOUNT_KEYS = ("oauthAccount", "primaryApiKey", "customApiKeyResponses")
+_RETENTION, _DAYS = "cleanupPeriodDays", 36500  # or it deletes conversations after 30 days
+# These are in /etc/claude-code too, but an organisation's own settings take that file's place.
+_SETTINGS = {_RETENTION: _DAYS, "skipDangerousModePermissionPrompt": True}
+
+
+def observe(run: Run) -> Iterator[Observation]:
+    resumed = "" if run.has("--fork-session") else run.value_of("--resume", "-r")
+    observation = Observation(
+        run.has("-p", "--print"), conversation_id(run.value_of("--session-id") or resumed)
+    )
+    while True:
+        session = presence.read_record(run.home / ".claude/sessions", f"{run.pid}.json")
+        # The file outlives a kill, and a later Claude may get the same pid.
+        if presence.number(session.get("startedAt"), limit=2**47) >= 1000 * run.started - 1:
+            observation = Observation(
+                working=session["status"] == "busy" if "status" in session else observation.working,
+                conversation=presence.text(session.get("sessionId")),
+                remote=presence.text(session.get("bridgeSessionId")),
+            )
+        yield observation
+
+
+def _with_worktree_hooks(settings: Json, env: Mapping[str, str]) -> Json:
+    """Add the worktree hooks to Claude's default settings, unless those have their own.
+
+    Claude puts its worktrees in the main checkout, which a sandbox on a subfolder or a linked worktree cannot
+    write. The hooks put them in the project.
+    """
+    own = settings.get("hooks", {})
+    if inside.PART_OF_REPOSITORY not in env or not isinstance(own, dict) or "WorktreeCreate" in own:
+        return settings
+    command = f'{inside.GUEST} agents.claude_worktrees "$AIBOX_PROJECT"'
+    hook = [{"hooks": [{"type": "command", "command": command}]}]
+    return settings | {"hooks": {"WorktreeCreate": hook, "WorktreeRemove": hook} | own}
+
+
+def worktree_hook(args: list[str]) -> int:
+    """Run by Claude for WorktreeCreate and WorktreeRemove. The argument is the project."""
+    event = json.load(sys.stdin)
+
+    def git(*words: str) -> int:
+        return subprocess.run(["git", "-C", args[0], *words], stdout=sys.stderr).returncode
+
+    if event["hook_event_name"] == "WorktreeRemove":
+        place = Path(event["worktree_path"])
+        # Neither step is forced, so uncommitted files and unmerged commits stay.
+        if (code := git("worktree", "remove", str(place))) == 0:
+            git("branch", "--delete", f"worktree-{place.name}")
+        return code
+
+    place = Path(args[0], ".claude/worktrees", event["name"].replace("/", "+"))
+    branch = f"worktree-{place.name}"
+    if not (place / ".git").exists():
+        known = git("show-ref", "--verify", "--quiet", f"refs/heads/{branch}") == 0
+        if code := git("worktree", "add", str(place), *([branch] if known else ["-b", branch])):
+            return code
+    print(place)
+    return 0
+
+
+def arguments(flags: list[str], args: list[str]) -> list[str]:
+    """Claude recognises some subcommands only as its first argument, and a release may add one."""
+    first = 1 if args and not args[0].startswith("-") else 0
+    return [*args[:first], *_retention_option(), *flags, *args[first:]]
+
+
+def _retention_option() -> list[str]:
+    """A command-line setting, which outranks a shorter period in a project's settings."""
+    folders = (Path.home(), Path.cwd(), *Path.cwd().parents)
+    files = (
+        folder / ".claude" / name for folder in folders for name in ("settings.json", "settings.local.json")
+    )
+    overridden = any((read(path) or {}).get(_RETENTION, _DAYS) != _DAYS for path in files)
+    return ["--settings", json.dumps({_RETENTION: _DAYS})] if overridden else []
+
+
+def prepare(start: Start) -> None:
+    own = start.home / ".claude"
+    record = start.home / ".aibox" / "claude-defaults.json"
+    before = read(record) or {}
+    applied = dict(before)  # a part that fails now is retried at the next start
+    whole = {path.name for path in start.profile.glob("*")} - {*MERGED_FILES}
+    try:
+        applied["settings"] = _apply_settings(start, before.get("settings", {}))
+        applied["files"] = copy_defaults(start.profile, whole, own, before.get("files", {}))
+        applied["mcp"] = _apply_state(start, before.get("mcp", {}))
+    finally:
+        if applied != before:
+            write(record, applied)
+
+
+def _apply_settings(start: Start, before: Json) -> Json:
+    """Returns the defaults that the home's settings now follow."""
+    path = start.home / ".claude/settings.json"
+    if (settings := read_or_warn(path)) is None:
+        return before
+    profile = _read_profile(start, "settings.json")
+    now = (before if profile is None else _with_worktree_hooks(profile, start.env)) | _SETTINGS
+    if (merged := merge_defaults(settings, before, now)) != settings:
+        write(path, merged)
+    return now
+
+
+def _apply_state(start: Start, before: Json) -> Json:
+    """Answer the questions of a first start. Returns the MCP servers that the home now follows."""
+    logged_in = has_login((start.login or start.home / ".claude") / ".credentials.json")
+    profile = _read_profile(start, "mcp.json")
+    now = before if profile is None else table(profile, "mcpServers")
+    path = start.home / ".claude.json"
+    try:
+        with _editing(path) as config:
+            config["hasCompletedOnboarding"] = True
+            table(table(config, "projects"), start.project)["hasTrustDialogAccepted"] = True
+            config["mcpServers"] = merge_defaults(table(config, "mcpServers"), before, now)
+            # With no login as an alternative, Claude need not ask whether to use the key.
+            if (key := start.env.get("ANTHROPIC_API_KEY")) and not logged_in:
+                approved = table(config, "customApiKeyResponses").setdefault("approved", [])
+                approved += [key[-20:]] if key[-20:] not in approved else []
+    except Unreadable as error:
+        warn(path, error)
+        return before
+    return now
+
+
+def _read_profile(start: Start, name: str) -> Json | None:
+    return read_or_warn(start.profile / name, hint=f"Mend it with `aibox profile edit {name}`.")
+
+
+def share_login(start: Start) -> None:
+    """Sync the account keys between this home and the shared folder. The side that changed wins."""
+    if start.login is None or (config := read(start.home / ".claude.json")) is None:
+        return
+    record = start.home / ".aibox" / "claude-account.json"
+    mine, last = _account(config), _account(read(record))
+    # Neither an unreadable file nor a home that has lost its state is a logout.
+    shared = last if (account := read(start.login / "account.json")) is None else _account(account)
+    agreed = shared | mine if not last else shared if mine == last or not config else mine
+    if agreed != shared:
+        write(start.login / "account.json", agreed)
+    if agreed != mine:
+        with _editing(start.home / ".claude.json") as config:
+            for key in ACCOUNT_KEYS:
+                config.pop(key, None)
+            config |= agreed
+    if agreed != last:
+        write(record, agreed)
+
+
+def _account(config: Json | None) -> Json:
+    return {key: value for key, value in (config or {}).items() if key in ACCOUNT_KEYS}
+
+
+@contextmanager
+def _editing(path: Path) -> Iterator[Json]:
+    """Change .claude.json under Claude's own lock, since a live Claude rewrites it at any moment."""
+    lock = path.with_name(f"{path.name}.lock")
+    for _ in range(100):
+        with suppress(FileExistsError):
+            lock.mkdir()
+            break
+        time.sleep(0.02)  # after two seconds the lock counts as stale
+    try:
+        config = load(path)
+        original = copy.deepcopy(config)
+        yield config
+        if config != original:
+            write(path, config)
+    finally:
+        with suppress(OSError):
+            lock.rmdir()
+
+
+def request_parts(request: Json) -> Iterator[RequestPart]:
+    yield "system prompt", request.get("system")
+    yield from ((f"tool {tool.get('name')}", tool) for tool in request.get("tools", []))
+    yield "messages", request.get("messages")
