@@ -21,6 +21,8 @@ jobs:
         python: ["3.11", "3.x"]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the upgrade test runs an earlier release
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
