@@ -43,6 +43,18 @@ def test_a_file_is_read_however_it_was_saved(folders, encoding):
     assert read(folders).settings.env == {"NAME": "Zoë"}
 
 
+@pytest.mark.parametrize("name", ["config.toml", "Dockerfile.extra"])
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [("cp1252", "line 2: this is not UTF-8"), ("utf-16-le", "is not text"), ("utf-32", "is not text")],
+)
+def test_a_file_in_another_encoding_is_refused_and_never_misread(folders, name, encoding, words):
+    text = "#\n# Zoë\n" if encoding == "cp1252" else "# plain\n"
+    folders.config_file.with_name(name).write_bytes(text.encode(encoding))
+    with pytest.raises(AiboxError, match=f"{name}.*{words}"):
+        read(folders)
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

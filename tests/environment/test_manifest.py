@@ -58,6 +58,24 @@ def test_a_kit_that_was_saved_on_windows_works(read):
     assert [found.files[name] for name in ("setup", "serve", "data")] == [b"true\n", b"#!/bin/sh\n", b"a\r\n"]
 
 
+@pytest.mark.parametrize(
+    ("saved", "built"),
+    [
+        ("echo Zoë\r\n".encode("utf-16"), "echo Zoë\n".encode()),
+        (b"echo Zo\xeb\r\n", b"echo Zo\xeb\n"),
+        (b"#!/bin/sh\nexit\n\0\xff\r\n", b"#!/bin/sh\nexit\n\0\xff\r\n"),
+    ],
+)
+def test_a_script_keeps_its_meaning_in_any_encoding(read, tmp_path, saved, built):
+    (tmp_path / "setup").write_bytes(saved)
+    assert read('setup = "setup"').files["setup"] == built
+
+
+def test_a_manifest_in_an_unknown_encoding_is_refused(read):
+    with pytest.raises(AiboxError, match="line 1: this is not UTF-8"):
+        read('env = { NAME = "Zoë" }'.encode("cp1252"))
+
+
 @pytest.mark.parametrize("target", ["secret", "."])
 def test_a_link_is_followed_only_where_no_sandbox_could_have_planted_it(
     read, tmp_path, tmp_path_factory, target

@@ -40,7 +40,7 @@ def import_once(folders: Folders, ui: Ui) -> None:
             reason = error.message if isinstance(error, AiboxError) else error.strerror
             ui.warn(
                 f"{source} no longer applies, and cannot be imported: {reason}. "
-                f"Put what you need of it in {target}, and move it away."
+                "Add what you need of it to today's config, then move it away."
             )
     if imported:
         ui.say(f"Copied {', and '.join(imported)}. The files in {folders.legacy} no longer apply.")

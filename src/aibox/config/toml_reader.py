@@ -1,17 +1,18 @@
 """Read the files that users type, however their editor saved them."""
 
-import codecs
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
+import webencodings
+
 from aibox.core.errors import AiboxError
 from aibox.core.text import one_line
 
-LARGEST = 2**20
-# What a line that is not TOML probably suffers from. The first that matches counts.
-_SLIPS = {
+MAX_BYTES = 2**20
+# Common mistakes in a line that is not TOML, each with its hint. The first that matches counts.
+_MISTAKES = {
     "\xa0": "It has a no-break space, which looks like a space.",
     "[\u2018\u2019\u201c\u201d]": 'Use straight quotes: ".',
     r"^\s*```": "Leave out the ``` lines.",
@@ -25,25 +26,33 @@ def read_text(path: Path) -> str:
     """A missing file is empty."""
     try:
         with open(path, "rb") as file:
-            data = file.read(LARGEST + 1)
+            data = file.read(MAX_BYTES + 1)
     except (FileNotFoundError, NotADirectoryError):
         return ""
     except OSError as error:
         raise AiboxError(
             f"cannot read {path}: {error.strerror}", "Check that it is a file of yours."
         ) from error
-    if len(data) > LARGEST:
+    if len(data) > MAX_BYTES:
         raise AiboxError(f"{path} is larger than 1 MB", "That is no settings file. Move it away.")
+    return settings_text(data, path)
+
+
+def settings_text(data: bytes, path: Path) -> str:
+    return re.sub("\r\n?", "\n", decode(data, path))
+
+
+def decode(data: bytes, path: Path, errors: str = "strict") -> str:
+    """UTF-8, or UTF-16 with a byte order mark."""
+    hint = "Save the file as UTF-8."
     try:
-        text = data.decode("utf-16" if is_utf_16(data) else "utf-8-sig")
+        text, _ = webencodings.decode(data, "utf-8", errors)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise AiboxError(f"{path}, line {line}: this is not UTF-8", "Save the file as UTF-8.") from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def is_utf_16(data: bytes) -> bool:
-    return data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise AiboxError(f"{path}, line {line}: this is not {error.encoding.upper()}", hint) from error
+    if "\0" in text:  # as when UTF-32, or UTF-16 with no mark, is read as something else
+        raise AiboxError(f"{path} is not text: it has null bytes", hint)
+    return text
 
 
 def toml(text: str, path: Path, hint: str) -> dict[str, Any]:
@@ -55,9 +64,11 @@ def toml(text: str, path: Path, hint: str) -> dict[str, Any]:
         number = re.search(r"at line (\d+)", where)
         line = "".join(lines[int(number[1]) - 1 :][:1]) if number else ""
         if "overwrite" in where or "twice" in where:
-            slip = "That is set twice."
+            mistake = "That is set twice."
         else:
-            slip = next((words for pattern, words in _SLIPS.items() if re.search(pattern, line[:200])), "")
+            mistake = next(
+                (words for pattern, words in _MISTAKES.items() if re.search(pattern, line[:200])), ""
+            )
         raise AiboxError(
-            f"{path} is not valid TOML: {where}", f"{slip} {hint}".strip(), log=one_line(line[:200])
+            f"{path} is not valid TOML: {where}", f"{mistake} {hint}".strip(), log=one_line(line[:200])
         ) from error

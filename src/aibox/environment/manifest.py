@@ -1,6 +1,5 @@
 """Read a kit's folder, and check its kit.toml."""
 
-import codecs
 import os
 import re
 import stat
@@ -8,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
+import webencodings
 from pydantic import BeforeValidator, Field, ValidationError
 
 from aibox.config import toml_reader
@@ -53,7 +53,7 @@ class _Mistake(Exception):
 def read(folder: Path, reference: str, *, exposed: bool) -> Kit:
     """An `exposed` kit may hold no link, or a sandbox could have any file of the user's built in."""
     files, path = _files(folder, exposed), folder / MANIFEST
-    text = _text(files.get(MANIFEST, b"")).decode(errors="replace").replace("\r", "\n")
+    text = toml_reader.settings_text(files.get(MANIFEST, b""), path)
     try:
         manifest, shared = _checked(toml_reader.toml(text, path, _HINT), files)
     except _Mistake as mistake:
@@ -61,12 +61,12 @@ def read(folder: Path, reference: str, *, exposed: bool) -> Kit:
         raise AiboxError(f"{where}: {mistake.problem}", _HINT) from mistake
 
     setup = manifest.setup and str(PurePosixPath(manifest.setup))
-    scripts = [name for name, data in files.items() if name == setup or _text(data[:8]).startswith(b"#!")]
+    scripts = [name for name, data in files.items() if name == setup or _has_shebang(data)]
     return Kit(
         name="-".join(re.findall("[a-z0-9]+", folder.name.lower()))
         or f"kit-{os.fsencode(folder.name).hex()}",
         reference=reference,
-        files=files | {name: _text(files[name]) for name in scripts if b"\0" not in files[name]},
+        files=files | {name: _script(files[name], folder / name) for name in scripts},
         description=" ".join(manifest.description.replace("\0", "").split()),
         packages=shared.packages,
         setup=setup,
@@ -114,11 +114,16 @@ def _checked(table: dict[str, Any], files: dict[str, bytes]) -> tuple[Manifest, 
     return manifest, shared
 
 
-def _text(data: bytes) -> bytes:
-    """As Linux needs it, whichever editor saved it."""
-    if toml_reader.is_utf_16(data):
-        data = data.decode("utf-16", "replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+def _has_shebang(data: bytes) -> bool:
+    return webencodings.decode(data[:8], "utf-8")[0].startswith("#!")
+
+
+def _script(data: bytes, path: Path) -> bytes:
+    """As Linux needs it, whichever editor saved it. Bytes that are not UTF-8 stay as they are."""
+    if data.startswith(b"#!") and b"\0" in data:  # an installer with an archive at its end
+        return data
+    text = toml_reader.decode(data, path, "surrogateescape")
+    return text.replace("\r\n", "\n").encode(errors="surrogateescape")
 
 
 def _files(folder: Path, exposed: bool) -> dict[str, bytes]:
