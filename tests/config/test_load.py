@@ -110,9 +110,9 @@ def test_home_may_be_written_as_in_a_shell(folders):
 def test_a_change_keeps_comments_and_finds_the_projects_table(folders, tmp_path):
     folders.config_file.write_text('# mine\ncpus = 1 # slow\n\n[projects."~/shop"]\ncpus = 2\n')
     shop = str(tmp_path.resolve() / "shop")
-    change.put(folders, "memory", "1g", None)
-    change.put(folders, "env.DEBUG", "1", shop)
-    change.put(folders, "cpus", None, shop)
+    change.set_value(folders, "memory", "1g", None)
+    change.set_value(folders, "env.DEBUG", "1", shop)
+    change.set_value(folders, "cpus", None, shop)
     text = folders.config_file.read_text()
     assert text.startswith("# mine\ncpus = 1 # slow\n")
     assert shop not in text
@@ -120,5 +120,5 @@ def test_a_change_keeps_comments_and_finds_the_projects_table(folders, tmp_path)
     assert (settings.cpus, settings.memory, settings.env) == (1, "1g", {"DEBUG": "1"})
 
     with pytest.raises(AiboxError):
-        change.put(folders, "cpus", "many", None)
+        change.set_value(folders, "cpus", "many", None)
     assert folders.config_file.read_text() == text

@@ -10,7 +10,7 @@ import tomli_w
 import typer
 
 from aibox.config import change, closed, load, warnings
-from aibox.config.layers import ADDING
+from aibox.config.layers import CUMULATIVE
 from aibox.config.model import Settings
 from aibox.config.toml_reader import read_text
 from aibox.console.options import context_of
@@ -48,7 +48,7 @@ def show(cli: typer.Context) -> None:
     context = context_of(cli)
     origins = context.config.origins
     rows = [
-        [key, _written(value), short(origins[key]) if key in origins else ("default", "dim")]
+        [key, _as_text(value), short(origins[key]) if key in origins else ("default", "dim")]
         for key, value in context.settings.model_dump(mode="json").items()
     ]
     print_table(["KEY", "VALUE", "FROM"], rows)
@@ -56,8 +56,8 @@ def show(cli: typer.Context) -> None:
     if context.config.extra_file:
         print(harmless(f"Dockerfile.extra: {context.config.extra_file}"))
     _remind(context)
-    for doubt in warnings.about_file(context.config):
-        context.ui.warn(doubt)
+    for warning in warnings.about_file(context.config):
+        context.ui.warn(warning)
 
 
 @app.command()
@@ -74,7 +74,7 @@ def get(cli: typer.Context, key: Key) -> None:
     value = context_of(cli).settings.model_dump(mode="json")[name]
     if inner:
         value = value.get(inner) if isinstance(value, dict) else None
-    print(value if isinstance(value, str) else _written(value, as_json=True))
+    print(value if isinstance(value, str) else _as_text(value, as_json=True))
 
 
 @app.command("set", context_settings={"ignore_unknown_options": True})
@@ -94,22 +94,22 @@ def put(
     aibox config set --project hide '.env*' secrets/    the whole list, in place of the old
     """
     context = context_of(cli)
-    typed = values if len(values) > 1 else values[0] if "." in key else load.typed(key, values[0])
-    if key == "env" and isinstance(typed, str) and "=" in typed:
-        name, _, value = typed.partition("=")
+    parsed = values if len(values) > 1 else values[0] if "." in key else load.parse_value(key, values[0])
+    if key == "env" and isinstance(parsed, str) and "=" in parsed:
+        name, _, value = parsed.partition("=")
         raise UsageError("env is a table", f"Write: aibox config set env.{name} {shlex.quote(value)}")
-    if key in ("allow_hosts", "deny_hosts") and isinstance(typed, list):
-        command.checked(map(str, typed))
-    inherited = _top_level(context, key) if project and key not in ADDING else None
+    if key in ("allow_hosts", "deny_hosts") and isinstance(parsed, list):
+        command.checked(map(str, parsed))
+    inherited = _top_level(context, key) if project and key not in CUMULATIVE else None
     scope = _scope(context, key, project)
-    old = change.put(context.folders, _known(key), typed, scope)
+    old = change.set_value(context.folders, _known(key), parsed, scope)
     if project and key == "net":
         for sandbox in {context.sandbox, Sandbox(context.project)}:
             closed.forget(context.folders, sandbox)
     old = inherited if old is None else old
-    gone = [item for item in old if item not in typed] if isinstance(old, list) else []
+    gone = [item for item in old if item not in parsed] if isinstance(old, list) else []
     whose = f" for {short(scope)}" if scope else ""
-    was = f" The new list lacks {_written(gone)[1:-1]}." if gone else ""
+    was = f" The new list lacks {_as_text(gone)[1:-1]}." if gone else ""
     context.ui.say(f"Set {key}{whose} in {short(str(context.folders.config_file))}.{was}")
     if key == "net":
         _remind(context)
@@ -121,7 +121,7 @@ def put(
 def unset(cli: typer.Context, key: Key, project: ForProject = False) -> None:
     """Take a setting out of the config file."""
     context = context_of(cli)
-    removed = change.put(context.folders, key, None, _scope(context, key, project)) is not None
+    removed = change.set_value(context.folders, key, None, _scope(context, key, project)) is not None
     context.ui.say(f"Removed {key}." if removed else f"{_known(key)} was not set there.")
 
 
@@ -158,10 +158,11 @@ def _top_level(context: Context, key: str) -> Any:
 def _scope(context: Context, key: str, project: bool) -> str | None:
     if not project:
         return None
-    return context.start_folder if key == "whole_repository" else context.project.path  # which it decides
+    # `whole_repository` decides which folder is the project, so it is set for the current one.
+    return context.start_folder if key == "whole_repository" else context.project.path
 
 
-def _written(value: Any, *, as_json: bool = False) -> str:
+def _as_text(value: Any, *, as_json: bool = False) -> str:
     if value is None:
         return "" if as_json else "(not set)"
     whole = isinstance(value, float) and value.is_integer()

@@ -12,10 +12,10 @@ from aibox.core.files import write_whole
 from aibox.host.paths import resolved
 
 
-def put(folders: Folders, key: str, value: Any, project: str | None) -> Any:
+def set_value(folders: Folders, key: str, value: Any, project: str | None) -> Any:
     """Set a key, such as `memory` or `env.DEBUG`, at the top or for one project.
 
-    None removes it, even if it is no valid key. Returns what it was there, or None.
+    None removes it, even if the key is not valid. Returns the old value, or None.
     """
     *tables, name = key.split(".")
     if value is not None:
@@ -24,7 +24,7 @@ def put(folders: Folders, key: str, value: Any, project: str | None) -> Any:
             nested = {table: nested}
         if project and key == "proxy_port":
             raise UsageError("all projects share one proxy_port", "Leave out --project.")
-        load.checked(nested, "cannot set that", "`aibox config keys` explains the settings.", UsageError)
+        load.validate(nested, "cannot set that", "`aibox config keys` explains the settings.", UsageError)
 
     with folders.lock("config"):
         text = read_text(folders.config_file)

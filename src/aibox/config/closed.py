@@ -13,7 +13,7 @@ from aibox.core.plan import Net
 
 
 @dataclass(frozen=True)
-class Closure:
+class ClosedNet:
     sandbox: Sandbox
     net: Net
     # The values that `--net` overrode. They do not reopen the network unless they change.
@@ -27,18 +27,18 @@ class Closure:
         return f"an earlier --net {self.net} in {place}"
 
 
-def recall(folders: Folders, sandbox: Sandbox) -> Closure | None:
+def recall(folders: Folders, sandbox: Sandbox) -> ClosedNet | None:
     if not os.path.isdir(sandbox.project.path):  # nobody could run `--net open` there
         return None
     try:
-        return Closure(sandbox, *json.loads(file(folders, sandbox).read_bytes()))
+        return ClosedNet(sandbox, *json.loads(file(folders, sandbox).read_bytes()))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, TypeError):  # a damaged record must not open anything
-        return Closure(sandbox, "none")
+        return ClosedNet(sandbox, "none")
 
 
-def remember(folders: Folders, closure: Closure) -> bool:
+def remember(folders: Folders, closure: ClosedNet) -> bool:
     """Returns whether the record changed."""
     if changed := closure != recall(folders, closure.sandbox):
         text = json.dumps([closure.net, closure.setting, closure.variable])

@@ -12,11 +12,11 @@ from aibox.core.plan import NETS
 
 Values = dict[str, Any]
 
-ADDING = ("hide", "read_only", "deny_hosts")  # these lists add up over all layers
+CUMULATIVE = ("hide", "read_only", "deny_hosts")  # these lists add up over all layers
 
 _INHERITED_UNCHANGED = ("net", "logins", "inject_keys", "deny_hosts", "allow_hosts")
 # The entries that cover a whole project, which is itself in a hidden or read-only folder.
-WHOLE = {"hide": "/*", "read_only": "."}
+WHOLE_PROJECT = {"hide": "/*", "read_only": "."}
 
 
 class Layers:
@@ -43,7 +43,7 @@ class Layers:
 
     def _put(self, key: str, value: Any, origins: list[str]) -> None:
         old = self.values.get(key)
-        if old and key in ADDING:
+        if old and key in CUMULATIVE:
             # Of two equal patterns the later one counts, as a `!` may stand between them.
             value = [*(item for item in old if item not in value), *value]
             origins = [*dict.fromkeys([*self.origins[key], *origins])]
@@ -54,7 +54,7 @@ class Layers:
         self.values[key], self.origins[key] = value, origins
 
     def _narrow(self, key: str, value: Any, origins: list[str]) -> None:
-        if key in ADDING:
+        if key in CUMULATIVE:
             self._put(key, value, origins)
         elif (narrower := _narrower(key, self.get(key), _validated(key, value))) != self.get(key):
             self._put(key, narrower, origins)
@@ -89,7 +89,7 @@ def inherited_restrictions(
         "hide": [new for pattern in hide for new in _rebased_patterns(pattern, below.parts)],
         "read_only": [new for path in values.get("read_only", ()) for new in _rebased_paths(path, below)],
     }
-    for key, whole in WHOLE.items():
+    for key, whole in WHOLE_PROJECT.items():
         # A table for the covered folder opens it, by having a list of its own.
         if _covers(key, values, below) and not any(
             key in other.values and _covers(key, values, _between(below, other.below)) for other in nearer

@@ -58,7 +58,7 @@ def _copy_settings(folders: Folders, source: Path, target: Path) -> list[str]:
     values = {key: value for key, value in _shell_variables(source).items() if key not in current}
     if not values:
         return []
-    settings = Settings.model_validate(load.checked(values, "a value is wrong", ""))
+    settings = Settings.model_validate(load.validate(values, "a value is wrong", ""))
     if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o200):
         raise AiboxError(f"the config file is read-only, and lacks {', '.join(values)}")
     # At the top, a key is in no table, and comes between no comment and its subject.

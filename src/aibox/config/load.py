@@ -11,7 +11,7 @@ from typing import Any, get_origin
 from pydantic import ValidationError
 
 from aibox.config import closed, lineage
-from aibox.config.closed import Closure
+from aibox.config.closed import ClosedNet
 from aibox.config.folders import Folders
 from aibox.config.layers import Layers, ProjectTable, Values, inherited_restrictions
 from aibox.config.lineage import Ancestor, Chain, Lineage
@@ -38,8 +38,8 @@ class Config:
     lineage: Lineage
     saved: Values  # the values without this shell's variables and this run's options
     usual_net: Net  # what this sandbox has if no `--net` was ever given for it
-    closed: Closure | None  # the earlier `--net` that decides this run's network
-    closing: Closure | None  # what this run asks for, and later ones are to keep
+    closed: ClosedNet | None  # the earlier `--net` that decides this run's network
+    closing: ClosedNet | None  # what this run asks for, and later ones are to keep
 
 
 def load(folders: Folders, project: str, options: Options) -> Config:
@@ -79,7 +79,7 @@ def load(folders: Folders, project: str, options: Options) -> Config:
         saved=saved,
         usual_net=usual_net,
         closed=next((it for it in projects.closures if it.origin == origins.get("net")), None),
-        closing=Closure(sandbox, settings.net, projects.net(project), variable) if closes else None,
+        closing=ClosedNet(sandbox, settings.net, projects.net(project), variable) if closes else None,
     )
 
 
@@ -111,7 +111,7 @@ def parse(text: str, path: Path) -> tuple[Values, dict[str, Values]]:
     return top, projects
 
 
-def typed(key: str, text: str) -> Any:
+def parse_value(key: str, text: str) -> Any:
     """A value from a command line or a variable: TOML, or plain text, or a list with commas."""
     field = Settings.model_fields.get(key)
     is_list = field is not None and get_origin(field.annotation) is tuple
@@ -124,18 +124,18 @@ def typed(key: str, text: str) -> Any:
     return value
 
 
-def checked(values: Values, origin: str, hint: str, kind: type[AiboxError] = AiboxError) -> Values:
+def validate(values: Values, origin: str, hint: str, error_class: type[AiboxError] = AiboxError) -> Values:
     try:
         Settings.model_validate(values)
     except ValidationError as error:
-        raise kind(f"{origin}: {explain(error)[1]}", hint) from error
+        raise error_class(f"{origin}: {explain(error)[1]}", hint) from error
     return values
 
 
 def _variables() -> Iterator[tuple[str, Values]]:
     for key in Settings.model_fields:
         if text := os.environ.get(name := f"AIBOX_{key.upper()}"):
-            yield name, checked({key: typed(key, text)}, name, "Change or unset that variable.")
+            yield name, validate({key: parse_value(key, text)}, name, "Change or unset that variable.")
 
 
 def _options(options: Options) -> Iterator[tuple[str, Values]]:
@@ -145,7 +145,7 @@ def _options(options: Options) -> Iterator[tuple[str, Values]]:
         ("--share", "share", list(options.share)),
     ):
         if value:
-            yield option, checked({key: value}, option, "See `aibox --help`.", UsageError)
+            yield option, validate({key: value}, option, "See `aibox --help`.", UsageError)
 
 
 class _ProjectTables:
@@ -154,7 +154,7 @@ class _ProjectTables:
     def __init__(self, folders: Folders, tables: Mapping[str, Values]) -> None:
         self._folders = folders
         self._tables = [(resolved(name), f'[projects."{name}"]', values) for name, values in tables.items()]
-        self.closures: list[Closure] = []  # those that `apply_closed_net` has found
+        self.closures: list[ClosedNet] = []  # those that `apply_closed_net` has found
         self.inputs: list[Path] = []  # the files that it read
 
     def apply(self, layers: Layers, project: str, lineage: Lineage) -> None:

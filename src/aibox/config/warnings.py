@@ -4,7 +4,7 @@ import os.path
 from collections.abc import Iterator
 from pathlib import Path
 
-from aibox.config.layers import WHOLE
+from aibox.config.layers import WHOLE_PROJECT
 from aibox.config.load import Config
 from aibox.config.model import Settings
 from aibox.core import host_rules
@@ -18,7 +18,7 @@ def about_project(config: Config, project: str) -> Iterator[str]:
     for name, folder in () if project in folders.values() else folders.items():
         if _may_mean(folder, project):
             yield f'[projects."{name}"] does not apply here: a table names one folder, exactly.'
-    for key, whole in WHOLE.items():
+    for key, whole in WHOLE_PROJECT.items():
         is_written = any(whole in table.get(key, ()) for table in config.tables.values())
         if whole in config.saved.get(key, ()) and "[projects" in config.origins[key] and not is_written:
             yield (

@@ -215,7 +215,7 @@ def _denied_elsewhere(context: Context, config: Config) -> dict[str, str]:
 
 def _save(context: Context, key: str, old: list[str], new: list[str]) -> None:
     if (new := list(dict.fromkeys(new))) != old:
-        change.put(context.folders, key, new, context.project.path)
+        change.set_value(context.folders, key, new, context.project.path)
 
 
 def _amend(context: Context, allow: Sequence[str] = (), deny: Sequence[str] = ()) -> None:

@@ -9,7 +9,7 @@ from functools import cache
 from urllib.parse import urlsplit
 
 from aibox.config import closed
-from aibox.config.closed import Closure
+from aibox.config.closed import ClosedNet
 from aibox.config.model import Settings
 from aibox.context import Context
 from aibox.core import host_rules, inside, variables
@@ -260,7 +260,7 @@ def closed_reminder(context: Context) -> str:
     return f"The network is {closure.net}, after {closure.origin}. {_way_out(closure)}" if closure else ""
 
 
-def _way_out(closure: Closure) -> str:
+def _way_out(closure: ClosedNet) -> str:
     sandbox = closure.sandbox
     workspace = ["--workspace", sandbox.workspace] if sandbox.workspace else []
     command = ["aibox", "-C", sandbox.project.path, *workspace, "--net", "open", "create"]
