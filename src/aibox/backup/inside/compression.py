@@ -64,7 +64,7 @@ def _gunzip(chunks: Iterable[bytes]) -> Iterator[bytes]:
                 raise tar.damaged(f"gzip: {str(error).rpartition(': ')[2]}") from None
             chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
     if not inflater.eof:
-        raise tar.Cut
+        raise tar.Truncated
 
 
 def _zstd_compress(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -91,7 +91,7 @@ def _zstd_decompress(chunks: Iterable[bytes]) -> Iterator[bytes]:
                 raise tar.damaged(f"zstd: {str(error).rpartition(': ')[2]}") from None
             chunk = frame.unused_data if frame.eof else b""
     if not frame.eof:
-        raise tar.Cut
+        raise tar.Truncated
 
 
 def _zstd() -> ModuleType:

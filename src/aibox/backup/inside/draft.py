@@ -210,12 +210,12 @@ def read_json(file: Path) -> Json | None:
 
 def parse_line(line: bytes) -> Json:
     try:
-        return table(json.loads(line))
+        return as_dict(json.loads(line))
     except (ValueError, RecursionError):
         return {}
 
 
-def table(value: object) -> Json:
+def as_dict(value: object) -> Json:
     """A JSON object, or an empty one for any other value."""
     return value if isinstance(value, dict) else {}
 

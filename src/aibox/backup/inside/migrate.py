@@ -173,7 +173,7 @@ def _has_any(folder: Path, patterns: Iterable[str]) -> bool:
 def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
     while len(length := stream.read(_LENGTH.size)) == _LENGTH.size:
         yield stream.read(*_LENGTH.unpack(length))
-    raise tar.Cut
+    raise tar.Truncated
 
 
 def _last_used(folder: Path) -> int:

@@ -132,9 +132,9 @@ def _unpack(job: Job, tree: Path, wanted: Callable[[str], bool]) -> Manifest | N
                 elif not unwanted or swap.part_of(member.name) not in unwanted:
                     unpacker.add(member, reader)
             reader.expect_end()
-    except tar.Cut:
+    except tar.Truncated:
         whole = f" of about {tar.megabytes(manifest.disk_bytes)}" if manifest else ""
-        raise tar.Cut(f" (after {tar.megabytes(reader.position)}{whole}, unpacked)") from None
+        raise tar.Truncated(f" (after {tar.megabytes(reader.position)}{whole}, unpacked)") from None
     if manifest or checksums:
         verify(reader.checksums(), checksums, manifest)
     return manifest

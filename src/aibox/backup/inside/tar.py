@@ -37,7 +37,7 @@ class BadArchive(AiboxError):
     """The archive cannot be restored. The caller adds its name to the message."""
 
 
-class Cut(BadArchive):
+class Truncated(BadArchive):
     def __init__(self, where: str = "") -> None:
         super().__init__(f"the archive ends early{where}", _COPY_AGAIN)
 
@@ -283,7 +283,7 @@ class Reader:
             raise ValueError("too long")
         try:
             self._headers.append(self._take(count))
-        except Cut:
+        except Truncated:
             if 0 < self.position < BLOCK and not self._digests:
                 raise ValueError("shorter than any tar") from None
             raise
@@ -299,7 +299,7 @@ class Reader:
     def _take_up_to(self, most: int) -> memoryview:
         while not self._chunk:
             if (chunk := next(self._chunks, None)) is None:
-                raise Cut
+                raise Truncated
             self._chunk = memoryview(chunk)
         piece, self._chunk = self._chunk[:most], self._chunk[most:]
         self.position += len(piece)

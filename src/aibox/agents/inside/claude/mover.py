@@ -9,12 +9,12 @@ from aibox.backup.inside.draft import (
     Draft,
     Json,
     Maps,
+    as_dict,
     as_json,
     combine_lines,
     entries,
     is_folder,
     read_json,
-    table,
 )
 from aibox.backup.inside.merge import ANY_HOME, Combine, put
 from aibox.store import layout
@@ -22,10 +22,10 @@ from aibox.store import layout
 
 def follow(draft: Draft, home: str, old: str, maps: Maps) -> None:
     state = read_json(draft.edit(f"{home}/{STATE}")) or {}
-    before = table(state.get("projects"))
+    before = as_dict(state.get("projects"))
     after: Json = {}
     for path, entry in before.items():
-        after[maps.apply(path)] = table(entry) | after.get(maps.apply(path), {})
+        after[maps.apply(path)] = as_dict(entry) | after.get(maps.apply(path), {})
     if after != before:
         draft.rewrite(draft.edit(f"{home}/{STATE}"), as_json(state | {"projects": after}))
     if not is_folder(config := draft.edit(f"{home}/.claude")):
@@ -48,9 +48,9 @@ def _newest_wins(draft: Draft, source: Path, name: str) -> bool | None:
         return None
     times = source.stat().st_mtime_ns, target.stat().st_mtime_ns
     older, newer = (ours, theirs) if times[0] > times[1] else (theirs, ours)
-    projects = dict(table(older.get("projects")))
-    for path, entry in table(newer.get("projects")).items():
-        projects[path] = table(projects.get(path)) | table(entry)
+    projects = dict(as_dict(older.get("projects")))
+    for path, entry in as_dict(newer.get("projects")).items():
+        projects[path] = as_dict(projects.get(path)) | as_dict(entry)
     merged = older | newer | {"projects": projects}
     if merged != ours:
         draft.write(name, as_json(merged), mtime_ns=max(times))
@@ -61,7 +61,7 @@ def _all_servers(draft: Draft, source: Path, name: str) -> bool | None:
     theirs, ours = read_json(source), read_json(draft.edit(name))
     if theirs is None or ours is None:
         return None
-    offered, known = table(theirs.get("mcpServers")), table(ours.get("mcpServers"))
+    offered, known = as_dict(theirs.get("mcpServers")), as_dict(ours.get("mcpServers"))
     if added := offered.keys() - known.keys():
         draft.write(name, as_json(ours | {"mcpServers": offered | known}), mode=0o644)
     return bool(added) if all(known.get(key, it) == it for key, it in offered.items()) else None
