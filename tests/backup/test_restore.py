@@ -268,7 +268,7 @@ def test_an_unanswered_restore_is_cleared_away_after_a_day(monday, today):
 def visible(root):
     """The store as the next command finds it. An unpacked archive may still be waiting for its answer."""
     use(root)
-    swap.tidy_staging(root, patience=0)
+    swap.tidy_staging(root, grace_s=0)
     return snapshot(root, times=False)
 
 
