@@ -102,6 +102,8 @@ def _stop(context: Context, *, everything: bool) -> list[Sandbox]:
         runtime.stop(chosen)
         if everything and runtime.sidecars:
             runtime.sidecars.stop_shared()
+        if everything:
+            runtime.store.stop()
         stopped += chosen
     return stopped
 

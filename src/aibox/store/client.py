@@ -69,13 +69,14 @@ class Wiring:
 class Process(Protocol):
     """A process that a runtime has started, and that waits to be told its job."""
 
-    input: socket
+    @property
+    def input(self) -> socket: ...
 
     def output(self) -> Iterator[tuple[bool, bytes]]:
         """Pieces as they come, and whether each is of stdout or else of stderr."""
 
     def exit_code(self) -> int:
-        """Ask only after the output has ended. 0 if it is no longer known."""
+        """Ask only after the output has ended."""
 
     def kill(self) -> None: ...
 
@@ -90,6 +91,7 @@ class Store:
         start: Callable[[Reach], Process],
         exists: Callable[[], bool],
         *,
+        stop: Callable[[], None] = lambda: None,
         place: str = "",
         older: Older | None = None,
     ) -> None:
@@ -97,6 +99,7 @@ class Store:
         self.name = name
         self.place = place  # tells apart the stores that share a name
         self.exists = exists
+        self.stop = stop  # ends whatever the runtime keeps running between jobs
         self.older = older or Older()
         self._folders = folders
         self._start = start
@@ -161,9 +164,8 @@ def run_job(
         if "traceback" in output.outcome:
             raise Crashed(f"the {name} crashed", log=output.outcome["traceback"])
         if "result" not in output.outcome:
-            code = process.exit_code()
             raise AiboxError(
-                "the work on the store ended early" + (f" (exit code {code})" if code else ""),
+                f"the work on the store ended early (exit code {process.exit_code()})",
                 "Run the command again. If it fails again, `aibox doctor` looks for the cause.",
                 log="\n".join(output.log),
             )

@@ -1,6 +1,7 @@
 """The helper container that jobs share."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.machine import docker
@@ -19,10 +20,16 @@ def test_jobs_share_one_offline_helper_that_heals_and_that_stop_all_removes(mach
 
     shop.aibox("create", "--net", "none")
     first = status_at_once()
-    assert first["HostConfig"]["NetworkMode"] == "none"
-    assert [mount["Name"] for mount in first["Mounts"]] == [volume]
+    assert re.findall(r"(\w+):", docker("exec", first["Id"], "cat", "/proc/net/dev")) == ["lo"]
+    assert [mount["Name"] for mount in first["Mounts"] if mount["RW"]] == [volume]
 
     docker("pause", first["Id"])
     assert status_at_once()["Id"] == first["Id"]
     docker("kill", "--signal=TERM", first["Id"])  # it ends as when idle, while new jobs arrive
     assert status_at_once()["Id"] != first["Id"]
+
+    shop.aibox("rm", "--yes")
+    machine.aibox("stop", "--all")
+    until(lambda: not docker("ps", "--all", "--quiet", f"--filter=volume={volume}"), seconds=30)
+    docker("volume", "rm", volume)
+    assert not machine.json("status")["sandboxes"] and not machine.containers("helper")

@@ -142,7 +142,7 @@ def fetch_node(folder: Path, ui: Ui) -> None:
             fetched.rename(folder)
 
 
-def job_command(base: Base, reach: Reach) -> Child:
+def start_job(base: Base, reach: Reach) -> Child:
     """A job on the whole store needs no bubblewrap, so that a backup always works."""
     for folder in (base.store.parent, base.store):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
 from aibox.core.ui import Ui
 from aibox.runtimes.bwrap import base, bubblewrap, init
-from aibox.runtimes.bwrap.base import Base, job_command
+from aibox.runtimes.bwrap.base import Base, start_job
 from aibox.runtimes.bwrap.lifecycle import Lifecycle, Record
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.protocol import Check, Found, Runtime, Started, Upkeep
@@ -36,7 +36,7 @@ class BwrapRuntime(Runtime):
         self.store = Store(
             f"the folder {base.store}",
             folders,
-            partial(job_command, base),
+            partial(start_job, base),
             base.store.is_dir,
             place=str(base.store),
         )

@@ -18,7 +18,7 @@ from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.failures import EngineError
 from aibox.store import layout
 
-COMPARE = "compare"  # has the entrypoint end as aibox-unchanged does
+COMPARE = "compare"  # has the entrypoint exit with the code of aibox-unchanged. Older containers lack it
 
 _PERIOD = 100_000
 _NO_MEMORY_LIMIT = 2**60  # an update reads 0 as "leave it"
@@ -109,7 +109,7 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
         "Hostname": sandbox.project.slug[:63],
         "User": "0",
         "WorkingDir": "/",
-        "Entrypoint": [entrypoint, str(uid), str(gid), *[COMPARE] * bool(sandbox.workspace)],
+        "Entrypoint": [entrypoint, str(uid), str(gid), COMPARE],
         "Labels": labels,
         "NetworkingConfig": {"EndpointsConfig": {network: {"Aliases": aliases}}},
         "HostConfig": {

@@ -1,7 +1,7 @@
 """A Docker engine.
 
-Everyday requests go through `get`, `post` and `delete`, which import nothing slow. `api` is the SDK, for all
-the others, and `client` is the `docker` command, which builds and pulls.
+The methods import nothing slow, and cover what a launch or an everyday command asks. `api` is the SDK, for
+the rest, and `client` is the `docker` command, which builds and pulls.
 """
 
 import io
@@ -10,13 +10,16 @@ import os
 import shutil
 import tarfile
 from binascii import crc32
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any, cast
+from socket import SHUT_WR, socket
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import urlencode
 
+from aibox.core.errors import KILLED, AiboxError
 from aibox.runtimes.docker import failures, wire
 from aibox.runtimes.docker.endpoint import Endpoint
 from aibox.runtimes.docker.failures import EngineError
@@ -25,7 +28,9 @@ if TYPE_CHECKING:
     import docker
 
 Json = dict[str, Any]  # the engine's own documents, which stay inside this package
+T = TypeVar("T")
 
+STREAMS = dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr"), True)
 
 # Meant for the user's own images. They would have aibox's emulated, or built outside the engine.
 _NOT_FOR_US = ("DOCKER_DEFAULT_PLATFORM", "DOCKER_API_VERSION", "BUILDX_BUILDER", "BUILDX_NO_DEFAULT_LOAD")
@@ -70,9 +75,6 @@ class Engine:
     def labels(self, role: str) -> dict[str, str]:
         return {"aibox.namespace": self.namespace, "aibox.role": role}
 
-    def label_options(self, role: str) -> list[str]:
-        return [f"--label={name}={value}" for name, value in self.labels(role).items()]
-
     def get(self, route: str, **params: object) -> Json | None:
         """A document of the API, or None if there is no such thing."""
         try:
@@ -88,13 +90,60 @@ class Engine:
     def delete(self, route: str, **params: object) -> None:
         self._ask("DELETE", route, params)
 
+    def upload(self, container: str, files: Mapping[str, bytes]) -> None:
+        self._ask("PUT", f"/containers/{container}/archive", {"path": "/"}, packed(files))
+
     def stream(self, route: str, body: object = None, **params: object) -> wire.Connection:
         """Make a request whose connection then carries the streams of a process. The caller closes it."""
-        connection, status, reply = self._exchange(lambda free: free.upgrade(_url(route, params), body))
+        connection, (status, reply) = self._exchange(lambda free: free.upgrade(_url(route, params), body))
         if status >= 400:
             connection.socket.close()
             raise failures.refused(status, str(reply.get("message")).strip())
         return connection
+
+    def helper(self, image: str, argv: list[str], mounts: list[Json]) -> Json:
+        """The config of a container for aibox's own work. It has no network, and is removed when it ends."""
+        return {
+            "Image": image,
+            "Entrypoint": argv,
+            "User": "0",
+            "WorkingDir": "/",
+            "Labels": self.labels("helper"),
+            "NetworkDisabled": True,  # even to join the network "none" doubles the time to start
+            "HostConfig": {
+                "AutoRemove": True,
+                "Mounts": mounts,
+                "NetworkMode": "none",
+                "SecurityOpt": ["label=disable"],
+                "LogConfig": {"Type": "none"},  # a log would keep a second copy of all output
+            },
+        }
+
+    def attach(self, config: Json) -> "Attached":
+        """Start a `helper`, with its streams."""
+        made = self.create("", config | STREAMS | {"OpenStdin": True, "StdinOnce": True})
+        route = f"/containers/{made}"
+        try:
+            streams = self.stream(f"{route}/attach", stream=1, stdin=1, stdout=1, stderr=1)
+            # Asked first, since the exit code is removed with the container.
+            _, (_, ended) = self._exchange(lambda free: free.begin("POST", f"{route}/wait?condition=removed"))
+            self.post(f"{route}/start")
+        except BaseException:
+            self.discard(made)
+            raise
+        return Attached(
+            streams.socket, streams.frames(), lambda: ended().get("StatusCode"), lambda: self.discard(made)
+        )
+
+    def run(self, config: Json, stdin: bytes = b"") -> tuple[int, bytes, bytes]:
+        """Run a `helper` that reads `stdin` before it writes. Returns its exit code, stdout and stderr."""
+        with closing(self.attach(config)) as process:
+            with suppress(OSError):  # it has failed, and says why
+                process.input.sendall(stdin)
+                process.input.shutdown(SHUT_WR)
+            frames = list(process.output())
+            stdout, stderr = (b"".join(data for kind, data in frames if kind == own) for own in (True, False))
+            return process.exit_code(), stdout, stderr
 
     def containers(self, role: str, *, stopped_too: bool = False) -> list[Json]:
         return self._listed("/containers/json", self.labels(role), all=int(stopped_too))
@@ -119,23 +168,47 @@ class Engine:
         return cast("list[Json]", (self.get(route, filters=filters, **params) or {}).get("items", []))
 
     def _ask(self, method: str, route: str, params: Mapping[str, object], body: object = None) -> Json:
-        connection, status, reply = self._exchange(lambda free: free.ask(method, _url(route, params), body))
+        connection, (status, reply) = self._exchange(lambda free: free.ask(method, _url(route, params), body))
         self._idle.put(connection)
         if status >= 400:
             raise failures.refused(status, str(reply.get("message")).strip())
         return reply
 
-    def _exchange(
-        self, request: Callable[[wire.Connection], tuple[int, Json]]
-    ) -> tuple[wire.Connection, int, Json]:
+    def _exchange(self, request: Callable[[wire.Connection], T]) -> tuple[wire.Connection, T]:
         with suppress(Empty, OSError):  # an idle connection may have been closed
             connection = self._idle.get_nowait()
-            return connection, *request(connection)
+            return connection, request(connection)
         try:
             connection = wire.Connection(self.endpoint.socket, self.endpoint.context)
-            return connection, *request(connection)
+            return connection, request(connection)
         except (OSError, ValueError, IndexError) as error:  # the last two: the reply is not HTTP
             raise failures.unreachable(self.endpoint) from error
+
+
+@dataclass(frozen=True)
+class Attached:
+    """A process in a container. Meets `store.client.Process`."""
+
+    input: socket
+    _frames: Iterator[tuple[bool, bytes]]
+    _exit_code: Callable[[], object]
+    _kill: Callable[[], None] = lambda: None
+
+    def output(self) -> Iterator[tuple[bool, bytes]]:
+        return self._frames
+
+    def exit_code(self) -> int:
+        with suppress(OSError):  # the engine has gone away
+            if isinstance(code := self._exit_code(), int):
+                return code
+        return KILLED
+
+    def kill(self) -> None:
+        with suppress(AiboxError):  # the error that led here says more
+            self._kill()
+
+    def close(self) -> None:
+        self.input.close()
 
 
 def _url(route: str, params: Mapping[str, object]) -> str:

@@ -33,7 +33,7 @@ class FileSharing:
         paths = tuple(mount.source for mount in _of_host(plan))
         if not self.engine.endpoint.machine.remote:
             changed = [os.stat(path).st_ctime_ns for path in paths]
-            with suppress(AiboxError):  # the long way finds out why
+            with suppress(AiboxError):  # `require` finds out why
                 if done := store.stream(Wiring(reach=Reach(seen=paths)), prepare_if_seen, changed, *request):
                     return done
         self.require(plan)
@@ -64,35 +64,22 @@ class FileSharing:
 
     def _look(self, plan: Plan, mounts: list[Mount], inner: list[str]) -> list[list[str]]:
         """The times of a path below each mount, as a container sees them. Missing ones are left out."""
-        api, name = self.engine.api, f"{self.engine.namespace}-sight-{plan.sandbox.id}"
         binds = [Mount(mount.source, f"{SEEN}/{at}", "ro") for at, mount in enumerate(mounts)]
-        paths = [f"{SEEN}/{at}{path}" for at, path in enumerate(inner)]
-        config = {
-            "Image": self.image,
-            "Entrypoint": ["stat", "--format=%.9Z %Y", *paths],
-            "User": "0",
-            "Labels": self.engine.labels("helper"),
-            "HostConfig": {
-                "Mounts": [mount_spec(bind, "", self.links) for bind in binds],
-                "NetworkMode": "none",
-                "SecurityOpt": ["label=disable"],
-                "LogConfig": {"Type": "json-file"},
-            },
-        }
-        self.engine.discard(name)  # of a run that was killed
+        stat_times = ["stat", "--format=%.9Z %Y", *(f"{SEEN}/{at}{path}" for at, path in enumerate(inner))]
+        config = self.engine.helper(
+            self.image, stat_times, [mount_spec(bind, "", self.links) for bind in binds]
+        )
         try:
-            api.start(self.engine.create(name, config))
-            if api.wait(name)["StatusCode"] and not any(inner):
-                raise self._blind(plan, f"cannot read {mounts[0].source}")
-            return [line.split() for line in api.logs(name, stderr=False).decode().splitlines()]
+            code, stdout, _ = self.engine.run(config)
         except EngineError as error:
             if "mount" not in error.reason.lower():
                 raise
             named = (mount.source for mount in mounts if mount.source in error.reason)
             source = max(named, key=len, default=mounts[0].source)
             raise self._blind(plan, f"cannot mount {source}", error.reason) from error
-        finally:
-            self.engine.discard(name)
+        if code and not any(inner):
+            raise self._blind(plan, f"cannot read {mounts[0].source}")
+        return [line.split() for line in stdout.decode().splitlines()]
 
     def _blind(self, plan: Plan, problem: str, log: str = "") -> AiboxError:
         machine = self.engine.endpoint.machine

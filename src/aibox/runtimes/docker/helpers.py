@@ -6,7 +6,6 @@ runtimes/inside/helper.py). A job with any other reach gets a container of its o
 
 import shlex
 import time
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -19,11 +18,10 @@ from aibox.core.names import hash6
 from aibox.core.plan import Mount
 from aibox.runtimes.docker import images, toolbox
 from aibox.runtimes.docker.container import mount_spec
-from aibox.runtimes.docker.engine import Engine, Json
+from aibox.runtimes.docker.engine import STREAMS, Attached, Engine, Json
 from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.toolbox import Toolbox
-from aibox.runtimes.docker.wire import Connection
 from aibox.runtimes.inside.helper import BEGUN
 from aibox.store.client import Older, Process, Reach
 from aibox.store.inside import projects
@@ -32,7 +30,6 @@ _V1_LABELS = {"aibox.instance", "aibox.pf.target"}
 IDLE_S = 60  # the shared helper ends between one and two of these after its last job began
 STOP_TIMEOUT_S = 2
 _STORE, _LOCK = "/store", f"{inside.RUN}/jobs"
-_STREAMS = dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr"), True)
 # The engine needs a moment to remove a helper that has just ended, and much longer on a busy machine.
 _RETRY_PAUSES_S = (0, 0, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8)
 
@@ -48,28 +45,14 @@ class Helpers:
     def volume_exists(self) -> bool:
         return self._engine.get(f"/volumes/{self.volume}") is not None
 
-    def command(self, reach: Reach) -> Process:
+    def start(self, reach: Reach) -> Process:
         if reach == Reach():
             return self._start_in_shared()
         return self.start_alone(reach, self._online_image if reach.online else self._image)
 
     def start_alone(self, reach: Reach, image: str) -> Process:
         """Start a job's process in a container that ends with it."""
-        config = self._config(reach, image, "job", _STORE) | _STREAMS | {"OpenStdin": True, "StdinOnce": True}
-        made = self._engine.create("", config)
-        route = f"/containers/{made}"
-        try:
-            connection = self._engine.stream(f"{route}/attach", stream=1, stdin=1, stdout=1, stderr=1)
-            self._engine.post(f"{route}/start")
-        except BaseException:
-            self._engine.discard(made)
-            raise
-        return _Attached(
-            connection,
-            connection.frames(),
-            exit_code=lambda: self._engine.post(f"{route}/wait", condition="removed")["StatusCode"],
-            kill=lambda: self._engine.discard(made),
-        )
+        return self._engine.attach(self._config(reach, image, "job", _STORE))
 
     def stop(self) -> None:
         """Free the store's volume and the image. A helper in which a job runs ends after that job."""
@@ -103,7 +86,7 @@ class Helpers:
         )
 
     def _exec(self, name: str) -> Process:
-        request = _STREAMS | {"Cmd": [self._toolbox.guest, "helper", "job", _LOCK, _STORE]}
+        request = STREAMS | {"Cmd": [self._toolbox.guest, "helper", "job", _LOCK, _STORE]}
         try:
             route = f"/exec/{self._engine.post(f'/containers/{name}/exec', request)['Id']}"
             connection = self._engine.stream(f"{route}/start", {})
@@ -112,11 +95,11 @@ class Helpers:
         frames, said = connection.frames(), b""
         for is_stdout, data in frames:
             if is_stdout and data == BEGUN:
-                return _Attached(
-                    connection,
+                # The engine cannot kill an exec. The job notices that its input has ended.
+                return Attached(
+                    connection.socket,
                     frames,
-                    exit_code=lambda: (self._engine.get(f"{route}/json") or {}).get("ExitCode") or 0,
-                    kill=lambda: None,  # the engine cannot, and the job notices that its input has ended
+                    lambda: (self._engine.get(f"{route}/json") or {}).get("ExitCode"),
                 )
             said += data  # the engine's own errors come this way too
         connection.socket.close()
@@ -146,23 +129,17 @@ class Helpers:
         }
         seen = (Mount(path, f"{projects.SEEN}/{at}", "ro") for at, path in enumerate(reach.seen))
         links = self._folders.state / "links"
-        return {
-            "Image": image,
-            "Entrypoint": [self._toolbox.guest, *command],
-            "User": "0",
-            "WorkingDir": "/",
-            "Labels": self._engine.labels("helper"),
-            "HostConfig": {
-                "AutoRemove": True,
-                "Init": True,
-                "Mounts": [toolbox.MOUNT, store, *(mount_spec(mount, "", links) for mount in seen)],
-                "Tmpfs": {inside.RUN: ""},
-                **({"ExtraHosts": [images.HOST_ENTRY]} if reach.online else {"NetworkMode": "none"}),
-                "CapAdd": ["LEASE"],  # by which a backup tells the files that are open for writing
-                "SecurityOpt": ["label=disable"],
-                "LogConfig": {"Type": "none"},  # a log would keep a second copy of what a job streams
-            },
+        mounts = [toolbox.MOUNT, store, *(mount_spec(mount, "", links) for mount in seen)]
+        config = self._engine.helper(image, [self._toolbox.guest, *command], mounts)
+        config["HostConfig"] |= {
+            "Init": True,
+            "Tmpfs": {inside.RUN: ""},
+            "CapAdd": ["LEASE"],  # by which a backup tells the files that are open for writing
         }
+        if reach.online:
+            config["NetworkDisabled"] = False
+            config["HostConfig"] |= {"NetworkMode": "default", "ExtraHosts": [images.HOST_ENTRY]}
+        return config
 
     @cached_property
     def _image(self) -> str:
@@ -179,34 +156,6 @@ class _NotBegun(AiboxError):
     """The shared helper is missing or ending, and the job can safely be started again."""
 
 
-class _Attached:
-    """A job's process in a container."""
-
-    def __init__(
-        self,
-        connection: Connection,
-        frames: Iterator[tuple[bool, bytes]],
-        exit_code: Callable[[], int],
-        kill: Callable[[], None],
-    ) -> None:
-        self.input, self._frames, self._exit_code, self._kill = connection.socket, frames, exit_code, kill
-
-    def output(self) -> Iterator[tuple[bool, bytes]]:
-        return self._frames
-
-    def exit_code(self) -> int:
-        with suppress(EngineError):  # its container is gone already
-            return self._exit_code()
-        return 0
-
-    def kill(self) -> None:
-        with suppress(AiboxError):  # the error that led here says more
-            self._kill()
-
-    def close(self) -> None:
-        self.input.close()
-
-
 class DockerOlder(Older):
     def __init__(self, engine: Engine, volume: str) -> None:
         self._engine, self._volume = engine, volume
@@ -217,7 +166,7 @@ class DockerOlder(Older):
         return sorted(_name(item) for item in running if "aibox.role" not in (item["Labels"] or {}))
 
     def volumes(self) -> list[str]:
-        names = (item["Name"] for item in self._engine.api.volumes()["Volumes"] or [])
+        names = (item["Name"] for item in (self._engine.get("/volumes") or {}).get("Volumes") or [])
         return sorted(name for name in names if name.startswith(f"{self._engine.namespace}-auth-"))
 
     def stop_command(self, users: list[str]) -> str:

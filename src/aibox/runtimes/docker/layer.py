@@ -87,6 +87,11 @@ def _is_unchanged(engine: Engine, container: Container, entrance: Entrance) -> b
         with suppress(AiboxError):
             return entry.call(entrance, [f"{inside.BIN}/aibox-unchanged"])[0] == 0
         return False
+    return stopped_unchanged(engine, container)
+
+
+def stopped_unchanged(engine: Engine, container: Container) -> bool:
+    """Whether its entrypoint, as it ended, found nothing new outside the mounts."""
     found = engine.get(f"/containers/{container.id}/json")
     return bool(found and COMPARE in found["Args"] and found["State"]["ExitCode"] == 0)
 

@@ -10,7 +10,7 @@ from aibox.core.plan import NETS, Plan
 from aibox.core.text import one_line
 from aibox.core.ui import Ui
 from aibox.runtimes import protocol
-from aibox.runtimes.docker import activity, container, drift, images
+from aibox.runtimes.docker import activity, container, drift, images, layer
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.drift import Drift
 from aibox.runtimes.docker.engine import Engine
@@ -64,7 +64,7 @@ class Lifecycle:
 
     def stop(self, name: str) -> None:
         try:
-            self._engine.api.stop(name, timeout=2)
+            self._engine.post(f"/containers/{name}/stop", t=2)
         except EngineError as error:
             if error.status != 404:
                 raise
@@ -130,20 +130,22 @@ class Lifecycle:
         recorded = False
         if keep_files and old.status in ("running", "paused", "exited"):
             self.stop(old.id)
-            recorded = salvage(old, self._engine, self._helpers, self._store, self._ui)
+            # `docker cp` may have added files to one that stopped earlier.
+            if not (old.running and layer.stopped_unchanged(self._engine, old)):
+                recorded = salvage(old, self._engine, self._helpers, self._store, self._ui)
         self._engine.discard(old.id)
         return recorded
 
     def _start(self, found: Container, plan: Plan) -> Container:
         if found.status == "paused":
-            self._engine.api.unpause(found.id)
+            self._engine.post(f"/containers/{found.id}/unpause")
         container.limit(self._engine, found, plan.limits)
         if not found.running:
             # `docker network prune` takes the networks of stopped containers.
             self._networks.ensure(plan.sandbox, plan.net)
             drift.note_start(self._record(plan.sandbox), drift.mounted(found))
             try:
-                self._engine.api.start(found.id)
+                self._engine.post(f"/containers/{found.id}/start")
             except EngineError as error:
                 raise AiboxError(
                     f"the sandbox did not start: {error.reason}",

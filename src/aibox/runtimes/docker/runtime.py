@@ -61,15 +61,16 @@ class DockerRuntime(Runtime):
         self.store = Store(
             f"the volume {helpers.volume}",
             folders,
-            helpers.command,
+            helpers.start,
             helpers.volume_exists,
+            stop=helpers.stop,
             place=self._engine.endpoint.host,
             older=DockerOlder(self._engine, helpers.volume),
         )
         self._lifecycle = Lifecycle(self._engine, self._images, helpers, self.store, folders, ui)
         self.sidecars = DockerSidecars(self._engine, self._images, self._toolbox, folders, ui)
         self.layer = _Layer(self._engine, self._lifecycle)
-        self.upkeep = _Upkeep(self._engine, self._images, self._toolbox, self.sidecars, ui)
+        self.upkeep = _Upkeep(self._engine, self._images, self._toolbox, helpers, self.sidecars, ui)
 
     def owner(self) -> tuple[int, int]:
         return user(self._engine)
@@ -192,10 +193,10 @@ class _Layer(Layer):
 
 class _Upkeep(Upkeep):
     def __init__(
-        self, engine: Engine, builder: Images, tools: Toolbox, sidecars: DockerSidecars, ui: Ui
+        self, engine: Engine, builder: Images, tools: Toolbox, helpers: Helpers, sidecars: DockerSidecars, ui: Ui
     ) -> None:
         self._engine, self._images, self._sidecars, self._ui = engine, builder, sidecars, ui
-        self._toolbox = tools
+        self._toolbox, self._helpers = tools, helpers
 
     def describe(self) -> str:
         try:
@@ -217,6 +218,7 @@ class _Upkeep(Upkeep):
         recipe = images.planned(plan.image)
         self._images.renew(recipe)
         self._toolbox.renew()
+        self._helpers.stop()  # or it would keep the old image and toolbox in use
         self._toolbox.clear()
         self._ui.say("The image is new. Each sandbox takes it at its next start with no program running.")
         with self._sidecars.renewing(plan):

@@ -1,7 +1,6 @@
 """Sidecars as containers: a sandbox's own, which end with it, and the one that all sandboxes share."""
 
 import json
-import subprocess
 import time
 from binascii import crc32
 from collections.abc import Iterator
@@ -20,7 +19,7 @@ from aibox.core.ui import Ui
 from aibox.host.network import is_served
 from aibox.runtimes.docker import activity, images, toolbox
 from aibox.runtimes.docker.container import Container, sandbox_of
-from aibox.runtimes.docker.engine import Engine, Json, packed
+from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.networks import NONE, Networks
@@ -71,14 +70,12 @@ class DockerSidecars:
         cached = self._folders.cache / command / image.rpartition(":")[2]
         with suppress(OSError):
             return cached.read_bytes()
-        run = ["run", "--rm", "--pull=never", "--network=none", "--user=0", "--workdir=/"]
-        run += [*self._engine.label_options("helper"), toolbox.MOUNT_OPTION]
-        run += [f"--entrypoint={self._toolbox.guest}", image, command]
-        done = subprocess.run([*self._engine.client, *run], stdin=subprocess.DEVNULL, capture_output=True)
-        if done.returncode:
-            raise AiboxError(f"`{command}` failed in the image", log=done.stderr.decode(errors="replace"))
-        write_whole(cached, done.stdout)
-        return done.stdout
+        config = self._engine.helper(image, [self._toolbox.guest, command], [toolbox.MOUNT])
+        code, stdout, stderr = self._engine.run(config)
+        if code:
+            raise AiboxError(f"`{command}` failed in the image", log=stderr.decode(errors="replace"))
+        write_whole(cached, stdout)
+        return stdout
 
     @contextmanager
     def trial(self, sidecar: Sidecar) -> Iterator[SidecarClient]:
@@ -199,7 +196,7 @@ class DockerSidecars:
         if not (found := self._find(name, sandbox)):
             return
         with suppress(EngineError):  # a concurrent run was quicker
-            self._engine.api.stop(found.id, timeout=5)
+            self._engine.post(f"/containers/{found.id}/stop", t=5)
         if text := b"".join(line + b"\n" for line in self._client(found).log()):
             write_whole(self._log_file(found), text, 0o600)
         total = 0
@@ -236,7 +233,7 @@ class DockerSidecars:
             in_use = {name for item in running for name in item["NetworkSettings"]["Networks"]}
             for network in sorted({*coming, *in_use} - {NONE, *found.networks}):
                 try:
-                    self._engine.api.connect_container_to_network(found.id, network)
+                    self._networks.connect(found.id, network)
                 except EngineError:
                     if network in coming:  # any other may have been removed just now
                         raise
@@ -272,8 +269,8 @@ class DockerSidecars:
         try:
             if sidecar.files:  # uploaded, not mounted: the engine may not see this machine's files
                 files = {path.lstrip("/"): data for path, data in sidecar.files.items()}
-                self._engine.api.put_archive(made, "/", packed(files))
-            self._engine.api.start(made)
+                self._engine.upload(made, files)
+            self._engine.post(f"/containers/{made}/start")
             if not (found := Container.find(self._engine, made, sidecar.name)):
                 raise AiboxError(f"the {sidecar.name} was removed just now", "Run the command again.")
             if sidecar.ready:

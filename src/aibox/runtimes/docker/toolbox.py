@@ -7,7 +7,6 @@ command. So each namespace also has an empty volume, whose labels say what is in
 import hashlib
 import inspect
 import json
-import subprocess
 from base64 import b64encode
 from datetime import datetime
 from functools import cached_property
@@ -31,7 +30,6 @@ MOUNT: Json = {
     "ReadOnly": True,
     "VolumeOptions": {"NoCopy": True},
 }
-MOUNT_OPTION = f"--mount=type=volume,source={VOLUME},target={inside.TOOLBOX},volume-nocopy,readonly"
 
 
 def current(namespace: str) -> str:
@@ -132,19 +130,14 @@ class Toolbox:
         return version
 
     def _change(self, image: str, **request: object) -> None:
-        run = ["run", "--rm", "--interactive", "--pull=never", "--network=none", "--log-driver=none"]
-        run += [*self._engine.label_options("helper"), MOUNT_OPTION.removesuffix(",readonly")]
         program = [*_python("/python"), "-I", "-S", "-c", inspect.getsource(toolbox_volume), inside.TOOLBOX]
-        done = subprocess.run(
-            [*self._engine.client, *run, image, *program],
-            input=json.dumps(request).encode(),
-            capture_output=True,
-        )
-        if done.returncode:
+        config = self._engine.helper(image, program, [MOUNT | {"ReadOnly": False}])
+        code, _, stderr = self._engine.run(config, json.dumps(request).encode())
+        if code:
             raise AiboxError(
                 f"cannot write aibox's own programs to the volume {VOLUME}",
                 "Nothing was run. Check that Docker has disk space left, then try again.",
-                log=done.stderr.decode(errors="replace").strip().rpartition("\n")[2],
+                log=stderr.decode(errors="replace").strip().rpartition("\n")[2],
             )
 
 

@@ -5,11 +5,12 @@ import os
 from select import select
 from socket import AF_UNIX, SOCK_STREAM, socket, socketpair
 
+from aibox.core import debug
 from aibox.core.errors import AiboxError
 
 TYPE_CHECKING = False  # on the warm path, where `typing` is too slow to import
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
 BLOCK = 1 << 18
 API = "1.45"  # Engine 26, the first with volume subpaths
@@ -63,8 +64,15 @@ class Connection:
 
     def ask(self, method: str, route: str, body: object = None) -> tuple[int, dict[str, object]]:
         """Make a request, and return the status and the JSON object of its reply. A list comes as `items`."""
+        status, read_reply = self.begin(method, route, body)
+        return status, read_reply()
+
+    def begin(
+        self, method: str, route: str, body: object = None
+    ) -> "tuple[int, Callable[[], dict[str, object]]]":
+        """The same, for a reply whose body comes long after its status."""
         status, headers = self._send(method, route, body, "")
-        return status, self._body(headers)
+        return status, lambda: self._body(headers)
 
     def upgrade(self, route: str, body: object) -> tuple[int, dict[str, object]]:
         """The same, but after status 101 or 200 the socket is a plain stream that starts with `unread`."""
@@ -89,12 +97,15 @@ class Connection:
             self.unread += data
 
     def _send(self, method: str, route: str, body: object, extra: str) -> tuple[int, dict[bytes, bytes]]:
-        text = "" if body is None else json.dumps(body)
-        head = (
-            f"{method} /v{API}{route} HTTP/1.1\r\nHost: docker\r\nContent-Type: application/json\r\n{extra}"
-        )
-        self.socket.sendall(f"{head}Content-Length: {len(text)}\r\n\r\n{text}".encode())
-        status = int(self._line().split()[1])
+        if isinstance(body, bytes):
+            kind, data = "x-tar", body
+        else:
+            kind, data = "json", b"" if body is None else json.dumps(body).encode()
+        head = f"{method} /v{API}{route} HTTP/1.1\r\nHost: docker\r\n{extra}"
+        head += f"Content-Type: application/{kind}\r\nContent-Length: {len(data)}\r\n\r\n"
+        with logged(method, route) as call:
+            self.socket.sendall(head.encode() + data)
+            call.result = status = int(self._line().split()[1])
         headers = {}
         while line := self._line():
             name, _, value = line.lower().partition(b":")
@@ -153,6 +164,10 @@ class Connection:
                         f"the Docker engine {engine} does not answer",
                         "If it is paused or its machine is asleep, resume it. Otherwise restart it.",
                     )
+
+
+def logged(method: str, route: str) -> debug.Timed:
+    return debug.Timed(f"engine: {method} {route.partition('?')[0]}")
 
 
 def read(stream: int) -> bytes:
