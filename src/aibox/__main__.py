@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-from aibox.core import arguments
+from aibox.core import arguments, debug
 from aibox.launch import warm
 
 _COMPLETION = (["--install-completion"], ["--show-completion"])
@@ -26,16 +26,19 @@ def main() -> int:
 
             daemon.split()
         if invocation.launches and (code := warm.launch(invocation)) is not None:
+            debug.log(f"warm launch: exit code {code}")
             _explain_strays(invocation, code)
             os._exit(code)  # nothing is buffered, and Python's own shutdown takes milliseconds
         # Imports make many objects and no garbage, so collecting as often as usual is wasted work.
         gc.set_threshold(200_000)
+        debug.log("cold launch" if invocation.launches else "command")
         from aibox.cli.main import run
 
         try:
             code = run(invocation)
         finally:
             sys.stdout.flush()  # while a closed pipe or a full disk can still be reported
+        debug.log(f"exit code {code}")
         _explain_strays(invocation, code)
         return code
     except (Exception, KeyboardInterrupt) as error:

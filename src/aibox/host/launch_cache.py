@@ -11,7 +11,7 @@ import time
 from binascii import crc32
 from contextlib import suppress
 
-from aibox.core import calls
+from aibox.core import calls, debug
 from aibox.core.arguments import Options
 from aibox.core.calls import Call, Check
 from aibox.core.errors import AiboxError
@@ -154,7 +154,8 @@ def withdraw(project: str, workspace: str | None) -> None:
 
 
 def steering() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name.startswith(_STEERING)}
+    names = (name for name in os.environ if name.startswith(_STEERING) and name != debug.VARIABLE)
+    return {name: os.environ[name] for name in names}
 
 
 def _referral(start: str, options: Options) -> str:

@@ -3,6 +3,8 @@
 import fcntl
 import os
 
+from aibox.core import debug
+
 
 class Lock:
     """A `flock` on a file. It imports nothing slow, because the warm path takes one."""
@@ -16,10 +18,13 @@ class Lock:
         os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
         file = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            fcntl.flock(file, self._kind if wait else self._kind | fcntl.LOCK_NB)
+            fcntl.flock(file, self._kind | fcntl.LOCK_NB)
         except BlockingIOError:
-            os.close(file)
-            return False
+            if not wait:
+                os.close(file)
+                return False
+            with debug.Timed(f"wait for the lock {os.path.basename(self.path)}", announce=True):
+                fcntl.flock(file, self._kind)
         self._file = file
         return True
 

@@ -26,7 +26,7 @@ def main(folder: str, host: str, user: str) -> int:
             "AIBOX_SSH_CLIENT_KEY": _read(f"{folder}/client_key.pub"),
         }
         options = _locate(HostRegistry(folder), host.lower().removesuffix(DOMAIN))
-    except (AiboxError, OSError, KeyboardInterrupt) as error:
+    except (Exception, KeyboardInterrupt) as error:
         from aibox.console.terminal import report
 
         return report(error, launching=True)

@@ -16,7 +16,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from aibox.core import inside, processes
+from aibox.core import debug, inside, processes
 from aibox.core.errors import Unsupported
 from aibox.core.processes import Command, Process, name_programs
 from aibox.runtimes.bwrap import bubblewrap
@@ -114,7 +114,8 @@ def _spawn(wrapper: list[str], options: list[str]) -> Init:
             env={},
             start_new_session=True,
         ) as outer:
-            up = outer.stdout and outer.stdout.read(1)
+            with debug.Timed("bwrap: start a sandbox"):
+                up = outer.stdout and outer.stdout.read(1)
             outer.kill()  # it would only wait for the keeper
         if not up:
             raise bubblewrap.cannot_start(os.pread(log.fileno(), 4096, 0).decode(errors="replace"))

@@ -5,6 +5,7 @@ import os
 import signal
 from contextlib import suppress
 
+from aibox.core import debug
 from aibox.core.errors import Gone
 from aibox.core.processes import Process
 
@@ -59,7 +60,8 @@ class Run:
                 with suppress(BrokenPipeError):  # it has failed, and `outcome` says so
                     while unsent:
                         unsent = unsent[pipe.write(unsent) :]
-            first = self._reports.readline()
+            with debug.Timed("bwrap: start a program"):
+                first = self._reports.readline()
         except BaseException:
             self._reports.close()
             raise

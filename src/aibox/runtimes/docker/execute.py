@@ -6,6 +6,7 @@ from select import select
 from socket import SHUT_WR
 from socket import socket as Socket
 
+from aibox.core import debug
 from aibox.core.errors import KILLED, AiboxError, Gone
 from aibox.runtimes.docker.wire import Connection, read
 
@@ -89,6 +90,7 @@ class Exec:
             for at, (is_stdout, data) in enumerate(self._early):
                 if is_stdout and b"\0" in data:
                     self._early[at] = True, data.replace(b"\0", b"", 1)
+                    debug.log("the program has started")
                     return
             self._stream.await_data()
             if not (data := read(self._stream.socket.fileno())):

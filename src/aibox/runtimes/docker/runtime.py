@@ -193,7 +193,13 @@ class _Layer(Layer):
 
 class _Upkeep(Upkeep):
     def __init__(
-        self, engine: Engine, builder: Images, tools: Toolbox, helpers: Helpers, sidecars: DockerSidecars, ui: Ui
+        self,
+        engine: Engine,
+        builder: Images,
+        tools: Toolbox,
+        helpers: Helpers,
+        sidecars: DockerSidecars,
+        ui: Ui,
     ) -> None:
         self._engine, self._images, self._sidecars, self._ui = engine, builder, sidecars, ui
         self._toolbox, self._helpers = tools, helpers

@@ -1,4 +1,4 @@
-"""The Docker SDK, on aibox's own connection. Its import costs a whole run, so `Engine.api` puts that off."""
+"""The Docker SDK, on aibox's own connection. It is slow to import, so `Engine.api` does that on first use."""
 
 import socket
 from typing import Any
@@ -39,7 +39,9 @@ class _Transport(requests.adapters.HTTPAdapter):
 
     def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> requests.Response:
         try:
-            response = super().send(request, *args, **kwargs)
+            with wire.logged(str(request.method), request.path_url.removeprefix(f"/v{wire.API}")) as call:
+                response = super().send(request, *args, **kwargs)
+                call.result = response.status_code
         except requests.RequestException as error:
             raise failures.unreachable(self._endpoint) from error
         if response.status_code < 400:
