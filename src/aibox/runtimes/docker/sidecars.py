@@ -292,6 +292,7 @@ class DockerSidecars:
             "Image": image,
             "Cmd": sidecar.command or None,
             "User": sidecar.user,
+            "OpenStdin": True,  # for questions
             "Env": [f"{name}={value}" for name, value in sidecar.env.items()],
             "Labels": self._engine.labels(sidecar.name) | {"aibox.setup": _checksum(sidecar)},
             "HostConfig": {
