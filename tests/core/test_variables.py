@@ -53,15 +53,15 @@ def test_those_of_a_host_agents_run_and_all_others_enter_only_by_name(setting):
     ],
 )
 def test_a_proxy_gets_both_spellings_and_an_address_that_works_inside(url, inside):
-    env = variables.passed_on({"HTTPS_PROXY": url}, "host")
+    env = variables.host_proxies({"HTTPS_PROXY": url}, "host")
     assert env["https_proxy"] == env["HTTPS_PROXY"] == inside
 
 
 def test_a_sandboxs_own_servers_are_exempt_beside_the_users_hosts():
-    env = variables.passed_on({"http_proxy": "http://localhost:1", "NO_PROXY": "a.test, .b.test"}, None)
+    env = variables.host_proxies({"http_proxy": "http://localhost:1", "NO_PROXY": "a.test, .b.test"}, None)
     assert env["http_proxy"] == "http://localhost:1"
     assert {"a.test", ".b.test", "localhost", "127.0.0.1"} <= set(env["no_proxy"].split(","))
 
 
 def test_without_a_proxy_nothing_is_set():
-    assert variables.passed_on({"NO_PROXY": "a.test", "https_proxy": ""}, "host") == {}
+    assert variables.host_proxies({"NO_PROXY": "a.test", "https_proxy": ""}, "host") == {}

@@ -18,7 +18,7 @@ def digest(options: Options, key_file: str, prefixes: tuple[str, ...], pattern: 
     host = dict(os.environ)
     passed = variables.for_run({}, prefixes, variables.without_terminal(host), Options())
     matched = {name: value for name, value in host.items() if re.fullmatch(pattern, name, re.IGNORECASE)}
-    facts = [sorted(env.items()) for env in (passed, matched, variables.given(options, host))]
+    facts = [sorted(env.items()) for env in (passed, matched, variables.from_options(options, host))]
     with open(key_file, "rb") as key:
         return blake2b(ascii(facts).encode(), key=key.read()).digest()
 

@@ -42,7 +42,7 @@ def npm_settings() -> dict[str, str]:
 
 
 def install(context: Context, agent: Agent, *, renew: bool = False) -> str:
-    env = npm_settings() | variables.passed_on(dict(os.environ), context.runtime.host_name)
+    env = npm_settings() | variables.host_proxies(dict(os.environ), context.runtime.host_name)
     # npm runs the package's own scripts, so this job gets the agents' folder and nothing else.
     wiring = Wiring(reach=Reach(layout.AGENTS, online=True))
     with context.ui.step(f"Installing {agent.title}"):

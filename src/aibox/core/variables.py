@@ -6,17 +6,18 @@ from aibox.core.errors import UsageError
 # In a plan's variables: the names of those that `-e` may not change, since they stand in for keys.
 PINNED = "AIBOX_PINNED"
 # Each names a file of certificate authorities.
-TRUSTING = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
+CA_FILES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
 # These differ from one terminal to the next, so they are read at each run.
 _TERMINAL = (
     *("TERM", "COLORTERM", "COLORFGBG", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "VTE_VERSION"),
     *("NO_COLOR", "FORCE_COLOR", "LANG", "LANGUAGE", "TZ"),
 )
+# The words by which an opt-out of telemetry is recognised.
 _TRACKING = ("TELEMETRY", "ANALYTICS", "DO_NOT_TRACK", "OTEL_SDK_DISABLED", "CHECKPOINT_DISABLE")
 _NEGATIONS = frozenset(("NO", "NOT", "DISABLE", "DISABLED", "OPTOUT", "OUT"))
 
 HOST_NAME = "AIBOX_HOST"  # a runtime sets this variable if `localhost` in its sandboxes is not the host
-_WAYS = ("http_proxy", "https_proxy", "all_proxy")
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy")
 _LOCAL = ("localhost", ".localhost", "127.0.0.1", "0.0.0.0", "::1")
 
 
@@ -30,15 +31,15 @@ def for_run(
         for name, value in host.items()
         if (name.startswith(prefixes) and not name.startswith(excluded)) or _opts_out(name, value)
     }
-    env |= passed_on(host, planned.get(HOST_NAME))
+    env |= host_proxies(host, planned.get(HOST_NAME))
     env |= planned
     pinned = env.pop(PINNED, "").split()
-    env |= {name: value for name, value in given(options, host).items() if name not in pinned}
+    env |= {name: value for name, value in from_options(options, host).items() if name not in pinned}
     return env | {"AIBOX_YOLO": "1"} if options.yolo else env
 
 
 def _opts_out(name: str, value: str) -> bool:
-    """As DO_NOT_TRACK=1 and SCARF_ANALYTICS=false do. The value is a yes or a no, and so is no secret."""
+    """Such as DO_NOT_TRACK=1 or SCARF_ANALYTICS=false. Only a yes or a no passes, so no secret can."""
     if not any(word in name for word in _TRACKING):
         return False
     negated = not _NEGATIONS.isdisjoint(name.split("_"))
@@ -57,7 +58,7 @@ def without_terminal(host: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in host.items() if name not in _TERMINAL}
 
 
-def given(options: Options, host: dict[str, str]) -> dict[str, str]:
+def from_options(options: Options, host: dict[str, str]) -> dict[str, str]:
     env = {}
     for setting in options.env:
         name, equals, value = setting.partition("=")
@@ -69,15 +70,15 @@ def given(options: Options, host: dict[str, str]) -> dict[str, str]:
     return env
 
 
-def found_in(env: dict[str, str], host_name: str | None = None) -> dict[str, str]:
+def proxies_in(env: dict[str, str], host_name: str | None = None) -> dict[str, str]:
     """The proxies that `env` names, by their variables in lower case. One on loopback gets `host_name`."""
-    found = {name: value for name in _WAYS if (value := env.get(name) or env.get(name.upper()))}
-    found = {name: _moved(url.strip(), host_name) for name, url in found.items()}
+    found = {name: value for name in _PROXIES if (value := env.get(name) or env.get(name.upper()))}
+    found = {name: _reachable_url(url.strip(), host_name) for name, url in found.items()}
     return found and found | {"no_proxy": env.get("no_proxy") or env.get("NO_PROXY", "")}
 
 
-def variables(proxies: dict[str, str], *direct: str) -> dict[str, str]:
-    """Proxies, in every spelling that programs read. A sandbox's own servers are reached directly."""
+def for_proxies(proxies: dict[str, str], *direct: str) -> dict[str, str]:
+    """Proxy variables, in both cases. A sandbox's own servers are reached directly."""
     if not proxies:
         return {}
     exempt = dict.fromkeys([*proxies.get("no_proxy", "").replace(",", " ").split(), *_LOCAL, *direct])
@@ -85,15 +86,15 @@ def variables(proxies: dict[str, str], *direct: str) -> dict[str, str]:
     return lower | {name.upper(): value for name, value in lower.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
 
-def passed_on(host: dict[str, str], host_name: str | None) -> dict[str, str]:
+def host_proxies(host: dict[str, str], host_name: str | None) -> dict[str, str]:
     """The host's proxy variables, for a sandbox, a build or an install."""
-    return variables(found_in(host, host_name))
+    return for_proxies(proxies_in(host, host_name))
 
 
-def _moved(url: str, host_name: str | None) -> str:
+def _reachable_url(url: str, host_name: str | None) -> str:
     scheme, _, rest = url.rpartition("://")
     login, at, place = rest.rpartition("@")
     name = place[: place.find("]") + 1] or place.partition(":")[0].rstrip("/")
     if host_name and (name.lower() in ("localhost", "[::1]", "0.0.0.0") or name.startswith("127.")):
         place = host_name + place.removeprefix(name)
-    return f"{scheme or 'http'}://{login}{at}{place}"  # Node wants the scheme that curl takes as read
+    return f"{scheme or 'http'}://{login}{at}{place}"  # curl assumes the scheme, but Node needs it

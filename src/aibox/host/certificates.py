@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from aibox.core.errors import AiboxError
-from aibox.core.variables import TRUSTING
+from aibox.core.variables import CA_FILES
 
 MAX_BYTES = 5 * 10**6
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
@@ -45,7 +45,7 @@ def _certificates(path: str) -> list[str]:
 
 def named_by_variables() -> dict[str, str]:
     """The files of more authorities that this machine's programs trust, by the variable that says so."""
-    return {name: path for name in TRUSTING if os.path.isfile(path := os.environ.get(name, ""))}
+    return {name: path for name in CA_FILES if os.path.isfile(path := os.environ.get(name, ""))}
 
 
 def pem_of(path: str) -> bytes:

@@ -15,14 +15,14 @@ from aibox.core import calls, debug
 from aibox.core.arguments import Options
 from aibox.core.calls import Call, Check
 from aibox.core.errors import AiboxError
-from aibox.core.variables import TRUSTING
+from aibox.core.variables import CA_FILES
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
     from typing import Any
 
 # The variables that can change a plan, or where it is carried out.
-_STEERING = ("AIBOX_", "DOCKER_", "XDG_", "GIT_CONFIG", "HOME", "PATH", "TZ", "SSH_AUTH_SOCK", *TRUSTING)
+_STEERING = ("AIBOX_", "DOCKER_", "XDG_", "GIT_CONFIG", "HOME", "PATH", "TZ", "SSH_AUTH_SOCK", *CA_FILES)
 
 _GET_GENERATION = 0x80087601  # FS_IOC_GETVERSION
 

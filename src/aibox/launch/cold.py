@@ -134,4 +134,4 @@ def _check_usage(context: Context, program: str) -> None:
             f"--yolo is for the agents ({', '.join(agents)}): no other program has a bypass mode",
             "Leave it out, or put it after `--` if it is the program's own.",
         )
-    variables.given(options, dict(os.environ))
+    variables.from_options(options, dict(os.environ))

@@ -33,7 +33,7 @@ def set_up(runtime: Runtime, plan: Plan, started: Started) -> Started:
         # On the warm path, a key that is exported later would pass straight in.
         return replace(started, settled=False) if egress.inject_keys else started
 
-    policy = Policy(proxies=variables.found_in(dict(egress.proxies), runtime.host_name))
+    policy = Policy(proxies=variables.proxies_in(dict(egress.proxies), runtime.host_name))
     if started.net == "allowlist":
         presets = _presets(runtime.sidecars, plan.sandbox, egress.registries)
         allow, deny = presets.expand(egress.allow), presets.expand(egress.deny)

@@ -96,7 +96,7 @@ def through_gateway() -> dict[str, str]:
     """The variables that show programs the only way out."""
     url = f"http://{NAME}:{PROXY_PORT}"
     proxies = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
-    return variables.variables(proxies, NAME) | {"AIBOX_GATEWAY": url}
+    return variables.for_proxies(proxies, NAME) | {"AIBOX_GATEWAY": url}
 
 
 def with_egress(context: Context, plan: Plan) -> Plan:
@@ -109,7 +109,7 @@ def with_egress(context: Context, plan: Plan) -> Plan:
     wanted = variables.for_run(dict(plan.env), variable_prefixes(plan.agents), host, options)
     relayed = plan_routes(context, wanted)
     # A setting wins over the host's variable, in whichever case each is spelled.
-    company = variables.found_in(
+    company = variables.proxies_in(
         {name.lower(): text for name, text in [*sorted(host.items()), *plan.env.items()]}
     )
 
@@ -117,7 +117,7 @@ def with_egress(context: Context, plan: Plan) -> Plan:
     if plan.net == "allowlist":
         env |= through_gateway()
     elif relayed.routes and company:
-        env |= {name: variables.variables(company, NAME)[name] for name in ("no_proxy", "NO_PROXY")}
+        env |= {name: variables.for_proxies(company, NAME)[name] for name in ("no_proxy", "NO_PROXY")}
     allow = [*(name for agent in plan.agents.values() for name in agent.hosts), *settings.allow_hosts]
     allow += [name for kit in plan.image.kits for name in kit.allow_hosts]
     egress = Egress(

@@ -228,7 +228,7 @@ def kit_context(kit: Kit) -> dict[str, bytes]:
 
 def _build_variables() -> dict[str, str]:
     """For the `docker` client, so that no password of a proxy stands on a command line."""
-    return variables.passed_on(dict(os.environ), HOST)
+    return variables.host_proxies(dict(os.environ), HOST)
 
 
 def _build_options() -> list[str]:
