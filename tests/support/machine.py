@@ -9,16 +9,24 @@ import sys
 import tempfile
 import uuid
 import zlib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 
 from aibox.core import names
 from aibox.core.files import remove_tree
 from aibox.runtimes.bwrap import init
 from aibox.runtimes.bwrap.lifecycle import Record
+from aibox.runtimes.docker import container, endpoint
+from aibox.runtimes.docker.engine import Engine
+from aibox.runtimes.docker.failures import EngineError
+from tests.support.waiting import until
 
 AIBOX = str(Path(sys.executable).with_name("aibox"))
 RUNTIMES = ["docker", "bwrap"]
 USUAL_AGENTS = ("claude", "codex")
+_IMAGE = "node:24-bookworm"
 # All that the tests take from their own environment, so no real login can reach one.
 _INHERITED = ("PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "npm_config_registry")
 
@@ -33,6 +41,23 @@ def docker(*args, check=True, **options):
     done = subprocess.run(["docker", *map(str, args)], capture_output=True, text=True, **options)
     assert not (check and done.returncode), done.stderr
     return done.stdout.strip()
+
+
+@cache
+def _engine():
+    """For set-up and clean-up. To start the `docker` client takes longer than most requests."""
+    return Engine(endpoint.resolve(None), "test")
+
+
+def _run_as_root(line, *args, volume=None, folder=None):
+    """Run a shell line in a container, in a volume or in a folder of the engine's machine."""
+    if not _engine().get(f"/images/{_IMAGE}/json"):
+        docker("pull", _IMAGE)
+    mount = {"Type": "volume" if volume else "bind", "Source": volume or folder, "Target": "/store"}
+    config = _engine().helper(_IMAGE, ["sh", "-ec", line, "-", *args], [mount]) | {"WorkingDir": "/store"}
+    code, stdout, stderr = _engine().run(config)
+    assert not code, stderr
+    return stdout.decode().strip()
 
 
 class Machine:
@@ -56,8 +81,7 @@ class Machine:
 
     @property
     def uid_inside(self):
-        rootless = self.runtime == "docker" and "rootless" in docker("info", "--format={{.SecurityOptions}}")
-        return 0 if rootless else os.getuid()
+        return container.user(_engine())[0] if self.runtime == "docker" else os.getuid()
 
     def use_model(self, address):
         self.model = address
@@ -119,16 +143,13 @@ class Machine:
     def in_store(self, line):
         """Run a shell line at the store's root, and return its output."""
         if self.runtime == "docker":
-            mount = f"--volume={self.namespace}-home:/store"
-            return docker(
-                "run", "--rm", "--network=none", mount, "-w", "/store", "node:24-bookworm", "sh", "-ec", line
-            )
+            return _run_as_root(line, volume=f"{self.namespace}-home")
         self.store_folder.mkdir(parents=True, exist_ok=True)
         return subprocess.check_output(["sh", "-ec", line], cwd=self.store_folder, text=True).strip()
 
     def containers(self, role="sandbox"):
-        labels = (f"--filter=label=aibox.namespace={self.namespace}", f"--filter=label=aibox.role={role}")
-        return sorted(docker("ps", "--all", "--format={{.Names}}", *labels).split())
+        labels = [f"aibox.namespace={self.namespace}", f"aibox.role={role}"]
+        return sorted(item["Names"][0].lstrip("/") for item in _listed("/containers/json", label=labels))
 
     def give_agents(self, names=USUAL_AGENTS):
         """Put the real agents in the store, as hard links to one real installation."""
@@ -137,25 +158,16 @@ class Machine:
         line = f'install -d -o {self.uid_inside} "$2/shared/agents" && echo 3 >"$2/.aibox-layout"'
         line += "".join(f' && cp -al "$1/shared/agents/{name}" "$2/shared/agents/"' for name in names)
         if self.runtime == "docker":
-            docker("volume", "create", own := f"{self.namespace}-home")
-            volumes = Path(docker("volume", "inspect", "--format={{.Mountpoint}}", own)).parents[1]
-            stores = (f"/v/{machine.namespace}-home/_data" for machine in (source, self))
-            image = ("--rm", "--network=none", f"--volume={volumes}:/v", "node:24-bookworm")
-            docker("run", *image, "sh", "-c", line, "-", *stores)
+            own = _engine().post("/volumes/create", {"Name": f"{self.namespace}-home"})
+            stores = (f"{machine.namespace}-home/_data" for machine in (source, self))
+            _run_as_root(line, *stores, folder=str(Path(own["Mountpoint"]).parents[1]))
         else:
             subprocess.run(["sh", "-c", line, "-", source.store_folder, self.store_folder], check=True)
         return self
 
     def clean_up(self, *, keep_store=False):
         if self.runtime == "docker":
-            named = f"--filter=name=^{self.namespace}-"
-            helpers = f"--filter=label=aibox.namespace={self.namespace}"
-            if containers := {*docker("ps", "-aq", named).split(), *docker("ps", "-aq", helpers).split()}:
-                docker("rm", "--force", *containers, check=False)
-            if networks := docker("network", "ls", "-q", named).split():
-                docker("network", "rm", *networks, check=False)
-            if not keep_store and (volumes := docker("volume", "ls", "-q", named).split()):
-                docker("volume", "rm", *volumes, check=False)
+            self._clean_up_engine(keep_store)
         folders = (self.home / ".local/state/aibox" / self.namespace).glob("bwrap/*")
         init.stop([record.keeper for record in map(Record.load, folders) if record])
         try:
@@ -163,6 +175,31 @@ class Machine:
         finally:
             if not keep_store:
                 remove_tree(self.root)
+
+    def _clean_up_engine(self, keep_store):
+        named, labelled = {"name": [f"^{self.namespace}-"]}, {"label": [f"aibox.namespace={self.namespace}"]}
+
+        def containers():
+            return {item["Id"] for by in (named, labelled) for item in _listed("/containers/json", **by)}
+
+        def delete(route):
+            with suppress(EngineError):
+                _engine().delete(route, force=1, v=1)
+
+        def delete_all(kind, names):
+            with ThreadPoolExecutor() as threads:
+                return list(threads.map(delete, [f"/{kind}/{name}" for name in names]))
+
+        # In a loop, since one that is removing itself keeps its volumes in use until it is gone.
+        until(lambda: not delete_all("containers", containers()) or not containers(), "containers to go")
+        delete_all("networks", (item["Id"] for item in _listed("/networks", **named)))
+        if not keep_store:
+            delete_all("volumes", (item["Name"] for item in _listed("/volumes", **named)))
+
+
+def _listed(route, **filters):
+    reply = _engine().get(route, filters=json.dumps(filters), all=1)
+    return reply.get("items") or reply.get("Volumes") or []
 
 
 class Project:
@@ -226,9 +263,12 @@ def _agents_machine(runtime):
 def installed_agents(runtime, names=USUAL_AGENTS):
     """Installed by aibox itself, on first use, and once for all tests."""
     machine = _agents_machine(runtime)
-    with open(machine.root / "lock", "w") as lock:
+    # A folder, which each of the users who share the namespace can open.
+    (shared := machine.root.with_name(f"aibox-{machine.namespace}-lock")).mkdir(exist_ok=True)
+    with ExitStack() as held:
+        held.callback(os.close, lock := os.open(shared, os.O_RDONLY))
         fcntl.flock(lock, fcntl.LOCK_EX)
-        engine = docker("info", "--format={{.ID}}") if runtime == "docker" else ""
+        engine = _engine().info["ID"] if runtime == "docker" else ""
         for name in names:
             if not (done := machine.root / f"installed-{name}-{engine}").exists():
                 assert any(char.isdigit() for char in machine.project("first").run(name, "--version").stdout)

@@ -103,7 +103,7 @@ class Far:
         base = images.base(24).tag
         left_out = [f"--exclude={pattern}" for pattern in _BULK]
         pack = ["run", "--rm", "--log-driver=none", base, "tar", "-cC/", "--one-file-system", *left_out, "."]
-        self._send(pack, ["import", "-", base])
+        self._send(pack, ["import", "--change=LABEL aibox.shell=/usr/bin/zsh", "-", base])
         self._send(["save", proxy.IMAGE, images.interpreter().tag], ["load"])
 
     def _send(self, here, there):
