@@ -42,7 +42,7 @@ def test_a_status_file_cannot_smuggle_text_or_claim_another_sandboxs_program(tmp
         publish(tmp_path, "/shop", 1, agent="\x1b]0;title\a"),
     ]
     assert [placed.live for placed in status.everywhere(tmp_path)] == [
-        status.Live("codex", "", "waiting", 0, None, None, 0, 0, 0, 0)
+        status.LiveAgent("codex", "", "waiting", 0, None, None, 0, 0, 0, 0)
     ]
     for lock in locks:
         os.close(lock)

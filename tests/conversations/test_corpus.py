@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aibox.agents.inside.status import Live, Placed
+from aibox.agents.inside.status import LiveAgent, SandboxAgent
 from aibox.conversations.inside import corpus, index, phone, sources
 from aibox.conversations.inside.corpus import Corpus
 from aibox.conversations.inside.index import fold
@@ -95,7 +95,9 @@ def test_an_empty_or_endless_query_is_refused(query):
 
 
 def agent(conversation, project="/code/shop", name="claude", remote=None):
-    return Placed(project, None, Live(name, conversation, "working", 7, None, remote, 0, 0, 1e9, 1e9))
+    return SandboxAgent(
+        project, None, LiveAgent(name, conversation, "working", 7, None, remote, 0, 0, 1e9, 1e9)
+    )
 
 
 def test_an_agent_marks_only_its_own_sandboxs_conversation(plain, sandbox_home):

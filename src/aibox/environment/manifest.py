@@ -20,10 +20,10 @@ from aibox.core.kit import MANIFEST, Kit, Service
 from aibox.core.text import did_you_mean, size
 from aibox.core.walk import MAX_DEPTH, is_too_deep
 
-MOST_FILES = 1000
-MOST_BYTES = 20 * 10**6
-_CLUTTER = (".git", ".DS_Store", "__pycache__")
-_AS_IN_CONFIG = ("packages", "env", "allow_hosts")
+MAX_FILES = 1000
+MAX_BYTES = 20 * 10**6
+_IGNORED = (".git", ".DS_Store", "__pycache__")
+_CONFIG_KEYS = ("packages", "env", "allow_hosts")
 _HINT = "Nothing was changed. Mend the kit, or go on without it: --kit none"
 
 Line = Annotated[str, Field(pattern=r"^[^\x00]+$")]
@@ -34,7 +34,7 @@ class ServiceTable(Table):
     ready: Line | None = None
 
 
-def _spelled_out(service: object) -> object:
+def _as_table(service: object) -> object:
     return {"command": service} if isinstance(service, str) else service
 
 
@@ -42,10 +42,10 @@ class Manifest(Table):
     description: str = ""
     setup: str | None = None
     agents: tuple[str, ...] = ()
-    services: dict[str, Annotated[ServiceTable, BeforeValidator(_spelled_out)]] = Field({})
+    services: dict[str, Annotated[ServiceTable, BeforeValidator(_as_table)]] = Field({})
 
 
-class _Mistake(Exception):
+class _Invalid(Exception):
     def __init__(self, keys: list[str], problem: str) -> None:
         self.keys, self.problem = keys, problem
 
@@ -55,10 +55,10 @@ def read(folder: Path, reference: str, *, exposed: bool) -> Kit:
     files, path = _files(folder, exposed), folder / MANIFEST
     text = toml_reader.settings_text(files.get(MANIFEST, b""), path)
     try:
-        manifest, shared = _checked(toml_reader.toml(text, path, _HINT), files)
-    except _Mistake as mistake:
-        where = f"{path}, line {line_of(text, None, mistake.keys)}"
-        raise AiboxError(f"{where}: {mistake.problem}", _HINT) from mistake
+        manifest, shared = _validate(toml_reader.toml(text, path, _HINT), files)
+    except _Invalid as error:
+        where = f"{path}, line {line_of(text, None, error.keys)}"
+        raise AiboxError(f"{where}: {error.problem}", _HINT) from error
 
     setup = manifest.setup and str(PurePosixPath(manifest.setup))
     scripts = [name for name, data in files.items() if name == setup or _has_shebang(data)]
@@ -78,39 +78,39 @@ def read(folder: Path, reference: str, *, exposed: bool) -> Kit:
     )
 
 
-def _checked(table: dict[str, Any], files: dict[str, bytes]) -> tuple[Manifest, Settings]:
+def _validate(table: dict[str, Any], files: dict[str, bytes]) -> tuple[Manifest, Settings]:
     """The keys that a kit shares with the config are checked as they are there."""
     try:
-        shared = Settings.model_validate({key: table.pop(key) for key in _AS_IN_CONFIG if key in table})
+        shared = Settings.model_validate({key: table.pop(key) for key in _CONFIG_KEYS if key in table})
         manifest = Manifest.model_validate(table)
     except ValidationError as error:
         keys, problem = explain(error)
         if error.errors()[-1]["type"] == "extra_forbidden":  # a typo also shows as a key that is missing
             keys = list(map(str, error.errors()[-1]["loc"]))
-            known = [*ServiceTable.model_fields] if keys[1:] else [*Manifest.model_fields, *_AS_IN_CONFIG]
+            known = [*ServiceTable.model_fields] if keys[1:] else [*Manifest.model_fields, *_CONFIG_KEYS]
             hint = did_you_mean(keys[-1], known) or f"There are {', '.join(known)}."
             problem = f"a kit has no key {'.'.join(keys)}. {hint}".strip()
-        raise _Mistake(keys, problem) from error
+        raise _Invalid(keys, problem) from error
 
     if manifest.setup is not None and not (
         manifest.setup.isprintable() and str(PurePosixPath(manifest.setup)) in files.keys() - {MANIFEST}
     ):
         hint = did_you_mean(manifest.setup, files.keys() - {MANIFEST})
-        raise _Mistake(["setup"], f"setup names no script in the kit: {manifest.setup[:60]}. {hint}".strip())
+        raise _Invalid(["setup"], f"setup names no script in the kit: {manifest.setup[:60]}. {hint}".strip())
     for name in manifest.agents:
         if name not in AGENT_NAMES:
             hint = did_you_mean(name, AGENT_NAMES) or f"There are {', '.join(AGENT_NAMES)}."
-            raise _Mistake(["agents"], f"there is no agent {name}. {hint}".strip())
+            raise _Invalid(["agents"], f"there is no agent {name}. {hint}".strip())
     for name in manifest.services:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
-            raise _Mistake(["services", name], f"{name!r} cannot name a service: use letters, digits and -")
+            raise _Invalid(["services", name], f"{name!r} cannot name a service: use letters, digits and -")
         if name in ("command", "ready"):
-            raise _Mistake(["services", name], "give the service a name, as in [services.redis]")
+            raise _Invalid(["services", name], "give the service a name, as in [services.redis]")
     for name in shared.env:
         if name in ("HOME", "USER") or name.startswith("AIBOX_"):
-            raise _Mistake(["env", name], f"a kit cannot set {name}, which is the sandbox's own")
+            raise _Invalid(["env", name], f"a kit cannot set {name}, which is the sandbox's own")
     if "PATH" in shared.env:
-        raise _Mistake(["env", "PATH"], "a kit cannot set PATH: link its programs into /usr/local/bin")
+        raise _Invalid(["env", "PATH"], "a kit cannot set PATH: link its programs into /usr/local/bin")
     return manifest, shared
 
 
@@ -119,7 +119,7 @@ def _has_shebang(data: bytes) -> bool:
 
 
 def _script(data: bytes, path: Path) -> bytes:
-    """As Linux needs it, whichever editor saved it. Bytes that are not UTF-8 stay as they are."""
+    """As UTF-8 with LF line ends and no byte order mark. Bytes that are not UTF-8 stay as they are."""
     if data.startswith(b"#!") and b"\0" in data:  # an installer with an archive at its end
         return data
     text = toml_reader.decode(data, path, "surrogateescape")
@@ -127,7 +127,7 @@ def _script(data: bytes, path: Path) -> bytes:
 
 
 def _files(folder: Path, exposed: bool) -> dict[str, bytes]:
-    files, room = {}, MOST_BYTES
+    files, room = {}, MAX_BYTES
     for count, name in enumerate(_names(folder, exposed), 1):
         path = folder / name
         try:
@@ -139,16 +139,16 @@ def _files(folder: Path, exposed: bool) -> dict[str, bytes]:
         except OSError as error:
             raise AiboxError(f"cannot read {path}: {error.strerror}", _HINT) from error
         room -= len(files[name])
-        if room < 0 or count > MOST_FILES:
+        if room < 0 or count > MAX_FILES:
             raise AiboxError(
-                f"the kit {folder} has more than {MOST_FILES} files or {size(MOST_BYTES)}",
+                f"the kit {folder} has more than {MAX_FILES} files or {size(MAX_BYTES)}",
                 "Give the kit a folder of its own, and let its set-up script download what is large.",
             )
     return files
 
 
 def _names(folder: Path, exposed: bool, inner: str = "") -> Iterator[str]:
-    for name in sorted(set(os.listdir(folder / inner)) - set(_CLUTTER)):
+    for name in sorted(set(os.listdir(folder / inner)) - set(_IGNORED)):
         path = folder / inner / name
         if path.is_dir() and not (exposed and path.is_symlink()):
             if is_too_deep(inner + name):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 import typer
 
 from aibox.access import watched_files
-from aibox.agents.inside.status import Live, State
+from aibox.agents.inside.status import LiveAgent, State
 from aibox.console.options import AllContexts, Json, context_of
 from aibox.console.output import Cell, Item, Report, console, print_table, short, table
 from aibox.context import Context
@@ -166,7 +166,7 @@ class AgentItem(Item):
     cpu_percent: int
 
     @classmethod
-    def of(cls, sandbox: Sandbox, live: Live, machine: str | None) -> Self:
+    def of(cls, sandbox: Sandbox, live: LiveAgent, machine: str | None) -> Self:
         return cls(
             agent=live.agent,
             path=sandbox.project.path,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from aibox.access import watched_files
-from aibox.agents.inside.status import Live, survey
+from aibox.agents.inside.status import LiveAgent, survey
 from aibox.config.folders import Folders
 from aibox.context import Context
 from aibox.core.errors import AiboxError, UsageError
@@ -107,7 +107,7 @@ def stored(runtime: Runtime) -> dict[Sandbox, int]:
     return {Sandbox(Project(home.path), home.workspace): home.disk_bytes for home in homes}
 
 
-def agents(runtime: Runtime) -> list[tuple[Sandbox, Live]]:
+def agents(runtime: Runtime) -> list[tuple[Sandbox, LiveAgent]]:
     """The running agents. It takes one job, however many sandboxes there are."""
     found = runtime.store.call(survey) if runtime.store.exists() else []
     return [(Sandbox(Project(each.path), each.workspace), each.live) for each in found]

@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -24,7 +25,6 @@ from aibox.core import inside, processes
 from aibox.core.agent import Agent, unpack_record
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
-from aibox.detached.inside.control import wait
 
 _RECORDS = Path(inside.RUN, "agents")  # saved by aibox-enter
 _STDIN = 0
@@ -264,15 +264,18 @@ def _end_children(spared: set[int]) -> None:
         found += [process for process in processes.table() if process.session in sessions]
         return {process.pid for process in found}
 
-    def none_left_after(*numbers: signal.Signals) -> bool:
-        for pid in (pids := left()):
+    def send(*numbers: signal.Signals) -> None:
+        for pid in left():
             for number in numbers:
                 with suppress(OSError):
                     os.kill(pid, number)
-        return not pids
 
-    if not none_left_after(signal.SIGTERM, signal.SIGCONT) and not wait(none_left_after, _GRACE_S):
-        wait(lambda: none_left_after(signal.SIGKILL), _GRACE_S)
+    send(signal.SIGTERM, signal.SIGCONT)
+    kill_at = time.monotonic() + _GRACE_S
+    while left() and time.monotonic() < kill_at + _GRACE_S:
+        if time.monotonic() > kill_at:
+            send(signal.SIGKILL)
+        time.sleep(0.1)
 
 
 def _is_agents_daemon(pid: int) -> bool:

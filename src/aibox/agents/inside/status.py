@@ -74,7 +74,7 @@ def conversation_id(word: str) -> str:
 
 
 @dataclass(frozen=True)
-class Live:
+class LiveAgent:
     agent: str
     conversation: str  # empty until the agent has one
     state: State
@@ -88,13 +88,13 @@ class Live:
 
 
 @dataclass(frozen=True)
-class Placed:
+class SandboxAgent:
     path: str
     workspace: str | None
-    live: Live
+    live: LiveAgent
 
 
-def read(root: Path = Path(inside.HOME), home: str = "") -> list[Live]:
+def read(root: Path = Path(inside.HOME), home: str = "") -> list[LiveAgent]:
     """The agents that are running with one home, oldest first."""
     folder = os.path.join(home, FOLDER)
     try:
@@ -107,17 +107,17 @@ def read(root: Path = Path(inside.HOME), home: str = "") -> list[Live]:
     return sorted(filter(None, map(_parse, files)), key=lambda live: live.started)
 
 
-def stop(live: Live) -> None:
+def stop(live: LiveAgent) -> None:
     """Ask an agent to end, detached or not. Only from inside its sandbox, where its pid has a meaning."""
     with suppress(ProcessLookupError):
         for number in (signal.SIGTERM, signal.SIGCONT) if live.pid > 1 else ():
             os.kill(live.pid, number)
 
 
-def everywhere(root: Path) -> list[Placed]:
+def everywhere(root: Path) -> list[SandboxAgent]:
     """The agents of all sandboxes in a store."""
     return [
-        Placed(
+        SandboxAgent(
             path,
             workspace,
             _without_foreign_program(live, hash6(path) + (f"-{workspace}" if workspace else "")),
@@ -127,14 +127,14 @@ def everywhere(root: Path) -> list[Placed]:
     ]
 
 
-def survey(job: Job) -> list[Placed]:
+def survey(job: Job) -> list[SandboxAgent]:
     return everywhere(job.root)
 
 
-def _parse(fields: dict[str, object]) -> Live | None:
+def _parse(fields: dict[str, object]) -> LiveAgent | None:
     if not (agent := _name(fields.get("agent"))):
         return None
-    return Live(
+    return LiveAgent(
         agent,
         conversation=_name(fields.get("conversation")),
         state="working" if fields.get("state") == "working" else "waiting",
@@ -148,7 +148,7 @@ def _parse(fields: dict[str, object]) -> Live | None:
     )
 
 
-def _without_foreign_program(live: Live, sandbox: str) -> Live:
+def _without_foreign_program(live: LiveAgent, sandbox: str) -> LiveAgent:
     """A status file could name another sandbox's program, which stopping this agent would then end."""
     return live if records.sandbox_of(live.program or "") == sandbox else replace(live, program=None)
 
@@ -200,7 +200,9 @@ class Publisher:
         self._path.unlink(missing_ok=True)  # left by an agent that was killed
 
     def _publish(self, run: Run) -> None:
-        live = Live(self._agent, "", "waiting", run.pid, self._program, None, 0, 0, run.started, run.started)
+        live = LiveAgent(
+            self._agent, "", "waiting", run.pid, self._program, None, 0, 0, run.started, run.started
+        )
         published, meter = None, processes.Meter(run.pid)
         observations = self._observer(run) if self._observer else itertools.repeat(Observation())
         for count, observation in enumerate(observations):
@@ -217,7 +219,7 @@ class Publisher:
                 return
 
 
-def _updated(live: Live, observation: Observation) -> Live:
+def _updated(live: LiveAgent, observation: Observation) -> LiveAgent:
     now = replace(
         live,
         state="working" if observation.working else "waiting",

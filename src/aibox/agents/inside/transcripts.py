@@ -1,4 +1,4 @@
-"""What a reader makes of an agent's records, and tools for records that may hold anything."""
+"""The events that a reader makes of a transcript, and safe accessors for its untrusted JSON."""
 
 import json
 import re
@@ -24,23 +24,23 @@ class Tokens(NamedTuple):
 
 
 @dataclass(slots=True)
-class Belongs:
-    """Whose file this is. A subagent's file belongs to the conversation that started it."""
+class Owner:
+    """The conversation that a file belongs to. For a subagent's file, the one that started it."""
 
     conversation: str
     subagent: bool = False
 
 
 @dataclass(slots=True)
-class Ran:
-    """The agent ran in this folder. The first one counts."""
+class Cwd:
+    """The folder that the agent ran in. The first one counts."""
 
     folder: str
 
 
 @dataclass(slots=True)
-class Named:
-    """A title. The highest rank wins, and the latest among equals."""
+class Title:
+    """The highest rank wins, and the latest among equals."""
 
     title: str
     rank: int
@@ -48,7 +48,9 @@ class Named:
 
 
 @dataclass(slots=True)
-class Said:
+class Text:
+    """A message, or a part of one."""
+
     role: Role
     text: str
     time: float | None
@@ -57,7 +59,7 @@ class Said:
 
 
 @dataclass(slots=True)
-class Spent:
+class Cost:
     """What one reply cost. Of several with the same key, in any file of a home, the largest counts."""
 
     key: str
@@ -66,7 +68,7 @@ class Spent:
     tokens: Tokens
 
 
-Event = Belongs | Ran | Named | Said | Spent
+Event = Owner | Cwd | Title | Text | Cost
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LAST_TIME = 2**35  # past this, some platforms have no date for it
@@ -131,7 +133,7 @@ class Reader(Protocol):
     FOLDER_VARIABLE: str  # the variable that moves it
     SOURCES: tuple[str, ...]  # the files and folders in there that hold conversations
 
-    def owner(self, path: str) -> Belongs | None:
+    def owner(self, path: str) -> Owner | None:
         """What a file's path says about its conversation, or None if it is not to be read."""
 
     def is_bulk(self, line: bytes) -> bool:

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from aibox.agents.inside import status
-from aibox.agents.inside.status import Live, Placed
-from aibox.agents.inside.transcripts import Reader, Said, Tokens, readers, text
+from aibox.agents.inside.status import LiveAgent, SandboxAgent
+from aibox.agents.inside.transcripts import Reader, Text, Tokens, readers, text
 from aibox.conversations.inside import index, sources
 from aibox.conversations.inside.index import fold
 from aibox.conversations.inside.model import (
@@ -215,7 +215,7 @@ class Corpus:
 def _read_messages(file: BinaryIO, name: str, reader: Reader) -> Iterator[Message]:
     with file:
         for event in index.Cursor().events(file, name, reader, skim=False):
-            if isinstance(event, Said) and not event.aside and event.text.strip():
+            if isinstance(event, Text) and not event.aside and event.text.strip():
                 content, rest = event.text, len(event.text) - _MAX_TOOL_CHARS
                 if event.role in ("tool", "output") and rest > 0:
                     content = f"{content[:_MAX_TOOL_CHARS]}\n[and {rest} more characters]"
@@ -272,13 +272,13 @@ def _excerpt(role: str, content: str, query: str) -> Match | None:
     return Match(role, *(re.sub(r"\s+", " ", part) for part in (before, content[start:end], after)))
 
 
-def phone_link(live: Live) -> str | None:
+def phone_link(live: LiveAgent) -> str | None:
     """Built from the session id that claude.ai assigned, which is not the transcript's."""
     name = re.fullmatch(r"(?:session_|cse_)?([\w-]{1,200})", live.remote or "", re.ASCII)
     return f"https://claude.ai/code/session_{name[1]}" if name else None
 
 
-def with_live_state(listing: Listing, agents: Iterable[Placed], *, add_new: bool) -> Listing:
+def with_live_state(listing: Listing, agents: Iterable[SandboxAgent], *, add_new: bool) -> Listing:
     """Add the state of the running `agents`. With `add_new`, one with no transcript yet gets a row too."""
     rows = {(each.project, each.workspace, each.id): each for each in listing.conversations}
     for placed in agents:
@@ -292,7 +292,7 @@ def with_live_state(listing: Listing, agents: Iterable[Placed], *, add_new: bool
     return Listing(deduplicated(list(rows.values())), listing.warnings)
 
 
-def _unwritten(placed: Placed) -> Conversation:
+def _unwritten(placed: SandboxAgent) -> Conversation:
     return Conversation(
         id=placed.live.conversation,
         agent=placed.live.agent,
@@ -323,7 +323,7 @@ def own_corpus() -> Corpus:
 
 def own_listing(query: str | None = None) -> Listing:
     found = own_corpus().listing(query)
-    agents = [status.Placed(own_project(), own_workspace(), each) for each in status.read()]
+    agents = [status.SandboxAgent(own_project(), own_workspace(), each) for each in status.read()]
     return with_live_state(found, agents, add_new=query is None)
 
 

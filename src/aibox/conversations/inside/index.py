@@ -17,14 +17,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from aibox.agents.inside.transcripts import (
-    Belongs,
+    Cost,
+    Cwd,
     Event,
     Json,
-    Named,
-    Ran,
+    Owner,
     Reader,
-    Said,
-    Spent,
+    Text,
+    Title,
     readers,
     text,
 )
@@ -144,7 +144,7 @@ def fold(content: str) -> str:
 
 
 def _update(
-    db: sqlite3.Connection, source: Source, name: str, file: BinaryIO, row: int | None, owner: Belongs
+    db: sqlite3.Connection, source: Source, name: str, file: BinaryIO, row: int | None, owner: Owner
 ) -> None:
     info = os.fstat(file.fileno())
     if row and (_is_document(name) or not _has_grown(_FileWriter(db, row, 0).file, file, info)):
@@ -206,19 +206,19 @@ class _FileWriter:
         self._pending_chars = 0
 
     def add(self, event: Event) -> None:
-        if isinstance(event, Said):
+        if isinstance(event, Text):
             if event.role != "output" and event.text and not event.text.isspace():
                 self._add_text(event)
-        elif isinstance(event, Spent):
+        elif isinstance(event, Cost):
             if any(event.tokens):
                 key, time = event.key or os.urandom(12).hex(), event.time or self._mtime
                 self._replies.append((self._row, key, event.model[:_PREVIEW_CHARS], time, *event.tokens))
                 self._pending_chars += _PREVIEW_CHARS
-        elif isinstance(event, Named):
+        elif isinstance(event, Title):
             if title := _preview(event.title):
                 values = (self._row, event.conversation, event.rank, title)
                 self._db.execute("REPLACE INTO titles VALUES (?, ?, ?, ?)", values)
-        elif isinstance(event, Ran):
+        elif isinstance(event, Cwd):
             self.file.folder = self.file.folder or event.folder[:4096]
         else:
             self.file.conversation, self.file.subagent = event.conversation[:_PREVIEW_CHARS], event.subagent
@@ -230,9 +230,9 @@ class _FileWriter:
         self.file.last_reply = _preview(self.file.last_reply)
         self._db.execute(_SAVE_FILE, [*(getattr(self.file, name) for name in _COLUMNS), self._row])
 
-    def _add_text(self, said: Said) -> None:
-        role, file = said.role, self.file
-        content = said.text[:_MAX_CALL_CHARS] if role == "tool" else said.text
+    def _add_text(self, part: Text) -> None:
+        role, file = part.role, self.file
+        content = part.text[:_MAX_CALL_CHARS] if role == "tool" else part.text
         if content.isascii() or (folded := fold(content)).encode() == content.encode().lower():
             self._texts.append((self._row, role, content, None))
         else:
@@ -240,11 +240,11 @@ class _FileWriter:
         self._pending_chars += len(content)
         if role == "summary":
             return
-        file.updated = max(file.updated, said.time or 0) or self._mtime
-        if said.aside or role == "tool":
+        file.updated = max(file.updated, part.time or 0) or self._mtime
+        if part.aside or role == "tool":
             return
-        file.messages += not said.key or said.key != file.last_key
-        file.last_key = said.key
+        file.messages += not part.key or part.key != file.last_key
+        file.last_key = part.key
         if role == "assistant":
             file.last_reply = content
         elif not file.first_prompt:

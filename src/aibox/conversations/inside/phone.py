@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from aibox.agents.inside import status
-from aibox.agents.inside.status import Live
+from aibox.agents.inside.status import LiveAgent
 from aibox.conversations.inside import model
 from aibox.conversations.inside.corpus import phone_link
 from aibox.conversations.inside.model import Conversation
@@ -131,7 +131,7 @@ def stop(conversation: str) -> None:
         raise AiboxError("its agent does not end", "`aibox stop` ends everything in its sandbox.")
 
 
-def _live(conversation: str) -> Live | None:
+def _live(conversation: str) -> LiveAgent | None:
     return next((live for live in status.read() if live.conversation == conversation), None)
 
 

@@ -19,11 +19,11 @@ from aibox.core import inside
 from aibox.core.files import write_whole
 
 VARIABLE = "AIBOX_SERVICES"  # names the variables that are the plan's, and not one run's
-READY_TIMEOUT_S = 60  # seconds for a service to become ready
-LARGEST_LOG = 5 * 10**6
+READY_TIMEOUT_S = 60  # for a service to become ready
+MAX_LOG_BYTES = 5 * 10**6
 
 _ENV = Path(inside.RUN, "services.env")
-_UP = Path(inside.RUN, "services.up")  # holds a line for each that is not
+_UP = Path(inside.RUN, "services.up")  # has a line for each service that failed to start
 
 
 class Service:
@@ -45,22 +45,22 @@ class Service:
             self._ended.set()
             time.sleep(pause)
 
-    def trouble(self, patience: float = READY_TIMEOUT_S) -> str:
-        """Wait until it is ready. If it does not get there, say why."""
-        deadline = time.monotonic() + patience
+    def wait_ready(self, timeout: float = READY_TIMEOUT_S) -> str:
+        """Returns nothing once it is ready, or else a line that says why it is not."""
+        deadline = time.monotonic() + timeout
         while not self._ended.wait(0.05):
-            if self._is_ready(patience):
+            if self._is_ready(timeout):
                 return ""
             if time.monotonic() > deadline:
-                return f"the service {self._name} is not ready after {patience:g} s: see {self._log}\n"
+                return f"the service {self._name} is not ready after {timeout:g} s: see {self._log}\n"
         return f"the service {self._name} ended as it started: see {self._log}\n"
 
-    def _is_ready(self, patience: float) -> bool:
+    def _is_ready(self, timeout: float) -> bool:
         if not self._spec["ready"]:
             return True
         with suppress(OSError), self._start(self._spec["ready"], subprocess.DEVNULL) as check:
             with suppress(subprocess.TimeoutExpired):
-                return check.wait(patience) == 0
+                return check.wait(timeout) == 0
             check.kill()
         return False
 
@@ -83,7 +83,7 @@ class Service:
     def _write(self, output: bytes) -> None:
         with suppress(OSError), open(self._log, "ab") as log:  # a full disk must not stop the service
             log.write(output)
-            if log.tell() > LARGEST_LOG:
+            if log.tell() > MAX_LOG_BYTES:
                 self._log.replace(f"{self._log}.old")
 
 
@@ -95,7 +95,7 @@ def keep() -> int:
     for service in services:
         threading.Thread(target=service.keep_running).start()  # these keep the process alive
     with ThreadPoolExecutor() as threads:
-        write_whole(_UP, "".join(threads.map(Service.trouble, services)).encode())
+        write_whole(_UP, "".join(threads.map(Service.wait_ready, services)).encode())
     return 0
 
 

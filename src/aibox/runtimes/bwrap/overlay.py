@@ -33,9 +33,10 @@ _ADDED = {
 # ssh refuses an included file whose owner is neither the user nor root, and inside, root's are nobody's.
 _COPIED = ("ssh/ssh_config.d/*.conf", "crypto-policies/back-ends/openssh.config")
 _RESOLVER = "/etc/resolv.conf"
-_CODEX_DEFAULTS = "etc/codex/config.toml"
+# Agents that have one file for system-wide defaults. It gets those of aibox's lines that the host's lacks.
+_MERGED = [str(path.relative_to(shipped.IMAGES)) for path in shipped.IMAGES.glob("etc/*/*.toml")]
 # The host's files that an overlay has a copy of.
-INPUTS = tuple(f"/{place}" for place in (*_ADDED, _CODEX_DEFAULTS))
+INPUTS = tuple(f"/{place}" for place in (*_ADDED, *_MERGED))
 
 
 @dataclass(frozen=True)
@@ -95,13 +96,13 @@ def _yielding_to_host(shipped_files: dict[str, bytes]) -> dict[str, bytes]:
         for place, data in shipped_files.items()
         if not (place.startswith("etc/") and os.path.lexists(f"/{place}"))
     }
-    # Codex has this one file for defaults, so it gets those of aibox's lines that the host's does not set.
-    if _CODEX_DEFAULTS not in files and (own := _hosts_own(_CODEX_DEFAULTS).removeprefix(BOM_UTF8)):
-        with suppress(ValueError):  # Codex names a typo itself
-            taken = tomllib.loads(own.decode())
-            lines = shipped_files[_CODEX_DEFAULTS].decode().splitlines(keepends=True)
-            added = "".join(line for line in lines if tomllib.loads(line).keys() - taken.keys())
-            files[_CODEX_DEFAULTS] = added.encode() + own
+    for place in _MERGED:
+        if place not in files and (own := _hosts_own(place).removeprefix(BOM_UTF8)):
+            with suppress(ValueError):  # the agent reports a typo itself
+                taken = tomllib.loads(own.decode())
+                lines = shipped_files[place].decode().splitlines(keepends=True)
+                added = "".join(line for line in lines if tomllib.loads(line).keys() - taken.keys())
+                files[place] = added.encode() + own
     return files
 
 

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 
 from aibox.agents.inside.transcripts import (
-    Belongs,
+    Cost,
+    Cwd,
     Event,
     Json,
-    Named,
-    Ran,
-    Said,
-    Spent,
+    Owner,
+    Text,
+    Title,
     Tokens,
     blocks,
     call,
@@ -55,14 +55,14 @@ def transcript_folder(path: str) -> str:
     return f"{name[:200]}-{digits or 0}"
 
 
-def owner(path: str) -> Belongs | None:
+def owner(path: str) -> Owner | None:
     if not path.endswith(".jsonl"):
         return None
     match path.removesuffix(".jsonl").split("/"):
         case [_, _, name]:
-            return Belongs(name, subagent=name.startswith("agent-"))
+            return Owner(name, subagent=name.startswith("agent-"))
         case [_, _, parent, "subagents", _, *_]:
-            return Belongs(parent, subagent=True)
+            return Owner(parent, subagent=True)
     return None
 
 
@@ -76,26 +76,26 @@ def read(record: Json, memo: Json) -> Iterator[Event]:
     kind = text(record.get("type"))
     if kind in _TITLES:
         field, rank = _TITLES[kind]
-        yield Named(text(record.get(field)), rank)
+        yield Title(text(record.get(field)), rank)
         if kind == "summary":
-            yield Said("summary", text(record.get(field)), None)
+            yield Text("summary", text(record.get(field)), None)
         return
     if "begun" not in memo and kind in ("user", "assistant") and (folder := text(record.get("cwd"))):
         memo["begun"] = True
-        yield Ran(folder)
+        yield Cwd(folder)
         # Older versions keep `agent-<id>.jsonl` beside the conversation, and only its lines name that.
         if record.get("agentId") and record.get("isSidechain") and (parent := text(record.get("sessionId"))):
-            yield Belongs(parent, subagent=True)
+            yield Owner(parent, subagent=True)
     time, aside = moment(record.get("timestamp")), record.get("isSidechain") is True
     message = fields(record.get("message"))
     if kind == "assistant":
         yield from _reply(message, text(message.get("id")) or text(record.get("uuid")), time, aside)
     elif kind == "user" and record.get("isCompactSummary"):
-        yield Said("summary", prose(message.get("content")), time, aside=aside)
+        yield Text("summary", prose(message.get("content")), time, aside=aside)
     elif kind == "user" and not record.get("isMeta"):
         yield from _prompt(message.get("content"), time, aside)
     elif kind == "system" and record.get("subtype") == "away_summary":
-        yield Said("summary", text(record.get("content")), time)
+        yield Text("summary", text(record.get("content")), time)
     elif kind == "attachment" and fields(record.get("attachment")).get("type") == "queued_command":
         yield from _prompt(record["attachment"].get("prompt"), time, aside)  # typed while it worked
 
@@ -104,21 +104,21 @@ def _prompt(content: object, time: float | None, aside: bool) -> Iterator[Event]
     typed = []
     for block in blocks(content):
         if block.get("type") == "tool_result":
-            yield Said("output", prose(block.get("content")), time, aside=aside)
+            yield Text("output", prose(block.get("content")), time, aside=aside)
         elif (words := text(block.get("text"))) and not _NOT_TYPED.match(words):
             typed.append(words)
         elif command := _COMMAND.search(words):
-            yield Said("tool", f"{command[1]} {command[2]}", time, aside=aside)  # found, but never a title
+            yield Text("tool", f"{command[1]} {command[2]}", time, aside=aside)  # found, but never a title
     if typed:
-        yield Said("user", "\n".join(typed), time, aside=aside)
+        yield Text("user", "\n".join(typed), time, aside=aside)
 
 
 def _reply(message: Json, key: str, time: float | None, aside: bool) -> Iterator[Event]:
     for block in blocks(message.get("content")):
         if block.get("type") == "tool_use":
-            yield Said("tool", call(block.get("name"), block.get("input")), time, aside=aside)
+            yield Text("tool", call(block.get("name"), block.get("input")), time, aside=aside)
         elif words := text(block.get("text")):
-            yield Said("assistant", words, time, key, aside)
+            yield Text("assistant", words, time, key, aside)
     usage = fields(message.get("usage"))
     tokens = Tokens(
         count(usage.get("input_tokens")),
@@ -127,4 +127,4 @@ def _reply(message: Json, key: str, time: float | None, aside: bool) -> Iterator
         count(usage.get("cache_creation_input_tokens")),
         count(fields(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
     )
-    yield Spent(key, text(message.get("model")), time, tokens)
+    yield Cost(key, text(message.get("model")), time, tokens)

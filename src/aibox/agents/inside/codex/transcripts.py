@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from aibox.agents.inside.transcripts import (
-    Belongs,
+    Cost,
+    Cwd,
     Event,
     Json,
-    Named,
-    Ran,
-    Said,
-    Spent,
+    Owner,
+    Text,
+    Title,
     Tokens,
     blocks,
     call,
@@ -42,10 +42,10 @@ _NOT_TYPED = re.compile(
 _COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 
 
-def owner(path: str) -> Belongs | None:
+def owner(path: str) -> Owner | None:
     if path == _TITLES:
-        return Belongs("")
-    return Belongs(name[1]) if (name := _ROLLOUT.search(path)) else None
+        return Owner("")
+    return Owner(name[1]) if (name := _ROLLOUT.search(path)) else None
 
 
 def is_bulk(line: bytes) -> bool:
@@ -55,7 +55,7 @@ def is_bulk(line: bytes) -> bool:
 def read(record: Json, memo: Json) -> Iterator[Event]:
     kind, payload, time = record.get("type"), fields(record.get("payload")), moment(record.get("timestamp"))
     if "thread_name" in record:
-        yield Named(text(record["thread_name"]), 1, text(record.get("id")))
+        yield Title(text(record["thread_name"]), 1, text(record.get("id")))
     elif kind == "session_meta" and "turn" not in memo:  # a fork may repeat its parent's after its own
         yield from _opening(payload, memo)
     elif kind == "turn_context":
@@ -64,7 +64,7 @@ def read(record: Json, memo: Json) -> Iterator[Event]:
     elif kind == "response_item":
         yield from _item(payload, time)
     elif kind == "compacted":
-        yield Said("summary", text(payload.get("message")), time)
+        yield Text("summary", text(payload.get("message")), time)
     elif kind == "event_msg" and payload.get("type") == "token_count":
         yield from _spent(fields(payload.get("info")), time, memo)
 
@@ -72,31 +72,31 @@ def read(record: Json, memo: Json) -> Iterator[Event]:
 def _opening(payload: Json, memo: Json) -> Iterator[Event]:
     name, forked_from = text(payload.get("id")), text(payload.get("forked_from_id"))
     memo.update(turn=forked_from or name, forked=bool(forked_from))
-    yield Ran(text(payload.get("cwd")))
+    yield Cwd(text(payload.get("cwd")))
     if subagent := fields(payload.get("source")).get("subagent"):
         parent = fields(fields(subagent).get("thread_spawn")).get("parent_thread_id")
         root = text(payload.get("session_id"))
-        yield Belongs(root if root not in ("", name) else text(parent) or name, subagent=True)
+        yield Owner(root if root not in ("", name) else text(parent) or name, subagent=True)
     elif name:
-        yield Belongs(name)
+        yield Owner(name)
 
 
 def _item(item: Json, time: float | None) -> Iterator[Event]:
     kind, role = item.get("type"), item.get("role")
     if kind == "message" and role == "assistant":
-        yield Said("assistant", prose(item.get("content")), time)
+        yield Text("assistant", prose(item.get("content")), time)
     elif kind == "message" and role == "user":
         kinds = fields(item.get("internal_chat_message_metadata_passthrough")).get("content_item_kinds")
         if not isinstance(kinds, list) or any(text(each).startswith(("user.", "unknown")) for each in kinds):
             parts = [part for part in blocks(item.get("content")) if not _NOT_TYPED.match(prose([part]))]
-            yield Said("user", prose(parts), time)
+            yield Text("user", prose(parts), time)
     elif kind in ("function_call", "custom_tool_call"):
         arguments = item.get("input")
         with suppress(ValueError, RecursionError):
             arguments = json.loads(text(item.get("arguments")))
-        yield Said("tool", call(item.get("name"), arguments), time)
+        yield Text("tool", call(item.get("name"), arguments), time)
     elif kind in ("function_call_output", "custom_tool_call_output"):
-        yield Said("output", prose(item.get("output")), time)
+        yield Text("output", prose(item.get("output")), time)
 
 
 def _spent(info: Json, time: float | None, memo: Json) -> Iterator[Event]:
@@ -117,4 +117,4 @@ def _spent(info: Json, time: float | None, memo: Json) -> Iterator[Event]:
         used = last if any(last) else total
     given, output, cached, written = used
     tokens = Tokens(max(given - cached - written, 0), output, cached, written)
-    yield Spent(f"{memo.get('turn')}:{total}", memo.get("model", ""), time, tokens)
+    yield Cost(f"{memo.get('turn')}:{total}", memo.get("model", ""), time, tokens)

@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterator
 
 from aibox.agents.inside.transcripts import (
-    Belongs,
+    Cost,
+    Cwd,
     Event,
     Json,
-    Named,
-    Ran,
-    Said,
-    Spent,
+    Owner,
+    Text,
+    Title,
     Tokens,
     blocks,
     call,
@@ -34,22 +34,22 @@ _WORKSPACE = re.compile(r"\*\*Workspace Directories:\*\*\n  - (.+)")
 _REMEMBERED = 64  # parts of messages. Only the latest few are ever written again
 
 
-def owner(path: str) -> Belongs | None:
+def owner(path: str) -> Owner | None:
     chat = _CHAT.fullmatch(path)
-    return chat and Belongs(chat["parent"] or chat["name"], subagent=bool(chat["parent"]))
+    return chat and Owner(chat["parent"] or chat["name"], subagent=bool(chat["parent"]))
 
 
 def is_bulk(line: bytes) -> bool:
-    return line.startswith(b'{"$patch":')  # what it has trimmed for the model's sake
+    return line.startswith(b'{"$patch":')  # history that Gemini trimmed from the model's context
 
 
 def read(record: Json, memo: Json) -> Iterator[Event]:
     if "projectHash" in record and record.get("kind") != "subagent" and text(record.get("sessionId")):
-        yield Belongs(text(record["sessionId"]))
+        yield Owner(text(record["sessionId"]))
     changed = fields(record.get("$set"))
     if summary := text((changed or record).get("summary")):
-        yield Named(summary, 1)
-    # A list that replaces the messages repeats them, and is news only at the start.
+        yield Title(summary, 1)
+    # A list that replaces the messages repeats them, so it counts only at the start of a file.
     listed = (changed or record).get("messages") if not (changed and memo) else None
     for message in blocks(listed) if isinstance(listed, list) else [record]:
         yield from _message(message, memo)
@@ -60,19 +60,19 @@ def _message(message: Json, memo: Json) -> Iterator[Event]:
     words = prose([part for part in blocks(message.get("content")) if not part.get("thought")])
     if message.get("type") == "user":
         if words.startswith(_NOT_TYPED):
-            yield from (Ran(folder) for folder in _WORKSPACE.findall(words))
+            yield from (Cwd(folder) for folder in _WORKSPACE.findall(words))
         elif words and _is_new(name, memo):
             # Its content has whole files where the user typed an @path.
-            yield Said("user", prose(message.get("displayContent")) or words, time)
+            yield Text("user", prose(message.get("displayContent")) or words, time)
     elif message.get("type") == "gemini":
         if words and _is_new(name, memo):
-            yield Said("assistant", words, time)
+            yield Text("assistant", words, time)
         for place, step in enumerate(blocks(message.get("toolCalls"))):
             if _is_new(f"{name} call {place}", memo):
-                yield Said("tool", call(step.get("name"), step.get("args")), time)
+                yield Text("tool", call(step.get("name"), step.get("args")), time)
             if step.get("result") and _is_new(f"{name} result {place}", memo):
-                yield Said("output", _output(step), time)
-        yield Spent(name, text(message.get("model")), time, _tokens(fields(message.get("tokens"))))
+                yield Text("output", _output(step), time)
+        yield Cost(name, text(message.get("model")), time, _tokens(fields(message.get("tokens"))))
 
 
 def _is_new(part: str, memo: Json) -> bool:
