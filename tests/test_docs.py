@@ -3,15 +3,18 @@
 import re
 import runpy
 import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
 import typer
+from pydantic import TypeAdapter
 
 from aibox.cli.commands import COMMANDS
 from aibox.cli.main import application
 from aibox.config import load
 from aibox.core import arguments
+from aibox.core.agent import Agent
 from aibox.environment import manifest
 
 ROOT = Path(__file__).parents[1]
@@ -93,5 +96,7 @@ def test_every_settings_file_in_the_manual_is_valid(page, text, tmp_path):
         (tmp_path / "kit.toml").write_text(text)
         (tmp_path / "setup.sh").touch()
         assert manifest.read(tmp_path, "example", exposed=False).grants
+    elif text.startswith("package ="):
+        assert TypeAdapter(Agent).validate_python({"name": "mine", **tomllib.loads(text)}).yolo
     else:
         assert any(load.parse(text, Path(page)))
