@@ -148,6 +148,24 @@ def test_an_apply_that_is_killed_at_any_step_and_run_again_ends_as_an_unbroken_o
     assert number > 30
 
 
+def test_ctrl_c_at_any_step_leaves_the_folder_as_it_was_or_wholly_applied(bench):
+    write(bench.real, {"edited": "a\n", "gone": "b\n"})
+    sh(bench.copy(), "echo theirs >> edited; rm gone; echo x > .envrc")
+    before, after = contents(bench), {"edited": b"a\ntheirs\n", ".envrc": b"x\n"}
+    for number in rounds(bench):
+        with (
+            before_calls({number: partial(signal.raise_signal, signal.SIGINT)}) as left,
+            suppress(KeyboardInterrupt),
+        ):
+            bench.apply()
+        assert contents(bench) in (before, after), number
+        if left:
+            break
+        assert bench.apply().host_runs == [".envrc"]
+        assert contents(bench) == after
+    assert number > 10
+
+
 def test_both_sides_may_work_on_between_a_kill_and_the_next_apply(bench):
     write(bench.real, {"edited": TEXT, "redone": TEXT})
     copy = bench.copy()

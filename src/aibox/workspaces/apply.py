@@ -75,6 +75,9 @@ class WorkspaceClient:
             except AiboxError:
                 _clear_if_unchanged(journal, writer)
                 raise
+            except KeyboardInterrupt:
+                self._roll_back(journal.reopened())
+                raise
             if merged.refused:
                 _clear_if_unchanged(journal, writer)
                 return merged
@@ -84,6 +87,18 @@ class WorkspaceClient:
             report(applied := replace(merged, left_out=left_out, host_runs=host_runs))
             journal.clear()
             return applied
+
+    def _roll_back(self, journal: Journal) -> None:
+        """Ctrl-C can come in the middle of a step, so this begins as it would after a kill."""
+        writer = Writer(Path(self.project.path), journal)
+        if not journal.notes.get("advanced"):
+            writer.recover()
+            writer.revert()
+        if writer.has_written():
+            self.ui.warn(f"{self.name} is partly applied. `aibox work apply {self.name}` finishes that.")
+        else:
+            self.ui.say("Nothing was changed.")
+        _clear_if_unchanged(journal, writer)
 
     def branch(self, repository: Repository, name: str, source: str | None, author: list[str]) -> Packed:
         """Add the commits, and one for any uncommitted changes, as a new branch. No file changes."""

@@ -42,6 +42,10 @@ class Journal:
             folder.mkdir(mode=0o700, parents=True)
         self.spool = Spool(Path(mkdtemp(dir=folder)))
 
+    def reopened(self) -> "Journal":
+        """As the next run would find it."""
+        return Journal(self._folder)
+
     def begin(self, path: str, old: Version | None, new: Version | None) -> Step:
         return self.record(Step(os.urandom(6).hex(), path, old, new))
 

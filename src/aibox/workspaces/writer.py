@@ -59,13 +59,17 @@ class Writer:
                 changed = error
             else:
                 return Applied(_describe(folder, results), merge.conflicts | self._saved_twice(), refused)
-        with suppress(ConcurrentChange):
-            self._write(self._folder_before_merge(), {})
+        self.revert()
         state = "Some files were changed already." if self.has_written() else "Nothing was changed."
         lines = [str(changed), *(f"  {path}: {why}" for path, why in self._saved_twice().items())]
         raise AiboxError(
             "\n".join(map(text.one_line, lines)), f"{state} Stop the program that writes it, then try again."
         )
+
+    def revert(self) -> None:
+        """Take back all steps, but those that another program has built on."""
+        with suppress(ConcurrentChange):
+            self._write(self._folder_before_merge(), {})
 
     def has_written(self) -> bool:
         return any(step.old != step.new for step in self._journal.written().values())
