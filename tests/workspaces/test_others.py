@@ -36,6 +36,7 @@ def held(bench):
         ("git status; git add -A; git gc -q; git switch -qc begun; git -C deps/lib gc -q", {}),
         (f"{CLONE} deps/new; {CLONE} -b v1 node_modules/@a/b; touch deps/x node_modules/y", {}),
         ("git fetch -q --tags {upstream} main:refs/remotes/o/next; git branch next o/next", {}),
+        ("mkdir out/deps; touch out/deps/a .git/NOTES.md", {"others": [".git/NOTES.md", "out/deps/a"]}),
         ("git tag v2", {"refs": ["tag v2"]}),
         ("git tag -am words v2; git branch mark", {"refs": ["branch mark", "tag v2"]}),
         ("git notes add -m words", {"commits": ["refs/notes/commits"]}),

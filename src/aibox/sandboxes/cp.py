@@ -93,9 +93,9 @@ def _copy(context: Context, source_arg: str, dest_arg: str) -> _Copied:
         special = [one.path for one in transfer.entries(spool) if one.kind == transfer.SPECIAL]
         left_out |= dict.fromkeys(special, "a socket, a pipe or a device")
         os.lseek(spool.fileno(), 0, os.SEEK_SET)
-        with _entered(dest.sandbox) as entrance:
-            expiry.cancel(context, dest.sandbox.sandbox)
+        with expiry.unchanged(context, dest.sandbox.sandbox), _entered(dest.sandbox) as entrance:
             _run(entrance, ["receive", dest.path, source.name], reads=spool)
+        expiry.cancel(context, dest.sandbox.sandbox)
         return _Copied(left_out)
 
 

@@ -18,7 +18,7 @@ from aibox.core.git import is_git_name
 from aibox.core.walk import Item
 from aibox.store import layout
 from aibox.workspaces.inside.checkouts import Checkout
-from aibox.workspaces.inside.scan import DEPENDENCIES, Scan, is_generated
+from aibox.workspaces.inside.scan import DEPENDENCIES, OUTPUTS, Scan, is_generated
 from aibox.workspaces.inside.workspace import HOME, TREE, Base, Workspace, body_or_digest
 
 _AGENTS = builtin_agents().values()
@@ -60,12 +60,8 @@ _BOOKKEEPING = _any_of(
 )
 _IN_AGENT_FOLDER = _any_of(_AGENT_FOLDERS)
 _AGENT_DATA = _any_of(_AGENT_DATA_FOLDERS.split())
-_RESULT = _any_of(
-    [
-        *(f"*/{name}/*" for name in _RESULT_FOLDERS.split()),
-        *(f"*.{ending}" for ending in _RESULT_SUFFIXES.split()),
-    ]
-)
+_DOCUMENT = _any_of(f"*.{ending}" for ending in _RESULT_SUFFIXES.split())
+_IN_RESULT_FOLDER = _any_of(f"*/{name}/*" for name in _RESULT_FOLDERS.split())
 
 
 @dataclass
@@ -104,6 +100,9 @@ def find(workspace: Workspace, base: Base, found: Scan) -> OtherFiles:
         else:
             result.stamps |= {path: at for path, at in _stamps(workspace, start, skip) if path not in counted}
     for common in base.tips:
+        result.stamps |= _stamps(
+            workspace, common, lambda path, is_folder: is_folder or not _DOCUMENT.match(path)
+        )
         if settings := tree.read_one(workspace.folder, f"{common}/config"):
             result.stamps[settings.path] = _digest(body_or_digest(settings))
     for top in sorted(tops):
@@ -137,13 +136,13 @@ def _is_bookkeeping(path: str, is_folder: bool) -> bool:
         # Claude names a folder after the project's path, with a dash first, and that may end in anything.
         name = path.rpartition("/")[2]
         return bool(_AGENT_DATA.match(name)) and name[0] != "-" and "/scratchpad/" not in path
-    return not _RESULT.match(path)
+    return not (_DOCUMENT.match(path) or _IN_RESULT_FOLDER.match(path))
 
 
 def _holds_dependencies(folder: str) -> bool:
-    name = folder.rpartition("/")[2]
-    # An ambiguous name is known to be a tool's only in the project, where git ignores it.
-    ambiguous = name in DEPENDENCIES and (name == "venv" or folder.startswith(f"{TREE}/"))
+    part, *above, name = folder.split("/") if "/" in folder else ("", folder)
+    # An ambiguous name is a tool's only in the project, where git ignores it, and not among its results.
+    ambiguous = name in DEPENDENCIES and (name == "venv" or (part == TREE and OUTPUTS.isdisjoint(above)))
     return ambiguous or is_generated(name)
 
 
