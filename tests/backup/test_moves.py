@@ -26,10 +26,15 @@ def test_a_script_is_told_of_a_move_and_of_a_new_folder_at_an_old_path(machine, 
     shop.path.rename(moved := shop.path.with_name("store"))
     command = f"aibox migrate --map {shop.path}={moved}"
     assert command in machine.project("store").run("true").stderr
-    assert command in machine.project("shop").run("true").stderr
+    for words, code in ((["run", "true"], 125), (["work", "list"], 1), (["rm", "--purge", "--yes"], 1)):
+        assert command in machine.project("shop").aibox(*words, code=code).stderr
     machine.aibox(*command.split()[1:], "--yes")
     done = machine.project("store").shell("cat ~/note")
     assert (done.stdout, "migrate" in done.stderr) == ("remembered\n", False)
+
+    moved.rename(moved.with_name("old"))
+    machine.project("store").aibox("rm", "--yes")
+    assert machine.project("store").shell("cat ~/note").stdout == "remembered\n"
 
     shutil.rmtree(moved)
     cloned = machine.project("store")

@@ -33,6 +33,7 @@ from aibox.core.errors import UsageError
         ("--detach --yolo 'fix the tests'", "claude 'fix the tests'", {"detach": True, "yolo": True}),
         ("'fix it' --model x --copy", "claude 'fix it' --model x", {"copy": True}),
         ("shell 'ls | wc -l' --copy", "zsh -c 'ls | wc -l'", {"copy": True}),
+        ("修复失败的测试 -p", "claude 修复失败的测试 -p", {}),
         ("shell rm -- -rf keep", "rm -- -rf keep", {}),
         ("run -- echo -- --copy", "echo -- --copy", {}),
         ("run grep -e x -C 2 file", "grep -e x -C 2 file", {}),

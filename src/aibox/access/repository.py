@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aibox.config import whole_repository
+from aibox.config.folders import remember_identity
 from aibox.context import Context
 from aibox.core.names import Project, Sandbox
 from aibox.host import repository
@@ -49,9 +50,10 @@ def inputs(project: Project) -> list[str]:
 
 
 def forget(context: Context, removed: Sandbox) -> None:
-    """With the main sandbox gone, the next launch takes the repository as it finds it."""
+    """With the main sandbox gone, the next launch takes the folder and its repository as it finds them."""
     if not removed.workspace:
         whole_repository.pin_file(context.folders, removed.project).unlink(missing_ok=True)
+        remember_identity(context.folders, removed.project.path)
 
 
 def _objection(context: Context, found: Repository, beyond: list[str]) -> str | None:

@@ -11,13 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from aibox.config import closed
-from aibox.config.folders import record_file
+from aibox.config.folders import identity_file, remember_identity
 from aibox.context import Context
 from aibox.core.errors import AiboxError, Declined
-from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox
 from aibox.core.text import one_line
-from aibox.host.file_identity import birth
+from aibox.host.file_identity import folder_identity
 from aibox.host.paths import resolved
 
 _WHAT_MOVES = "home, conversations and settings"
@@ -25,15 +24,16 @@ _WHAT_MOVES = "home, conversations and settings"
 
 def follow(context: Context) -> Context:
     """Returns the context to continue with. A question that could not be asked is asked next time."""
-    context.require_project()
     here = context.project.path
-    identity = _identity(here)
-    if _read(_record(context, here)) == {here: identity}:
+    if not os.path.isdir(here) or context.guard.objection(here):
+        return context  # no project, which the command itself says if it matters
+    identity = folder_identity(here)
+    if _read(identity_file(context.folders, here)) == {here: identity}:
         return context
 
-    records = (_read(file) for file in _record(context, here).parent.glob("*"))
+    records = (_read(file) for file in identity_file(context.folders, here).parent.glob("*"))
     known = {path: was for record in records for path, was in record.items()}
-    moves = [(old, here) for old, was in known.items() if was == identity != _identity(old)]
+    moves = [(old, here) for old, was in known.items() if was == identity != folder_identity(old)]
     if here in known:
         moves.insert(0, (here, _search(known[here], [*known, *_siblings(here)])))
 
@@ -41,8 +41,8 @@ def follow(context: Context) -> Context:
     answers = [_offer(context, old, new) for old, new in moves if old in stored]
     if None not in answers:
         for old, _ in moves:
-            _record(context, old).unlink(missing_ok=True)
-        write_whole(_record(context, here), json.dumps({here: identity}).encode())
+            identity_file(context.folders, old).unlink(missing_ok=True)
+        remember_identity(context.folders, here)
     return Context(context.options, context.ui) if any(answers) else context  # its settings have moved too
 
 
@@ -62,9 +62,14 @@ def _offer(context: Context, old: str, new: str) -> bool | None:
     news = one_line(f"The project {old} is now at {new}")
     if (agreed := context.ui.ask(f"{news}. Move its {_WHAT_MOVES} there too?")) is None:
         advice = f"To move its {_WHAT_MOVES} there too: {_command(old, new)}"
-        if new == context.project.path and _has_settings(context, old):
+        if old == context.project.path:
             raise AiboxError(
-                f"{old} is now at {new}, where its settings do not apply", f"Nothing was run. {advice}"
+                f"the project that was in {old} is now at {new}",
+                f"Nothing was changed. {advice}\nTo give them to this folder instead: aibox rm",
+            )
+        if _has_settings(context, old):
+            raise AiboxError(
+                f"{old} is now at {new}, where its settings do not apply", f"Nothing was changed. {advice}"
             )
         context.ui.say(f"{news}. {advice}")
     if not agreed:
@@ -87,15 +92,6 @@ def _command(old: str, new: str) -> str:
     return one_line(shlex.join(["aibox", "migrate", "--map", f"{old}={new}"]))
 
 
-def _identity(folder: str) -> str | None:
-    """What survives a rename. A device's number can change at a reboot, so the birth time is preferred."""
-    try:
-        info = os.lstat(folder)
-    except OSError:
-        return None
-    return f"{info.st_ino}/{birth(folder) or info.st_dev}"
-
-
 def _siblings(folder: str) -> list[str]:
     with suppress(OSError):
         return [str(path) for path in Path(folder).parent.iterdir()]
@@ -103,11 +99,7 @@ def _siblings(folder: str) -> list[str]:
 
 
 def _search(identity: str, folders: Iterable[str]) -> str:
-    return next((folder for folder in folders if _identity(folder) == identity), "")
-
-
-def _record(context: Context, path: str) -> Path:
-    return record_file(context.folders, "folders", path)
+    return next((folder for folder in folders if folder_identity(folder) == identity), "")
 
 
 def _read(record: Path) -> dict[str, str]:

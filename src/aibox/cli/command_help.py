@@ -5,8 +5,16 @@ from typing import Any
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
+from aibox.console.terminal import report
+
 
 class Command(TyperCommand):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError as error:  # for which Typer would exit with 1
+            raise typer.Exit(report(error, launching=False)) from error
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = (one for one in self.params if isinstance(one, TyperArgument))
         return ["[OPTIONS]", *(_name(one) if one.required else f"[{_name(one)}]" for one in arguments)]

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable
 from importlib import import_module
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from aibox import __version__
@@ -60,7 +61,7 @@ def _dispatch_or_migrate(context: "Context", invocation: Invocation) -> int:
 
 
 def _dispatch(context: "Context", invocation: Invocation) -> int:
-    if invocation.launches or (invocation.command == "create" and not invocation.options.help):
+    if _uses_the_home(invocation):
         from aibox.backup import moves
 
         context = moves.follow(context)
@@ -74,6 +75,13 @@ def _dispatch(context: "Context", invocation: Invocation) -> int:
         args = [*subcommand, "--help"]
     application([command])([command, *args], "aibox", obj=context)
     return 0
+
+
+def _uses_the_home(invocation: Invocation) -> bool:
+    """Whether a command would go wrong on a home that belongs to another folder."""
+    purges = invocation.command == "rm" and "--purge" in invocation.args
+    by_name = purges or invocation.command in ("create", "work", "cp")
+    return invocation.launches or (by_name and not invocation.options.help)
 
 
 def application(names: Iterable[str]) -> "typer.Typer":
@@ -95,7 +103,7 @@ def _unknown(word: str, args: list[str]) -> UsageError:
 
     hint = f"{SUGGESTIONS[word]} " if word in SUGGESTIONS else did_you_mean(word, COMMANDS)
     if not hint:
-        prompt = " ".join([word, *args])
-        as_prompt = shlex.quote(prompt) if args else f"claude {shlex.quote(prompt)}"
+        words = list(takewhile(lambda arg: not arg.startswith("-"), args))
+        as_prompt = shlex.join([*["claude"] * (not words), " ".join([word, *words]), *args[len(words) :]])
         hint = f"To run it: aibox run {shlex.join([word, *args])}\nFor a prompt: aibox {as_prompt}\n"
     return UsageError(f"there is no command {word!r}", f"{hint}`aibox --help` lists the commands.")

@@ -1,13 +1,16 @@
 """Where aibox keeps things on the host."""
 
 import hashlib
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
+from aibox.core.files import write_whole
 from aibox.core.names import DEFAULT_NAMESPACE, Sandbox, valid_label
+from aibox.host.file_identity import folder_identity
 from aibox.host.locks import Lock
 
 
@@ -98,3 +101,13 @@ class Folders:
 def record_file(folders: Folders, kind: str, key: str) -> Path:
     """Named by a long hash, since another path can be made to collide with a project's short one."""
     return folders.state / kind / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
+
+
+def identity_file(folders: Folders, project: str) -> Path:
+    """Says which folder had this path at the project's last launch."""
+    return record_file(folders, "folders", project)
+
+
+def remember_identity(folders: Folders, project: str) -> None:
+    if identity := folder_identity(project):
+        write_whole(identity_file(folders, project), json.dumps({project: identity}).encode())

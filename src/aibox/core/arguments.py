@@ -115,7 +115,8 @@ def _command(rest: list[str]) -> str | None:
 
 
 def _is_sentence(word: str) -> bool:
-    return len(word.split()) > 1
+    """Thai, Chinese, Japanese and other scripts from there on in Unicode need no spaces."""
+    return len(word.split()) > 1 or max(word, default="") >= "\u0e00"
 
 
 def _unedited(before: list[str], words: list[str]) -> list[str]:

@@ -20,12 +20,21 @@ def identities(mounts: Iterable[Mount]) -> dict[str, str]:
         except OSError:
             continue
         # A file that is deleted and made again often gets the same inode number.
-        born = birth(path) or info.st_ctime_ns
+        born = _birth(path) or info.st_ctime_ns
         found[path] = f"{info.st_dev}/{info.st_ino}/{born}"
     return found
 
 
-def birth(path: str) -> str | None:
+def folder_identity(folder: str) -> str | None:
+    """What survives a rename. A device's number can change at a reboot, so the birth time is preferred."""
+    try:
+        info = os.lstat(folder)
+    except OSError:
+        return None
+    return f"{info.st_ino}/{_birth(folder) or info.st_dev}"
+
+
+def _birth(path: str) -> str | None:
     """A file's creation time. Linux gives it only through `statx`, and not on every file system."""
     if sys.platform == "darwin":
         return str(os.stat(path).st_birthtime) if os.path.exists(path) else None
