@@ -72,8 +72,12 @@ def run():
             Contender(
                 "`docker exec CONTAINER true`", command(shop, "docker", "exec", shop.container, "true")
             ),
-            Contender("`aibox run true`, with a gateway", command(shop, "aibox", "run", "true")),
-            rounds=5,
+            Contender(
+                "`aibox run true`, with the allowlist and a key",
+                command(shop, "aibox", "run", "true"),
+                target=1.3,
+            ),
+            rounds=20,
         )
 
 

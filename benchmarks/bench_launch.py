@@ -7,6 +7,8 @@ from benchmarks.harness import Contender, command, compare, fresh_machine, memor
 from benchmarks.peers import DevContainer, Distrobox
 from tests.support.machine import docker
 
+FILES = 5000
+
 
 def run():
     with fresh_machine() as machine:
@@ -46,6 +48,7 @@ def run():
             *(Contender(peer.name, partial(peer.start, shop), partial(peer.stop, shop)) for peer in peers),
             rounds=5,
         )
+        _with_hide(machine)
         fresh = (machine.project(f"new-{number}") for number in itertools.count())
         compare(
             "Make a new one",
@@ -54,3 +57,28 @@ def run():
             Contender(devcontainer.name, lambda: devcontainer.make(next(fresh))),
             rounds=5,
         )
+
+
+def _with_hide(machine):
+    app = machine.project("app")
+    machine.configure(
+        f'{machine.config_file.read_text()}[projects."{app.path}"]\nhide = [".env*", "*.pem"]\n'
+    )
+    for number in range(FILES):
+        (folder := app.path / f"src/{number // 10}").mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.js").touch()
+    (app.path / ".env").touch()
+    git = "git -c user.name=A -c user.email=a@example.com -c gc.auto=0"
+    command(app, "sh", "-c", f"git init -q && git add src && {git} commit -qm first")()
+    enter = command(app, "aibox", "run", "true")
+    enter()
+    edit = "date +%N >src/0/new && mv src/0/new src/0/0.js"
+    compare(
+        f"Enter one that has `hide`, with {FILES:,} files",
+        Contender("`docker exec CONTAINER true`", command(app, "docker", "exec", app.container, "true")),
+        Contender("with nothing changed", enter, target=1.3),
+        Contender("after an edit", enter, command(app, "sh", "-c", edit), target=1.3),
+        Contender(
+            "after a commit", enter, command(app, "sh", "-c", f"{edit} && {git} commit -qam next"), target=1.3
+        ),
+    )

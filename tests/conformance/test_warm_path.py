@@ -2,8 +2,12 @@
 
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
-from tests.support.machine import AIBOX
+import pytest
+
+from tests.network.outside import Site, serving
+from tests.support.machine import AIBOX, docker
 from tests.workspaces.plain import sh
 
 SLOW = {
@@ -53,3 +57,41 @@ def test_hide_stays_warm_through_everyday_work_and_still_catches_a_new_match(mac
     assert shop.run("cat", ".env", "src/new/.env").stdout == ""
     sh(shop.path, "git add .env")
     assert "git tracks .env" in shop.run("true", code=125).stderr
+
+
+@pytest.mark.parametrize("runtime", ["docker"])
+def test_the_allowlist_and_keys_stay_warm_until_something_of_theirs_changes(machine, shop, model, tmp_path):
+    here = urlsplit(model).hostname
+    ask = 'curl -s -H "x-api-key: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL/hello; env'
+    machine.configure('net = "allowlist"\ninject_keys = true\nallow_hosts = ["npm"]\n')
+    with serving(Site(here, tmp_path)) as site, serving(Site(here, tmp_path)) as other:
+
+        def key_at_the_site(*options):
+            said = shop.aibox(*options, "shell", ask).stdout
+            assert said.startswith("hello\n") and "sk-real" not in said
+            return site.requests.pop()[1]["x-api-key"]
+
+        machine.env["ANTHROPIC_BASE_URL"] = f"http://{here}:{site.port}"
+        assert "no API key is set" in shop.run("true").stderr
+        machine.env["AIBOX_ENV"] = '{ OPENAI_API_KEY = "sk-real-setting" }'
+        for key in ("sk-real-first", "sk-real-second"):
+            machine.env["ANTHROPIC_API_KEY"] = key
+            assert key_at_the_site() == key
+        assert not slow_imports(shop)
+        assert subprocess.run(["grep", "-rqs", "sk-real", machine.root]).returncode == 1
+
+        fetch = f"curl -s {here}:{other.port}/hello"
+        assert f"aibox net allow {here}:{other.port}\n" in shop.shell(fetch).stderr
+        assert shop.run("true", env={"TERM": "vt100"}).stderr == ""  # that refusal was an earlier run's
+
+        for fault in (["restart", "--time=0"], ["kill"]):
+            docker(*fault, *machine.containers("gateway"))
+            assert key_at_the_site() == "sk-real-second"
+        (machine.home / ".npmrc").write_text(f"registry=http://{here}:{other.port}/\n")
+        assert shop.shell(fetch).stdout == "hello\n"
+        assert (
+            "is not like http://"
+            in shop.run("true", env={"HTTPS_PROXY": f"socks5://{here}:{other.port}"}, code=125).stderr
+        )
+        assert key_at_the_site("-e", "COPY=sk-real-second and a password") == "sk-real-second"
+        assert subprocess.run(["grep", "-rqs", "a password", machine.root]).returncode == 1

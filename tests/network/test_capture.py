@@ -2,14 +2,14 @@ import pytest
 
 from aibox.core.agent import builtin_agents
 from aibox.core.errors import AiboxError
-from aibox.network import watch
+from aibox.network import capture
 
 AGENTS = {"token": builtin_agents()["claude"]}
 
 
 def test_numbers_go_on_and_nothing_is_overwritten(tmp_path):
     (tmp_path / "0007.json").write_text("earlier")
-    with watch.capture_into(str(tmp_path), "/project", AGENTS) as captured:
+    with capture.capture_into(str(tmp_path), "/project", AGENTS) as captured:
         (tmp_path / "0008.json").symlink_to(tmp_path / "0007.json")
         captured.take("token", "/v1/messages/count_tokens", b"no model request")
         captured.take("token", "/v1/messages?beta=true", b"{}")
@@ -25,14 +25,14 @@ def test_no_link_in_the_project_is_followed(tmp_path):
     project, elsewhere = tmp_path.resolve() / "shop", tmp_path / "elsewhere"
     project.mkdir()
     elsewhere.mkdir()
-    with watch.capture_into(f"{project}/out", str(project), AGENTS) as captured:
+    with capture.capture_into(f"{project}/out", str(project), AGENTS) as captured:
         (project / "out").rename(project / "moved")
         (project / "out").symlink_to(elsewhere)
         captured.take("token", "/v1/messages", b"{}")
     for folder in ("out", "out/deeper"):
         with (
             pytest.raises(AiboxError, match="cannot capture"),
-            watch.capture_into(f"{project}/{folder}", str(project), AGENTS),
+            capture.capture_into(f"{project}/{folder}", str(project), AGENTS),
         ):
             pass
     assert not list(elsewhere.iterdir())
@@ -42,9 +42,9 @@ def test_no_link_in_the_project_is_followed(tmp_path):
     "body", [b"", b"\xff", b"[]", b'{"tools": [1]}', b'{"tools": 1}', b"[" * 10**5], ids=len
 )
 def test_any_body_can_be_summed_up(body):
-    assert watch.breakdown("claude", body) == [f"{len(body):>10,}  in all"]
+    assert capture.breakdown("claude", body) == [f"{len(body):>10,}  in all"]
 
 
 def test_a_tools_name_stays_text():
-    lines = watch.breakdown("claude", rb'{"tools": [{"name": "\u001b[2J\n"}]}')
+    lines = capture.breakdown("claude", rb'{"tools": [{"name": "\u001b[2J\n"}]}')
     assert lines[1].endswith(r"tool \x1b[2J\n")

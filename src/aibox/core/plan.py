@@ -130,6 +130,7 @@ class Plan:
     sidecars: tuple[Sidecar, ...] = ()
     inputs: tuple[str, ...] = ()  # host paths: the plan holds for as long as none of them changes
     checks: tuple[Check, ...] = ()  # and for as long as these give the same results
+    cacheable: bool = True  # False if it holds for one run alone, or has a secret that no file may have
 
     @property
     def needs(self) -> dict[str, Feature]:

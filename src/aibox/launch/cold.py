@@ -14,6 +14,7 @@ from aibox.core.agent import variable_prefixes
 from aibox.core.arguments import Invocation
 from aibox.core.calls import Call
 from aibox.core.errors import AiboxError, Gone, UsageError
+from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
 from aibox.core.text import harmless
 from aibox.environment import authorities, kits
@@ -21,13 +22,15 @@ from aibox.host import launch_cache
 from aibox.host.launch_cache import LaunchCache
 from aibox.launch import sequence, whole_repository
 from aibox.launch.planning import make_plan
-from aibox.network import gateway, watch
-from aibox.network.planning import closed_reminder, remember_closed
+from aibox.network import capture, gateway, watch
+from aibox.network.planning import GATEWAY, closed_reminder, egress_of, remember_closed
 from aibox.ports import proxy
 from aibox.runtimes.entry import Run
 from aibox.runtimes.protocol import Started, require
 from aibox.ssh import hosts
 from aibox.workspaces import copies, create
+
+_NO_KEY = "warning: inject_keys is on, but no API key is set. A subscription login does live in the sandbox."
 
 
 def launch(context: Context, invocation: Invocation) -> int:
@@ -35,18 +38,18 @@ def launch(context: Context, invocation: Invocation) -> int:
     _check_usage(context, program)
     plan = make_plan(context)
     # The end of a copy is no companion: it must also follow a launch that fails as it makes the copy.
-    with copies.concluded(context), _prepared(context, plan, program) as cache, watch.watched(context, plan):
+    with copies.concluded(context), _prepared(context, plan, program) as cache:
         return sequence.launch(cache, invocation, context.start_folder)
 
 
 @contextmanager
 def ready(context: Context, program: str | None = None, plan: Plan | None = None) -> Iterator[LaunchCache]:
     """The sandbox as a launch of `program` would find it, for aibox's own use while the block runs."""
-    with (
-        _prepared(context, plan or make_plan(context), program) as cache,
-        sequence.companions(cache, Run(cache.project, cache.entrance, context.options, [], {})),
-    ):
-        yield cache
+    plan = plan or make_plan(context)
+    with _prepared(context, plan, program) as cache:
+        run = Run(cache.project, cache.entrance, context.options, [], {})
+        with sequence.accompanied(run, _companions(context, plan.sandbox)):
+            yield cache
 
 
 @contextmanager
@@ -76,7 +79,8 @@ def _prepared(context: Context, plan: Plan, program: str | None) -> Iterator[Lau
             kits.finish(context, plan, cache)
             hosts.note_launch(context, sandbox, started)
             whole_repository.note_launch(context, started, subfolder)
-            if started.settled and not context.options.copy:  # the next --copy is another sandbox
+            # The next --copy is another sandbox.
+            if started.settled and plan.cacheable and not context.options.copy:
                 mounted = [mount.source for mount in plan.mounts if not mount.stored]
                 launch_cache.save(
                     cache, context.options, [*plan.inputs, *started.inputs], mounted, context.began
@@ -95,17 +99,29 @@ def _cache(context: Context, plan: Plan, started: Started, program: str | None) 
         agents=install.provide(context, started.entrance, program),
         lock=context.folders.using(plan.sandbox).path,
         checks=plan.checks,
-        companions=list(_companions(context, plan)),
+        companions=[*_gateway_companions(plan, started), *_companions(context, plan.sandbox)],
         handlers={"install-agent": (calls.to(install.on_request), 10)},
     )
 
 
-def _companions(context: Context, plan: Plan) -> Iterator[Call]:
-    """In the order in which they begin."""
+def _gateway_companions(plan: Plan, started: Started) -> Iterator[Call]:
+    """They come first: a stopped gateway turns a warm launch cold, and nothing should be said twice."""
+    egress = egress_of(plan)
+    if running := started.sidecars.get(GATEWAY):
+        yield calls.to(watch.watched, running.address)
+    if running and egress.captured:
+        agents = {token: plan.agents[name] for token, name in egress.captured.items()}
+        yield calls.to(capture.captured, running.address, agents)
+    if egress.inject_keys and not any(route.keys for route in egress.routes):
+        yield calls.to(sequence.notice, _NO_KEY)
+
+
+def _companions(context: Context, sandbox: Sandbox) -> Iterator[Call]:
+    """Those of any use of a sandbox, aibox's own included."""
     if reminder := closed_reminder(context):
         yield calls.to(sequence.notice, harmless(reminder))
-    if not plan.sandbox.workspace:
-        yield calls.to(Tripwire, watched_files.folder_of(context.folders.state, plan.sandbox.project))
+    if not sandbox.workspace:
+        yield calls.to(Tripwire, watched_files.folder_of(context.folders.state, sandbox.project))
 
 
 def explain_stop(context: Context) -> None:

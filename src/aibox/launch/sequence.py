@@ -2,12 +2,13 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from aibox.access import secrets
 from aibox.core import calls, inside, variables
 from aibox.core.arguments import Invocation
+from aibox.core.calls import Call
 from aibox.host.launch_cache import LaunchCache
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Run
@@ -26,7 +27,7 @@ def launch(cache: LaunchCache, invocation: Invocation, start_folder: str) -> int
     if options.detach or os.isatty(0) or run.argv[0] in cache.agents:  # a script's program asks for nothing
         run.handlers |= cache.handlers
 
-    with companions(cache, run), _channel(run) as open_channel:
+    with accompanied(run, cache.companions), _channel(run) as open_channel:
         if not options.detach:
             return entry.run(run.entrance, run.argv, run.env, started=open_channel)
         from aibox.detached import start
@@ -35,10 +36,10 @@ def launch(cache: LaunchCache, invocation: Invocation, start_folder: str) -> int
 
 
 @contextmanager
-def companions(cache: LaunchCache, run: Run) -> Iterator[None]:
-    """Keep the cache's companions going for as long as the block runs."""
+def accompanied(run: Run, companions: Iterable[Call]) -> Iterator[None]:
+    """Keep the companions going for as long as the block runs."""
     with ExitStack() as stack:
-        for companion in cache.companions:
+        for companion in companions:
             stack.enter_context(calls.make(companion, run))
         yield
 

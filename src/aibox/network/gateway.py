@@ -1,11 +1,11 @@
-"""The host's side of a running gateway: give it its rules and keys, watch it, and read its log."""
+"""The host's side of a running gateway: give it its rules and keys, tap it, and read its log."""
 
 import json
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, BinaryIO
 
@@ -30,8 +30,7 @@ def set_up(runtime: Runtime, plan: Plan, started: Started) -> Started:
     """Go by the network that the sandbox is on: live programs may keep it narrower than its plan."""
     egress = planning.egress_of(plan)
     if not (runtime.sidecars and (gateway := started.sidecars.get(GATEWAY))):
-        # On the warm path, a key that is exported later would pass straight in.
-        return replace(started, settled=False) if egress.inject_keys else started
+        return started
 
     policy = Policy(proxies=variables.proxies_in(dict(egress.proxies), runtime.host_name))
     if started.net == "allowlist":
@@ -40,7 +39,7 @@ def set_up(runtime: Runtime, plan: Plan, started: Started) -> Started:
         policy = replace(policy, inside=started.subnet, allow=allow, deny=deny)
         started = replace(started, env={**started.env, **planning.through_gateway()})
     _ask(gateway, {"set_up": {"policy": policy, "lent": egress.base_hosts, "routes": egress.routes}})
-    return replace(started, settled=False)  # each run brings its keys, and hears of refusals
+    return started
 
 
 def amend(
@@ -59,35 +58,20 @@ def crossings(log: Iterable[bytes]) -> Iterator[Crossing]:
             yield Crossing(**json.loads(line))
 
 
-@dataclass
-class Seen:
-    """What a watch found. It is complete once the watch has ended."""
-
-    refused: list[Crossing] = field(default_factory=list)
-    cut_short: bool = True  # the gateway stopped before the watch did
-
-
 @contextmanager
-def watch(gateway: RunningSidecar, tokens: Sequence[str], tap: Tap | None) -> Iterator[Seen]:
-    """Note refusals for as long as the block runs, and tap the routes with these tokens."""
-    seen = Seen()
+def tapped(gateway: RunningSidecar, tokens: Sequence[str], tap: Tap) -> Iterator[None]:
+    """For as long as the block runs, tap the routes with these tokens."""
 
     def listen() -> None:
         for message, body in connection.messages():
-            if "refused" in message:
-                seen.refused.append(Crossing(**message["refused"]))
-            elif tap and "posted" in message:
-                tap(message["posted"], message["path"], body)
-            else:
-                seen.cut_short = False
-                return
+            tap(message["posted"], message["path"], body)
 
     with _connected(gateway) as connection:
-        connection.ask({"watch": tokens})
+        connection.ask({"tap": tokens})
         listener = threading.Thread(target=listen, daemon=True)
         listener.start()
         try:
-            yield seen
+            yield
         finally:
             connection.requests.close()
             listener.join()

@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 from urllib.parse import urlsplit
 
+from aibox.access.secrets import digest
 from aibox.config import closed
 from aibox.config.closed import ClosedNet
 from aibox.config.model import Settings
 from aibox.context import Context
-from aibox.core import host_rules, inside, variables
+from aibox.core import calls, host_rules, inside, variables
 from aibox.core.agent import Agent, Api, variable_prefixes
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.files import write_whole
@@ -131,7 +133,25 @@ def with_egress(context: Context, plan: Plan) -> Plan:
         captured=relayed.captured,
     )
     others = (sidecar for sidecar in plan.sidecars if sidecar.name != GATEWAY)
-    return replace(plan, env=env, sidecars=(*others, gateway_sidecar(plan.image, egress)))
+    plan = replace(plan, env=env, sidecars=(*others, gateway_sidecar(plan.image, egress)))
+    if plan.net == "allowlist" or settings.inject_keys or options.capture:
+        return _with_inputs(context, plan)
+    return plan
+
+
+def _with_inputs(context: Context, plan: Plan) -> Plan:
+    """A gateway's rules and keys also come from the host's variables, which a warm launch must compare."""
+    check = calls.to(
+        digest, str(_salt_file(context)), variable_prefixes(plan.agents), f".*_proxy|{registries.VARIABLES}"
+    )
+    # What stood beside a key in a variable may be a secret too.
+    mixed = any(PLACEHOLDER in text != PLACEHOLDER for text in plan.env.values())
+    return replace(
+        plan,
+        inputs=(*plan.inputs, *registries.settings_files()),
+        checks=(*plan.checks, (check, calls.make(check, context.options))),
+        cacheable=not (mixed or context.options.capture),  # each capture has routes of its own
+    )
 
 
 def users_registries(context: Context, env: Mapping[str, str]) -> Registries:
@@ -235,12 +255,16 @@ def _token(context: Context, upstream: str, keys: tuple[Key, ...]) -> str:
     """The same at each run, so that a new gateway serves the programs of the old. It gives no key away."""
     import hmac
 
+    facts = "\n".join([context.sandbox.id, upstream, *(key.header + key.value for key in keys)])
+    return hmac.new(_salt_file(context).read_bytes(), facts.encode(), "sha256").hexdigest()[:32]
+
+
+def _salt_file(context: Context) -> Path:
     path = context.folders.state / "route-salt"
     with context.folders.lock("route-salt"):
         if not path.exists():
             write_whole(path, os.urandom(32), 0o600)
-    facts = "\n".join([context.sandbox.id, upstream, *(key.header + key.value for key in keys)])
-    return hmac.new(path.read_bytes(), facts.encode(), "sha256").hexdigest()[:32]
+    return path
 
 
 def remember_closed(context: Context) -> None:

@@ -25,6 +25,9 @@ class Sources:
     files: tuple[str, ...]
     read: Callable[[str], list[str]]  # from a file's text to the values that hold URLs
 
+    def paths(self) -> list[Path]:
+        return [Path(os.path.expanduser(os.path.expandvars(name))) for name in self.files]
+
 
 def _lines(setting: str) -> Callable[[str], list[str]]:
     return lambda text: re.findall(setting, text, re.MULTILINE)
@@ -79,6 +82,14 @@ _SOURCES = {
 }
 
 
+VARIABLES = "|".join(["GOENV", "CARGO_HOME", *(sources.variables for sources in _SOURCES.values())])
+
+
+def settings_files() -> list[str]:
+    """With VARIABLES, all that `configured` depends on."""
+    return [str(file) for sources in _SOURCES.values() for file in sources.paths() if file.is_absolute()]
+
+
 def configured(env: Mapping[str, str], skip: Sequence[str] = ()) -> dict[str, list[str]]:
     """What variables and settings files name. Files in the folders of `skip` are not read."""
     found = {}
@@ -86,7 +97,7 @@ def configured(env: Mapping[str, str], skip: Sequence[str] = ()) -> dict[str, li
         values = [
             value for name, value in env.items() if re.fullmatch(sources.variables, name, re.IGNORECASE)
         ]
-        for file in (Path(os.path.expanduser(os.path.expandvars(name))) for name in sources.files):
+        for file in sources.paths():
             steps = [Path(os.path.realpath(step)) for step in (file, *file.parents)]
             if file.is_absolute() and not any(step.is_relative_to(place) for step in steps for place in skip):
                 # A file that its own tool cannot read names no registry.

@@ -1,9 +1,9 @@
 """The gateway's main program, which does as the host says. Keys live in its memory, and nowhere else."""
 
 import json
-import os
 import signal
 import socket
+import sys
 import threading
 from contextlib import suppress
 from dataclasses import replace
@@ -17,12 +17,18 @@ from aibox.network.inside.squid import Squid
 
 Json = dict[str, Any]
 
+MOST_REMEMBERED = 1000  # of the places that were refused
+
 
 class Gateway(ThreadingUnixStreamServer):
     daemon_threads = True
 
     def __init__(self) -> None:
-        self.watchers: dict[Caller, list[str]] = {}  # each with the tokens of the routes that it captures
+        self.taps: dict[Caller, list[str]] = {}  # each with the tokens of the routes that it captures
+        self._count = 0  # of refusals
+        # The latest refusal of each host and port, with its number in that count.
+        self._refused: dict[tuple[str, int], tuple[int, Crossing]] = {}
+        self._printing = threading.Lock()
         self.squid, self.relay = Squid(self._record), Relay(self._tap)
         self.changing = threading.Lock()
         self._lent: set[str] = set()
@@ -42,36 +48,50 @@ class Gateway(ThreadingUnixStreamServer):
         now = self.squid.policy
         self._apply(now, {*now.allow, *allow} - {*deny}, {*now.deny, *deny} - {*allow})
 
+    def answer_questions(self) -> None:
+        """Tell each run what was refused after the count that it names, if any. Stdin takes no exec."""
+        for line in sys.stdin:
+            tag, _, since = line.strip().partition(" ")
+            self.squid.catch_up()
+            with self._printing:
+                known = self._refused.values() if since.isdigit() else ()
+                refused = [vars(crossing) for number, crossing in known if number > int(since)]
+                print(tag, json.dumps({"count": self._count, "refused": refused}), flush=True)
+
     def _apply(self, policy: Policy, allow: set[str], deny: set[str]) -> None:
         self.squid.apply(replace(policy, allow=tuple(sorted(allow)), deny=tuple(sorted(deny))))
 
     def _record(self, crossing: Crossing) -> None:
-        os.write(1, f"{json.dumps(vars(crossing))}\n".encode())
-        for watcher in list(self.watchers) if crossing.refused else ():
-            watcher.tell(refused=vars(crossing))
+        with self._printing:
+            print(json.dumps(vars(crossing)), flush=True)
+            if crossing.refused:
+                self._count += 1
+                self._refused.pop(place := (crossing.host, crossing.port), None)
+                self._refused[place] = self._count, crossing
+                if len(self._refused) > MOST_REMEMBERED:
+                    del self._refused[next(iter(self._refused))]
 
     def _tap(self, route: Route, path: str, body: bytes) -> None:
-        for watcher, tokens in list(self.watchers.items()):
+        for caller, tokens in list(self.taps.items()):
             if route.token in tokens:
-                watcher.tell(body, posted=route.token, path=path, size=len(body))
+                caller.tell(body, posted=route.token, path=path, size=len(body))
 
 
 class Caller(StreamRequestHandler):
-    """One errand of the host's. A watch lasts until the host closes its side."""
+    """One request of the host's. A tap lasts until the host closes its side."""
 
     server: Gateway
 
     def handle(self) -> None:
-        self._telling, gateway = threading.Lock(), self.server
+        self._telling, gateway = threading.RLock(), self.server
         request = json.loads(self.rfile.readline())
-        if "watch" in request:
-            gateway.watchers[self] = request["watch"]
-            self.tell(done=True)
+        if "tap" in request:
+            with self._telling:  # so that no request is told before this
+                gateway.taps[self] = request["tap"]
+                self.tell(done=True)
             with suppress(OSError):
                 self.rfile.read()
-            gateway.squid.catch_up()
-            del gateway.watchers[self]
-            self.tell(done=True)
+            del gateway.taps[self]
             return
         try:
             with gateway.changing:
@@ -105,6 +125,7 @@ def main(_: list[str]) -> int:
     gateway = Gateway()
     for server in (gateway, gateway.relay):
         threading.Thread(target=server.serve_forever, args=(3600,), daemon=True).start()
+    threading.Thread(target=gateway.answer_questions, daemon=True).start()
     stopping.wait()
     gateway.squid.stop()
     return 0
