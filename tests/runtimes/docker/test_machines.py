@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import pytest
 
+from aibox.runtimes.docker import toolbox
 from tests.support.machine import docker, free_port
 from tests.support.ssh import Far, Ssh, add_context, own_docker_config
 from tests.support.waiting import until
@@ -56,6 +57,11 @@ def test_a_workspace_runs_on_another_machine_and_its_work_comes_back(far, machin
     shop.aibox(*THERE, "cp", "new.txt", "task:/tmp")
     shop.aibox(*THERE, "cp", "task:/tmp/new.txt", "back.txt")
     assert (shop.path / "back.txt").read_text() == "new\n"
+
+    # The toolbox is pruned, and the labels that say that it is installed are not.
+    far.sh(f"docker rm --force $(docker ps -aq --filter=volume={toolbox.VOLUME})")
+    until(lambda: far.sh(f"docker volume rm {toolbox.VOLUME} || :"))
+    assert shop.aibox(*TASK, "run", "cat", "new.txt").stdout == "new\n"
 
     by_variable = {"DOCKER_HOST": "ssh://far"}
     assert shop.aibox("--copy", "run", "cat", "new.txt", env=by_variable).stdout == "new\n"

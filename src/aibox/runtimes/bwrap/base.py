@@ -138,7 +138,7 @@ def fetch_node(folder: Path, ui: Ui) -> None:
             script = fetched / f"lib/node_modules/npm/bin/{name}-cli.js"
             script.chmod(0o755)
             (fetched / "bin" / name).symlink_to(f"../{script.relative_to(fetched)}")
-        if not folder.exists():  # a twin may have been quicker
+        if not folder.exists():  # a concurrent run may have been quicker
             fetched.rename(folder)
 
 
