@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from aibox.config.layers import ProjectTable, inherited_restrictions
@@ -17,6 +17,7 @@ def from_above(table, below):
     return inherited_restrictions(ProjectTable("", table, PurePosixPath(below)), [])
 
 
+@example(["b/"], ["b", "a"], ["b", "key"])
 @given(st.lists(patterns, max_size=3), st.lists(names, min_size=1, max_size=2), st.lists(names, min_size=1))
 def test_what_is_hidden_from_the_top_is_hidden_from_a_subfolder(hide, below, path):
     from_top = matcher(hide)

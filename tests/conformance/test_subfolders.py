@@ -1,5 +1,7 @@
 """A package of a monorepo: in a sandbox of its own, and in that of the repository."""
 
+import pytest
+
 from tests.access.test_writes import MONOREPO
 from tests.support.waiting import until
 from tests.workspaces.plain import sh
@@ -66,3 +68,14 @@ def test_packages_share_the_sandbox_of_the_whole_repository_and_start_in_their_o
     until(lambda: sh(web.path, "cat detached || :") == str(web.path), "the detached program to write")
     assert {item["path"] for item in web.json("status")["sandboxes"]} == {str(shop.path)}
     assert "Stopped shop." in web.aibox("stop").stderr
+
+
+@pytest.mark.parametrize("runtime", ["bwrap"])
+def test_a_package_that_was_closed_can_be_opened_from_the_sandbox_of_its_repository(machine, shop):
+    sh(shop.path, MONOREPO)
+    api = machine.project("shop/api")
+    api.aibox("--net", "none", "create")
+    machine.configure("whole_repository = true")
+    assert "aibox --net open create" in api.run("true", code=125).stderr
+    api.aibox("--net", "open", "create")
+    assert api.run("pwd").stdout == f"{api.path}\n"

@@ -119,7 +119,7 @@ def test_only_what_is_allowed_is_reached_or_even_looked_up(machine, shop, here, 
 
     assert machine.config_file.read_text().startswith("# mine\n")
     assert tomllib.loads(machine.config_file.read_text())["projects"][str(shop.path)] == {
-        "allow_hosts": [*allowed, f"{here}:{inner.port}"],
+        "allow_hosts": ["...", f"{here}:{inner.port}"],
         "deny_hosts": ["two.test"],
     }
     shop.aibox("stop")

@@ -14,7 +14,7 @@ def test_hosts_are_saved_for_the_project_and_a_mistake_changes_nothing(offline):
     assert "*.ads.test is in deny_hosts" in shop.aibox("net", "allow", "x.ads.test", code=1).stderr
     assert "in the top of" in shop.aibox("net", "allow", "*.ads.test", code=1).stderr
     assert tomllib.loads(offline.config_file.read_text())["projects"] == {
-        str(shop.path): {"allow_hosts": ["npm", "new.test"], "deny_hosts": ["old.test"]}
+        str(shop.path): {"allow_hosts": ["...", "new.test", "npm"], "deny_hosts": ["old.test"]}
     }
 
 
@@ -48,3 +48,11 @@ def test_bwrap_refuses_each_option_by_name(offline):
     env = {"AIBOX_RUNTIME": "bwrap", "AIBOX_INJECT_KEYS": "true"}
     said = offline.project("shop").aibox("--net", "allowlist", "--capture", "out", env=env, code=125).stderr
     assert all(name in said for name in ("allowlist", "inject_keys", "--capture"))
+
+
+def test_a_host_that_is_allowed_in_a_subfolder_leaves_it_following_its_projects_list(offline):
+    shop, api = offline.project("shop"), offline.project("shop/api")
+    offline.configure('[projects."~/code/shop"]\nnet = "allowlist"\nallow_hosts = ["npm", "old.test"]\n')
+    api.aibox("net", "allow", "own.test")
+    shop.aibox("config", "set", "--project", "allow_hosts", "...", "npm", "go")
+    assert api.aibox("config", "get", "allow_hosts").stdout == '["npm", "go", "own.test"]\n'

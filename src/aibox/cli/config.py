@@ -11,7 +11,7 @@ import typer
 
 from aibox.config import change, closed, load, warnings
 from aibox.config.layers import CUMULATIVE
-from aibox.config.model import Settings
+from aibox.config.model import INHERITED, Settings
 from aibox.config.toml_reader import read_text
 from aibox.console.options import context_of
 from aibox.console.output import print_table, short
@@ -99,7 +99,7 @@ def put(
         name, _, value = parsed.partition("=")
         raise UsageError("env is a table", f"Write: aibox config set env.{name} {shlex.quote(value)}")
     if key in ("allow_hosts", "deny_hosts") and isinstance(parsed, list):
-        command.checked(map(str, parsed))
+        command.checked(str(host) for host in parsed if host != INHERITED)
     inherited = _top_level(context, key) if project and key not in CUMULATIVE else None
     scope = _scope(context, key, project)
     old = change.set_value(context.folders, _known(key), parsed, scope)

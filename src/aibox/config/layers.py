@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Any
 
-from aibox.config.model import Settings
+from aibox.config.model import INHERITED, Settings
 from aibox.config.patterns import matcher
 from aibox.core.plan import NETS
 
@@ -46,6 +46,9 @@ class Layers:
         if old and key in CUMULATIVE:
             # Of two equal patterns the later one counts, as a `!` may stand between them.
             value = [*(item for item in old if item not in value), *value]
+            origins = [*dict.fromkeys([*self.origins[key], *origins])]
+        elif old and key == "allow_hosts" and INHERITED in value:
+            value = [*dict.fromkeys([*old, *(item for item in value if item != INHERITED)])]
             origins = [*dict.fromkeys([*self.origins[key], *origins])]
         elif old and isinstance(value, dict):
             value = old | value
@@ -95,6 +98,9 @@ def inherited_restrictions(
             key in other.values and _covers(key, values, _between(below, other.below)) for other in nearer
         ):
             entries[key].append(whole)
+            if key == "hide":  # the repository would show what lies beside the project in that folder
+                above = enumerate(below.parents, 1)
+                entries[key] += [f"/{'../' * up}*" for up, folder in above if _covers(key, values, folder)]
     kept = {key: values[key] for key in _INHERITED_UNCHANGED if key in values}
     return kept | {key: found for key, found in entries.items() if found}
 

@@ -15,7 +15,7 @@ from aibox.config.closed import ClosedNet
 from aibox.config.folders import Folders
 from aibox.config.layers import Layers, ProjectTable, Values, inherited_restrictions
 from aibox.config.lineage import Ancestor, Chain, Lineage
-from aibox.config.model import Settings
+from aibox.config.model import INHERITED, Settings
 from aibox.config.toml_reader import read_text, toml
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError, UsageError
@@ -65,7 +65,8 @@ def load(folders: Folders, project: str, options: Options) -> Config:
 
     extra = next((path for path in folders.extra_dockerfiles if path.exists()), None)
     inputs = (folders.config_file, *folders.extra_dockerfiles, *traced.inputs, *projects.inputs)
-    settings = Settings.model_validate(layers.values)
+    hosts = [host for host in layers.get("allow_hosts") if host != INHERITED]  # there was nothing to inherit
+    settings = Settings.model_validate(layers.values | {"allow_hosts": hosts})
     origins = {key: " + ".join(names) for key, names in layers.origins.items()}
     closes = NETS.index(settings.net) < NETS.index("open" if options.net else saved_net)
     return Config(

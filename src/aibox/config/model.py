@@ -11,6 +11,8 @@ from aibox.core.arguments import AGENT_NAMES
 from aibox.core.plan import Net
 from aibox.core.text import did_you_mean
 
+INHERITED = "..."  # in `allow_hosts`: the list that would apply without this one
+
 
 def full_path(path: str) -> str:
     if not path.startswith(("/", "~")) or "\0" in path:
@@ -79,6 +81,10 @@ def parse_bytes(text: str) -> int:
     if not match:
         raise ValueError('should be a size such as "512m" or "8g"')
     return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+
+
+def _allowed_host(text: str) -> str:
+    return text if text == INHERITED else host_rules.entry(text)
 
 
 def _memory(text: str) -> str:
@@ -170,7 +176,7 @@ class Settings(Table):
     )
     share: tuple[Share, ...] = Field((), description="Credentials to hand in: gh, ssh.")
     net: Net = Field("open", description="What a sandbox's network reaches.")
-    allow_hosts: Hosts = Field(
+    allow_hosts: tuple[Annotated[str, AfterValidator(_allowed_host)], ...] = Field(
         (), description="What the allowlist lets through: names, addresses, or presets such as npm and go."
     )
     deny_hosts: Hosts = Field((), description="What the allowlist refuses, whatever else allows it.")

@@ -132,6 +132,8 @@ def nearest_preset(word: str) -> str:
 
 
 def _no_preset(word: str) -> ValueError:
+    if word == "localhost":
+        return ValueError("is the sandbox itself. For this machine, write host.docker.internal:PORT")
     return ValueError(f"should be a preset. {nearest_preset(word)}For a host of that name, write {word}:443")
 
 

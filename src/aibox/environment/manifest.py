@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from aibox.config import toml_reader
 from aibox.config.load import explain, line_of
-from aibox.config.model import Settings, Table
+from aibox.config.model import INHERITED, Settings, Table
 from aibox.core.arguments import AGENT_NAMES
 from aibox.core.errors import AiboxError
 from aibox.core.files import open_beneath
@@ -71,7 +71,7 @@ def read(folder: Path, reference: str, *, exposed: bool) -> Kit:
         packages=shared.packages,
         setup=setup,
         env=shared.env,
-        allow_hosts=shared.allow_hosts,
+        allow_hosts=tuple(host for host in shared.allow_hosts if host != INHERITED),
         agents=manifest.agents,
         services={name: Service(it.command, it.ready or "") for name, it in manifest.services.items()},
         exposed=exposed,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from aibox.access import hide, watched_files
-from aibox.config import whole_repository
+from aibox.config import closed, whole_repository
 from aibox.config.layers import Values
 from aibox.config.model import Settings
 from aibox.config.whole_repository import KEY, below
@@ -14,7 +14,7 @@ from aibox.context import Context
 from aibox.core.calls import Check
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath
-from aibox.core.names import Project
+from aibox.core.names import Project, Sandbox
 from aibox.core.plan import NETS
 from aibox.host import launch_cache
 from aibox.host.paths import resolved
@@ -53,7 +53,9 @@ def review(context: Context) -> Reviewed:
             f"with {KEY}, this folder would lose its "
             + " and ".join(f"`{key}` (from {origins[key]})" for key in lost),
             f"Nothing was run. Narrow {top} as much, with paths that count from there, or keep this folder's "
-            f"own sandbox: aibox -C {shlex.quote(folder)} config set --project {KEY} false",
+            f"own sandbox: aibox -C {shlex.quote(folder)} config set --project {KEY} false"
+            + "\nTo open its network instead: aibox --net open create"
+            * bool(local.closed),
         )
     if unused := [f"`{key}`" for key in own if key != KEY]:
         context.ui.warn(f"this is the sandbox of {top}, so this folder's {', '.join(unused)} does not apply.")
@@ -64,6 +66,8 @@ def note_launch(context: Context, started: Started, reviewed: Reviewed) -> None:
     top, folder = context.project.path, context.start_folder
     if folder == top:
         return
+    if context.options.net == "open" and not context.sandbox.workspace:
+        closed.forget(context.folders, Sandbox(Project(folder)))
     if not started.settled:
         _require_start_folder(started.entrance, folder)
     if not context.sandbox.workspace:

@@ -10,6 +10,7 @@ import typer
 
 from aibox.config import change, lineage, load
 from aibox.config.load import Config
+from aibox.config.model import INHERITED, Settings
 from aibox.config.toml_reader import read_text
 from aibox.console.options import Json, context_of
 from aibox.console.output import Item, Report, short
@@ -154,7 +155,8 @@ def _allow(context: Context, hosts: Sequence[str]) -> list[str]:
                     "Nothing was changed. Take that out with `aibox config edit`, then try again.",
                 )
         # Adding comes first: an entry in both lists is denied, so a kill in between leaves nothing open.
-        allowed = [*map(host_rules.entry, config.saved.get("allow_hosts", ()))]
+        # A copy of the inherited list would keep a host that is later taken out there.
+        allowed = _own(context, config, "allow_hosts") or [INHERITED] * bool(config.saved.get("allow_hosts"))
         _save(context, "allow_hosts", allowed, [*allowed, *entries])
         _save(context, "deny_hosts", own, [entry for entry in own if entry not in entries])
         _amend(context, allow=entries)
@@ -197,7 +199,8 @@ def _reread(context: Context) -> Config:
 def _own(context: Context, config: Config, key: str) -> list[str]:
     """A list as the project's own table has it."""
     own = [table for name, table in config.tables.items() if resolved(name) == context.project.path]
-    return [*map(host_rules.entry, next((table[key] for table in reversed(own) if key in table), []))]
+    written: list[str] = next((table[key] for table in reversed(own) if key in table), [])
+    return [*getattr(Settings.model_validate({key: written}), key)]
 
 
 def _denied_elsewhere(context: Context, config: Config) -> dict[str, str]:

@@ -21,7 +21,7 @@ from aibox.core import mounts
 
 _SHOWN = 3  # paths in the error
 _FATAL = 128  # as git's own refusals
-_NARROWER_EXAMPLES = {"stash push": "stash -- .", "restore": "restore .", "clean": "clean -e PATH"}
+_NARROWER_EXAMPLES = {"stash push": "stash -- . ':!PATH'", "restore": "restore .", "clean": "clean -e PATH"}
 
 # With one of these, a rebase makes its commits anew even if the branch is up to date.
 _REWRITING = (
