@@ -6,6 +6,7 @@ Each message is one line. A program sends `{"type": ..., "fields": {...}}` to th
 
 import json
 import os
+import signal
 import socket
 import sys
 import threading
@@ -44,6 +45,7 @@ def ask(request_type: str, **fields: object) -> object:
 
 def main(args: list[str]) -> int:
     """Relay until the host closes the stream. The socket's file stays, so that nobody waits for it."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # on bubblewrap it inherits the host's blocked TERM
     waiting: dict[bytes, socket.socket] = {}
     sending = threading.Lock()
 
