@@ -1,11 +1,11 @@
 import shlex
 
-from aibox.network.inside.messages import Crossing
+from aibox.network.inside.messages import LogEntry
 from aibox.network.watch import refusals
 
 
 def refused(host, port=443, why="unlisted"):
-    return Crossing(0, "CONNECT", host, port, why, 0, 0)
+    return LogEntry(0, "CONNECT", host, port, why, 0, 0)
 
 
 def test_the_command_allows_what_was_refused_and_no_more():

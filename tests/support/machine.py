@@ -169,7 +169,7 @@ class Machine:
         if self.runtime == "docker":
             self._clean_up_engine(keep_store)
         folders = (self.home / ".local/state/aibox" / self.namespace).glob("bwrap/*")
-        init.stop([record.keeper for record in map(Record.load, folders) if record])
+        init.stop([record.init for record in map(Record.load, folders) if record])
         try:
             self.require_no_crash()
         finally:

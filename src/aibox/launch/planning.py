@@ -24,7 +24,7 @@ from aibox.workspaces.mounts import plan_files
 
 def make_plan(context: Context) -> Plan:
     context.require_project()
-    _warn_of_doubts(context)
+    _warn_about_settings(context)
     plan = plan_for(context, context.sandbox)
     plan = with_access(context, plan)
     plan = equipped(context, plan)
@@ -81,11 +81,11 @@ def _from_settings(context: Context, sandbox: Sandbox) -> Plan:
     )
 
 
-def _warn_of_doubts(context: Context) -> None:
+def _warn_about_settings(context: Context) -> None:
     if os.environ.get("AIBOX_CONFIG") and not context.folders.config_file.parent.is_dir():
         context.ui.warn(f"AIBOX_CONFIG names {context.folders.config_file}, which does not exist.")
-    for doubt in warnings.about_project(context.config, context.project.path):
-        context.ui.warn(doubt)
+    for warning in warnings.about_project(context.config, context.project.path):
+        context.ui.warn(warning)
 
 
 def _store_mounts(sandbox: Sandbox, logins: list[Agent]) -> list[Mount]:

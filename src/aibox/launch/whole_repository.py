@@ -25,7 +25,7 @@ from aibox.runtimes.protocol import Started
 
 @dataclass
 class Reviewed:
-    """What a review rests on, as in a Plan."""
+    """What the result of `review` depends on, for the launch cache."""
 
     inputs: list[str] = field(default_factory=list)
     checks: tuple[Check, ...] = ()

@@ -22,7 +22,7 @@ from aibox.core.host_rules import PRESETS, Rule
 from aibox.core.text import one_line, size
 from aibox.host.paths import resolved
 from aibox.network import gateway, planning
-from aibox.network.inside.messages import Crossing, Reason, in_words
+from aibox.network.inside.messages import LogEntry, Reason, in_words
 from aibox.network.planning import GATEWAY, users_registries
 
 app = typer.Typer(
@@ -77,7 +77,7 @@ def log(
             "Use `--runtime docker`.",
         )
     lines = sidecars.history(GATEWAY, context.sandbox, follow=follow)
-    items = (_item(context, crossing) for crossing in gateway.crossings(lines))
+    items = (_item(context, logged) for logged in gateway.parse_log(lines))
     if json and not follow:
         LogReport(requests=list(items)).print()
         return
@@ -115,12 +115,12 @@ def _confirm(context: Context, verb: str, entries: list[str]) -> None:
         )
 
 
-def _item(context: Context, crossing: Crossing) -> RequestItem:
+def _item(context: Context, logged: LogEntry) -> RequestItem:
     return RequestItem(
-        **vars(crossing),
+        **vars(logged),
         sandbox=context.sandbox.name,
-        allowed=not crossing.refused,
-        reason=crossing.refused,
+        allowed=not logged.refused,
+        reason=logged.refused,
     )
 
 

@@ -15,7 +15,7 @@ from aibox.core.host_rules import PRESETS, Rule
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
 from aibox.network import planning
-from aibox.network.inside.messages import CONTROL, Crossing, Policy
+from aibox.network.inside.messages import CONTROL, LogEntry, Policy
 from aibox.network.planning import GATEWAY, Registries
 from aibox.runtimes.protocol import RunningSidecar, Runtime, Sidecars, Started
 
@@ -27,7 +27,7 @@ _CONNECT = ["socat", "-t60", "STDIO,shut-close", f"UNIX-CONNECT:{CONTROL},retry=
 
 
 def set_up(runtime: Runtime, plan: Plan, started: Started) -> Started:
-    """Go by the network that the sandbox is on: live programs may keep it narrower than its plan."""
+    """Use the network that the sandbox is on: live programs may keep it narrower than its plan."""
     egress = planning.egress_of(plan)
     if not (runtime.sidecars and (gateway := started.sidecars.get(GATEWAY))):
         return started
@@ -51,11 +51,11 @@ def amend(
         _ask(gateway, {"amend": {"allow": presets.expand(allow), "deny": presets.expand(deny)}})
 
 
-def crossings(log: Iterable[bytes]) -> Iterator[Crossing]:
-    """What the lines of a gateway's log say."""
+def parse_log(log: Iterable[bytes]) -> Iterator[LogEntry]:
+    """The entries of a gateway's log. Other lines are skipped."""
     for line in log:
         with suppress(ValueError, TypeError):
-            yield Crossing(**json.loads(line))
+            yield LogEntry(**json.loads(line))
 
 
 @contextmanager

@@ -268,7 +268,7 @@ def _salt_file(context: Context) -> Path:
 
 
 def remember_closed(context: Context) -> None:
-    """Put on record what this run asked for. A wider network than the config's holds for this run alone."""
+    """Remember the network that this run closed. One wider than the config's holds for this run alone."""
     if context.options.net == "open":
         closed.forget(context.folders, context.sandbox)
     elif asked := context.config.closing:

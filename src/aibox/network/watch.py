@@ -11,7 +11,7 @@ from aibox.runtimes.entry import Run
 
 TYPE_CHECKING = False  # `dataclasses` is too slow to import
 if TYPE_CHECKING:
-    from aibox.network.inside.messages import Crossing
+    from aibox.network.inside.messages import LogEntry
 
 MOST_NAMED = 10
 
@@ -27,29 +27,29 @@ def watched(run: Run, address: tuple[str, ...]) -> Iterator[None]:
     if (after := gateway.ask(b"%d" % json.loads(before)["count"])) is None:
         advice = "warning: the gateway stopped while the program ran. The next run starts a new one."
     elif refused := json.loads(after)["refused"]:
-        from aibox.network.inside.messages import Crossing
+        from aibox.network.inside.messages import LogEntry
 
-        advice = refusals((Crossing(**fields) for fields in refused), run.options.directory)
+        advice = refusals((LogEntry(**fields) for fields in refused), run.options.directory)
     if advice:
         with suppress(OSError):  # the terminal is gone, and the program's exit code matters more
             print(advice, file=sys.stderr, flush=True)
 
 
-def refusals(refused: "Iterable[Crossing]", directory: str | None = None) -> str:
+def refusals(refused: "Iterable[LogEntry]", directory: str | None = None) -> str:
     """Name the refused hosts, but for those that the user has denied, and so knows of."""
     import shlex
 
     from aibox.core.text import harmless
 
     needs: dict[str, str] = {}  # the entry that would let it through, by what was refused
-    for crossing in refused:
+    for logged in refused:
         with suppress(ValueError):  # a sandbox chose this name, and the user may paste it into a shell
-            name = _entry(crossing.host, crossing.port)
-            if crossing.refused == "unlisted":
+            name = _entry(logged.host, logged.port)
+            if logged.refused == "unlisted":
                 needs[name] = name
-            elif crossing.address:
-                address = _entry(crossing.address, crossing.port)
-                needs[f"{name} (at the private address {crossing.address})"] = address
+            elif logged.address:
+                address = _entry(logged.address, logged.port)
+                needs[f"{name} (at the private address {logged.address})"] = address
     if not needs:
         return ""
     named = list(needs)[:MOST_NAMED]

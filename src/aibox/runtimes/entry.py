@@ -44,7 +44,7 @@ def run(
 
     Without `streams` it is the user's program: it gets their terminal and signals, and ends with this
     process. `started` is called once it runs, and from then on this process may have threads. With `streams`
-    it is an errand of aibox's own, which any thread may run.
+    it is a command of aibox's own, which any thread may run.
     """
     module = f"aibox.runtimes.{entrance[0]}.enter"
     __import__(module)
@@ -55,7 +55,7 @@ def run(
 def call(
     entrance: Entrance, argv: list[str], env: dict[str, str] | None = None, feed: bytes = b""
 ) -> tuple[int, bytes, bytes]:
-    """Run an errand, and return its exit code, stdout and stderr. Trust none of them."""
+    """Run a command of aibox's own, and return its exit code, stdout and stderr. Trust none of them."""
     from tempfile import TemporaryFile
 
     with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
@@ -75,7 +75,7 @@ def sidecar(address: tuple[str, ...]) -> "RunningSidecar":
 
 
 class Watchdog:
-    """A forked process that calls `hang_up` when the block or this process ends, unless it was stood down."""
+    """A forked process that calls `hang_up` when the block or this process ends, unless it was cancelled."""
 
     def __init__(self, hang_up: "Callable[[], None]", *, keep_stdout: bool = False) -> None:
         watched, self._held = os.pipe()
@@ -93,7 +93,7 @@ class Watchdog:
         finally:
             os._exit(0)
 
-    def stand_down(self) -> None:
+    def cancel(self) -> None:
         try:
             os.write(self._held, b".")
         except BrokenPipeError:

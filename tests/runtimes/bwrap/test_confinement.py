@@ -50,7 +50,7 @@ def test_toolchains_work_read_only_without_their_credentials(machine, shop, blog
 
 def test_runs_share_their_processes_and_tmp_and_nothing_of_the_callers(machine, shop):
     shop.shell("echo left > /tmp/note; setsid sleep 600 >/dev/null 2>&1 &")
-    assert shop.shell("cat /tmp/note; pgrep -cx sleep").stdout == "left\n2\n"  # the other is the keeper
+    assert shop.shell("cat /tmp/note; pgrep -cx sleep").stdout == "left\n2\n"  # the other is the init
     assert shop.status["programs"] == ["sleep"]
 
     folder = os.open(machine.home, os.O_RDONLY)

@@ -13,7 +13,7 @@ CONTROL = "/run/gateway/control"  # a socket that only the host reaches, through
 
 @dataclass(frozen=True)
 class Policy:
-    """What Squid lets through. Entries are those of rules.py."""
+    """What Squid lets through. Entries are those of core/host_rules.py."""
 
     inside: str | None = None  # the sandbox's internal subnet. Without one, Squid serves the relay alone
     allow: tuple[str, ...] = ()
@@ -39,7 +39,7 @@ class Route:
 
 
 @dataclass(frozen=True)
-class Crossing:
+class LogEntry:
     """A request or a tunnel that Squid was asked for: one line of the log."""
 
     time: float

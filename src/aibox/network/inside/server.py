@@ -11,7 +11,7 @@ from socketserver import StreamRequestHandler, ThreadingUnixStreamServer
 from typing import Any
 from urllib.parse import urlsplit
 
-from aibox.network.inside.messages import CONTROL, PROXY_PORT, RELAY_PORT, Crossing, Key, Policy, Route
+from aibox.network.inside.messages import CONTROL, PROXY_PORT, RELAY_PORT, Key, LogEntry, Policy, Route
 from aibox.network.inside.relay import Relay
 from aibox.network.inside.squid import Squid
 
@@ -27,7 +27,7 @@ class Gateway(ThreadingUnixStreamServer):
         self.taps: dict[Caller, list[str]] = {}  # each with the tokens of the routes that it captures
         self._count = 0  # of refusals
         # The latest refusal of each host and port, with its number in that count.
-        self._refused: dict[tuple[str, int], tuple[int, Crossing]] = {}
+        self._refused: dict[tuple[str, int], tuple[int, LogEntry]] = {}
         self._printing = threading.Lock()
         self.squid, self.relay = Squid(self._record), Relay(self._tap)
         self.changing = threading.Lock()
@@ -49,25 +49,25 @@ class Gateway(ThreadingUnixStreamServer):
         self._apply(now, {*now.allow, *allow} - {*deny}, {*now.deny, *deny} - {*allow})
 
     def answer_questions(self) -> None:
-        """Tell each run what was refused after the count that it names, if any. Stdin takes no exec."""
+        """Say what was refused after the count that a question names. Stdin is used as it needs no exec."""
         for line in sys.stdin:
             tag, _, since = line.strip().partition(" ")
             self.squid.catch_up()
             with self._printing:
                 known = self._refused.values() if since.isdigit() else ()
-                refused = [vars(crossing) for number, crossing in known if number > int(since)]
+                refused = [vars(logged) for number, logged in known if number > int(since)]
                 print(tag, json.dumps({"count": self._count, "refused": refused}), flush=True)
 
     def _apply(self, policy: Policy, allow: set[str], deny: set[str]) -> None:
         self.squid.apply(replace(policy, allow=tuple(sorted(allow)), deny=tuple(sorted(deny))))
 
-    def _record(self, crossing: Crossing) -> None:
+    def _record(self, logged: LogEntry) -> None:
         with self._printing:
-            print(json.dumps(vars(crossing)), flush=True)
-            if crossing.refused:
+            print(json.dumps(vars(logged)), flush=True)
+            if logged.refused:
                 self._count += 1
-                self._refused.pop(place := (crossing.host, crossing.port), None)
-                self._refused[place] = self._count, crossing
+                self._refused.pop(place := (logged.host, logged.port), None)
+                self._refused[place] = self._count, logged
                 if len(self._refused) > MOST_REMEMBERED:
                     del self._refused[next(iter(self._refused))]
 

@@ -16,7 +16,7 @@ from typing import cast
 from urllib.parse import quote, unquote, urlsplit
 
 from aibox.core.host_rules import WEB_PORTS, Rule, off_limits
-from aibox.network.inside.messages import CONTROL, Crossing, Policy, Reason
+from aibox.network.inside.messages import CONTROL, LogEntry, Policy, Reason
 
 _SETTINGS = Path(__file__).with_name("squid.conf")
 _RULES = Path(CONTROL).with_name("rules.conf")
@@ -26,7 +26,7 @@ _MARK = b"mark "
 class Squid:
     """It starts with the first policy, so until the host has spoken, nothing passes."""
 
-    def __init__(self, record: Callable[[Crossing], None]) -> None:
+    def __init__(self, record: Callable[[LogEntry], None]) -> None:
         self.policy = Policy()
         self._record = record
         self._process: subprocess.Popen[bytes] | None = None
@@ -89,14 +89,14 @@ class Squid:
                     reached.set()
                     continue
                 with suppress(ValueError):  # not a request: a connection that sent none, say
-                    self._record(self._crossing(line.decode(errors="replace")))
+                    self._record(self._parse(line.decode(errors="replace")))
 
-    def _crossing(self, line: str) -> Crossing:
+    def _parse(self, line: str) -> LogEntry:
         time, method, host, port, sent, received, why, code = line.split()
         refused = None if why == "-" else cast("Reason", why)
         address = self._private_address(host, int(port)) if refused == "private" else None
         error = None if refused or code in ("-", "ERR_NONE") else code
-        return Crossing(
+        return LogEntry(
             float(time), method, host, int(port), refused, int(sent), int(received), address, error
         )
 

@@ -68,14 +68,14 @@ class Base:
             fetch_node(self._node, self._ui)
 
     def path(self, mounts: Sequence[Mount]) -> dict[str, str]:
-        """The user's PATH as far as it shows. A fetched Node comes first, until they have a recent one."""
+        """The visible part of the user's PATH. A fetched Node comes first, unless theirs is recent."""
         folders = self.system.search_path(mounts)
         if not self._node.exists() or self.node_version < OLDEST_NODE:
             folders.insert(0, f"{NODE_INSIDE}/{PINNED_NODE}/bin")
         return dict.fromkeys(("PATH", "AIBOX_PATH"), ":".join(folders))
 
     def options(self, mounts: Sequence[Mount] = (), *, before: Iterable[str] = ()) -> list[str]:
-        """The system, with `mounts` added. `before` makes room for them."""
+        """The system, with `mounts` added. `before` has the options that make their mount points."""
         given = [mount.target for mount in mounts]
         # A toolchain in the project is the project's: writable, and no more to be trusted than the rest.
         kept = [

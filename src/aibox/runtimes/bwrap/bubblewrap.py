@@ -80,7 +80,7 @@ def _diagnose(root: Path) -> tuple[str, str]:
 def mount_options(mounts: Sequence[Mount], store: Path, empty_file: Path) -> list[str]:
     """Outer mounts go first, and masks last, so that nothing uncovers what they hide."""
     shown = [mount.target for mount in mounts if mount.mode != "hidden"]
-    # But for a mask that has the project or a toolchain in it, such as a home below /usr.
+    # The exception is a mask that holds the project or a toolchain, such as a home below /usr.
     holding = {str(folder) for target in shown for folder in PurePosixPath(target).parents}
 
     def turn(mount: Mount) -> tuple[bool, int]:

@@ -23,11 +23,11 @@ def run(
     target = Target(*entrance)
     if streams is None:
         return _foreground(target, argv, env, started)
-    errand = Run(target, [inside.ENTER, *argv], env, streams, own_session=True)
+    command = Run(target, [inside.ENTER, *argv], env, streams, own_session=True)
     try:
-        return errand.outcome(os.waitpid(errand.pid, 0)[1])
+        return command.outcome(os.waitpid(command.pid, 0)[1])
     except KeyboardInterrupt:
-        _Job(errand).hang_up()
+        _Job(command).hang_up()
         raise
 
 
@@ -53,11 +53,11 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str], started: C
         with Watchdog(hang_up, keep_stdout=bool(saved)) as watchdog:
             started()
             status = _wait(spawned, job, awaited, hears_terminal=tty is not None)
-            watchdog.stand_down()
+            watchdog.cancel()
         if tty is not None:
             job.leave(tty)
         code = spawned.outcome(status)
-        saved.restore(code)  # a shell mends its mode only after a death that it sees
+        saved.restore(code)  # a shell resets the mode only if its own child dies of a signal
         return code
     finally:
         while signal.sigtimedwait(awaited, 0):
@@ -66,7 +66,7 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str], started: C
 
 
 def _wait(spawned: Run, job: "_Job", awaited: set[int], *, hears_terminal: bool) -> int:
-    missed = signal.sigpending()  # these came before there was a program to hear them
+    missed = signal.sigpending()  # these came before the program started
     while True:
         caught = signal.sigtimedwait(awaited, 1)  # another thread may have taken the SIGCHLD
         if caught is None or caught.si_signo == signal.SIGCHLD:
@@ -104,7 +104,7 @@ class _Job:
         for process in processes.within("mnt", self._mounts):
             if process.holds(device):
                 process.signal(signal.SIGKILL)
-        # A shell in there makes itself the foreground job, and cannot name ours to hand that back.
+        # A shell inside takes the foreground, and cannot give it back to a group outside its namespace.
         try:
             foreground = os.tcgetpgrp(tty)
             if foreground == self._program != os.getpgrp():

@@ -1,13 +1,8 @@
-"""The keeper: the idle first process of a running sandbox. When it ends, the kernel ends all the others.
-
-bubblewrap's own cure, a new session, would cost resizing and job control.
-"""
+"""A sandbox's init: its idle first process. When that ends, the kernel ends all the others."""
 
 import json
 import os
-import platform
 import signal
-import struct
 import subprocess
 import tempfile
 import time
@@ -17,26 +12,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from aibox.core import debug, inside, processes
-from aibox.core.errors import Unsupported
 from aibox.core.processes import Command, Process, name_programs
 from aibox.runtimes.bwrap import bubblewrap
 from aibox.runtimes.bwrap.bubblewrap import CONFINED, PROC
+from aibox.runtimes.bwrap.seccomp import seccomp_filter
 from aibox.runtimes.bwrap.spawn import AS_IS, piped
 
-_GRACE = 0.5
-
-_TYPING = (0x5412, 0x541C)  # the requests TIOCSTI, and TIOCLINUX, which pastes on a virtual console
-# For each machine: every convention that its kernel may take calls in, and the numbers of `ioctl` there.
-_IOCTL: dict[str, dict[int, tuple[int, ...]]] = {
-    "x86_64": {0xC000003E: (16, 0x40000010, 0x40000202), 0x40000003: (54,)},
-    "aarch64": {0xC00000B7: (29,), 0x40000028: (54,)},
-    "armv7l": {0x40000028: (54,)},
-    "riscv64": {0xC00000F3: (29,), 0x400000F3: (29,)},
-}
-_LOAD, _IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
-# Offsets in `struct seccomp_data`. The kernel reads only the low half of a request, and so does the filter.
-_NUMBER, _CONVENTION, _REQUEST = 0, 4, 24
-_ALLOW, _DENY, _KILL = 0x7FFF0000, 0x00050001, 0x80000000
+_GRACE_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -83,12 +65,12 @@ class Init:
 
 
 def start(options: list[str], *, offline: bool = False) -> Init:
-    """An `offline` keeper also holds a network for the sandbox's runs, with a loopback and nothing else."""
+    """An `offline` init also holds a network for the sandbox's runs, with a loopback and nothing else."""
     first = _spawn([], [*options, "--unshare-net"])
     if not offline:
         return first
     # bubblewrap cannot join a network. `nsenter` can, from the user namespace that owns it, and bubblewrap
-    # can only go on from there into one below that. So the keeper that stays is made inside the first.
+    # can only go on from there into one below that. So the init that stays is made inside the first.
     try:
         return _spawn([bubblewrap.nsenter(), f"--target={first.pid}", "--user", "--net", AS_IS], options)
     finally:
@@ -116,24 +98,24 @@ def _spawn(wrapper: list[str], options: list[str]) -> Init:
         ) as outer:
             with debug.Timed("bwrap: start a sandbox"):
                 up = outer.stdout and outer.stdout.read(1)
-            outer.kill()  # it would only wait for the keeper
+            outer.kill()  # it would only wait for the init
         if not up:
             raise bubblewrap.cannot_start(os.pread(log.fileno(), 4096, 0).decode(errors="replace"))
         process = Process(json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"])
     return Init(process.pid, process.birth)
 
 
-def stop(keepers: Sequence[Init]) -> None:
+def stop(inits: Sequence[Init]) -> None:
     """Programs get a moment to write out their state."""
 
     def live() -> list[Process]:
-        return [process for keeper in keepers for process in keeper.others()]
+        return [process for init in inits for process in init.others()]
 
     for process in live():
         process.signal(signal.SIGTERM)
         process.signal(signal.SIGCONT)
-    _wait_until(lambda: not live(), _GRACE)
-    left = [*live(), *filter(None, (keeper.process for keeper in keepers))]
+    _wait_until(lambda: not live(), _GRACE_S)
+    left = [*live(), *filter(None, (init.process for init in inits))]
     for process in reversed(left):
         process.signal(signal.SIGKILL)
     ending = [Init(process.pid, process.birth) for process in left]
@@ -144,33 +126,3 @@ def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.01)
-
-
-def seccomp_filter() -> bytes:
-    if (machine := platform.machine()) not in _IOCTL:
-        raise Unsupported(f"the bwrap runtime does not support {machine}", "Use `--runtime docker`.")
-    steps = [_step(_LOAD, _CONVENTION)]
-    for convention, numbers in _IOCTL[machine].items():
-        block = _check(numbers)
-        steps += [_step(_IF_EQUAL, convention, otherwise=len(block)), *block]
-    return b"".join([*steps, _step(_RETURN, _KILL)])
-
-
-def _check(numbers: tuple[int, ...]) -> list[bytes]:
-    return [
-        _step(_LOAD, _NUMBER),
-        *_allow_unless(numbers),
-        _step(_LOAD, _REQUEST),
-        *_allow_unless(_TYPING),
-        _step(_RETURN, _DENY),
-    ]
-
-
-def _allow_unless(values: tuple[int, ...]) -> list[bytes]:
-    tests = [_step(_IF_EQUAL, value, then=len(values) - index) for index, value in enumerate(values)]
-    return [*tests, _step(_RETURN, _ALLOW)]
-
-
-def _step(code: int, value: int, *, then: int = 0, otherwise: int = 0) -> bytes:
-    """One BPF instruction. `then` and `otherwise` are how many to skip."""
-    return struct.pack("HBBI", code, then, otherwise, value)

@@ -17,10 +17,12 @@ from aibox.runtimes import protocol
 from aibox.runtimes.bwrap import bubblewrap, init, overlay
 from aibox.runtimes.bwrap.base import Base
 from aibox.runtimes.bwrap.init import Init
+from aibox.runtimes.bwrap.seccomp import seccomp_filter
 from aibox.runtimes.entry import Entrance
 from aibox.store import layout
 
 _NAME = "record.json"
+_INIT_KEY = "keeper"  # as running sandboxes have it on disk
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Record:
     """A sandbox as its latest launch left it. Only the process table tells whether it still runs."""
 
     sandbox: Sandbox
-    keeper: Init
+    init: Init
     mounts: tuple[Mount, ...]
     net: Net
     covered: dict[str, str]  # which file or folder was under each mask and read-only mount
@@ -37,25 +39,27 @@ class Record:
 
     @property
     def running(self) -> bool:
-        return self.keeper.process is not None
+        return self.init.process is not None
 
     @property
     def entrance_at_root(self) -> Entrance:
-        """For aibox's own errands, which go on without a folder that was deleted after the launch."""
+        """For aibox's own commands, which must work even if a mounted folder has been deleted."""
         *words, project = self.entrance
         sealing = []
         for at, word in enumerate(words):
             if word not in ("--bind", "--ro-bind"):
                 continue
             if words[at + 2] == project and not os.path.exists(words[at + 1]):
-                # Read-only, or what is written there would be lost without a word.
+                # Read-only, or what is written there would be lost silently.
                 words[at : at + 3], sealing = ["--tmpfs", project], ["--remount-ro", project]
             else:
                 words[at] = f"{word}-try"
         return *words, "/", *sealing
 
     def save(self, folder: Path) -> None:
-        write_whole(folder / _NAME, json.dumps(asdict(self)).encode(), 0o600)
+        data = asdict(self)
+        data[_INIT_KEY] = data.pop("init")
+        write_whole(folder / _NAME, json.dumps(data).encode(), 0o600)
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
@@ -63,7 +67,7 @@ class Record:
             data = json.loads((folder / _NAME).read_bytes())
             return cls(
                 Sandbox(Project(**data["sandbox"]["project"]), data["sandbox"]["workspace"]),
-                Init(**data["keeper"]),
+                Init(**data[_INIT_KEY]),
                 tuple(Mount(**mount) for mount in data["mounts"]),
                 data["net"],
                 data["covered"],
@@ -91,22 +95,22 @@ class Lifecycle:
         return self._all / sandbox.id / "run"
 
     def bring_up(self, plan: Plan) -> Record:
-        """Each run mounts the plan afresh, so only a change to no network takes a new keeper."""
+        """Each run mounts the plan afresh, so only a change to no network takes a new init."""
         folder, old = self._all / plan.sandbox.id, self.find(plan.sandbox)
         overlays = {str(self._base.overlay.folder)}
         if old and old.running:
             self._check_live_programs(old, plan)
             if plan.net == "none" != old.net:
-                init.stop([old.keeper])
+                init.stop([old.init])
         if old and old.running:
-            kept, overlays = old.keeper, overlays | set(old.overlays)
+            first, overlays = old.init, overlays | set(old.overlays)
         else:
-            kept = self._start(folder, offline=plan.net == "none")
+            first = self._start(folder, offline=plan.net == "none")
         try:
-            entrance = self._entrance(plan, kept, folder)
+            entrance = self._entrance(plan, first, folder)
             record = Record(
                 plan.sandbox,
-                kept,
+                first,
                 plan.mounts,
                 plan.net,
                 file_identity.identities(plan.mounts),
@@ -116,14 +120,14 @@ class Lifecycle:
             if record != old:
                 record.save(folder)
         except BaseException:
-            if not old or kept != old.keeper:
-                init.stop([kept])
+            if not old or first != old.init:
+                init.stop([first])
             raise
         return record
 
     def remove(self, sandbox: Sandbox) -> None:
         if record := self.find(sandbox):
-            init.stop([record.keeper])
+            init.stop([record.init])
             remove_tree(self._all / sandbox.id)
 
     def clear_overlays(self) -> None:
@@ -135,7 +139,7 @@ class Lifecycle:
         replaced = [path for path, was in old.covered.items() if now.get(path, was) != was]
         if objections := protocol.objections(old.mounts, old.net, replaced, plan):
             starting = protocol.STARTING if self._folders.in_use(plan.sandbox) else ()
-            if live := old.keeper.programs() or starting:
+            if live := old.init.programs() or starting:
                 raise protocol.refusal(objections, live)
 
     def _start(self, folder: Path, *, offline: bool) -> Init:
@@ -146,24 +150,24 @@ class Lifecycle:
         self.clear_overlays()
         return init.start(self._base.options(), offline=offline)
 
-    def _entrance(self, plan: Plan, kept: Init, folder: Path) -> Entrance:
+    def _entrance(self, plan: Plan, first: Init, folder: Path) -> Entrance:
         scratch = [mount for mount in plan.mounts if mount.stored and layout.is_scratch(mount.source)]
         mounts = [mount for mount in plan.mounts if mount not in scratch]
         (folder / "tmp").mkdir(exist_ok=True)
         kept_in = {"/tmp": folder / "tmp"} | {one.target: self._base.store / one.source for one in scratch}
         room = [*bubblewrap.KERNEL, "--bind", str(folder / "run"), inside.RUN, "--dir", "/var/tmp"]
         targets = [*kept_in, *(mount.target for mount in (*self._base.system.mounts, *mounts))]
-        fleeting = ["/"]
+        temporary = ["/"]
         for place, source in sorted(kept_in.items()):
             room += ["--bind", str(source), place]
-            for way in _ways_to(targets, place, source):
+            for way in _parents_of_mounts(targets, place, source):
                 room += ["--tmpfs", way]
-                fleeting.append(way)
+                temporary.append(way)
         # What is written there would vanish with the run, and a workspace must lose nothing.
-        sealing = [word for way in fleeting for word in ("--remount-ro", way)] if scratch else []
+        sealing = [word for way in temporary for word in ("--remount-ro", way)] if scratch else []
         return (
             *("bwrap", bubblewrap.find(), bubblewrap.nsenter() if plan.net == "none" else ""),
-            *(str(kept.pid), kept.birth, init.seccomp_filter().hex()),
+            *(str(first.pid), first.birth, seccomp_filter().hex()),
             *bubblewrap.CONFINED,
             *self._base.options(mounts, before=room),
             *sealing,
@@ -172,7 +176,7 @@ class Lifecycle:
         )
 
 
-def _ways_to(targets: list[str], place: str, source: Path) -> Iterator[str]:
+def _parents_of_mounts(targets: list[str], place: str, source: Path) -> Iterator[str]:
     """The folders in a writable mount that lead to other mounts, and so need a tmpfs.
 
     bubblewrap makes the folders on the way to a mount, and would follow a link that was planted there.

@@ -78,14 +78,14 @@ class BwrapRuntime(Runtime):
             "aibox.toolbox",
             "hold",
             str(folder),
-            str(record.keeper.pid),
+            str(record.init.pid),
         ]
 
     def find(self, *, detailed: bool = False) -> list[Found]:
         return [_found(record, detailed) for record in self._lifecycle.find_all()]
 
     def stop(self, sandboxes: Sequence[Sandbox]) -> None:
-        init.stop([record.keeper for record in map(self._lifecycle.find, sandboxes) if record])
+        init.stop([record.init for record in map(self._lifecycle.find, sandboxes) if record])
 
     def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
         self._lifecycle.remove(sandbox)  # the system is read-only, so there is nothing to salvage
@@ -112,7 +112,7 @@ class _Upkeep(Upkeep):
 
 
 def _found(record: Record, detailed: bool) -> Found:
-    found, kept = Found(record.sandbox, record.running, on_host_network=record.net == "open"), record.keeper
+    found, kept = Found(record.sandbox, record.running, on_host_network=record.net == "open"), record.init
     if not (detailed and found.running):
         return found
     return replace(found, since=kept.since, programs=kept.programs(), memory_bytes=kept.memory_bytes())

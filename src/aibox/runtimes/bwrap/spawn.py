@@ -14,15 +14,13 @@ _OWNER = 0xB701  # NS_GET_USERNS
 
 
 class Target:
-    """A bwrap entrance, taken apart. `keeper` is a pid, and `seccomp` a filter in hex.
+    """A bwrap entrance, taken apart. `init` is a pid, and `seccomp` a filter in hex.
 
-    `nsenter` is empty, unless runs are to join the keeper's network.
+    `nsenter` is empty, unless runs are to join the init's network.
     """
 
-    def __init__(
-        self, bwrap: str, nsenter: str, keeper: str, birth: str, seccomp: str, *options: str
-    ) -> None:
-        self.bwrap, self.nsenter, self.keeper, self.birth = bwrap, nsenter, int(keeper), birth
+    def __init__(self, bwrap: str, nsenter: str, init: str, birth: str, seccomp: str, *options: str) -> None:
+        self.bwrap, self.nsenter, self.init, self.birth = bwrap, nsenter, int(init), birth
         self.seccomp, self.options = bytes.fromhex(seccomp), options
 
 
@@ -119,12 +117,12 @@ def _spawn(
 def _open_namespaces(target: Target, handed: dict[str, int], joined: dict[str, int]) -> None:
     try:
         for kind in ("user", "pid"):
-            handed[f"--{kind}ns"] = os.open(f"/proc/{target.keeper}/ns/{kind}", os.O_RDONLY)
+            handed[f"--{kind}ns"] = os.open(f"/proc/{target.init}/ns/{kind}", os.O_RDONLY)
         if target.nsenter:
-            joined["--net"] = os.open(f"/proc/{target.keeper}/ns/net", os.O_RDONLY)
+            joined["--net"] = os.open(f"/proc/{target.init}/ns/net", os.O_RDONLY)
             joined["--user"] = fcntl.ioctl(joined["--net"], _OWNER)
-        # Checked last, so that these cannot be the namespaces of a stranger who got the keeper's pid.
-        if Process(target.keeper).birth != target.birth:
+        # Checked last, so that these cannot be the namespaces of another process that got the init's pid.
+        if Process(target.init).birth != target.birth:
             raise ProcessLookupError
     except OSError as error:
         raise Gone("the sandbox is not running", "Run the command again.") from error

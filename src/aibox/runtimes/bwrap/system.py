@@ -35,7 +35,7 @@ class System:
     inputs: tuple[str, ...]
 
     def search_path(self, more: Iterable[Mount]) -> list[str]:
-        """The folders of the user's PATH that show, with `more` mounted too."""
+        """The folders of the user's PATH that are visible, with `more` mounted too."""
         shown = [*self.links, *(one.target for one in (*self.mounts, *more) if one.mode != "hidden")]
         entries = [entry for entry in os.get_exec_path() if os.path.isabs(entry)]
         # fnm and others put a link on PATH that is outside their folder.

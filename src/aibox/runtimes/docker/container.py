@@ -82,7 +82,7 @@ def spelled(path: str) -> str:
 
 
 def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, labels: dict[str, str]) -> None:
-    """`links` is a host folder for stand-ins of paths that the engine cannot spell."""
+    """`links` is a host folder for links to paths that are not UTF-8, and so cannot be sent."""
     sandbox, (uid, gid) = plan.sandbox, user(engine)
     of_image = (engine.get(f"/images/{image}/json") or {}).get("Config", {}).get("Labels") or {}
     shell = of_image.get("aibox.shell", "/bin/sh")
@@ -177,7 +177,7 @@ def limits_of(host_config: Json) -> Limits:
 
 
 def require_limits(info: Json, limits: Limits) -> None:
-    """`info` is what the engine says of itself."""
+    """`info` is the engine's `/info`."""
     asked = (("memory", limits.memory_bytes, "MemoryLimit"), ("cpus", limits.cpus, "CpuCfsQuota"))
     if lacking := [key for key, value, ability in asked if value and not info.get(ability)]:
         raise Unsupported(

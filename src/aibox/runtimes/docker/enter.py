@@ -30,11 +30,11 @@ def run(
     argv = ["/bin/sh", "-c", _ANNOUNCE, "sh", inside.ENTER, *_encodable(argv)]
     if streams is None:
         return _foreground(target, argv, env, started)
-    errand = Exec(target, argv, env)
-    errand.start()
-    errand.await_announcement()
-    errand.carry(*streams)
-    return errand.wait()
+    command = Exec(target, argv, env)
+    command.start()
+    command.await_announcement()
+    command.carry(*streams)
+    return command.wait()
 
 
 def _foreground(target: Target, argv: list[str], env: dict[str, str], started: Callable[[], None]) -> int:
@@ -71,7 +71,7 @@ def _foreground(target: Target, argv: list[str], env: dict[str, str], started: C
             return 141
         code = program.wait()
         saved.restore(code)
-        watchdog.stand_down()
+        watchdog.cancel()
     if code == KILLED and target.ran_out_of_memory():
         os.write(2, _OUT_OF_MEMORY)
     return code

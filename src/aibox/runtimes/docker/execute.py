@@ -10,18 +10,17 @@ from aibox.core import debug
 from aibox.core.errors import KILLED, AiboxError, Gone
 from aibox.runtimes.docker.wire import Connection, read
 
-OWNING_UP = 2  # seconds. Docker reports the exec's exit before it marks the container as stopped
 _NOT_RUN = "Nothing was run. Run the command again."
 
 
 class Target:
-    """A Docker entrance, taken apart. `companions` are the containers that must be running beside it."""
+    """A Docker entrance, taken apart. `sidecars` are the containers that must be running beside it."""
 
     def __init__(
-        self, socket: str, context: str, container: str, user: str, folder: str, *companions: str
+        self, socket: str, context: str, container: str, user: str, folder: str, *sidecars: str
     ) -> None:
         self.socket, self.context, self.container = socket, context, container
-        self.user, self.folder, self.companions = user, folder, companions
+        self.user, self.folder, self.sidecars = user, folder, sidecars
 
     def connect(self) -> Connection:
         return Connection(self.socket, self.context)
@@ -60,8 +59,8 @@ class Exec:
         }
         try:
             self._control = target.connect()
-            for companion in target.companions:
-                if _state(self._control, companion).get("Status") != "running":
+            for sidecar in target.sidecars:
+                if _state(self._control, sidecar).get("Status") != "running":
                     raise Gone("a container that the sandbox relies on has stopped", _NOT_RUN)
             container = f"/containers/{target.container}"
             status, reply = self._control.ask("POST", f"{container}/exec", request)

@@ -23,7 +23,6 @@ from aibox.runtimes import shipped
 from aibox.runtimes.docker import activity, drift, endpoint, images, layer, toolbox
 from aibox.runtimes.docker.container import Container, require_limits, sandbox_of, spelled, user
 from aibox.runtimes.docker.engine import Engine
-from aibox.runtimes.docker.execute import OWNING_UP
 from aibox.runtimes.docker.failures import no_client
 from aibox.runtimes.docker.helpers import DockerOlder, Helpers
 from aibox.runtimes.docker.images import Images
@@ -130,7 +129,8 @@ class DockerRuntime(Runtime):
         return [*as_root, container.id, "python3", "-I", "-S", "-c", inspect.getsource(pause), inside.RUN]
 
     def why_stopped(self, sandbox: Sandbox) -> str:
-        deadline = time.monotonic() + OWNING_UP
+        # Docker reports the exec's exit before it marks the container as stopped.
+        deadline = time.monotonic() + 2
         while (container := self._lifecycle.find(sandbox)) and container.running:
             if time.monotonic() > deadline:
                 return ""
