@@ -55,6 +55,7 @@ def run():
 
         def empty():
             """With nothing to replace, a restore makes no safety backup."""
+            machine.aibox("stop", "--all")  # the helper has the volume in use
             docker("volume", "rm", volume)
             os.sync()
 
@@ -132,7 +133,7 @@ def peaks(title, project, *args):
     while process.poll() is None:
         own = max(own, int(subprocess.getoutput(f"ps -o rss= -p {process.pid}") or 0))
         for name in docker("ps", "--quiet", helpers).split():
-            status = docker("exec", name, "cat", "/proc/1/status", check=False)
+            status = docker("exec", name, "sh", "-c", "cat /proc/[0-9]*/status", check=False)
             helper = max([helper, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
         time.sleep(0.3)
     assert process.returncode == 0, process.stderr.read()

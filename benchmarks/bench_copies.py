@@ -42,7 +42,7 @@ def run():
         def clear():
             """Deleting is timed on neither side. aibox does it in the background."""
             docker("volume", "rm", "--force", volume)
-            until(lambda: not machine.containers("helper") and not in_trash(machine), seconds=600)
+            until(lambda: not in_trash(machine), seconds=600)
 
         new_sandbox()
         tar, copy, new = compare(

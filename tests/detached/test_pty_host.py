@@ -11,7 +11,7 @@ from aibox.core import processes
 from aibox.core.files import remove_tree
 from aibox.detached.inside import control, records
 from aibox.detached.inside.emulator import Emulator
-from aibox.detached.inside.terminal import SIZE, Kind, pack, receive
+from aibox.detached.inside.messages import SIZE, Kind, pack, receive
 from tests.support.machine import scratch_folder
 from tests.support.waiting import until
 

@@ -11,7 +11,7 @@ from aibox.core import inside, variables
 from aibox.core.errors import AiboxError, Gone, UsageError
 from aibox.core.names import Project, Sandbox
 from aibox.core.text import one_line, size
-from aibox.detached.inside import control, records, terminal
+from aibox.detached.inside import control, messages, records
 from aibox.detached.inside.records import Program, Snapshot
 from aibox.host.self_command import AIBOX
 from aibox.runtimes import entry
@@ -78,9 +78,9 @@ def snapshot(runtime: Runtime, name: str) -> Snapshot:
 
 def send(runtime: Runtime, name: str, text: str) -> None:
     typed = text.encode(errors="surrogateescape")
-    if len(typed) > terminal.MAX_TEXT_BYTES:
+    if len(typed) > messages.MAX_TEXT_BYTES:
         raise UsageError(
-            f"the text is longer than {size(terminal.MAX_TEXT_BYTES)}",
+            f"the text is longer than {size(messages.MAX_TEXT_BYTES)}",
             "Nothing was typed. Put it in a file in the project, and send that file's name.",
         )
     if not _request(runtime, "send", name, typed):

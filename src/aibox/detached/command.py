@@ -15,7 +15,7 @@ from aibox.core.errors import UsageError
 from aibox.core.names import Sandbox
 from aibox.core.text import duration, harmless
 from aibox.detached import client
-from aibox.detached.inside import terminal
+from aibox.detached.inside import messages
 from aibox.detached.inside.records import Program
 
 Id = Annotated[
@@ -109,7 +109,7 @@ def send(
     if text is None:
         if sys.stdin.isatty():
             raise UsageError("`aibox send` needs a text", f"For example: aibox send {name} 'run the tests'")
-        given = sys.stdin.buffer.read(terminal.MAX_TEXT_BYTES + 2).decode("utf-8-sig", "surrogateescape")
+        given = sys.stdin.buffer.read(messages.MAX_TEXT_BYTES + 2).decode("utf-8-sig", "surrogateescape")
         if not given:
             raise UsageError("there is no text on stdin", f"To press only Enter: aibox send {name} ''")
         text = given.replace("\r\n", "\n").removesuffix("\n")

@@ -28,7 +28,6 @@ from aibox.ports import proxy
 from aibox.runtimes.entry import Run
 from aibox.runtimes.protocol import Started, require
 from aibox.ssh import hosts
-from aibox.workspaces import copies, create
 
 _NO_KEY = "warning: inject_keys is on, but no API key is set. A subscription login does live in the sandbox."
 
@@ -37,8 +36,13 @@ def launch(context: Context, invocation: Invocation) -> int:
     program = invocation.argv("sh")[0]
     _check_usage(context, program)
     plan = make_plan(context)
-    # The end of a copy is no companion: it must also follow a launch that fails as it makes the copy.
-    with copies.concluded(context), _prepared(context, plan, program) as cache:
+    with ExitStack() as held:
+        # The end of a copy is no companion: it must also follow a launch that fails as it makes the copy.
+        if context.options.copy:
+            from aibox.workspaces import copies  # a tenth of all imports, and most launches need none of it
+
+            held.enter_context(copies.concluded(context))
+        cache = held.enter_context(_prepared(context, plan, program))
         return sequence.launch(cache, invocation, context.start_folder)
 
 
@@ -67,7 +71,10 @@ def _prepared(context: Context, plan: Plan, program: str | None) -> Iterator[Lau
     with _stops_explained(context), ExitStack() as held:
         with folders.changing(sandbox):
             launch_cache.withdraw(sandbox.project.path, sandbox.workspace)
-            plan = create.provide(context, plan)
+            if sandbox.workspace:
+                from aibox.workspaces import create
+
+                plan = create.provide(context, plan)
             planning.make_mount_points(plan)
             with context.ui.step("Starting the sandbox", routine=True), runtime.store.shared():
                 started = gateway.set_up(runtime, plan, proxy.with_url(runtime.start(plan)))

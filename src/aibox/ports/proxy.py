@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
-from http.client import HTTPConnection, HTTPException, HTTPResponse
 
 from aibox.config.model import Settings
 from aibox.core.errors import AiboxError
@@ -62,8 +61,7 @@ def url_base(hostname: str | None, port: int | None) -> str | None:
 
 def open_ports(runtime: Runtime, base: str) -> tuple[int, ...]:
     """Asks the sandbox's relay, which is far quicker than running a program there."""
-    reply = None if _is_remote(runtime) else _ask(base)
-    words = reply.getheader(PORTS_HEADER, "").split() if reply else []
+    words = [] if _is_remote(runtime) else _ask(base)[1].split()
     return tuple(int(word) for word in words[:50] if word.isdecimal() and len(word) <= 5)
 
 
@@ -97,16 +95,20 @@ def _is_remote(runtime: Runtime) -> bool:
 
 def _answers(host: str) -> bool:
     deadline = time.monotonic() + PUBLISH_TIMEOUT_S
-    while not ((reply := _ask(host)) and reply.status == 404):
+    while _ask(host)[0] != 404:
         if time.monotonic() > deadline:
             return False
         time.sleep(0.1)
     return True
 
 
-def _ask(host: str) -> HTTPResponse | None:
+def _ask(host: str) -> tuple[int, str]:
+    """The status of the proxy's reply, or 0 if there is none, and its list of ports."""
+    from http.client import HTTPConnection, HTTPException  # slow, and every cold launch imports this module
+
     proxy = HTTPConnection("127.0.0.1", int(host.partition(":")[2] or 80), timeout=2)
     with suppress(OSError, HTTPException), closing(proxy):
         proxy.request("GET", "/", headers={"Host": host})
-        return proxy.getresponse()
-    return None
+        reply = proxy.getresponse()
+        return reply.status, reply.getheader(PORTS_HEADER, "")
+    return 0, ""

@@ -31,10 +31,7 @@ from aibox.workspaces.inside.changes import Work
 
 @contextmanager
 def concluded(context: Context) -> Iterator[None]:
-    """Wrap a launch. With `--copy`, drop or keep the copy afterwards."""
-    if not context.options.copy:
-        yield
-        return
+    """Wrap a launch with `--copy`, and drop or keep the copy afterwards."""
     sweep(context)
     sandbox = context.sandbox
     with context.folders.lock(f"{sandbox.id}.copy"), _standby_reaper(context):

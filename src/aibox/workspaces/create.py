@@ -35,9 +35,7 @@ _BLOCK_BYTES = 4096
 def provide(context: Context, plan: Plan) -> Plan:
     """Create the plan's workspace if need be, and mount the parts that it was created with."""
     sandbox, store = plan.sandbox, context.runtime.store
-    path, name = sandbox.project.path, sandbox.workspace
-    if not name:
-        return plan
+    path, name = sandbox.project.path, str(sandbox.workspace)
     expiry.cancel(context, sandbox)  # a copy that is used again stays
     created = None if context.options.copy else store.call(lifecycle.find, path, name)
     if created is None:

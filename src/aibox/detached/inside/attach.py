@@ -11,8 +11,8 @@ import threading
 import tty
 from contextlib import suppress
 
-from aibox.detached.inside import control, terminal
-from aibox.detached.inside.terminal import Kind
+from aibox.detached.inside import control, messages
+from aibox.detached.inside.messages import Kind
 
 # Ctrl-\, also in the encodings of kitty's keyboard protocol and xterm's modifyOtherKeys.
 DETACH_KEY = re.compile(rb"\x1c|\x1b\[92(?::\d*)*;(?:5|69|133|197)(?::1)?u|\x1b\[27;5;92~")
@@ -49,9 +49,9 @@ def _relay(connection: socket.socket) -> int | None:
     caught: list[int] = []  # such as when the sandbox stops: the terminal must still be restored
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: caught.append(128 + number))
-    connection.sendall(terminal.pack(Kind.ATTACH, _size()))
+    connection.sendall(messages.pack(Kind.ATTACH, _size()))
     threading.Thread(target=_forward_input, args=(connection, signals), daemon=True).start()
-    while (message := terminal.receive(connection))[0] == Kind.OUTPUT:
+    while (message := messages.receive(connection))[0] == Kind.OUTPUT:
         sys.stdout.buffer.write(message[1])
         sys.stdout.buffer.flush()
     return message[1][0] if message[0] == Kind.ENDED else next(iter(caught), None)
@@ -63,16 +63,16 @@ def _forward_input(connection: socket.socket, signals: int) -> None:
             if signals in select.select([0, signals], [], [])[0]:
                 if os.read(signals, 1)[0] != signal.SIGWINCH:
                     break
-                connection.sendall(terminal.pack(Kind.RESIZE, _size()))
+                connection.sendall(messages.pack(Kind.RESIZE, _size()))
                 continue
             keys, *after = DETACH_KEY.split(os.read(0, 1 << 16))
-            connection.sendall(terminal.pack(Kind.KEYS, keys))
+            connection.sendall(messages.pack(Kind.KEYS, keys))
             if after or not keys:
                 break
     with suppress(OSError):
-        connection.sendall(terminal.pack(Kind.DETACH))
+        connection.sendall(messages.pack(Kind.DETACH))
 
 
 def _size() -> bytes:
     columns, rows = os.get_terminal_size(0)
-    return terminal.SIZE.pack(rows, columns)
+    return messages.SIZE.pack(rows, columns)

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from aibox.core import inside
 from aibox.core.errors import AiboxError
-from aibox.detached.inside import records, terminal
+from aibox.detached.inside import messages, records
+from aibox.detached.inside.messages import Kind
 from aibox.detached.inside.records import HOME, Snapshot
-from aibox.detached.inside.terminal import Kind
 
 PTY_HOST = [inside.GUEST, "background.keeper"]
 _REPLY_TIMEOUT_S = 120
@@ -96,8 +96,8 @@ def _request(name: str, home: Path, kind: Kind, body: bytes = b"") -> str | None
     try:
         with connect(name, home) as connection:
             connection.settimeout(_REPLY_TIMEOUT_S)
-            connection.sendall(terminal.pack(kind, body))
-            kind, body = terminal.receive(connection)
+            connection.sendall(messages.pack(kind, body))
+            kind, body = messages.receive(connection)
     except OSError as error:
         if not recorded(name, home).program.running:
             return None

@@ -16,10 +16,11 @@ from pathlib import Path
 from aibox.core import presence
 from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
-from aibox.detached.inside import records, terminal
+from aibox.detached.inside import messages, records, terminal
 from aibox.detached.inside.emulator import Emulator
+from aibox.detached.inside.messages import Kind
 from aibox.detached.inside.records import Program, Snapshot
-from aibox.detached.inside.terminal import Kind, Sender, Terminal, Viewers
+from aibox.detached.inside.terminal import Sender, Terminal, Viewers
 
 ROWS, COLUMNS = 40, 120  # until someone attaches
 _SAVE_EVERY_S = 2  # how stale the saved screen can be if this process is killed
@@ -113,9 +114,9 @@ class PtyHost:
             elif kind == Kind.STOP:
                 await self._stop()
         except AiboxError as error:
-            return terminal.pack(Kind.REFUSED, f"{error.message}\n{error.hint}".encode())
+            return messages.pack(Kind.REFUSED, f"{error.message}\n{error.hint}".encode())
         self._read_output()
-        return terminal.pack(Kind.DONE, self._screen.text().encode())
+        return messages.pack(Kind.DONE, self._screen.text().encode())
 
     async def _stop(self) -> None:
         """HUP follows TERM, which an interactive shell ignores."""

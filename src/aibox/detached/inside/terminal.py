@@ -1,26 +1,21 @@
-"""A detached program's pseudo-terminal, its attached viewers, and the messages on the pty host's socket."""
+"""A detached program's pseudo-terminal, and its attached viewers."""
 
 import asyncio
 import errno
 import fcntl
 import os
 import signal
-import socket
 import struct
 import subprocess
 import termios
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from enum import IntEnum
 
 from aibox.core import processes
 from aibox.core.errors import AiboxError
 from aibox.detached.inside import emulator
 from aibox.detached.inside.emulator import PASTE, Emulator
-
-HEADER = struct.Struct("!BI")  # of a message: its kind and its length
-SIZE = struct.Struct("!HH")  # rows and columns
-MAX_TEXT_BYTES = 1_000_000  # for `send`
+from aibox.detached.inside.messages import HEADER, SIZE, Kind, pack
 
 _IUTF8 = 0x4000  # so that Backspace erases a whole character
 _INPUT_TIMEOUT_S = 10  # for a program to read some of its input
@@ -213,43 +208,7 @@ async def _until(condition: Callable[[], bool], seconds: float) -> None:
             return
 
 
-class Kind(IntEnum):
-    # A client's first message says what it wants.
-    PEEK = 1
-    SEND = 2
-    STOP = 3
-    ATTACH = 4  # with its size
-    # From an attached client.
-    KEYS = 5
-    RESIZE = 6
-    DETACH = 7
-    # From the pty host.
-    OUTPUT = 8
-    DONE = 9
-    REFUSED = 10  # with the reason, and a hint on the next line
-    ENDED = 11  # with the exit code
-
-
-def pack(kind: Kind, body: bytes = b"") -> bytes:
-    return HEADER.pack(kind, len(body)) + body
-
-
 async def read(reader: asyncio.StreamReader) -> tuple[Kind, bytes]:
     """Raises EOFError if the client has gone."""
     kind, length = HEADER.unpack(await reader.readexactly(HEADER.size))
     return Kind(kind), await reader.readexactly(length)
-
-
-def receive(connection: socket.socket) -> tuple[Kind, bytes]:
-    """Raises ConnectionError if the pty host has gone."""
-    kind, length = HEADER.unpack(_exactly(connection, HEADER.size))
-    return Kind(kind), _exactly(connection, length)
-
-
-def _exactly(connection: socket.socket, count: int) -> bytes:
-    data = b""
-    while len(data) < count:
-        if not (more := connection.recv(count - len(data))):
-            raise ConnectionResetError
-        data += more
-    return data

@@ -3,6 +3,7 @@
 import compileall
 import hashlib
 import os
+import re
 import shutil
 import stat
 import sys
@@ -22,6 +23,8 @@ from aibox.runtimes import shipped
 from aibox.runtimes.bwrap.system import HOST_ETC, python
 
 _LIB = "/.aibox/lib"
+# Half of aibox's modules never run in a sandbox, and to compile them would delay the first launch.
+_HOST_ONLY = re.compile(r"/lib/aibox/(?!core/|store/|[^/]+/(inside/|__init__))[^/]+/")
 _LEFT_OUT = ("etc/sudoers.d/", "etc/ssh/")  # there is no sudo, gateway or SSH host
 _ADDED = {
     "etc/zsh/zshenv": ". /etc/zsh/aibox.zshenv",
@@ -145,7 +148,7 @@ def _build(folder: Path, files: dict[str, bytes], links: dict[str, str]) -> None
         (part / place).chmod(0o755 if place.startswith("bin/") else 0o644)
     for place, target in links.items():
         (part / place).symlink_to(target)
-    compileall.compile_dir(part / "lib", ddir=_LIB, quiet=2)  # it is read-only inside
+    compileall.compile_dir(part / "lib", ddir=_LIB, rx=_HOST_ONLY, quiet=2)  # it is read-only inside
     try:
         part.rename(folder)
     except OSError:  # a concurrent run was quicker
