@@ -111,5 +111,7 @@ def test_a_folder_that_was_replaced_is_the_one_that_is_used(shop):
     shop.run("touch", "new")
     shop.path.rename(shop.path.with_name("moved"))
     shop.path.mkdir()
+    assert "aibox migrate --map" in shop.run("true", code=125).stderr
+    shop.path.with_name("moved").rename(shop.machine.root / "elsewhere")
     shop.run("touch", "newest")
     assert os.listdir(shop.path) == ["newest"]

@@ -16,9 +16,11 @@ print(json.dumps(context.runtime.sidecars.find("gateway", context.sandbox).addre
 # As the warm path does, with nothing but the address.
 LOOK = """
 import json, sys
+from aibox.network.gateway import parse_log
 from aibox.runtimes import entry
 gateway = entry.sidecar(tuple(json.loads(sys.argv[1])))
-print(json.dumps([gateway.running(), [*map(json.loads, gateway.log(since=float(sys.argv[2])))]]))
+hosts = [line.host for line in parse_log(gateway.log(since=float(sys.argv[2])))]
+print(json.dumps([gateway.running(), hosts]))
 """
 
 
@@ -37,9 +39,9 @@ def test_an_address_leads_to_one_run_of_a_sidecar_and_to_its_log(machine, shop):
     (gateway,) = machine.containers("gateway")
     since = docker("exec", gateway, "date", "+%s.%N")
     shop.shell("curl -s two.test")
-    assert [line["host"] for line in until(lambda: look(since)[1])] == ["two.test"]
+    assert until(lambda: look(since)[1]) == ["two.test"]
     running, log = look()
-    assert running and [line["host"] for line in log] == ["one.test", "two.test"]
+    assert running and log == ["one.test", "two.test"]
 
     docker("restart", gateway)
     assert look() == [False, log]
