@@ -18,7 +18,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.x"]
+        python: ["3.11", "3.14"] # scripts/test adds the newest, on which the earlier release does not start
     steps:
       - uses: actions/checkout@v4
         with:

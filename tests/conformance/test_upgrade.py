@@ -1,5 +1,7 @@
 """What an earlier aibox left behind works after an upgrade, running programs included."""
 
+import pytest
+
 from tests.conformance.test_background import detach, programs, shows
 from tests.support.machine import docker
 from tests.support.releases import changed, released
@@ -12,6 +14,7 @@ def container_id(project):
     return docker("inspect", "--format={{.Id}} {{.Image}}", project.container)
 
 
+@pytest.mark.old_release
 def test_the_store_a_backup_and_the_running_sandboxes_of_3bc909a(machine, shop, blog):
     old = released(machine, "3bc909a")
     old.project("blog").shell("echo blog >~/note")
