@@ -12,6 +12,7 @@ MINE = '# mine\nproxy_port = 82 # kept\n\n# the shop\n[projects."~"]\ncpus = 2\n
 @pytest.fixture
 def old(offline):
     del offline.env["AIBOX_PROXY_PORT"]
+    offline.env["XDG_CONFIG_HOME"] = str(offline.home / ".config")  # the usual place, on macOS too
     offline.configure(MINE)
     (folder := offline.home / ".aibox").mkdir()
     (folder / "config").write_bytes(OLD.encode())
@@ -52,6 +53,29 @@ def test_a_read_only_config_is_left_alone_with_a_warning_until_it_has_the_settin
 
 
 def test_a_wrong_old_value_is_named_and_never_reaches_the_config(offline, old):
-    (old / "config").write_text("node_version=lts\n")
-    assert "node_version should be a whole number" in offline.aibox("config", "get", "cpus").stderr
+    (old / "config").write_text("backup_dir=/b\nnode_version=lts\n")
+    refused = offline.aibox("config", "get", "backup_dir", code=1)
+    assert "config, line 2: node_version should be a whole number" in refused.stderr and not refused.stdout
     assert offline.config_file.read_text() == MINE
+
+
+def test_quotes_keep_a_hash_and_the_schema_stays_on_the_first_line(offline, old):
+    (old / "config").write_text('backup_dir="$HOME/my #b" # big\nnode_version= # none\nproxy_port=81 # web\n')
+    offline.configure("#:schema x.json\n")
+    offline.aibox("config", "get", "cpus")
+    assert offline.config_file.read_text() == '#:schema x.json\nbackup_dir = "~/my #b"\nproxy_port = 81\n'
+
+
+def test_a_file_that_a_variable_names_is_never_written(offline, old):
+    other = {"AIBOX_CONFIG": str(offline.home / "ci.toml")}
+    assert "ci.toml, which lacks node_version" in offline.aibox("config", "get", "cpus", env=other).stderr
+    assert "Copied" in offline.aibox("config", "get", "cpus").stderr
+    assert not offline.aibox("config", "get", "cpus", env=other).stderr
+    assert not (offline.home / "ci.toml").exists()
+
+
+def test_a_broken_config_is_reported_once_and_the_import_waits_for_it(offline, old):
+    offline.configure("memory =\n")
+    assert ".aibox" not in offline.aibox("config", "get", "cpus", code=1).stderr
+    offline.configure("")
+    assert offline.aibox("config", "get", "node_version").stdout == "22\n"
