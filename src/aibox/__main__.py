@@ -5,6 +5,7 @@ import os
 import sys
 
 from aibox.core import arguments, debug
+from aibox.host.terminal import tell
 from aibox.launch import warm
 
 _COMPLETION = (["--install-completion"], ["--show-completion"])
@@ -31,7 +32,7 @@ def main() -> int:
             os._exit(code)  # nothing is buffered, and Python's own shutdown takes milliseconds
         # Imports make many objects and no garbage, so collecting as often as usual is wasted work.
         gc.set_threshold(200_000)
-        debug.log("cold launch" if invocation.launches else "command")
+        debug.log("cold launch" if invocation.launches else "no launch: another command")
         from aibox.cli.main import run
 
         try:
@@ -52,7 +53,7 @@ def main() -> int:
 def _explain_strays(invocation: arguments.Invocation, code: int) -> None:
     """The agents exit with 1 or 2 for an option that they do not know."""
     for name in invocation.strays if code in (1, 2) else ():
-        print(f"note: to give {name} to aibox, put it right after `aibox`.", file=sys.stderr, flush=True)
+        tell(f"note: to give {name} to aibox, put it right after `aibox`.")
 
 
 def _open_closed_streams() -> None:

@@ -122,3 +122,9 @@ def test_a_change_keeps_comments_and_finds_the_projects_table(folders, tmp_path)
     with pytest.raises(AiboxError):
         change.set_value(folders, "cpus", "many", None)
     assert folders.config_file.read_text() == text
+
+
+def test_an_error_does_not_quote_a_variables_value(offline):
+    offline.configure('env = { API_KEY = ["secret-1"] }')
+    refused = offline.aibox("config", "get", "cpus", code=1).stderr
+    assert "env.API_KEY" in refused and "secret-1" not in refused

@@ -1,5 +1,6 @@
 """`AIBOX_DEBUG=1`"""
 
+import os
 import re
 
 DEBUG = {"AIBOX_DEBUG": "1"}
@@ -24,3 +25,14 @@ def test_the_log_times_each_step_holds_no_secret_and_leaves_the_launch_cache_alo
 
     # Nor does a run with the log keep the next one, which has none, from the warm path.
     assert "aibox.cli" not in shop.aibox(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+
+
+def test_a_stderr_that_nobody_reads_changes_no_run(machine, shop):
+    shop.run("--net", "none", "true")  # so that each later run has a line to say
+    machine.configure('env = { CHANGED = "1" }')
+    for env in ({}, DEBUG):  # a cold launch, and a warm one
+        reader, writer = os.pipe()
+        os.close(reader)
+        with shop.start("shell", "echo ran; exit 3", env=env, stderr=writer) as run:
+            os.close(writer)
+            assert (run.communicate()[0], run.returncode) == ("ran\n", 3)

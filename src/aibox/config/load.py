@@ -238,6 +238,8 @@ def explain(error: ValidationError) -> tuple[list[str], str]:
         **dict.fromkeys(("bool_parsing", "bool_type"), "should be true or false"),
         "string_type": "should be one piece of text, in quotes",
     }.get(problem["type"], problem["msg"].removeprefix("Value error, ").removeprefix("Input "))
+    if "env" in keys:  # a value there may be a secret
+        return keys, f"{name} {wording}"
     return keys, f"{name} {wording} (got {repr(given)[:60]})"
 
 

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TextIO
 
@@ -13,6 +13,7 @@ from aibox import __version__
 from aibox.core import debug
 from aibox.core.errors import FAILED, LAUNCH_FAILED, USAGE, AiboxError, Crashed, Declined, UsageError
 from aibox.core.text import harmless, one_line, size
+from aibox.host.terminal import tell
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -48,7 +49,7 @@ class Terminal:
             if self._live:
                 self._live.console.out(harmless(text), highlight=False)
             else:
-                print(harmless(text), file=sys.stderr, flush=True)
+                tell(harmless(text))
 
     def warn(self, text: str) -> None:
         self.say(f"warning: {text}")
@@ -152,11 +153,7 @@ def report(error: BaseException, *, launching: bool) -> int:
         error = _unexpected(error)
     prefix = in_red("error:", sys.stderr)
     log = "".join(f"  | {line}\n" for line in error.log.strip().splitlines())
-    with suppress(OSError):
-        print(
-            f"{harmless(log)}{prefix} {harmless(error.message)}\n{harmless(error.hint)}".rstrip(),
-            file=sys.stderr,
-        )
+    tell(f"{harmless(log)}{prefix} {harmless(error.message)}\n{harmless(error.hint)}".rstrip())
     return USAGE if isinstance(error, UsageError) else LAUNCH_FAILED if launching else FAILED
 
 

@@ -8,7 +8,7 @@ import os
 import time
 
 VARIABLE = "AIBOX_DEBUG"
-ENABLED = os.environ.get(VARIABLE, "") not in ("", "0")
+ENABLED = os.environ.get(VARIABLE, "").lower() not in ("", "0", "false", "no", "off")
 _STARTED = time.monotonic()
 
 

@@ -5,7 +5,6 @@ same companions.
 """
 
 import os
-import sys
 from collections.abc import Callable
 from tempfile import TemporaryFile
 from threading import Event, Thread
@@ -15,6 +14,7 @@ from aibox.core.errors import LAUNCH_FAILED
 from aibox.core.text import harmless
 from aibox.detached import daemon
 from aibox.detached.inside import records
+from aibox.host.terminal import tell
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Run
 
@@ -47,5 +47,5 @@ def detached(run: Run, started: Callable[[], None]) -> int:
         if running.is_set():
             return code
         log.seek(0)
-        print(harmless(log.read(1 << 16).decode(errors="replace")), end="", file=sys.stderr, flush=True)
+        tell(harmless(log.read(1 << 16).decode(errors="replace")), end="")
         return code or LAUNCH_FAILED

@@ -21,6 +21,14 @@ _RESET = (
 )
 
 
+def tell(text: str, end: str = "\n") -> None:
+    """Print on stderr. If that is closed or full, the command and its exit code matter more."""
+    try:
+        print(text, end=end, file=sys.stderr, flush=True)
+    except OSError:
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115  or Python tries again as it exits, and gives 120
+
+
 def in_foreground() -> bool:
     """False in a background job, which the kernel stops if it reads the terminal."""
     try:

@@ -1,7 +1,6 @@
 """The one sequence of a launch, from a launch cache to the program's exit code. On the warm path."""
 
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -10,6 +9,7 @@ from aibox.core import calls, inside, variables
 from aibox.core.arguments import Invocation
 from aibox.core.calls import Call
 from aibox.host.launch_cache import LaunchCache
+from aibox.host.terminal import tell
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Run
 
@@ -47,7 +47,7 @@ def accompanied(run: Run, companions: Iterable[Call]) -> Iterator[None]:
 @contextmanager
 def notice(_: Run, line: str) -> Iterator[None]:
     """A companion that only says a line first."""
-    print(line, file=sys.stderr, flush=True)
+    tell(line)
     yield
 
 

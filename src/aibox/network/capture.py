@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ from aibox.core.agent import Agent
 from aibox.core.errors import AiboxError
 from aibox.core.files import folder_beneath
 from aibox.core.text import harmless, one_line, plural
+from aibox.host.terminal import tell
 from aibox.network import gateway
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Run
@@ -26,7 +26,7 @@ def captured(run: Run, address: tuple[str, ...], agents: Mapping[str, Agent]) ->
         gateway.tapped(entry.sidecar(address), list(agents), capture.take),
     ):
         yield
-    print(harmless(capture.summary()), file=sys.stderr, flush=True)
+    tell(harmless(capture.summary()))
 
 
 class Capture:

@@ -1,11 +1,11 @@
 """A companion that sees that the gateway is up, and names what it refused during a run. On the warm path."""
 
 import json
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from aibox.core.errors import Gone
+from aibox.host.terminal import tell
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Run
 
@@ -31,8 +31,7 @@ def watched(run: Run, address: tuple[str, ...]) -> Iterator[None]:
 
         advice = refusals((LogEntry(**fields) for fields in refused), run.options.directory)
     if advice:
-        with suppress(OSError):  # the terminal is gone, and the program's exit code matters more
-            print(advice, file=sys.stderr, flush=True)
+        tell(advice)
 
 
 def refusals(refused: "Iterable[LogEntry]", directory: str | None = None) -> str:

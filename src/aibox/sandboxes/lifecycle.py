@@ -57,7 +57,7 @@ def stop(
         ended = client.stop(client.runtime_of(context, name), name)
         context.ui.say(f"{name} has ended, with exit code {ended.exit_code}.")
         return
-    names = ", ".join(sandbox.name for sandbox in _stop(context, everything=everything))
+    names = ", ".join(sandbox.name for sandbox in dict.fromkeys(_stop(context, everything=everything)))
     context.ui.say(f"Stopped {names}." if names else "Nothing was running.")
 
 

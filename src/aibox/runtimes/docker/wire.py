@@ -167,7 +167,9 @@ class Connection:
 
 
 def logged(method: str, route: str) -> debug.Timed:
-    return debug.Timed(f"engine: {method} {route.partition('?')[0]}")
+    parts = route.partition("?")[0].split("/")
+    path = "/".join(part[:12] if len(part) == 64 and part.isalnum() else part for part in parts)  # short ids
+    return debug.Timed(f"engine: {method} {path}")
 
 
 def read(stream: int) -> bytes:
