@@ -24,6 +24,7 @@ COMMANDS = {
     "ports.listing": "aibox.ports.inside.listing:main",
     "ports.relay": "aibox.ports.inside.relay:main",
     "ports.tunnel": "aibox.ports.inside.tunnel:main",
+    "ps": "aibox.runtimes.inside.ps:main",
     "registries": "aibox.network.inside.registries:main",
     "services": "aibox.environment.inside.services:main",
     "transfer": "aibox.runtimes.inside.transfer:main",

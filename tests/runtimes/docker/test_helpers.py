@@ -4,10 +4,13 @@ import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.machine import docker
 from tests.support.waiting import until
 
 
+@pytest.mark.rootful  # to pause a container takes cgroups
 def test_jobs_share_one_offline_helper_that_heals_and_that_stop_all_removes(machine, shop):
     volume = f"{machine.namespace}-home"
 

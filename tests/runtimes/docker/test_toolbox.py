@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from aibox.runtimes import shipped
+from aibox.runtimes.docker import activity, endpoint
+from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.inside import toolbox_volume
 from tests.conformance.test_background import detach, shows
 from tests.ports.visiting import get
@@ -43,6 +45,8 @@ def test_a_sandbox_works_in_an_image_with_only_busybox(machine, blog):
         run.communicate()
         assert run.returncode == code
     until(lambda: shop.status["programs"] == ["caddy"])
+    inside = activity.processes_from_inside(Engine(endpoint.resolve(None), machine.namespace), shop.container)
+    assert any(row[5].startswith("caddy respond") for row in inside)
     shop.aibox("stop")
     assert shop.run("echo", "again").stdout == "again\n"
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from aibox.core.errors import Gone
 from aibox.core.processes import Command, name_programs
 from aibox.runtimes import entry
+from aibox.runtimes.docker import toolbox
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
 
@@ -44,10 +45,13 @@ def _processes(engine: Engine, container: str) -> list[list[str]]:
 def processes_from_inside(engine: Engine, container: str) -> list[list[str]]:
     as_root = ("docker", engine.endpoint.socket, engine.endpoint.context, container, "0", "/")
     ps = f"/bin/ps --no-headers -ww -eo {_COLUMNS}"
-    with suppress(Gone):
-        lines = entry.call(as_root, ps.split())[1].decode(errors="replace").split("\n")
-        rows = (re.fullmatch(r" *(\d+) +(\d+) +(\d+) +(\d+) +(\S+) +(.+)", line) for line in lines)
-        return [list(row.groups()) for row in rows if row and row[6] != ps]
+    # An image need not have `ps`, and a container that was made without the toolbox has nothing else.
+    for command in (f"{toolbox.current(engine.namespace)}/bin/aibox-guest ps", ps):
+        with suppress(Gone):
+            lines = entry.call(as_root, command.split())[1].decode(errors="replace").split("\n")
+            rows = (re.fullmatch(r" *(\d+) +(\d+) +(\d+) +(\d+) +(\S+) +(.+)", line) for line in lines)
+            if found := [list(row.groups()) for row in rows if row and row[6] != ps]:
+                return found
     return []
 
 
