@@ -14,7 +14,8 @@ from aibox.runtimes import shipped
 def released(machine, commit):
     """The same machine, where `aibox` is that commit of this repository."""
     (tree := machine.root / commit).mkdir()
-    git = ["git", "-C", Path(__file__).parents[2], "archive", commit, "src", "images"]
+    top = Path(__file__).parents[2]  # another user's, in the rootless lab
+    git = ["git", "-c", f"safe.directory={top}", "-C", top, "archive", commit, "src", "images"]
     subprocess.run(["tar", "-xC", tree], input=subprocess.check_output(git), check=True)
     return _installed(machine, tree)
 
