@@ -111,8 +111,11 @@ class Helpers:
         try:
             if not found:
                 self._engine.post(f"/containers/{self._engine.create(name, config)}/start")
-            elif action := {"created": "start", "paused": "unpause"}.get(found["State"]["Status"]):
-                self._engine.post(f"/containers/{found['Id']}/{action}")
+            elif found["State"]["Status"] == "created":
+                self._engine.post(f"/containers/{found['Id']}/start")
+            elif found["State"]["Status"] == "paused":
+                with suppress(EngineError):  # whoever comes second gets a 500
+                    self._engine.post(f"/containers/{found['Id']}/unpause")
             elif not found["State"]["Running"]:
                 self._engine.discard(found["Id"])  # started again, it would be removed under its job
         except EngineError as error:
