@@ -1,13 +1,12 @@
 """Checkpoints, against `git status` and `cp -a`, and what they add to the warm path."""
 
 import os
-import random
 import shutil
 import subprocess
 import sys
 import time
 
-from benchmarks.harness import Contender, command, compare, fresh_machine, memory
+from benchmarks.harness import Contender, command, compare, fill, fresh_machine, memory
 
 SIZES = [int(size) for size in os.environ.get("BENCH_FILES", "5000,50000").split(",")]
 
@@ -23,18 +22,6 @@ taken = time.perf_counter() - start
 import resource
 print(taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 """
-
-
-def fill(project, files):
-    """All are in git. Sizes are like those of real code."""
-    chance = random.Random(0)
-    for number in range(files):
-        path = project.path / f"p{number // 500}" / f"d{number // 20}" / f"f{number}.js"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(chance.randbytes(int(chance.lognormvariate(6.5, 1.2))).hex())
-    commit = "git -c gc.auto=0 -c user.name=a -c user.email=a@example.com commit -qm first"
-    command(project, "sh", "-ec", f"git init -q; git add -A; {commit}; git gc -q; sleep 1; git status")()
-    time.sleep(0.1)
 
 
 def measure(machine, files):

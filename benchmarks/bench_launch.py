@@ -1,9 +1,8 @@
 """Getting into a sandbox, against `docker exec CONTAINER true` and against the peers."""
 
-import itertools
 from functools import partial
 
-from benchmarks.harness import Contender, command, compare, fresh_machine, memory
+from benchmarks.harness import Contender, command, compare, fill, fresh_machine, memory
 from benchmarks.peers import DevContainer, Distrobox
 from tests.support.machine import docker
 from tests.support.setups import daily_user
@@ -17,9 +16,9 @@ def run():
         daily_user(machine.home)
         (machine.home / ".gitconfig").write_text("[user]\nname = A\n[alias]\nco = checkout\n")
         (machine.home / ".npmrc").write_text("ignore-scripts=true\n")
-        shop = machine.project("shop")
+        shop = fill(machine.project("shop"), FILES)
         shop.aibox("init", "--yes")
-        shop.run("git", "init", "--quiet")
+        shop.run("true")
         image = docker("inspect", "--format={{.Image}}", shop.container)
         tag = docker("inspect", "--format={{index .RepoTags 0}}", image)
         peers = devcontainer, distrobox = DevContainer(machine, tag), Distrobox(machine, tag)
@@ -46,19 +45,27 @@ def run():
             "Start a stopped one",
             baseline,
             Contender("`aibox stop`", command(shop, "aibox", "stop")),
-            Contender("`aibox run true`", enter, target=8),
+            Contender("`aibox run true`", enter, target=5),
             *(Contender(peer.name, partial(peer.start, shop), partial(peer.stop, shop)) for peer in peers),
             rounds=5,
         )
         _with_hide(machine)
-        fresh = (machine.project(f"new-{number}") for number in itertools.count())
-        compare(
-            "Make a new one",
-            baseline,
-            Contender("`aibox run true`", lambda: command(next(fresh), "aibox", "run", "true")(), target=14),
-            Contender(devcontainer.name, lambda: devcontainer.make(next(fresh))),
-            rounds=5,
-        )
+        _new(machine, baseline, devcontainer)
+
+
+def _new(machine, baseline, peer):
+    fresh = []
+
+    def clone():
+        fresh.append(fill(machine.project(f"new-{len(fresh)}"), FILES))
+
+    compare(
+        "Make a new one",
+        baseline,
+        Contender("`aibox run true`", lambda: command(fresh[-1], "aibox", "run", "true")(), clone, target=10),
+        Contender(peer.name, lambda: peer.make(fresh[-1])),
+        rounds=5,
+    )
 
 
 def _with_hide(machine):

@@ -1,5 +1,6 @@
 """Time contenders in turn, so that whatever else the machine does hits them all alike."""
 
+import random
 import statistics
 import subprocess
 import time
@@ -33,6 +34,22 @@ def command(project, *argv):
     words = [AIBOX if word == "aibox" else str(word) for word in argv]
     quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
     return lambda: subprocess.run(words, cwd=project.path, env=project.machine.env, check=True, **quiet)
+
+
+def fill(project, files, *, dependencies=0):
+    """Make it a git project, with `dependencies` of its files ignored. Sizes are like those of real code."""
+    chance = random.Random(0)
+    for number in range(files):
+        top = "src" if number >= dependencies else "node_modules"
+        path = project.path / top / f"p{number // 500}" / f"d{number // 20}" / f"f{number}.js"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(chance.randbytes(int(chance.lognormvariate(6.5, 1.2))).hex())
+    (project.path / ".gitignore").write_text("node_modules\n")
+    commit = "git -c gc.auto=0 -c user.name=a -c user.email=a@example.com commit -qm first"
+    # git rereads the files that are as new as its index, until it has written that again.
+    command(project, "sh", "-ec", f"git init -q; git add -A; {commit}; git gc -q; sleep 1; git status")()
+    time.sleep(0.1)
+    return project
 
 
 def compare(title, baseline, *contenders, rounds=15, warm_up=True):
