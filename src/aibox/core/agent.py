@@ -1,6 +1,7 @@
 """An agent's record: what aibox knows about a coding agent, as data.
 
 A built-in agent's record is `agents/inside/NAME/record.toml`. A sandbox gets its records from the Plan.
+The fields of `Agent` are its keys, and those of a table `[agents.NAME]` in the config.
 """
 
 import json
@@ -88,6 +89,7 @@ class Agent:
     title: str = ""  # by default, the name
     command: str = ""  # which of the package's programs to run. By default its only one, or else `name`
 
+    # Each of these two is left out if the user gives its first option.
     flags: tuple[str, ...] = ()  # added at every start
     yolo: tuple[str, ...] = ()  # added for `--yolo`
     mode_options: tuple[str, ...] = ()  # its options that conflict with `yolo`, and so replace it
@@ -101,14 +103,14 @@ class Agent:
     env: Mapping[str, str] = field(default_factory=dict)  # set for its process. $INSTALLED is its folder
     variables: tuple[str, ...] = ()  # prefixes of host variables that enter every run. `!PREFIX` excludes
     hosts: tuple[str, ...] = ()  # always on the allowlist
-    # It works without these, so aibox does not suggest allowing them. Work may need the second kind too.
+    # It works without these, so aibox does not suggest allowing them. Work may need the second kind too,
+    # so those are suggested if they are refused after its first 20 seconds.
     telemetry_hosts: tuple[str, ...] = ()
     startup_hosts: tuple[str, ...] = ()
     api: Api | None = None
-    clouds: Mapping[str, Api] = field(
-        default_factory=dict
-    )  # other APIs, each by the variable that turns it on
+    clouds: Mapping[str, Api] = field(default_factory=dict)  # other APIs, by the variable that turns each on
 
+    # With these three, every sandbox can read and write the real login.
     login_variable: str = ""  # a variable that moves its login, which is pointed at the shared folder
     login_files: tuple[str, ...] = ()  # or else: the files that become links into the shared folder
     logout: tuple[str, ...] = ()  # the arguments that delete those files
@@ -121,14 +123,14 @@ class Agent:
     scratch: tuple[str, ...] = ()  # absolute globs of its temporary folders
     secrets: tuple[str, ...] = ()  # in the host's home: what no sandbox may be given
     project_settings: tuple[str, ...] = ()  # globs in a project: files that can make it run a command
-    system_settings: tuple[str, ...] = ()  # absolute: the folders of an organisation's settings
+    system_settings: tuple[str, ...] = ()  # absolute: an organisation's settings, which bwrap never masks
 
     # The user's set-up, which the profile takes from the host's home.
     setup_files: tuple[str, ...] = ()  # files and folders to copy. The last part may have one `*`
     setup_settings: tuple[str, ...] = ()  # JSON or TOML files, which are merged key by key
     setup_plugins: tuple[str, ...] = ()  # folders of installed packages, which are copied unread
     setup_skip: tuple[str, ...] = ()  # globs of dotted keys: settings that would not work in a sandbox
-    setup_private: tuple[str, ...] = ()  # what never comes, even if a setting names it
+    setup_private: tuple[str, ...] = ()  # what never comes, even if a setting names it. Nor does auth.json
     setup_moved: Mapping[str, str] = field(default_factory=dict)  # a host variable, and the folder it moves
 
     def __post_init__(self) -> None:

@@ -2,6 +2,11 @@
 
 The shared login lies in the agent's own format, as a sandbox without `inject_keys` mounts it. Each sign-in
 starts as a login of that sandbox's own, in the same format, and may then take the shared one's place.
+Those are in `shared/secrets/AGENT/`, whose `flock` is held for every change to that agent's logins:
+
+    24 HEX DIGITS/    one sign-in, whose placeholders carry that name. `about.json` says whose it is
+    SANDBOX.revoke    a request to revoke the shared login, which waits for the user. It holds no token
+    SANDBOX.seen      that home's real tokens, and its links to the shared ones, have become placeholders
 """
 
 import fcntl

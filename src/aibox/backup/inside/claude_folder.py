@@ -1,6 +1,12 @@
 """Split a Claude config folder that all projects shared among the projects' homes and the profile.
 
-What is placed leaves the folder. What stays behind was not recognised, or its project is not certain.
+A conversation goes to the project whose `claude-projects` held it, else to the folder that its messages name,
+else to the one project of `.claude.json` that fits. Its prompts, pastes and other files follow it. A
+`claude -w` worktree counts as its project. The settings go to the profile, with the files that they name or
+import, but not those that a script names in turn. The login becomes the shared one, unless the store has one.
+
+What is placed leaves the folder. What stays behind, such as plugins, was not recognised, or its project is
+not certain.
 """
 
 import json

@@ -1,6 +1,8 @@
 """The job that writes the store as an archive, with each sandbox's files as of one instant.
 
-A running sandbox is copied to a spool file first. It is paused only while the last changes are copied.
+A stopped sandbox is read straight into the archive, and if it changes, the backup starts over. A running one
+is copied to a spool file in three passes, and is paused only for the third. If something still changes, the
+last two repeat. On tmpfs, where `mmap` updates no time, each pass rereads every file.
 """
 
 import fcntl

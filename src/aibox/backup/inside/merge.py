@@ -1,4 +1,7 @@
-"""Merge files into a draft without overwriting any, and move projects to their new paths."""
+"""Merge files into a draft without overwriting any, and move projects to their new paths.
+
+A move changes the working directory that each agent has recorded, and never the text of a conversation.
+"""
 
 import hashlib
 import os

@@ -1,6 +1,12 @@
 """The jobs of a migration, which upgrade an old layout and merge in v1's volumes and backup folders.
 
 Both `plan` and `apply` build the whole result as a draft. `apply` then swaps it in.
+
+    layout 2   `.aibox-layout` holds 2. Claude's files are in `shared/claude-cfg` and each `claude-projects`
+    flat       no marker. The root is the home of all projects, and each gets a copy of its DOTFILES
+    v1         volumes `aibox-auth-*`, or copies of them, with Claude's files at the root or in `.claude`
+
+The bash aibox's backups are a gzipped tar of one of the first two, with no manifest.
 """
 
 import os

@@ -44,9 +44,9 @@ class Conversation:
     origin: str
     title: str
     updated: float
-    messages: int
-    last_reply: str
-    resumable: bool
+    messages: int  # prompts and replies
+    last_reply: str  # its start
+    resumable: bool  # in a sandbox
     match: Match | None = None
     state: str = STOPPED  # or, while it is live, "working" or "waiting"
     program: str | None = None  # the detached program that has it open
