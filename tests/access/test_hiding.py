@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from aibox.access import hide
+from aibox.access import git_index, hide
 from aibox.config.patterns import matcher
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
@@ -115,6 +115,9 @@ def test_in_a_subfolder_the_rest_of_the_repository_is_looked_through(planner):
         ("touch src/deep/target", False),  # of the link .env.link
         ("mkdir src/deep/folder", False),  # now the link `secrets` leads to a folder
         ("git add -f .env", False),
+        ("git add -fN .env", False),
+        ("git update-index --index-version 4; git add -f .env", False),
+        ("git add -f .env; git update-index --split-index", False),
         ("git update-index --add --cacheinfo 100644,$(git hash-object -w src/a),src/.env", False),
         (
             "cd src; git init -q; git update-index --add --cacheinfo 100644,$(git hash-object -w a),.env",
@@ -131,6 +134,27 @@ def test_a_later_launch_notices_just_the_changes_that_bear_on_what_is_hidden(pla
     assert launch_cache.passes(checks, Options())
     sh(planner.project, change)
     assert [launch_cache.passes(checks, Options()) for _ in range(2)] == [same, same]
+
+
+@pytest.mark.parametrize(
+    ("making", "readable"),
+    [
+        ("git init -q; git add .; git commit -qm a; git update-index --untracked-cache", True),
+        ("git init -q; git add a; git add -N .", True),
+        ("git init -q; git add .; git update-index --index-version 4", False),
+        ("git init -q; git add .; git update-index --split-index", False),
+        ("git init -q --object-format=sha256; git add .", False),
+        ("git init -q; git add .; truncate -s 200 .git/index", False),
+        ("git init -q; mkfifo .git/index", False),
+    ],
+)
+def test_an_index_is_read_as_git_reads_it_or_left_to_git(planner, making, readable):
+    planner.files(
+        *(names := sorted([*FILES, *("n" * size for size in range(1, 10)), "x" * 250 + "/" + "y" * 9]))
+    )
+    sh(planner.project, making)
+    expected = [name.encode() for name in names] if readable else None
+    assert git_index.paths(f"{planner.project}/.git/index") == expected
 
 
 def test_too_many_matches_are_refused(planner):

@@ -15,8 +15,10 @@ from aibox.host.launch_cache import Stamp, lasting_stamp, stamp
 Match = tuple[str, bool, bool]
 # One folder: its stamp, the subfolders to look through, the matches, and whether it has a `.git`.
 Listing = tuple[Stamp, list[str], list[Match], bool]
-# What was found to hold no tracked match: the checkouts, the hidden paths, and the stamps of the indexes.
-Untracked = tuple[list[str], list[str], dict[str, Stamp]]
+# An index that has no match: its stamp, the top of its checkout, and its paths joined by NULs.
+Index = tuple[Stamp, str, bytes]
+# What was found to hold no tracked match: the checkouts, the hidden paths, and the indexes.
+Untracked = tuple[list[str], list[str], dict[str, Index]]
 
 
 def scan(hide: Sequence[str], project: str, own: list[str], skip: list[str]) -> "Scan":
@@ -123,11 +125,29 @@ class Scan:
 
     def _refuse_tracked(self, checkouts: list[str], known: Untracked | None) -> Untracked:
         asked = checkouts, list(self.hidden)
-        if known and known[:2] == asked and all(stamp(index) == was for index, was in known[2].items()):
-            return known
+        if known and known[:2] == asked:
+            indexes = {file: now for file, was in known[2].items() if (now := self._still_clear(file, was))}
+            if len(indexes) == len(known[2]):
+                return *asked, indexes
         from aibox.access import tracked
 
         return *asked, tracked.refuse_matches(self._matches, self._project, self._own, checkouts, self.hidden)
+
+    def _still_clear(self, file: str, known: Index) -> Index | None:
+        """The index as it is now, if none of the paths that it has gained is hidden."""
+        was, top, old = known
+        if stamp(file) == was:
+            return known
+        from aibox.access import git_index
+
+        before = lasting_stamp(file)
+        if (names := git_index.paths(file)) is None:
+            return None
+        if (new := b"\0".join(names)) != old:
+            for path in (f"{top}/{os.fsdecode(name)}" for name in {*names}.difference(old.split(b"\0"))):
+                if path in self.hidden or self._matches(self._prefix(path)[:-1], False):
+                    return None
+        return before, top, new
 
 
 def _within(path: str, folder: str) -> bool:

@@ -23,13 +23,14 @@ def refuse_matches(
     own: list[str],
     checkouts: Sequence[str] = (),
     masked: Collection[str] = (),
-) -> dict[str, Stamp]:
+) -> dict[str, tuple[Stamp, str, bytes]]:
     """Git would show a tracked match anyway, and commit it as emptied. Returns the indexes that were read."""
     indexes, exposed = {}, []
     for found in _repositories([project, *checkouts], own):
         index = str(found.own / "index")
-        indexes[index] = lasting_stamp(index)
-        for name in repository.tracked_files(found):
+        before, names = lasting_stamp(index), repository.tracked_files(found)
+        indexes[index] = before, str(found.top), os.fsencode("\0".join(names))
+        for name in names:
             path = f"{found.top}/{name}"
             relative = (
                 path[len(project) + 1 :] if beneath(path, [project]) else os.path.relpath(path, project)
