@@ -10,6 +10,7 @@ import typer
 from aibox.cli import schemas
 from aibox.cli.commands import COMMANDS, OPTIONS, SECTIONS
 from aibox.cli.main import application
+from aibox.config import rules
 from aibox.config.model import Settings
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -66,9 +67,9 @@ def commands():
 
 def settings():
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
-    for key, value in Settings.model_validate({}).model_dump(mode="json").items():
+    for key, value in rules.as_json(Settings()).items():
         default = "" if value in (None, [], {}) else f"`{json.dumps(value)}`"
-        rows.append(f"| `{key}` | {default} | {Settings.model_fields[key].description} |")
+        rows.append(f"| `{key}` | {default} | {rules.meanings()[key]} |")
     return "\n".join(rows) + "\n"
 
 

@@ -8,7 +8,7 @@ import typer
 from aibox.cli import schemas
 from aibox.cli.commands import COMMANDS, OPTIONS
 from aibox.cli.main import application
-from aibox.config.model import Settings
+from aibox.config.model import DEFAULTS
 
 RELEASED = Path(__file__).with_name("released.txt")
 
@@ -20,7 +20,7 @@ def interface():
     for text in schemas.documents().values():
         schema = json.loads(text)
         yield from (f"{schema['title']}: {key}" for key in keys(schema, schema.get("$defs", {})))
-    yield from (f"config: {key}" for key in Settings.model_fields)
+    yield from (f"config: {key}" for key in DEFAULTS)
 
 
 def command_lines(words, command):

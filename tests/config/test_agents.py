@@ -9,7 +9,7 @@ MINE = '[agents.mine]\npackage = "npm:my-agent"\n'
 
 def declared(text):
     top, _ = load.parse(text, "config.toml")
-    return load.Settings.model_validate(top).agents
+    return load.checked(top)["agents"]
 
 
 @pytest.mark.parametrize(

@@ -38,8 +38,8 @@ def test_the_second_run_imports_nothing_slow_and_a_damaged_cache_does_no_harm(ma
     assert not slow_imports(shop)
 
     name = detach(shop, "run", "cat")
-    assert "pydantic" in imports(shop, AIBOX, "peek", name)
-    assert "pydantic" not in imports(shop, AIBOX, "send", name, "hello") | imports(shop, AIBOX, "peek", name)
+    assert "typer" in imports(shop, AIBOX, "peek", name)
+    assert "typer" not in imports(shop, AIBOX, "send", name, "hello") | imports(shop, AIBOX, "peek", name)
     shows(machine, name, "^hello\nhello$")
     shop.aibox("stop", name)
     assert "has ended" in shop.aibox("send", name, "late", code=1).stderr

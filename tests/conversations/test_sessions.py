@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from pydantic import TypeAdapter
+
 from aibox.conversations.command import SessionsReport
 from aibox.store import layout
 from tests.support.machine import docker
@@ -68,7 +70,8 @@ def test_the_hosts_own_conversations_need_no_store(machine, tmp_path):
 
     report = machine.json("sessions", "list", *given)
     listed = report["sessions"]
-    assert SessionsReport(**report).model_dump(mode="json", by_alias=True) == report
+    model = TypeAdapter(SessionsReport)
+    assert model.dump_python(model.validate_python(report), mode="json") == report
     assert sorted((each["title"], each["origin"], each["resumable"]) for each in listed) == [
         ("also mine", "host", False),
         ("configured", str(machine.home / "old/.claude"), False),

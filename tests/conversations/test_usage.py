@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from aibox.config.model import Price
+from aibox.config.rules import Price
 from aibox.conversations.inside.model import UsageRow
 from aibox.conversations.prices import priced
 from aibox.conversations.usage import _print_tables

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import tomli_w
 import typer
 
-from aibox.config import change, closed, load, warnings
+from aibox.config import change, closed, load, rules, warnings
 from aibox.config.layers import CUMULATIVE
-from aibox.config.model import INHERITED, Settings
+from aibox.config.model import DEFAULTS, INHERITED, Settings
 from aibox.config.toml_reader import read_text
 from aibox.console.options import context_of
 from aibox.console.output import print_table, short
@@ -28,9 +28,7 @@ app = typer.Typer(rich_markup_mode=None)
 
 Key = Annotated[
     str,
-    typer.Argument(
-        help="A setting, such as memory or env.DEBUG.", autocompletion=lambda: [*Settings.model_fields]
-    ),
+    typer.Argument(help="A setting, such as memory or env.DEBUG.", autocompletion=lambda: [*DEFAULTS]),
 ]
 ForProject = Annotated[bool, typer.Option("--project", help="For this project alone.")]
 
@@ -49,7 +47,7 @@ def show(cli: typer.Context) -> None:
     origins = context.config.origins
     rows = [
         [key, _as_text(value), short(origins[key]) if key in origins else ("default", "dim")]
-        for key, value in context.settings.model_dump(mode="json").items()
+        for key, value in rules.as_json(context.settings).items()
     ]
     print_table(["KEY", "VALUE", "FROM"], rows)
     print(harmless(f"\nConfig file: {context.folders.config_file}"))
@@ -63,15 +61,14 @@ def show(cli: typer.Context) -> None:
 @app.command()
 def keys() -> None:
     """List the settings, and what each means."""
-    rows = [[key, str(field.description)] for key, field in Settings.model_fields.items()]
-    print_table(["KEY", "MEANING"], rows)
+    print_table(["KEY", "MEANING"], rules.meanings().items())
 
 
 @app.command()
 def get(cli: typer.Context, key: Key) -> None:
     """Print one setting's value: text as it is, and all else as JSON."""
     name, _, inner = _known(key).partition(".")
-    value = context_of(cli).settings.model_dump(mode="json")[name]
+    value = rules.as_json(context_of(cli).settings)[name]
     if inner:
         value = value.get(inner) if isinstance(value, dict) else None
     print(value if isinstance(value, str) else _as_text(value, as_json=True))
@@ -144,8 +141,8 @@ def _remind(context: Context) -> None:
 
 
 def _known(key: str) -> str:
-    if (name := key.partition(".")[0]) not in Settings.model_fields:
-        hint = f"{did_you_mean(name, Settings.model_fields)}`aibox config keys` lists them."
+    if (name := key.partition(".")[0]) not in DEFAULTS:
+        hint = f"{did_you_mean(name, DEFAULTS)}`aibox config keys` lists them."
         raise UsageError(f"there is no setting {name}", hint)
     return key
 
@@ -172,8 +169,8 @@ def _as_text(value: Any, *, as_json: bool = False) -> str:
 
 def _template() -> str:
     """Every setting at its default, as comments."""
-    parts = []
-    for key, value in Settings.model_validate({}).model_dump(mode="json").items():
+    parts, meanings = [], rules.meanings()
+    for key, value in rules.as_json(Settings()).items():
         line = f"{key} =" if value in (None, {}) else " ".join(tomli_w.dumps({key: value}).split())
-        parts.append(f"# {Settings.model_fields[key].description}\n# {line}\n")
+        parts.append(f"# {meanings[key]}\n# {line}\n")
     return "\n".join([*parts, '# Settings for one project come last:\n# [projects."~/code/shop"]\n'])

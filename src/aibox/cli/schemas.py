@@ -5,6 +5,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from aibox.cli.commands import COMMANDS
 from aibox.console import output
 
@@ -19,7 +21,7 @@ def documents() -> dict[str, str]:
     """The text of each schema, by its file's name."""
     found = {}
     for report in reports():
-        schema = report.model_json_schema(mode="serialization")
+        schema = TypeAdapter(report).json_schema(mode="serialization")
         head = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
         title = {"title": f"aibox {report.command} --json"}
         name = "-".join(word.strip("-") for word in report.command.split())

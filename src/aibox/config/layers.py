@@ -6,11 +6,9 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Any
 
-from aibox.config.model import INHERITED, Settings
+from aibox.config.model import DEFAULTS, INHERITED, Values, checked
 from aibox.config.patterns import matcher
 from aibox.core.plan import NETS
-
-Values = dict[str, Any]
 
 CUMULATIVE = ("hide", "read_only", "deny_hosts")  # these lists add up over all layers
 
@@ -39,7 +37,7 @@ class Layers:
             self._narrow(key, value, other.origins[key])
 
     def get(self, key: str) -> Any:
-        return _validated(key, self.values[key]) if key in self.values else Settings.model_fields[key].default
+        return _validated(key, self.values[key]) if key in self.values else DEFAULTS[key]
 
     def _put(self, key: str, value: Any, origins: list[str]) -> None:
         old = self.values.get(key)
@@ -74,7 +72,7 @@ def _narrower(key: str, old: Any, new: Any) -> Any:
 
 
 def _validated(key: str, value: Any) -> Any:
-    return getattr(Settings.model_validate({key: value}), key)
+    return checked({key: value})[key]
 
 
 @dataclass(frozen=True)

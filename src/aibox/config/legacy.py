@@ -7,7 +7,6 @@ from pathlib import Path
 
 from aibox.config import load
 from aibox.config.folders import Folders
-from aibox.config.model import Settings
 from aibox.config.toml_reader import read_text
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
@@ -87,11 +86,10 @@ def _copy_file(folders: Folders, source: Path, target: Path) -> list[str]:
 
 def _old_settings(path: Path, *, but: Container[str]) -> dict[str, object]:
     """Its lines are shell variables. A wrong value stops the command, since a default could misplace data."""
-    values = {}
+    values: dict[str, object] = {}
     for number, line in enumerate(read_text(path).split("\n"), 1):
         key, _, rest = (part.strip() for part in line.partition("="))
         found = _VALUE.match(rest)
         if key in _KEYS and key not in but and found and (value := found["quoted"] or found["bare"]):
-            checked = load.validate({key: value}, f"{path}, line {number}", "Mend or delete that line.")
-            values[key] = getattr(Settings.model_validate(checked), key)
+            values |= load.validate({key: value}, f"{path}, line {number}", "Mend or delete that line.")
     return values

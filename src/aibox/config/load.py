@@ -4,18 +4,16 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Any, get_origin
-
-from pydantic import ValidationError
+from typing import Any
 
 from aibox.config import closed, lineage, renamed
 from aibox.config.closed import ClosedNet
 from aibox.config.folders import Folders
-from aibox.config.layers import Layers, ProjectTable, Values, inherited_restrictions
+from aibox.config.layers import Layers, ProjectTable, inherited_restrictions
 from aibox.config.lineage import Ancestor, Chain, Lineage
-from aibox.config.model import INHERITED, Settings
+from aibox.config.model import DEFAULTS, INHERITED, InvalidValue, Settings, Values, checked
 from aibox.config.toml_reader import read_text, toml
 from aibox.core.agent import Agent
 from aibox.core.arguments import AGENT_NAMES, Options
@@ -70,12 +68,12 @@ def load(folders: Folders, project: str, options: Options) -> Config:
 
     extra = next((path for path in folders.extra_dockerfiles if path.exists()), None)
     inputs = (folders.config_file, *folders.extra_dockerfiles, *traced.inputs, *projects.inputs)
-    hosts = [host for host in layers.get("allow_hosts") if host != INHERITED]  # there was nothing to inherit
-    settings = Settings.model_validate(layers.values | {"allow_hosts": hosts})
+    hosts = tuple(host for host in layers.get("allow_hosts") if host != INHERITED)  # nothing was inherited
+    settings = replace(Settings(**checked(layers.values)), allow_hosts=hosts)
     if problem := _unknown_login(settings.logins, settings.agents):  # the file's own were checked
         raise AiboxError(f"AIBOX_LOGINS: {problem}", "Change or unset that variable.")
     if hide := (*settings.hide, *renamed.patterns(folders.state, project)):
-        settings, inputs = settings.model_copy(update={"hide": hide}), (*inputs, renamed.file(folders.state))
+        settings, inputs = replace(settings, hide=hide), (*inputs, renamed.file(folders.state))
     origins = {key: " + ".join(names) for key, names in layers.origins.items()}
     opens = options.net == "open" or (
         options.net == "internet" and (projects.net(project) or top_net) != "open"
@@ -102,7 +100,7 @@ def declared_agents(folders: Folders) -> Mapping[str, Agent]:
     """They are the same for every project, so they are known before the project is."""
     top = toml(read_text(folders.config_file), folders.config_file, _EDIT_HINT)
     tables = {"agents": top["agents"]} if "agents" in top else {}
-    return tables and Settings.model_validate(validate(tables, str(folders.config_file), _EDIT_HINT)).agents
+    return Settings(**validate(tables, str(folders.config_file), _EDIT_HINT)).agents
 
 
 def parse(text: str, path: Path) -> tuple[Values, dict[str, Values]]:
@@ -126,10 +124,10 @@ def parse(text: str, path: Path) -> tuple[Values, dict[str, Values]]:
                 f"Move it to the top of the file. {_EDIT_HINT}",
             )
         try:
-            Settings.model_validate(table)
-        except ValidationError as error:
-            keys, problem = explain(error)
-            raise AiboxError(f"{path}, line {line_of(text, name, keys)}: {problem}", _EDIT_HINT) from error
+            checked(table)
+        except InvalidValue as error:
+            where = f"{path}, line {line_of(text, name, error.keys)}"
+            raise AiboxError(f"{where}: {error.problem}", _EDIT_HINT) from error
         if unknown := _unknown_login(table.get("logins", ()), top.get("agents", ())):
             raise AiboxError(f"{path}, line {line_of(text, name, ['logins'])}: {unknown}", _EDIT_HINT)
     return top, projects
@@ -146,29 +144,27 @@ def _unknown_login(logins: Iterable[str], declared: Iterable[str]) -> str | None
 
 def parse_value(key: str, text: str) -> Any:
     """A value from a command line or a variable: TOML, or plain text, or a list with commas."""
-    field = Settings.model_fields.get(key)
-    is_list = field is not None and get_origin(field.annotation) is tuple
     try:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = text
-    if is_list and not isinstance(value, list):
+    if isinstance(DEFAULTS.get(key), tuple) and not isinstance(value, list):
         return [item.strip() for item in str(value).split(",") if item.strip()]
     return value
 
 
 def validate(values: Values, origin: str, hint: str, error_class: type[AiboxError] = AiboxError) -> Values:
     try:
-        Settings.model_validate(values)
-    except ValidationError as error:
-        raise error_class(f"{origin}: {explain(error)[1]}", hint) from error
-    return values
+        return checked(values)
+    except InvalidValue as error:
+        raise error_class(f"{origin}: {error.problem}", hint) from error
 
 
 def _variables() -> Iterator[tuple[str, Values]]:
-    for key in Settings.model_fields:
+    for key in DEFAULTS:
         if text := os.environ.get(name := f"AIBOX_{key.upper()}"):
-            yield name, validate({key: parse_value(key, text)}, name, "Change or unset that variable.")
+            validate(layer := {key: parse_value(key, text)}, name, "Change or unset that variable.")
+            yield name, layer
 
 
 def _options(options: Options) -> Iterator[tuple[str, Values]]:
@@ -178,7 +174,8 @@ def _options(options: Options) -> Iterator[tuple[str, Values]]:
         ("--share", "share", list(options.share)),
     ):
         if value:
-            yield option, validate({key: value}, option, "See `aibox --help`.", UsageError)
+            validate(layer := {key: value}, option, "See `aibox --help`.", UsageError)
+            yield option, layer
 
 
 class _ProjectTables:
@@ -252,30 +249,6 @@ def _absolute_kit(kit: str, folder: str) -> str:
     """Resolve a kit's relative path in the main checkout: if git does not track it, a worktree lacks it."""
     is_path = "/" in kit or kit.startswith(".")
     return os.path.normpath(os.path.join(folder, os.path.expanduser(kit))) if is_path else kit
-
-
-def explain(error: ValidationError) -> tuple[list[str], str]:
-    """The keys that lead to the first problem, and the problem in words."""
-    problem = error.errors()[0]
-    keys = [part for part in problem["loc"] if isinstance(part, str) and "[" not in part]
-    name, given = ".".join(keys), problem["input"]
-    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        nearest = did_you_mean(keys[-1], [*Settings.model_fields, "projects"]) if len(keys) == 1 else ""
-        return keys, f"there is no setting {name}. {nearest}".strip()
-    example = '["example.com"]' if keys[-1:] == ["secrets"] else '"value"'  # no secret belongs in the file
-    wording = {
-        "tuple_type": "should be a list, in square brackets",
-        "dict_type": f"should be a table, such as {{ NAME = {example} }}",
-        "dataclass_type": "should be a table",
-        "missing": "is missing",
-        **dict.fromkeys(("int_parsing", "int_type", "int_from_float"), "should be a whole number"),
-        **dict.fromkeys(("float_parsing", "float_type"), "should be a number"),
-        **dict.fromkeys(("bool_parsing", "bool_type"), "should be true or false"),
-        "string_type": "should be one piece of text, in quotes",
-    }.get(problem["type"], problem["msg"].removeprefix("Value error, ").removeprefix("Input "))
-    if "env" in keys or isinstance(given, dict):  # a value there may be a secret
-        return keys, f"{name} {wording}"
-    return keys, f"{name} {wording} (got {repr(given)[:60]})"
 
 
 def line_of(text: str, project: str | None, keys: Sequence[str]) -> int | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aibox.config.layers import WHOLE_PROJECT
 from aibox.config.load import Config
-from aibox.config.model import Settings
+from aibox.config.model import DEFAULTS
 from aibox.core import host_rules
 from aibox.core.text import did_you_mean
 from aibox.host.paths import resolved
@@ -38,7 +38,7 @@ def about_project(config: Config, project: str) -> Iterator[str]:
         ):
             yield f"{host} is no preset, and so counts as the name of a host. {nearest}".strip()
     for name in config.settings.env:
-        if name in Settings.model_fields:
+        if name in DEFAULTS:
             yield f"{name} is set as a variable, since it stands in `env`. For the setting, move it up."
 
 

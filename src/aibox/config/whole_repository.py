@@ -10,7 +10,7 @@ from pathlib import Path
 
 from aibox.config.folders import Folders
 from aibox.config.load import Config
-from aibox.config.model import Settings
+from aibox.config.model import checked
 from aibox.core.files import write_whole
 from aibox.core.names import Project
 from aibox.host import repository
@@ -48,7 +48,7 @@ def _is_set(config: Config, folder: str, depth: int) -> bool:
     starts = map(Path, filter(None, (folder, config.lineage.original)))
     steps = [str(step) for start in starts for step in (start, *start.parents[:depth])]
     if nearest := next((step for step in steps if step in chosen), None):
-        return Settings.model_validate({KEY: chosen[nearest]}).whole_repository
+        return bool(checked({KEY: chosen[nearest]})[KEY])
     return config.settings.whole_repository
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aibox.config.folders import Folders, record_file
 from aibox.config.load import Config
-from aibox.config.model import Settings
+from aibox.config.model import Settings, checked
 from aibox.core.guard import Guard
 from aibox.core.trusted import Trusted
 from aibox.host import search_path
@@ -16,7 +16,8 @@ from aibox.host.paths import resolved, spellings
 class Writable:
     def __init__(self, folders: Folders, config: Config | None, given: Iterable[str]) -> None:
         """`given` are the folders that the sandbox at hand is about to get."""
-        everyones = [config.settings, *map(Settings.model_validate, config.tables.values())] if config else []
+        tables = config.tables.values() if config else []
+        everyones = [config.settings, *(Settings(**checked(table)) for table in tables)] if config else []
         mounted = (resolved(mount.path) for one in everyones for mount in one.mounts if mount.write)
         self._folders, self._known = folders, {*given, *mounted}
         self._states = list(folders.state.parent.glob("*/checkouts"))  # of every namespace

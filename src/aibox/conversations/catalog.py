@@ -10,8 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Protocol, TypeVar
 
-from pydantic import TypeAdapter
-
 from aibox.context import Context
 from aibox.conversations.inside import corpus, sources
 from aibox.conversations.inside.corpus import Corpus
@@ -137,9 +135,11 @@ class _Stored:
 
 
 def _read_messages(file: IO[bytes]) -> Iterator[Message]:
+    import msgspec
+
     with file:
         file.seek(0)
-        yield from map(TypeAdapter(Message).validate_json, file)
+        yield from map(msgspec.json.Decoder(Message).decode, file)
 
 
 def _in_store(context: Context, step: Step | None = None) -> list[Provider]:

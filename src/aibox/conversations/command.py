@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 import typer
-from rich.cells import cell_len, set_cell_size
 
 from aibox.agents.inside.events import WaitingFor
 from aibox.console.options import AllContexts, Json, Yes, context_of
-from aibox.console.output import Item, Report, console, short
+from aibox.console.output import Cell, Item, Line, Report, aligned, print_lines, short, shortened
 from aibox.conversations import from_host
 from aibox.conversations.catalog import Catalog, open_catalog
 from aibox.conversations.inside.corpus import valid_query
@@ -46,8 +45,6 @@ _HEADERS = ["ID", "AGE", "STATE", "AGENT", "PROJECT", "MSGS", "TITLE"]
 _WAITS = {"prompt": "done", "permission": "permission", "answer": "question"}
 _STYLES = {"working": "green", "done": "cyan", "permission": "bold yellow", "question": "bold yellow"}
 _MAX_PROJECT_WIDTH = 24
-
-Line = list[tuple[str, str]]  # pieces of text, each with a Rich style
 
 
 class MatchItem(Item):
@@ -189,7 +186,7 @@ def _show(cli: typer.Context, listing: Listing, limit: int | None, json: bool, i
     everything, ui = listing.conversations, context_of(cli).ui
     shown = everything[: limit or None]
     if json:
-        rest = SessionsReport(sessions=[], warnings=listing.warnings).model_dump(by_alias=True)
+        rest = vars(SessionsReport(sessions=[], warnings=listing.warnings))
         sys.stdout.writelines(stream_json(rest, (each.to_json() for each in shown)))
         sys.stdout.flush()
     elif not shown:
@@ -204,54 +201,36 @@ def _print_table(conversations: Sequence[Conversation], all_ids: Sequence[str]) 
     """On a terminal, ids, names and lines are shortened. In a pipe they are whole."""
     on_terminal = sys.stdout.isatty()
     lengths = _unique_prefix_lengths(all_ids) if on_terminal else {}
-    rows = [_HEADERS, *(_cells(each, lengths.get(each.id), on_terminal) for each in conversations)]
-    widths = [max(map(_width, column)) for column in list(zip(*rows, strict=True))[:-1]]
-    lines = [_line(rows[0], widths, ["bold"] * len(_HEADERS))]
-    for each, cells in zip(conversations, rows[1:], strict=True):
-        lines.append(_line(cells, widths, ["dim", "", _STYLES.get(cells[2], ""), "", "cyan", "", ""]))
-        if each.match:
-            lines.append(_match(each.match, on_terminal))
-    if not on_terminal:
-        print("\n".join("".join(text for text, _ in line) for line in lines), flush=True)
-        return
-    from rich.text import Text
-
-    console().print(
-        Text("\n").join(Text.assemble(*line) for line in lines), no_wrap=True, overflow="ellipsis"
-    )
+    rows = (_cells(each, lengths.get(each.id), on_terminal) for each in conversations)
+    header, *lines = aligned(_HEADERS, rows)
+    shown = [header]
+    for each, line in zip(conversations, lines, strict=True):
+        shown += [line, _match(each.match, on_terminal)] if each.match else [line]
+    print_lines(shown)
 
 
-def _cells(conversation: Conversation, id_length: int | None, on_terminal: bool) -> list[str]:
+def _cells(conversation: Conversation, id_length: int | None, on_terminal: bool) -> list[Cell]:
     project = conversation.project or "-"
     place = os.path.basename(project) or project if on_terminal else project
     if conversation.workspace:
         place += f":{conversation.workspace}"
-    if on_terminal and cell_len(place) > _MAX_PROJECT_WIDTH:
-        place = set_cell_size(place, _MAX_PROJECT_WIDTH - 1) + "…"
+    if on_terminal:
+        place = shortened(place, _MAX_PROJECT_WIDTH)
     if conversation.origin != SANDBOX:
         place += f" ({short(conversation.origin)})"
     if conversation.machine:
         place += f" on {conversation.machine}"
     state = conversation.state if conversation.live else "-"
-    cells = [
-        conversation.id[:id_length],
+    state = _WAITS.get(conversation.waiting_for or "", state) if on_terminal else state
+    return [
+        (conversation.id[:id_length], "dim"),
         duration(time.time() - conversation.updated),
-        _WAITS.get(conversation.waiting_for or "", state) if on_terminal else state,
+        (state, _STYLES.get(state, "")),
         conversation.agent,
-        place,
+        (place, "cyan"),
         str(conversation.messages),
         conversation.title,
     ]
-    return [cell if cell.isprintable() else one_line(cell) for cell in cells]
-
-
-def _line(cells: list[str], widths: list[int], styles: list[str]) -> Line:
-    padded = [cell + " " * (width + 2 - _width(cell)) for cell, width in zip(cells, widths, strict=False)]
-    return list(zip([*padded, cells[-1]], styles, strict=True))
-
-
-def _width(cell: str) -> int:
-    return len(cell) if cell.isascii() else cell_len(cell)
 
 
 def _match(match: Match, on_terminal: bool) -> Line:

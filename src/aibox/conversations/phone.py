@@ -7,9 +7,10 @@ import uuid
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
+import msgspec
 import segno
 import typer
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from msgspec.json import Decoder
 
 from aibox.console.options import Yes, context_of
 from aibox.context import Context
@@ -34,7 +35,7 @@ from aibox.runtimes.entry import Entrance
 
 _PHONE_COMMAND = "conversations.phone"
 _PAGE_COMMAND = "page.serve"
-_SESSION: TypeAdapter[RemoteSession | None] = TypeAdapter(RemoteSession | None)
+_SESSION: Decoder[RemoteSession | None] = Decoder(RemoteSession | None)
 _LINK = re.compile(r"https://claude\.ai/code/session_[\w-]{1,200}", re.ASCII)
 
 R = TypeVar("R")
@@ -42,12 +43,12 @@ R = TypeVar("R")
 app = typer.Typer(rich_markup_mode=None)
 
 
-class _PageRecord(BaseModel):
-    port: Annotated[int, Field(ge=1, le=65535)]
-    token: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
+class _PageRecord(msgspec.Struct):
+    port: Annotated[int, msgspec.Meta(ge=1, le=65535)]
+    token: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,100}\Z")]
 
 
-_PAGE: TypeAdapter[_PageRecord | None] = TypeAdapter(_PageRecord | None)
+_PAGE: Decoder[_PageRecord | None] = Decoder(_PageRecord | None)
 
 
 @app.callback(invoke_without_command=True)
@@ -126,7 +127,7 @@ def _start_page(context: Context) -> str:
                 if page is None:
                     program = client.start(context, [*server.COMMAND, str(port)], server.TAG)
                     waiting = [_PAGE_COMMAND, "await", program]
-                    page = _request(launched.entrance, waiting, TypeAdapter(_PageRecord))
+                    page = _request(launched.entrance, waiting, Decoder(_PageRecord))
                 if base or servers.await_localhost(context, page.port) == page.port:
                     host = f"{page.port}.{base}" if base else f"127.0.0.1:{page.port}"
                     return f"http://{host}/?token={page.token}"
@@ -138,7 +139,7 @@ def _start_page(context: Context) -> str:
 def _stop_page(context: Context) -> tuple[int, int]:
     """Stop the page and the agents that it started. Returns the number of each."""
     entrance = context.runtime.entrance(context.sandbox)
-    return _request(entrance, [_PAGE_COMMAND, "stop"], TypeAdapter(tuple[int, int])) if entrance else (0, 0)
+    return _request(entrance, [_PAGE_COMMAND, "stop"], Decoder(tuple[int, int])) if entrance else (0, 0)
 
 
 def _require_no_obstacle(context: Context, launched: LaunchCache) -> None:
@@ -146,7 +147,7 @@ def _require_no_obstacle(context: Context, launched: LaunchCache) -> None:
     if context.settings.net == "none":
         obstacle = 'Remote Control needs the network, and this project has net = "none".'
     else:
-        obstacle = _request(launched.entrance, [_PHONE_COMMAND, "obstacle"], TypeAdapter(str), env)
+        obstacle = _request(launched.entrance, [_PHONE_COMMAND, "obstacle"], Decoder(str), env)
     if obstacle:
         raise AiboxError(*phone.refusal(obstacle))
 
@@ -174,7 +175,7 @@ def _run_env(launched: LaunchCache, options: Options) -> dict[str, str]:
 
 
 def _request(
-    entrance: Entrance, args: list[str], answer: TypeAdapter[R], env: dict[str, str] | None = None
+    entrance: Entrance, args: list[str], answer: "Decoder[R]", env: dict[str, str] | None = None
 ) -> R:
     """Run a toolbox command that prints JSON. The sandbox can forge that, so `answer` validates it."""
     code, output, errors = entry.call(entrance, [inside.GUEST, *args], env)
@@ -183,6 +184,6 @@ def _request(
         message, _, hint = text.partition("\n")
         raise AiboxError(message or f"the sandbox ended the work early (exit code {code})", hint)
     try:
-        return answer.validate_json(output)
-    except ValidationError as error:
+        return answer.decode(output)
+    except (ValueError, RecursionError) as error:
         raise AiboxError("the sandbox's answer makes no sense", "`aibox rm` makes it anew.") from error

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import genai_prices
 
 from aibox.agents.inside.claude.usage import FAST
-from aibox.config.model import Price
+from aibox.config.rules import Price
 from aibox.conversations.inside.model import UsageRow
 
 # Claude's fast mode costs a multiple of the model's price, which genai-prices does not know.

@@ -2,9 +2,6 @@
 
 import shlex
 import subprocess
-from typing import TypeVar
-
-from pydantic import TypeAdapter, ValidationError
 
 from aibox.context import Context
 from aibox.core.errors import AiboxError, Gone, UsageError
@@ -17,8 +14,6 @@ from aibox.host.self_command import AIBOX
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.protocol import Runtime
-
-T = TypeVar("T")
 
 
 def start(context: Context, argv: list[str], tag: str = "", *, yolo: bool = False) -> str:
@@ -161,21 +156,19 @@ def _request(runtime: Runtime, verb: str, name: str, feed: bytes = b"") -> Snaps
     """Send a request to the program's sandbox. Returns None if that is not running."""
     if not (entrance := _entrance(runtime, name)):
         return None
+    import msgspec
+
     try:
         code, answer, log = entry.call(entrance, [*warm.CONTROL, verb, name], feed=feed)
         if code == 1:
-            raise AiboxError(*_parse(tuple[str, str], answer))
-        return _parse(Snapshot, answer)
+            raise AiboxError(*msgspec.json.decode(answer, type=tuple[str, str]))
+        return msgspec.json.decode(answer, type=Snapshot)
     except Gone:
         return None
-    except ValidationError as error:
+    except (ValueError, RecursionError) as error:
         if not _entrance(runtime, name):  # it stopped meanwhile
             return None
         raise warm.no_answer(name, log) from error
-
-
-def _parse(kind: type[T], answer: bytes) -> T:
-    return TypeAdapter(kind).validate_json(answer)
 
 
 def _last_snapshot(runtime: Runtime, name: str) -> Snapshot:

@@ -17,7 +17,7 @@ from aibox.core.names import Project, Sandbox
 from aibox.core.offer import Offer
 from aibox.core.plan import Plan
 from aibox.core.text import did_you_mean, one_line
-from aibox.environment import engine, manifest
+from aibox.environment import engine
 from aibox.environment.inside import services
 from aibox.host.launch_cache import LaunchCache
 from aibox.runtimes import entry, shipped
@@ -128,6 +128,8 @@ def _locate(context: Context, reference: str) -> Path:
 
 def _read(context: Context, folder: Path, reference: str) -> Kit:
     """Any folder but aibox's own counts as exposed, since some sandbox may once have had it mounted."""
+    from aibox.environment import manifest  # slow to import, and most projects have no kit
+
     if folder.parent == SHIPPED:
         return manifest.read(folder, reference, exposed=False)
     if not context.folders.guards(folder):

@@ -11,8 +11,9 @@ import webencodings
 from pydantic import BeforeValidator, Field, ValidationError
 
 from aibox.config import toml_reader
-from aibox.config.load import explain, line_of
-from aibox.config.model import INHERITED, Settings, Table
+from aibox.config.load import line_of
+from aibox.config.model import INHERITED, InvalidValue, Settings, checked
+from aibox.config.rules import Line, Table, explain
 from aibox.core.arguments import AGENT_NAMES
 from aibox.core.errors import AiboxError
 from aibox.core.files import open_beneath
@@ -25,8 +26,6 @@ MAX_BYTES = 20 * 10**6
 _IGNORED = (".git", ".DS_Store", "__pycache__")
 _CONFIG_KEYS = ("packages", "env", "allow_hosts")
 _HINT = "Nothing was changed. Mend the kit, or go on without it: --kit none"
-
-Line = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 
 
 class ServiceTable(Table):
@@ -46,18 +45,13 @@ class Manifest(Table):
     services: dict[str, Annotated[ServiceTable, BeforeValidator(_as_table)]] = Field({})
 
 
-class _Invalid(Exception):
-    def __init__(self, keys: list[str], problem: str) -> None:
-        self.keys, self.problem = keys, problem
-
-
 def read(folder: Path, reference: str, *, exposed: bool) -> Kit:
     """An `exposed` kit may hold no link, or a sandbox could have any file of the user's built in."""
     files, path = _files(folder, exposed), folder / MANIFEST
     text = toml_reader.settings_text(files.get(MANIFEST, b""), path)
     try:
         manifest, shared = _validate(toml_reader.toml(text, path, _HINT), files)
-    except _Invalid as error:
+    except InvalidValue as error:
         where = f"{path}, line {line_of(text, None, error.keys)}"
         raise AiboxError(f"{where}: {error.problem}", _HINT) from error
 
@@ -82,8 +76,8 @@ def read(folder: Path, reference: str, *, exposed: bool) -> Kit:
 
 def _validate(table: dict[str, Any], files: dict[str, bytes]) -> tuple[Manifest, Settings]:
     """The keys that a kit shares with the config are checked as they are there."""
+    shared = Settings(**checked({key: table.pop(key) for key in _CONFIG_KEYS if key in table}))
     try:
-        shared = Settings.model_validate({key: table.pop(key) for key in _CONFIG_KEYS if key in table})
         manifest = Manifest.model_validate(table)
     except ValidationError as error:
         keys, problem = explain(error)
@@ -92,27 +86,31 @@ def _validate(table: dict[str, Any], files: dict[str, bytes]) -> tuple[Manifest,
             known = [*ServiceTable.model_fields] if keys[1:] else [*Manifest.model_fields, *_CONFIG_KEYS]
             hint = did_you_mean(keys[-1], known) or f"There are {', '.join(known)}."
             problem = f"a kit has no key {'.'.join(keys)}. {hint}".strip()
-        raise _Invalid(keys, problem) from error
+        raise InvalidValue(keys, problem) from error
 
     if manifest.setup is not None and not (
         manifest.setup.isprintable() and str(PurePosixPath(manifest.setup)) in files.keys() - {MANIFEST}
     ):
         hint = did_you_mean(manifest.setup, files.keys() - {MANIFEST})
-        raise _Invalid(["setup"], f"setup names no script in the kit: {manifest.setup[:60]}. {hint}".strip())
+        raise InvalidValue(
+            ["setup"], f"setup names no script in the kit: {manifest.setup[:60]}. {hint}".strip()
+        )
     for name in manifest.agents:
         if name not in AGENT_NAMES:
             hint = did_you_mean(name, AGENT_NAMES) or f"There are {', '.join(AGENT_NAMES)}."
-            raise _Invalid(["agents"], f"there is no agent {name}. {hint}".strip())
+            raise InvalidValue(["agents"], f"there is no agent {name}. {hint}".strip())
     for name in manifest.services:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
-            raise _Invalid(["services", name], f"{name!r} cannot name a service: use letters, digits and -")
+            raise InvalidValue(
+                ["services", name], f"{name!r} cannot name a service: use letters, digits and -"
+            )
         if name in ("command", "ready"):
-            raise _Invalid(["services", name], "give the service a name, as in [services.redis]")
+            raise InvalidValue(["services", name], "give the service a name, as in [services.redis]")
     for name in shared.env:
         if name in ("HOME", "USER") or name.startswith("AIBOX_"):
-            raise _Invalid(["env", name], f"a kit cannot set {name}, which is the sandbox's own")
+            raise InvalidValue(["env", name], f"a kit cannot set {name}, which is the sandbox's own")
     if "PATH" in shared.env:
-        raise _Invalid(["env", "PATH"], "a kit cannot set PATH: link its programs into /usr/local/bin")
+        raise InvalidValue(["env", "PATH"], "a kit cannot set PATH: link its programs into /usr/local/bin")
     return manifest, shared
 
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from aibox.access import hide
 from aibox.access.ledger import Ledger, folder_of
 from aibox.config import closed, whole_repository
-from aibox.config.layers import Values
-from aibox.config.model import Settings
+from aibox.config.model import Settings, Values, checked
 from aibox.config.whole_repository import KEY, below
 from aibox.context import Context
 from aibox.core.calls import Check
@@ -105,7 +104,7 @@ def _wider(shared: Settings, local: Settings, own: Values) -> Iterator[str]:
         "deny_hosts": set(local.deny_hosts) - set(shared.deny_hosts),
     }
     for key in own.keys() & {"allow_hosts", "host_ports", "share", "mounts"}:
-        wider[key] = set(getattr(shared, key)) - set(getattr(Settings.model_validate(own), key))
+        wider[key] = set(getattr(shared, key)) - set(checked(own)[key])
     return (key for key, more in wider.items() if more)
 
 

@@ -1,16 +1,16 @@
 """`aibox net`."""
 
-import json
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import Annotated, ClassVar
 
 import typer
 
-from aibox.config import change, lineage, load
+from aibox.config import change, lineage, load, model
 from aibox.config.load import Config
-from aibox.config.model import INHERITED, Settings
+from aibox.config.model import INHERITED
 from aibox.config.toml_reader import read_text
 from aibox.console.options import Json, context_of
 from aibox.console.output import Item, Report, short
@@ -86,7 +86,7 @@ def log(
         return
     item = None
     for item in items:
-        print(_json_line(item) if json else _line(item), flush=follow)
+        print(LogReport(requests=[item]).json() if json else _line(item), flush=follow)
     if item is None and any(found.sandbox == context.sandbox for found in context.runtime.find()):
         context.ui.say("Nothing is logged for this sandbox. Only what goes through the gateway is.")
     elif item is None:
@@ -130,16 +130,9 @@ def _confirm(context: Context, verb: str, entries: list[str]) -> None:
 
 
 def _item(context: Context, logged: LogEntry) -> RequestItem:
-    return RequestItem(
-        **vars(logged),
-        sandbox=context.sandbox.name,
-        allowed=not logged.refused,
-        reason=logged.refused,
-    )
-
-
-def _json_line(item: RequestItem) -> str:
-    return json.dumps({"schema": 1, "requests": [item.model_dump(mode="json")]})
+    fields = asdict(logged)
+    fields["time"], reason = datetime.fromtimestamp(logged.time, UTC), fields.pop("refused")
+    return RequestItem(**fields, sandbox=context.sandbox.name, allowed=not reason, reason=reason)
 
 
 def _line(item: RequestItem) -> str:
@@ -214,7 +207,7 @@ def _own(context: Context, config: Config, key: str) -> list[str]:
     """A list as the project's own table has it."""
     own = [table for name, table in config.tables.items() if resolved(name) == context.project.path]
     written: list[str] = next((table[key] for table in reversed(own) if key in table), [])
-    return [*getattr(Settings.model_validate({key: written}), key)]
+    return [*model.checked({key: written})[key]]
 
 
 def _denied_elsewhere(context: Context, config: Config) -> dict[str, str]:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from threading import Thread
 from typing import Annotated, NoReturn, Self
 
-from pydantic import Field, TypeAdapter, ValidationError
+import msgspec
 
 from aibox.context import Context
 from aibox.core import calls, inside
@@ -32,7 +32,7 @@ from aibox.ports.inside.tunnel import CLOSED
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Found, Started
 
-_Commands = dict[Annotated[int, Field(ge=1, le=65535)], str]
+_Commands = dict[Annotated[int, msgspec.Meta(ge=1, le=65535)], str]
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,8 @@ def listening(context: Context, found: Found, base: str | None) -> list[Server]:
     argv = [inside.GUEST, "ports.listing", *([] if found.on_host_network else ["--all"])]
     _, printed, errors = entry.call(entrance, argv)
     try:
-        commands = TypeAdapter(_Commands).validate_json(printed)
-    except ValidationError as error:
+        commands = msgspec.json.decode(printed, type=_Commands)
+    except (ValueError, RecursionError) as error:
         raise AiboxError(
             "the sandbox did not list its ports",
             "It may be from an older aibox. After `aibox stop`, the next run renews it.",

@@ -14,8 +14,6 @@ from selectors import EVENT_READ, PollSelector
 from socket import SHUT_RDWR, SHUT_WR, socket, socketpair
 from typing import IO, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, get_type_hints
 
-from pydantic import TypeAdapter
-
 from aibox.config.folders import Folders
 from aibox.core import debug
 from aibox.core.errors import AiboxError, Crashed
@@ -149,7 +147,8 @@ def run_job(
     with debug.Timed(name, announce=True), closing(process), ThreadPoolExecutor(1) as thread:
         try:
             fed = thread.submit(_feed, process.input, call | {"fed": bool(wiring.feed)}, wiring)
-            result_type = TypeAdapter(get_type_hints(job)["return"])
+            import msgspec  # while the job runs
+
             if wiring.drain:
                 wiring.drain(io.BufferedReader(output, _BUFFER))
             output.skip()
@@ -169,7 +168,7 @@ def run_job(
                 "Run the command again. If it fails again, `aibox doctor` looks for the cause.",
                 log="\n".join(output.log),
             )
-    return cast("R", result_type.validate_python(output.outcome["result"]))
+    return cast("R", msgspec.convert(output.outcome["result"], get_type_hints(job)["return"], strict=False))
 
 
 def _feed(connection: socket, request: object, wiring: Wiring) -> None:

@@ -5,7 +5,7 @@ import os
 import time
 from dataclasses import dataclass, field, replace
 
-from pydantic import TypeAdapter
+import msgspec
 
 from aibox.agents.install import installer_variables, users_registries
 from aibox.context import Context
@@ -82,8 +82,8 @@ def _survey(context: Context, entrance: Entrance) -> Survey:
         return Survey(files=files)
     _, said, _ = entry.call(entrance, [inside.GUEST, "toolchains.survey", json.dumps(configured)])
     try:
-        found = TypeAdapter(Survey).validate_json(said)
-    except ValueError:
+        found = msgspec.json.decode(said, type=Survey)
+    except (ValueError, RecursionError):
         return Survey(warnings=["The sandbox could not read which tools this project pins."], files=files)
     return replace(found, pins=found.pins[: pins.MAX_TOOLS])
 

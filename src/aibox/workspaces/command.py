@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from tempfile import TemporaryFile
@@ -75,7 +75,7 @@ class CommitItem(Item):
 
     @classmethod
     def of(cls, commit: log.Commit) -> Self:
-        return cls.model_validate(asdict(commit) | {"time": datetime.fromtimestamp(commit.time, UTC)})
+        return replace(cls(**vars(commit)), time=datetime.fromtimestamp(commit.time, UTC))
 
 
 class LogReport(Report):

@@ -8,6 +8,7 @@ from aibox.config import patterns
 from aibox.core.errors import AiboxError
 from aibox.environment.devcontainer import approval, definition, dockerfile
 from aibox.environment.devcontainer.inside import services
+from aibox.environment.devcontainer.planning import find
 from aibox.environment.devcontainer.snapshot import Snapshot
 
 CONFIG = ".devcontainer/devcontainer.json"
@@ -23,7 +24,7 @@ def read(tmp_path):
             content = json.dumps(content) if isinstance(content, dict) else content
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         snapshot = Snapshot(str(tmp_path / "shop"), patterns.matcher(hide))
-        found = definition.read(snapshot, definition.find(snapshot))
+        found = definition.read(snapshot, find(snapshot))
         found.read_folders()
         return found
 

@@ -4,15 +4,20 @@ A change to one of its files takes a new approval. A folder that its build copie
 changes with every edit. So that is kept as it was approved, and later builds get the kept one.
 """
 
+from __future__ import annotations
+
 import json
 from contextlib import suppress
 from pathlib import Path
 from tarfile import TarError
+from typing import TYPE_CHECKING
 
 from aibox.config.folders import Folders, record_file
 from aibox.core.files import write_whole
-from aibox.environment.devcontainer.definition import Definition
 from aibox.environment.devcontainer.snapshot import Entry, packed, unpacked
+
+if TYPE_CHECKING:
+    from aibox.environment.devcontainer.definition import Definition
 
 
 def restore(folders: Folders, found: Definition) -> bool:

@@ -17,7 +17,6 @@ from aibox.environment.devcontainer import dockerfile
 from aibox.environment.devcontainer.model import AT_START, ONCE, Build, Config, Metadata, Variables, checked
 from aibox.environment.devcontainer.snapshot import HINT, Entry, Snapshot
 
-_PLACES = (".devcontainer/devcontainer.json", ".devcontainer.json", ".devcontainer/*/devcontainer.json")
 _OWN_FOLDER = ".devcontainer"
 _FEATURE = "devcontainer-feature.json"
 # These need a privileged container, or the host's engine. The sandbox's own engine stands in for them.
@@ -86,11 +85,6 @@ class Definition:
             "has a Docker engine of": ["its own"] * self.needs_engine,
         }
         return [f"{verb} {', '.join(names)}" for verb, names in parts.items() if names]
-
-
-def find(snapshot: Snapshot) -> str | None:
-    """Of several in subfolders, the first by name."""
-    return next((path for place in _PLACES for path in snapshot.matching(".", place)), None)
 
 
 def read(snapshot: Snapshot, path: str) -> Definition:

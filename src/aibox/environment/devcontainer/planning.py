@@ -1,9 +1,15 @@
-"""What a dev container adds to a Plan, and the user's approval of it."""
+"""What a dev container adds to a Plan, and the user's approval of it.
+
+definition.py and recipe.py are slow to import, so they are loaded only for a project that has one.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from aibox.config import change, patterns
 from aibox.context import Context
@@ -12,13 +18,17 @@ from aibox.core.files import beneath
 from aibox.core.offer import Offer
 from aibox.core.plan import Plan, Recipe
 from aibox.core.text import one_line
-from aibox.environment.devcontainer import approval, definition, recipe
-from aibox.environment.devcontainer.definition import Definition
+from aibox.environment.devcontainer import approval
 from aibox.environment.devcontainer.inside import start
 from aibox.environment.devcontainer.snapshot import Snapshot
 from aibox.environment.engine import with_engine
 from aibox.host.paths import folded
 
+if TYPE_CHECKING:
+    from aibox.environment.devcontainer.definition import Definition
+    from aibox.environment.devcontainer.recipe import Prepared
+
+_PLACES = (".devcontainer/devcontainer.json", ".devcontainer.json", ".devcontainer/*/devcontainer.json")
 START = start.VARIABLE
 _SHOWN = 8
 
@@ -41,6 +51,8 @@ def with_devcontainer(context: Context, plan: Plan) -> Plan:
             "both `image` and `devcontainer` are set",
             """Nothing was run. Choose one, as in: aibox config set --project image ''""",
         )
+    from aibox.environment.devcontainer import recipe
+
     plan = with_engine(context, plan) if found.needs_engine else plan
     prepared = recipe.recall(context, found) if approval.restore(context.folders, found) else None
     return _applied(context, plan, found, prepared) if prepared else _with_notes(plan, found.left_out)
@@ -55,6 +67,8 @@ def provide(context: Context, plan: Plan) -> Plan:
     if not approval.restore(context.folders, found):
         found.read_folders()
         _ask(context, found, approval.changes(context.folders, found))
+    from aibox.environment.devcontainer import recipe
+
     return _applied(context, plan, found, recipe.recall(context, found) or recipe.prepare(context, found))
 
 
@@ -76,6 +90,8 @@ def renewed(context: Context, plan: Plan) -> Plan:
     with suppress(AiboxError):
         found = _read(context, _snapshot(context, plan)) if context.settings.devcontainer else None
         if found and approval.restore(context.folders, found) and not context.settings.image:
+            from aibox.environment.devcontainer import recipe
+
             return _applied(context, plan, found, recipe.prepare(context, found))
     return plan
 
@@ -92,6 +108,11 @@ def offers(context: Context) -> Iterator[Offer]:
     if found and "images" in context.runtime.features:
         lines = [f"This project's dev container, {found.path}:", *_described(context, found)]
         yield Offer(f"devcontainer {context.project.path}", lines, partial(_accept, context, found))
+
+
+def find(snapshot: Snapshot) -> str | None:
+    """Of several in subfolders, the first by name."""
+    return next((path for place in _PLACES for path in snapshot.matching(".", place)), None)
 
 
 def _accept(context: Context, found: Definition) -> None:
@@ -114,11 +135,17 @@ def _snapshot(context: Context, plan: Plan | None = None) -> Snapshot:
 
 def _read(context: Context, snapshot: Snapshot) -> Definition | None:
     setting = context.settings.devcontainer
-    path = setting if isinstance(setting, str) else definition.find(snapshot)
-    return definition.read(snapshot, path) if path else None
+    path = setting if isinstance(setting, str) else find(snapshot)
+    if not path:
+        return None
+    from aibox.environment.devcontainer import definition
+
+    return definition.read(snapshot, path)
 
 
-def _applied(context: Context, plan: Plan, found: Definition, prepared: recipe.Prepared) -> Plan:
+def _applied(context: Context, plan: Plan, found: Definition, prepared: Prepared) -> Plan:
+    from aibox.environment.devcontainer import recipe
+
     image = replace(plan.image, base=recipe.make(found, prepared, plan.net))
     kept = [str(approval.archive(context.folders, found))] if found.folders else []
     plan = replace(plan, image=image, inputs=(*plan.inputs, *found.snapshot.inputs, *kept))
@@ -135,6 +162,8 @@ def _with_notes(plan: Plan, keys: list[str], whose: str = "", but: list[str] | N
 
 
 def _described(context: Context, found: Definition) -> list[str]:
+    from aibox.environment.devcontainer import recipe
+
     closed = context.settings.net in recipe.CLOSED
     reach = "no network" if closed else "Docker's own network, which reaches private addresses"
     lines = [f"It {'; '.join(found.grants)}.", f"Its build runs as root, with {reach}."]
