@@ -128,3 +128,14 @@ def test_an_error_does_not_quote_a_variables_value(offline):
     offline.configure('env = { API_KEY = ["secret-1"] }')
     refused = offline.aibox("config", "get", "cpus", code=1).stderr
     assert "env.API_KEY" in refused and "secret-1" not in refused
+
+
+def test_a_value_that_was_good_excuses_none_that_only_equals_it(folders):
+    for _ in range(2):
+        folders.config_file.write_text('cpus = 1.0\nhost_ports = [80]\nenv = { A = 1 }\nhide = ["a"]\n')
+        settings = read(folders).settings
+        assert (settings.cpus, settings.host_ports, settings.env) == (1, (80,), {"A": "1"})
+    for line in ("cpus = true", "pids = 1.0", "host_ports = [80, 1]", 'packages = ["a"]'):
+        folders.config_file.write_text(line)
+        with pytest.raises(AiboxError, match="line 1"):
+            read(folders)
