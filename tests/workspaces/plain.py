@@ -4,7 +4,8 @@ import io
 import os
 import stat
 import subprocess
-from contextlib import nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
 from unittest.mock import Mock
@@ -63,6 +64,8 @@ class PlainStore:
         return self.stream(Wiring(), job, *args)
 
     def stream(self, wiring, job, *args):
+        if wiring.feed and wiring.drain:
+            return self._converse(wiring, job, *args)
         given = io.BytesIO()
         if wiring.feed:
             wiring.feed(given)
@@ -73,6 +76,21 @@ class PlainStore:
             if wiring.drain:
                 wiring.drain(output)
         return result
+
+    def _converse(self, wiring, job, *args):
+        def feed(pipe):
+            with suppress(BrokenPipeError), open(pipe, "wb") as stream:
+                wiring.feed(stream)
+
+        (stdin, given), (taken, stdout) = os.pipe(), os.pipe()
+        with open(taken, "rb") as printed, ThreadPoolExecutor() as threads:
+            ends = threads.submit(feed, given), threads.submit(wiring.drain, printed)
+            try:
+                with open(stdin, "rb") as fed, open(stdout, "wb") as output:
+                    return job(Job(self.root, fed, output, _reported=float("inf")), *args)
+            finally:
+                for end in ends:
+                    end.result()
 
 
 class Bench:

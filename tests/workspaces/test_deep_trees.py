@@ -59,7 +59,7 @@ def test_a_deeper_project_is_refused_before_anything_is_copied(bench):
     nest(bench.real, MAX_DEPTH + 1)
     with pytest.raises(AiboxError, match=TOO_DEEP):
         bench.copy()
-    assert not os.listdir(bench.store.root)
+    assert not list(bench.store.root.rglob("tree"))
     with pytest.raises(AiboxError, match=TOO_DEEP):
         hide.scan([".env"], str(bench.real), [str(bench.real)], [])
 

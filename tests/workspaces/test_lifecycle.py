@@ -8,7 +8,7 @@ from aibox.core.errors import AiboxError
 from aibox.store import layout
 from aibox.store.inside.job import Job
 from aibox.workspaces.create import Snapshot
-from aibox.workspaces.inside import changes, lifecycle
+from aibox.workspaces.inside import changes, lifecycle, spare
 from tests.workspaces.plain import listing, sh, write
 
 
@@ -104,11 +104,19 @@ def test_links_and_pipes_in_a_copys_git_folder_lead_nowhere(bench):
 def test_a_snapshot_that_is_cut_or_cannot_fit_leaves_nothing(bench):
     write(bench.real, {"a": "1", "b": "2"})
     path, pipe = str(bench.real), io.BytesIO()
-    Snapshot({"tree": bench.real}).send(pipe)
-    for sent, why in [(pipe.getvalue()[:-1], "stopped coming"), (b"[1, %d]\n" % 10**18, "MB free")]:
+    (snapshot := Snapshot({"tree": bench.real})).take_offer(io.BytesIO())
+    snapshot.send(pipe, lambda done, total: None)
+    cuts = [(pipe.getvalue()[:-length], "stopped coming") for length in (1, 9)]
+    for sent, why in [*cuts, (b"[1, %d, []]\n" % 10**18, "MB free")]:
         with pytest.raises(AiboxError, match=why):
             lifecycle.create(
-                Job(bench.store.root, io.BytesIO(sent), None), path, "one", {"tree": path}, {}, "", [0, 0]
+                Job(bench.store.root, io.BytesIO(sent), io.BytesIO()),
+                path,
+                "one",
+                {"tree": path},
+                {},
+                "",
+                [0, 0],
             )
         assert bench.store.call(changes.survey, path) == []
     assert listing(bench.copy()) == listing(bench.real)
@@ -151,7 +159,7 @@ def test_a_home_gets_dotfiles_and_gives_back_transcripts_alone(bench, monkeypatc
 
 
 def test_a_large_workspace_is_gone_at_once_and_deleted_later(bench, monkeypatch):
-    monkeypatch.setattr(lifecycle, "_MAX_INLINE_DELETE", 2)
+    monkeypatch.setattr(spare, "MANY", 2)
     write(bench.real, {"a": "contents!", "b": "contents!"})
     bench.copy()
     bench.drop()

@@ -114,3 +114,14 @@ def own_like_parent(name: str, folder: int) -> None:
 def beneath(path: str, folders: Iterable[str]) -> bool:
     """Whether a path is one of these folders, or in one."""
     return any(path == folder or path.startswith(f"{folder.rstrip('/')}/") for folder in folders)
+
+
+def mmap_updates_mtime(scratch: int) -> bool:
+    """Whether at least the first write through a new mapping changes a file's times. On tmpfs it does not."""
+    import mmap
+
+    os.pwrite(scratch, b"\0", 0)
+    with mmap.mmap(scratch, 1) as mapped:
+        os.utime(scratch, (0, 0))
+        mapped[0] += 1
+        return os.fstat(scratch).st_mtime_ns != 0

@@ -88,6 +88,9 @@ def _leftovers(context: Context) -> Iterator[Leftover]:
     count, used = runtime.upkeep.unused_images()
     if count:
         yield Leftover("images", f"{count} that no sandbox uses", used, runtime.upkeep.clear)
+    if spares := runtime.store.call(unused.spares) if runtime.store.exists() else []:
+        free = partial(runtime.store.call, unused.delete, [one.name for one in spares])
+        yield Leftover("caches", "files for the next --copy", sum(one.disk_bytes for one in spares), free)
     if not stored:
         return
 

@@ -11,6 +11,7 @@ PROFILE = "shared/profile"
 AGENTS = "shared/agents"
 TOOLS = "shared/tools"
 CACHE = "cache"
+SPARES = f"{CACHE}/work/spares"
 SECRETS = "shared/secrets"  # no sandbox mounts it
 
 # The gateway's working state. It belongs to this installation, and so to no backup.
@@ -79,6 +80,11 @@ def home_of(place: Sandbox) -> str:
 
 def tree(path: str, workspace: str) -> str:
     return f"{sandbox(path, workspace)}/tree"
+
+
+def spare(path: str) -> str:
+    """The files of a project's last large copy, from which the next one starts."""
+    return f"{SPARES}/{hash6(path)}"
 
 
 def is_scratch(part: str) -> bool:

@@ -3,11 +3,13 @@
 import json
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
+from queue import SimpleQueue
 from tempfile import TemporaryDirectory
 from typing import IO
 
@@ -29,11 +31,13 @@ from aibox.store.client import Store, Wiring
 from aibox.workspaces import expiry, messages
 from aibox.workspaces.commit import CleanCheckout, check_out
 from aibox.workspaces.inside import lifecycle
+from aibox.workspaces.inside.spare import MANY, Stamps
 from aibox.workspaces.inside.workspace import GIT, TREE
 from aibox.workspaces.mounts import files_of, parts_of, scratch_of
 
 Progress = Callable[[int, int], object]
 _BLOCK_BYTES = 4096
+TICK_NS = 2 * 10**9  # of the coarsest file systems' clocks
 
 
 def provide(context: Context, plan: Plan) -> Plan:
@@ -46,7 +50,7 @@ def provide(context: Context, plan: Plan) -> Plan:
         owner, mounted = context.runtime.owner(), [mount.target for mount in plan.mounts]
         excludes = _global_ignore_rules(path)
         with _clean_checkout(context, excludes) as checkout:
-            snapshot = replace(_snapshot_of(context, path), checkout=checkout)
+            snapshot = replace(_snapshot_of(context, path), checkout=checkout, is_copy=context.options.copy)
             created = send_snapshot(store, context.ui, sandbox, snapshot, excludes, owner, mounted)
         _mention_similar_name(context, name)
     elif context.options.base not in (None, created.base_ref):
@@ -82,7 +86,7 @@ def send_snapshot(
     parts = {part: str(place) for part, place in snapshot.parts.items()}
     path = sandbox.project.path
     with ui.step(f"Copying {os.path.basename(path)}") as step:
-        wiring = Wiring(feed=lambda pipe: snapshot.send(pipe, step.progress))
+        wiring = Wiring(feed=lambda pipe: snapshot.send(pipe, step.progress), drain=snapshot.take_offer)
         created = store.stream(
             wiring,
             lifecycle.create,
@@ -179,15 +183,32 @@ class Snapshot:
     hidden: Callable[[Path, str, bool], bool] | None = None  # takes a part's folder, then as `tree.Skip`
     private: dict[str, str] = field(default_factory=dict)  # `private` folders, each with its slice
     checkout: CleanCheckout | None = None  # with `--base`
+    is_copy: bool = False  # then it may become a spare
     unreadable: list[str] = field(default_factory=list)
+    _offer: SimpleQueue[dict[str, int | None]] = field(default_factory=SimpleQueue)
+    _reused: set[str] = field(default_factory=set)
 
-    def send(self, pipe: IO[bytes], progress: Progress = lambda done, total: None) -> None:
-        files, total, space = self._measure()
-        pipe.write(json.dumps([files, space]).encode() + b"\n")
+    def take_offer(self, pipe: IO[bytes]) -> None:
+        """Runs beside `send`, which must never be left waiting."""
+        offer = {}
+        try:
+            with suppress(ValueError):  # the job has failed, and says why
+                offer = json.loads(pipe.readline())
+        finally:
+            self._offer.put(offer)
+
+    def send(self, pipe: IO[bytes], progress: Progress) -> None:
+        """As `lifecycle.create` reads it."""
+        stamps = Stamps(time.time_ns() - TICK_NS)
+        files, total, space = self._measure(stamps)
+        self._reused = {*stamps.unchanged(self._offer.get())}
+        pipe.write(json.dumps([files, space, [*self._reused]]).encode() + b"\n")
         pipe.flush()
-        tree.send(self._entries(total, progress), pipe)
+        tree.send(self._entries(total, progress, stamps), pipe)
+        worth_keeping = self.is_copy and not self.checkout and files > MANY
+        pipe.write(json.dumps(stamps.folders if worth_keeping else {}).encode() + b"\n")
 
-    def _measure(self) -> tuple[int, int, int]:
+    def _measure(self, stamps: Stamps) -> tuple[int, int, int]:
         """The number of entries, their bytes, and the disk space that they and the base need."""
         files = total = space = 0
         for part, root in self.parts.items():
@@ -200,6 +221,7 @@ class Snapshot:
                 if parent != (folder := item.path[: -len(item.name)]):
                     parent = folder
                     in_base = part == TREE and ".git/" not in folder and not in_disposable(folder)
+                stamps.add(f"{part}/{item.path}", info)
                 files += 1
                 total += info.st_size if stat.S_ISREG(info.st_mode) else 0
                 space += max(info.st_blocks * 512, _BLOCK_BYTES)
@@ -209,7 +231,7 @@ class Snapshot:
             files, total, space = files + 1, total + length, space + 2 * max(length, _BLOCK_BYTES)
         return files, total, space
 
-    def _entries(self, total: int, progress: Progress) -> Iterator[tree.Entry]:
+    def _entries(self, total: int, progress: Progress, stamps: Stamps) -> Iterator[tree.Entry]:
         done = 0
 
         def counted(body: tree.Body) -> Iterator[bytes]:
@@ -220,20 +242,25 @@ class Snapshot:
         for part, root in self.parts.items():
             info = root.stat()
             yield tree.Entry(part, tree.FOLDER, tree.mode_of(info), info.st_mtime_ns)
-            for entry in self._read(part):
+            for entry in self._read(part, stamps):
                 body = counted(entry.body) if entry.size > tree.CHUNK else entry.body
                 yield entry._replace(path=f"{part}/{entry.path}", body=body)
                 done += entry.size
                 progress(min(done, total), total)
 
-    def _read(self, part: str) -> Iterator[tree.Entry]:
-        root = self.parts[part]
+    def _read(self, part: str, stamps: Stamps) -> Iterator[tree.Entry]:
+        root, unread = self.parts[part], self._unread_rule(part)
 
         def note(path: str, error: OSError) -> None:
             self.unreadable.append(str(root / path))
+            for folder in (f"{part}/{path}", os.path.dirname(f"{part}/{path}")):
+                stamps.spoil(folder)  # so that the next copy tries again
+
+        def skip(path: str, is_folder: bool) -> bool:
+            return (is_folder and f"{part}/{path}" in self._reused) or unread(path, is_folder)
 
         folders = set()
-        for entry in tree.read(root, "", self._unread_rule(part), note):
+        for entry in tree.read(root, "", skip, note):
             if entry.kind == tree.FOLDER:
                 folders.add(entry.path)
             yield entry

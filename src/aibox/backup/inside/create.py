@@ -7,7 +7,6 @@ last two repeat. On tmpfs, where `mmap` updates no time, each pass rereads every
 
 import fcntl
 import hashlib
-import mmap
 import os
 import re
 import signal
@@ -36,6 +35,7 @@ from aibox.backup.inside.manifest import (
     summarize,
 )
 from aibox.core.errors import AiboxError
+from aibox.core.files import mmap_updates_mtime
 from aibox.core.walk import Entry, open_entry, walk
 from aibox.store.inside import swap
 from aibox.store.inside.job import Job
@@ -255,7 +255,7 @@ class Spool:
     def __init__(self, tree: Tree, scratch: int) -> None:
         self._tree, self._scratch, self._end = tree, scratch, 0
         self._copies: dict[str, _Copy] = {}
-        self._times_are_reliable = _mmap_updates_mtime(scratch)
+        self._times_are_reliable = mmap_updates_mtime(scratch)
 
     def refresh(self, still_since_ns: int | None = None) -> None:
         """Make one pass. Only one with a time, as for `Tree.entries`, leaves a copy of one instant."""
@@ -327,12 +327,3 @@ def _may_have_writer(entry: Entry) -> bool:
             finally:
                 os.close(file)
     return True
-
-
-def _mmap_updates_mtime(scratch: int) -> bool:
-    """Whether at least the first write through a new mapping changes a file's times. On tmpfs it does not."""
-    os.pwrite(scratch, b"\0", 0)
-    with mmap.mmap(scratch, 1) as mapped:
-        os.utime(scratch, (0, 0))
-        mapped[0] += 1
-        return os.fstat(scratch).st_mtime_ns != 0

@@ -137,6 +137,7 @@ def purge(job: Job, path: str, workspace: str | None) -> None:
             remove_tree(folder)
         if workspace is None:  # the index holds its conversations' text. The next search rebuilds it
             remove_tree(job.root / layout.CACHE / "conversations")
+            remove_tree(job.root / layout.spare(path))
         remove_tree(trash)
 
 

@@ -59,6 +59,13 @@ def caches(job: Job, homes: list[str]) -> list[Unused]:
         return found
 
 
+def spares(job: Job) -> list[Unused]:
+    """The files of dropped copies, each named by its path."""
+    with opened(job.root):
+        paths = (str(folder.relative_to(job.root)) for folder in sorted(job.root.glob(f"{layout.SPARES}/*")))
+        return [Unused(path, [path], _bytes(job.root, path)) for path in paths]
+
+
 def delete(job: Job, paths: list[str]) -> None:
     """Each is moved aside first, so that a kill leaves it whole or gone. No link on its way is followed."""
     with opened(job.root):

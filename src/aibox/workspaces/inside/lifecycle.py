@@ -1,13 +1,12 @@
 """The jobs that create a workspace from the host's snapshot, and that drop it."""
 
-import fcntl
 import json
 import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, count, islice
+from itertools import chain, count
 from pathlib import Path, PurePosixPath
 
 from aibox.agents.inside import vault
@@ -19,25 +18,25 @@ from aibox.core.files import create_beneath, remove_tree, write_whole
 from aibox.core.git import is_git_name
 from aibox.core.names import Project, Sandbox
 from aibox.core.tree import body_or_digest
-from aibox.core.walk import is_too_deep, walk
+from aibox.core.walk import is_too_deep
 from aibox.detached.inside.records import rescue
 from aibox.dotfiles.inside.home import RECORD
 from aibox.store import layout
 from aibox.store.inside.job import Job
 from aibox.store.inside.locks import opened
 from aibox.store.inside.projects import claim
-from aibox.workspaces.inside import history, others
+from aibox.workspaces.inside import history, others, spare
 from aibox.workspaces.inside.changes import Work, examine
 from aibox.workspaces.inside.checkouts import Checkout
 from aibox.workspaces.inside.history import InitialState
 from aibox.workspaces.inside.scan import Scan, scan
+from aibox.workspaces.inside.spare import RESERVE_BYTES, Spare, Stamps
 from aibox.workspaces.inside.workspace import PARTS_FILE, TREE, Base, Workspace, locked
 
-_RESERVE_BYTES = 64 << 20  # a full store would also stop every other sandbox
 MAX_FOLDER_BYTES = 100 * 10**6  # a larger folder of the home is not seeded
 # Caches, and the data of programs that may be running.
 _NOT_SEEDED = (".cache", ".npm", ".local/share", ".local/state", ".vscode-server", ".cursor-server")
-_MAX_INLINE_DELETE = 2000  # entries. More are deleted in the background
+_NOT_STOPPED = "the workspace could not be stopped"
 
 
 @dataclass(frozen=True)
@@ -79,8 +78,10 @@ def create(
     mounted: list[str] | None = None,
     base_ref: str = "",
 ) -> Created:
-    """Read the snapshot's size, then its entries. The workspace appears whole or not at all.
+    """The workspace appears whole or not at all.
 
+    The job prints the spare's offer. The host answers with the snapshot's size and the folders that it
+    leaves out for that, then sends the entries, and last its own stamps, if this may become a spare.
     `private` maps folders of the project to the slices of the store that they are taken from instead.
     `mounted` are the paths that the sandbox's other mounts will cover.
     """
@@ -89,14 +90,27 @@ def create(
         claim(job.root, path)
         if _is_created(workspace):
             raise AiboxError(f"this project already has a workspace {name}")
-        _require_space(job)
+        old = None if base_ref else Spare.take(workspace, owner)
+        job.output.write(json.dumps(old.offer if old else {}).encode() + b"\n")
+        job.output.flush()
+        *needs, reused = json.loads(_read_line(job, "the snapshot never came"))
+        _require_space(job.root, *needs)
         staged = Workspace(workspace.scratch(), path, name)
         staged.folder.mkdir(parents=True)
         places = {part: os.path.relpath(place, path) for part, place in parts.items()}
         write_whole(staged.state / PARTS_FILE, json.dumps(places).encode())
         _make_scratch(staged, owner)
         base = Base(staged.state, excludes=excludes, private=list(private))
-        found = _plant(job, staged, base, private, owner)
+        planted = Stamps()
+        with tree.Planter(staged.folder, owner) as planter:
+            _plant(job, planter, base, planted)
+            if old:
+                old.move(reused, staged.folder, planted)
+            for folder, stored in private.items():
+                _plant_private(planter, staged, f"{TREE}/{folder}", job.root / stored)
+        if stamps := json.loads(_read_line(job, "the files stopped coming halfway")):
+            spare.record(staged, owner, needs, stamps, planted)
+        found = _complete_base(staged, base, old.base if old else None)
         unseeded = _seed_home(workspace, staged.folder, owner)
         _record_initial_state(staged, base, found, mounted or [], base_ref)
         for new, place in ((staged.state, workspace.state), (staged.folder, workspace.folder)):
@@ -112,25 +126,25 @@ def drop(job: Job, path: str, name: str, unless_work: bool, still_applied: bool)
     With `unless_work`, a second line lists its system files, which the host looks for meanwhile.
     Applied changes count as work, unless the host has checked that they are `still_applied`.
     """
-    _read_line(job)
+    _read_line(job, _NOT_STOPPED)
     with locked(job.root, path, name, new=True) as workspace:
         if not workspace.exists:
             return Dropped()
         work = None
         if unless_work:
-            work = examine(workspace).with_system_files(json.loads(_read_line(job)))
+            work = examine(workspace).with_system_files(json.loads(_read_line(job, _NOT_STOPPED)))
         if work and (work.at_stake or (work.applied and not still_applied)):
             return Dropped(kept_for=work)
         _save_transcripts(workspace)
         rescue(job.root, path, name)
         vault.forget(job, sandbox := Sandbox(Project(path), name).id)
         remove_tree(job.root / layout.gateway_records(sandbox))  # its secrets, and its log
-        return Dropped(in_trash=_move_to_trash(job.root, workspace.folder, workspace.state))
+        return Dropped(in_trash=spare.discard(workspace))
 
 
 def empty_trash(job: Job) -> None:
     with opened(job.root):
-        _clear_trash(job.root)
+        spare.clear_trash(job.root)
 
 
 def _is_created(workspace: Workspace) -> bool:
@@ -138,46 +152,45 @@ def _is_created(workspace: Workspace) -> bool:
     return workspace.exists and ((workspace.state / PARTS_FILE).exists() or any(workspace.tree.iterdir()))
 
 
-def _require_space(job: Job) -> None:
-    line = job.input.readline()
-    if not line.endswith(b"\n"):
-        raise AiboxError("the snapshot never came", "Nothing was changed. Try again.")
-    files, size = json.loads(line)
-    disk = os.statvfs(job.root)
-    if 2 * size + _RESERVE_BYTES > disk.f_bavail * disk.f_frsize or (
-        disk.f_files and 2 * files > disk.f_favail
-    ):
-        _clear_trash(job.root)
-        disk = os.statvfs(job.root)
+def _require_space(root: Path, files: int, size: int) -> None:
+    if not spare.has_room_for_two(root, files, size):
+        spare.clear_trash(root, spares_too=True)
+    disk = os.statvfs(root)
     hint = "Nothing was copied. Free some space, or leave large folders out with `hide`."
-    if size + _RESERVE_BYTES > (free := disk.f_bavail * disk.f_frsize):
-        needed = (size + _RESERVE_BYTES) // 10**6
+    if size + RESERVE_BYTES > (free := disk.f_bavail * disk.f_frsize):
+        needed = (size + RESERVE_BYTES) // 10**6
         raise AiboxError(f"the copy needs {needed:,} MB, and the store has {free // 10**6:,} MB free", hint)
     if disk.f_files and files > disk.f_favail:
         raise AiboxError(f"the copy has {files:,} files, and the store has room for {disk.f_favail:,}", hint)
 
 
-def _plant(job: Job, staged: Workspace, base: Base, private: dict[str, str], owner: tuple[int, int]) -> Scan:
-    """Write the files, and the base in the same pass."""
+def _plant(job: Job, planter: tree.Planter, base: Base, planted: Stamps) -> None:
+    """Write the files, and most of the base in the same pass."""
+    counted = {TREE}  # folders whose entries count, whatever git says
     with base.appending() as pack:
-        with tree.Planter(staged.folder, owner) as planter:
-            counted = {TREE}  # folders whose entries count, whatever git says
-            for entry in tree.receive(job.input):
-                info = planter.plant(entry)
-                parent, _, name = entry.path.rpartition("/")
-                if parent not in counted or is_git_name(name) or entry.size > tree.CHUNK:
+        for entry in tree.receive(job.input):
+            info = planter.plant(entry)
+            if entry.kind == tree.FOLDER:
+                planted.folders[entry.path] = 0
+            else:
+                planted.add(entry.path, info)
+            parent, _, name = entry.path.rpartition("/")
+            if parent not in counted or is_git_name(name) or entry.size > tree.CHUNK:
+                continue
+            if entry.kind == tree.FOLDER:
+                if is_disposable(name):
                     continue
-                if entry.kind == tree.FOLDER:
-                    if is_disposable(name):
-                        continue
-                    counted.add(entry.path)
-                base.add(pack, entry.path[len(TREE) + 1 :], entry, info)
-            for place, stored in private.items():
-                _plant_private(planter, staged, f"{TREE}/{place}", job.root / stored)
+                counted.add(entry.path)
+            base.add(pack, entry.path[len(TREE) + 1 :], entry, info)
 
-        found = scan(staged, base)
-        for path in base.entries.keys() - found.entries.keys():
-            del base.entries[path]
+
+def _complete_base(staged: Workspace, base: Base, spares: Base | None) -> Scan:
+    found = scan(staged, base)
+    for path in base.entries.keys() - found.entries.keys():
+        del base.entries[path]
+    with base.appending() as pack:
+        if spares:
+            base.take_unchanged(pack, spares, found.entries)
         for path in found.entries.keys() - base.entries.keys():
             if late := tree.read_one(staged.tree, path):
                 base.add(pack, path, late, found.entries[path])
@@ -221,9 +234,9 @@ def _disk_clock(folder: Path) -> int:
     return folder.stat().st_ctime_ns
 
 
-def _read_line(job: Job) -> bytes:
+def _read_line(job: Job, or_else: str) -> bytes:
     if not (line := job.input.readline()).endswith(b"\n"):
-        raise AiboxError("the workspace could not be stopped", "Nothing was changed. Try again.")
+        raise AiboxError(or_else, "Nothing was changed. Try again.")
     return line
 
 
@@ -323,27 +336,3 @@ def _is_large(home: Path, name: str, skip: tree.Skip) -> bool:
 
 def _ignore(path: str, error: OSError) -> None:
     pass
-
-
-def _move_to_trash(root: Path, *folders: Path) -> bool:
-    """Rename folders away, in this order. Returns whether `empty_trash` still has to delete them."""
-    places = [folder.rename(_trash(root) / os.urandom(6).hex()) for folder in folders if folder.exists()]
-    with suppress(OSError):
-        if sum(1 for _ in islice(chain(*map(walk, places)), _MAX_INLINE_DELETE)) < _MAX_INLINE_DELETE:
-            for place in places:
-                remove_tree(place)
-    return any(place.exists() for place in places)
-
-
-def _clear_trash(root: Path) -> None:
-    with open(f"{_trash(root)}.lock", "a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        for place in _trash(root).iterdir():
-            with suppress(FileNotFoundError):  # `_move_to_trash` is deleting it
-                remove_tree(place)
-
-
-def _trash(root: Path) -> Path:
-    folder = root / layout.CACHE / "work" / "trash"
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder

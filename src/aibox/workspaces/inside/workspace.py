@@ -10,7 +10,7 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -216,3 +216,12 @@ class Base:
         stamp = (info.st_ino, info.st_ctime_ns) if info else (0, 0)
         self.entries[path] = BaseEntry(entry.kind, entry.mode, pack.tell(), len(data), *stamp)
         pack.write(data)
+
+    def take_unchanged(self, pack: BinaryIO, other: "Base", found: Mapping[str, os.stat_result]) -> None:
+        """Add the entries that came from another workspace, without reading their files."""
+        with (other.folder / _PACK_FILE).open("rb") as source:
+            for path, known in other.entries.items():
+                if path not in self.entries and path in found and other.is_unchanged(known, found[path]):
+                    kind, mode, offset, *rest = known
+                    self.entries[path] = BaseEntry(kind, mode, pack.tell(), *rest)
+                    pack.write(os.pread(source.fileno(), known.length, offset))
