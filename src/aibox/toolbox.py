@@ -1,5 +1,6 @@
 """`aibox-guest NAME [ARGS]`: the commands that aibox runs in sandboxes, helpers and sidecars."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -70,11 +71,17 @@ COMMANDS = {
 
 def main() -> int:
     module, _, function = COMMANDS[sys.argv[1]].partition(":")
+    gc.disable()  # imports make no garbage
+    command = getattr(import_module(module), function)
+    gc.freeze()
+    gc.enable()
     try:
-        return int(getattr(import_module(module), function)(sys.argv[2:]))
+        return int(command(sys.argv[2:]))
     except AiboxError as error:
         print(f"error: {error.message}\n{error.hint}".rstrip(), file=sys.stderr)
         return 125
+    finally:
+        gc.freeze()  # nor is it worth collecting at exit
 
 
 if __name__ == "__main__":

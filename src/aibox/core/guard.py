@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 from aibox.core import inside
@@ -65,4 +66,10 @@ class Guard:
     def _inside(self, path: str, folder: str) -> bool:
         if self.ignore_case:
             path, folder = path.casefold(), folder.casefold()
-        return PurePosixPath(path).is_relative_to(folder)
+        return _parts(path)[: len(top := _parts(folder))] == top
+
+
+@lru_cache(maxsize=1024)
+def _parts(path: str) -> tuple[str, ...]:
+    """A plan compares the same few paths thousands of times."""
+    return PurePosixPath(path).parts

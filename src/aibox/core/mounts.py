@@ -10,6 +10,7 @@ class Mounted(NamedTuple):
     file_system: bytes  # its type
     root: bytes  # the folder of that file system which shows at the mount point
     writable: bool
+    device: bytes = b""
 
 
 def current() -> dict[Path, Mounted]:
@@ -22,7 +23,7 @@ def parse(mountinfo: bytes) -> dict[Path, Mounted]:
     for fields in (line.split(b" ") for line in mountinfo.split(b"\n") if line):
         point = os.fsdecode(fields[4].decode("unicode_escape").encode("latin-1"))
         found[Path(point)] = Mounted(
-            fields[fields.index(b"-", 6) + 1], fields[3], fields[5].startswith(b"rw")
+            fields[fields.index(b"-", 6) + 1], fields[3], fields[5].startswith(b"rw"), fields[2]
         )
     return found
 

@@ -9,6 +9,7 @@ from aibox.access.ledger import folder_of
 from aibox.access.setup import Setup
 from aibox.access.tripwire import Tripwire
 from aibox.agents import follow, install, logins
+from aibox.agents.inside.profile import layers
 from aibox.checkpoints import planning as checkpoints
 from aibox.config import lineage
 from aibox.context import Context
@@ -43,21 +44,40 @@ from aibox.ports.servers import importing
 from aibox.runtimes.entry import Run
 from aibox.runtimes.protocol import Started, require
 from aibox.ssh import hosts
+from aibox.store.inside import projects
 from aibox.toolchains import provide as toolchains
 
 
 def launch(context: Context, invocation: Invocation) -> int:
     program = invocation.argv("sh")[0]
     _check_usage(context, program)
-    plan = make_plan(context)
     with ExitStack() as held:
+        early = held.enter_context(_jobs_ahead(context))
+        plan = make_plan(context)
         # The end of a copy is no companion: it must also follow a launch that fails as it makes the copy.
         if context.options.copy:
             from aibox.workspaces import copies  # a tenth of all imports, and most launches need none of it
 
             held.enter_context(copies.concluded(context))
         cache = held.enter_context(_prepared(context, plan, program))
+        early.close()  # a run forks, and so begins with no thread
         return sequence.launch(cache, invocation, context.start_folder)
+
+
+def _jobs_ahead(context: Context) -> ExitStack:
+    """The engine starts them while this process plans."""
+    context.require_project()
+    with ExitStack() as jobs:
+        store = context.runtime.store
+        if context.sandbox.workspace:
+            from aibox.workspaces.inside import lifecycle
+
+            jobs.enter_context(store.ahead(lifecycle.create if context.options.copy else lifecycle.find))
+        if not os.path.exists(context.folders.using(context.sandbox).path):  # its first launch
+            jobs.enter_context(store.ahead(projects.prepare))
+        if context.settings.follow_setup:
+            jobs.enter_context(store.ahead(layers.digests))
+        return jobs.pop_all()
 
 
 @contextmanager

@@ -120,6 +120,10 @@ class Runtime(Protocol):
     def stop(self, sandboxes: Sequence[Sandbox]) -> None:
         """End their programs, and keep everything else."""
 
+    def stop_to_remove(self, sandbox: Sandbox) -> None:
+        """`stop`, beside what of `remove` a cold launch would restore. Its launch cache is withdrawn."""
+        self.stop([sandbox])
+
     def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
         """Remove all but what is in the store. `salvage` first saves what is outside it."""
 

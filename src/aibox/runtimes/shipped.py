@@ -23,7 +23,7 @@ def files() -> dict[str, Path]:
     found |= {f"bin/on-demand/{name}": IMAGES / "bin/aibox-tool" for name in _ON_DEMAND}
     tops = {name: IMAGES / name for name in ("bin", "etc", "lib")} | {"lib/aibox": PACKAGE}
     for place, top in tops.items():
-        for folder, inner, names in os.walk(top):  # every command that runs a helper waits for this
+        for folder, inner, names in os.walk(top):
             inner[:] = [name for name in inner if name not in ("__pycache__", "images")]
             here, source = place + folder.removeprefix(str(top)), Path(folder)
             found |= {f"{here}/{name}": source / name for name in names if name != ".DS_Store"}

@@ -2,22 +2,30 @@
 
 import hashlib
 import inspect
+import time
 from base64 import b64encode
 
 from aibox.core import inside
+from aibox.host import launch_cache
 from aibox.runtimes import shipped
 from aibox.runtimes.inside import toolbox_volume
+
+_TICK_NS = 2 * 10**9  # of the coarsest file systems' clocks
 
 
 class Contents:
     """This aibox's files. `recipe` names how their interpreter is built."""
 
     def __init__(self, recipe: str) -> None:
-        self._files = {place: path.read_bytes() for place, path in shipped.files().items()}
-        digest = hashlib.sha256(recipe.encode())
-        for place, data in self._files.items():
-            digest.update(f"{place}\0{len(data)}\0".encode() + data)
-        self.digest = digest.hexdigest()[:12]
+        key = str(shipped.PACKAGE), recipe
+        if not (known := launch_cache.recall("toolbox", key)):  # every command that runs a job comes here
+            began, sources = time.time_ns() - _TICK_NS, shipped.files().values()
+            digest = hashlib.sha256(recipe.encode())
+            for place, data in _read().items():
+                digest.update(f"{place}\0{len(data)}\0".encode() + data)
+            known, inputs = {"digest": digest.hexdigest()[:12]}, {*sources, *(one.parent for one in sources)}
+            launch_cache.remember("toolbox", key, known, [*map(str, inputs)], began)
+        self.digest: str = known["digest"]
 
     def version(self, python: str) -> str:
         return f"{self.digest}-{python}"
@@ -26,7 +34,7 @@ class Contents:
         """What has `changer` install them, with the interpreter of that id."""
         version, argv = self.version(python), _python(f"{inside.TOOLBOX}/pythons/{python}")
         library = f"{inside.TOOLBOX}/versions/{version}/lib"
-        files = self._files | {
+        files = _read() | {
             # Real paths, so that a running program keeps its version.
             "bin/aibox-guest": shipped.launcher(*argv, "-I", "-S", library),
             "libexec/python3": shipped.launcher(*argv),
@@ -53,6 +61,10 @@ def current(namespace: str) -> str:
 
 def guest(version: str) -> str:
     return f"{inside.TOOLBOX}/versions/{version}/bin/aibox-guest"
+
+
+def _read() -> dict[str, bytes]:
+    return {place: path.read_bytes() for place, path in shipped.files().items()}
 
 
 def _python(folder: str) -> list[str]:

@@ -7,7 +7,7 @@ import subprocess
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from selectors import EVENT_READ, PollSelector
@@ -90,17 +90,19 @@ class Store:
         exists: Callable[[], bool],
         *,
         stop: Callable[[], None] = lambda: None,
+        is_ready: Callable[[], bool] | None = None,
         place: str = "",
         older: Older | None = None,
     ) -> None:
-        """The first job makes the store."""
+        """The first job makes the store. `is_ready` tells that a job can start with nothing made or said."""
         self.name = name
         self.place = place  # tells apart the stores that share a name
         self.exists = exists
         self.stop = stop  # ends whatever the runtime keeps running between jobs
         self.older = older or Older()
         self._folders = folders
-        self._start = start
+        self._start, self._is_ready = start, is_ready
+        self._ahead: dict[object, Future[Process | None]] = {}
         self._alone = threading.Event()
 
     @contextmanager
@@ -122,6 +124,26 @@ class Store:
             finally:
                 self._alone.clear()
 
+    @contextmanager
+    def ahead(self, job: Callable[..., object]) -> Iterator[None]:
+        """For a block that will call `job`: its process starts, and imports its code, beside the block."""
+
+        def start() -> Process | None:
+            with suppress(AiboxError, OSError):  # the call meets it again
+                if self._is_ready and self._is_ready():
+                    process = self._start(Reach())
+                    process.input.sendall(json.dumps({"module": job.__module__}).encode() + b"\n")
+                    return process
+            return None
+
+        self._ahead[job] = (thread := ThreadPoolExecutor(1)).submit(start)
+        try:
+            yield
+        finally:
+            thread.shutdown()
+            if (unused := self._ahead.pop(job, None)) and (process := unused.result()):
+                process.close()
+
     def call(self, job: Callable[Concatenate[Job, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.stream(Wiring(), job, *args, **kwargs)
 
@@ -129,7 +151,10 @@ class Store:
         self, wiring: Wiring, job: Callable[Concatenate[Job, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R:
         with self.shared():
-            return run_job(self._start(wiring.reach), wiring, job, *args, **kwargs)
+            early = self._ahead.pop(job, None)
+            return run_job(
+                (early and early.result()) or self._start(wiring.reach), wiring, job, *args, **kwargs
+            )
 
 
 def run_job(
@@ -212,7 +237,7 @@ class _Output(io.RawIOBase):
     def __init__(self, process: Process, wiring: Wiring) -> None:
         self.outcome: dict[str, Any] = {}
         self.log: deque[str] = deque(maxlen=30)
-        self._process, self._wiring = process, wiring
+        self._process, self._wiring, self._is_drained = process, wiring, False
         self._pieces, self._unread = self._stdout(), memoryview(b"")
 
     def readable(self) -> bool:
@@ -226,6 +251,7 @@ class _Output(io.RawIOBase):
 
     def skip(self) -> None:
         """Read on until the outcome is known."""
+        self._is_drained = True
         deque(self._pieces, maxlen=0)
 
     def _stdout(self) -> Iterator[bytes]:
@@ -239,7 +265,7 @@ class _Output(io.RawIOBase):
                 *lines, stderr = stderr.split(b"\n")
                 for line in lines:
                     self._handle(line.decode(errors="replace").rstrip())
-            if self.outcome and not self._wiring.drain:
+            if self.outcome and self._is_drained:
                 return  # the process takes some milliseconds more to end
         self._handle(stderr.decode(errors="replace").rstrip())
 

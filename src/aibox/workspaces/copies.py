@@ -7,6 +7,7 @@ aibox is killed.
 import json
 import subprocess
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -73,9 +74,9 @@ def drop(
     runtime, path, name = context.runtime, sandbox.project.path, str(sandbox.workspace)
     launch_cache.withdraw(path, name)
 
-    def stop(pipe: IO[bytes]) -> None:
-        """Runs while the job starts. A running program could write after the job's scan."""
-        runtime.stop([sandbox])
+    def await_stop(pipe: IO[bytes]) -> None:
+        """A running program could write after the job's scan."""
+        stopping.result()
         pipe.write(b"stopped\n")
         if unless_work:
             pipe.flush()
@@ -83,9 +84,13 @@ def drop(
 
     dropped = lifecycle.Dropped()
     if runtime.store.exists():
-        with context.ui.step(f"Looking through {name}" if unless_work else f"Dropping {name}", routine=True):
+        label = f"Looking through {name}" if unless_work else f"Dropping {name}"
+        with context.ui.step(label, routine=True), ThreadPoolExecutor(1) as thread:
+            stopping = thread.submit(runtime.stop_to_remove, sandbox)
             workspace = WorkspaceClient(runtime.store, context.folders, context.ui, sandbox.project, name)
-            dropped = workspace.drop(Wiring(feed=stop), unless_work=unless_work, still_applied=still_applied)
+            dropped = workspace.drop(
+                Wiring(feed=await_stop), unless_work=unless_work, still_applied=still_applied
+            )
     if dropped.kept_for is None:
         expiry.cancel(context, sandbox)
     # A large copy needs a reaper anyway, which finds its marker and removes the sandbox too.

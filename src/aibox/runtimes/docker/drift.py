@@ -3,11 +3,11 @@
 import json
 import os
 import os.path
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from aibox.core import mounts as mount_table
 from aibox.core.errors import AiboxError, Gone
 from aibox.core.files import beneath, write_whole
 from aibox.core.plan import Plan, covers
@@ -15,6 +15,7 @@ from aibox.host import file_identity
 from aibox.host.launch_cache import identity
 from aibox.runtimes import entry, protocol
 from aibox.runtimes.docker.container import Container, spelled
+from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.live import may_have_lapsed
 from aibox.runtimes.docker.networks import Networks
 from aibox.runtimes.entry import Entrance
@@ -78,7 +79,7 @@ def _replaced(container: Container, record: Path) -> list[str] | None:
     return [path for path, now in mounted(container).items() if known.get(path) != now]
 
 
-def require_nested_mounts(entrance: Entrance, container: Container, plan: Plan) -> None:
+def require_nested_mounts(engine: Engine, entrance: Entrance, container: Container, plan: Plan) -> None:
     """Some versions of Docker Desktop silently drop a mount inside another, and uncover the real files."""
     mounts = {*plan.mounts} & {*container.mounts}
     lapsed = [
@@ -88,17 +89,27 @@ def require_nested_mounts(entrance: Entrance, container: Container, plan: Plan) 
     ]
     # One whose target is behind a link shows under another name.
     wanted = [path for path in covers(mounts) if os.path.realpath(path) == path and not beneath(path, lapsed)]
-    if not wanted:
-        return
-    with suppress(Gone):  # then nothing runs in it anyway
-        code, table, _ = entry.call(entrance, ["/bin/cat", "/proc/self/mountinfo"])
-        present = set(map(_unescaped, re.findall(rb"^(?:[^ \n]+ ){4}([^ \n]+)", table, re.MULTILINE)))
-        if code == 0 and (missing := [target for target in wanted if spelled(target) not in present]):
-            raise AiboxError(
-                f"the engine has dropped the mount that protects {missing[0]}",
-                "Nothing was run. Try again after `aibox stop`. If it recurs, update Docker or use --copy.",
-            )
+    if not (wanted and (present := _mount_points(engine, entrance, container))):
+        return  # then nothing runs in it anyway
+    if missing := [target for target in wanted if Path(spelled(target)) not in present]:
+        raise AiboxError(
+            f"the engine has dropped the mount that protects {missing[0]}",
+            "Nothing was run. Try again after `aibox stop`. If it recurs, update Docker or use --copy.",
+        )
 
 
-def _unescaped(path: bytes) -> str:
-    return re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), path).decode(errors="replace")
+def _mount_points(engine: Engine, entrance: Entrance, container: Container) -> set[Path]:
+    """Where the engine shares this kernel, that takes no exec. Its /etc/hostname tells whose table it is."""
+    table = b""
+    if not container.oci_runtime and (found := engine.get(f"/containers/{container.id}/json")):
+        with suppress(OSError):
+            table = Path(f"/proc/{found['State']['Pid']}/mountinfo").read_bytes()
+    if engine.endpoint.machine.remote or f"/{container.id}/hostname /etc/hostname ".encode() not in table:
+        table = b""
+        with suppress(Gone):
+            code, listed, _ = entry.call(entrance, ["/bin/cat", "/proc/self/mountinfo"])
+            table = b"" if code else listed
+    try:
+        return {*mount_table.parse(table)}
+    except (ValueError, IndexError):  # the sandbox has replaced its `cat`
+        return {Path("/")}

@@ -5,20 +5,28 @@ machine may well have a folder of the same name.
 """
 
 import os
+import socket
 import stat
+import struct
+import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from aibox.core import mounts as mount_table
 from aibox.core.errors import AiboxError
 from aibox.core.plan import Mount, Plan
-from aibox.runtimes.docker import container
+from aibox.runtimes.docker import container, wire
 from aibox.runtimes.docker.container import mount_spec
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
 from aibox.store.client import Reach, Store, Wiring
 from aibox.store.inside.projects import SEEN, Prepared, prepare, prepare_if_seen
+
+_CREDENTIALS = struct.Struct("iII")  # pid, uid and gid
+# Others, such as NFS and FUSE, may refuse root what they grant the user.
+_LOCAL = (b"ext4", b"xfs", b"btrfs", b"zfs", b"f2fs", b"tmpfs", b"overlay")
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,8 @@ class FileSharing:
         """Prepare the store for a plan whose folders the engine sees. Usually one helper does both."""
         request = (*plan.for_store, uid, gid)
         paths = tuple(mount.source for mount in _of_host(plan))
+        if not paths or _has_our_mounts(self.engine, paths):
+            return store.call(prepare, *request)
         if not self.engine.endpoint.machine.remote:
             changed = [os.stat(path).st_ctime_ns for path in paths]
             with suppress(AiboxError):  # `require` finds out why
@@ -90,6 +100,28 @@ class FileSharing:
         if not machine.remote:
             way += " If the engine runs in a VM on this machine, add the folder to its file sharing."
         return AiboxError(f"the engine at {machine.address} {problem}", f"Nothing was run. {way}", log=log)
+
+
+def _has_our_mounts(engine: Engine, paths: tuple[str, ...]) -> bool:
+    """On Linux, the kernel tells which process answers on a socket, and what is mounted where it runs."""
+    if sys.platform != "linux" or engine.endpoint.machine.remote:
+        return False
+    with suppress(OSError, ValueError), wire.dial(engine.endpoint.socket, "") as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        connection.settimeout(wire.SLOW_S)
+        connection.sendall(b"GET /_ping HTTP/1.0\r\n\r\n")
+        _, [(_, _, sender)], _, _ = connection.recvmsg(4096, socket.CMSG_SPACE(_CREDENTIALS.size))
+        process = Path(f"/proc/{_CREDENTIALS.unpack(sender)[0]}")
+        if (process / "comm").read_bytes() != b"dockerd\n":  # it passes the request on, maybe to a VM
+            return False
+        ours, theirs = mount_table.current(), mount_table.parse((process / "mountinfo").read_bytes())
+        places = [Path(os.path.realpath(path)) for path in paths]
+        return [*map(str, places)] == [*paths] and all(
+            point in ours and ours[point] == theirs.get(point) and ours[point].file_system in _LOCAL
+            for point in {*ours, *theirs}
+            if any(place.is_relative_to(point) or point.is_relative_to(place) for place in places)
+        )
+    return False
 
 
 def _of_host(plan: Plan) -> list[Mount]:

@@ -45,6 +45,15 @@ class Helpers:
     def volume_exists(self) -> bool:
         return self._engine.get(f"/volumes/{self.volume}") is not None
 
+    def is_ready(self) -> bool:
+        """Over ssh a second connection costs a login, so nothing is gained there."""
+        return bool(
+            self._engine.endpoint.socket
+            and self.volume_exists()
+            and self._builder.current(images.base(self._settings.node_version))
+            and self._toolbox.installed()
+        )
+
     def start(self, reach: Reach) -> Process:
         if reach == Reach():
             return self._start_in_shared()

@@ -9,6 +9,7 @@ import hashlib
 import sys
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from ipaddress import IPv4Network
 
@@ -92,6 +93,15 @@ class Networks:
         parent = name + _PARENT
         if parent not in container.networks and self._engine.get(f"/networks/{parent}"):
             self.connect(container.id, parent)
+
+    def vacate(self, sandbox: Sandbox) -> None:
+        """Take the sidecars off its networks, which is most of what removing those costs."""
+        own = sandbox.container(self._engine.namespace)
+        with ThreadPoolExecutor() as threads:  # what fails here, `delete` does
+            for name in self.listed(sandbox):
+                joined = (self._engine.get(f"/networks/{name}") or {}).get("Containers") or {}
+                for container in (key for key, about in joined.items() if about["Name"] != own):
+                    threads.submit(self._disconnect, container, name)
 
     def remove(self, sandbox: Sandbox) -> None:
         for name in self.listed(sandbox):

@@ -68,6 +68,7 @@ class DockerRuntime(Runtime):
             helpers.start,
             helpers.volume_exists,
             stop=helpers.stop,
+            is_ready=helpers.is_ready,
             place=self._engine.endpoint.host,
             older=DockerOlder(self._engine, helpers.volume),
         )
@@ -128,7 +129,7 @@ class DockerRuntime(Runtime):
         with self.sidecars.preparing(plan), self.sidecars.router.preparing(plan):
             container, settled = self._lifecycle.bring_up(plan)
         entrance, networks = _entrance(self._engine, container), Networks(self._engine)
-        drift.require_nested_mounts(entrance, container, plan)
+        drift.require_nested_mounts(self._engine, entrance, container, plan)
         net = networks.kind_of(container) if {*container.networks} - {NONE} else "none"
         if net == "internet":
             self.sidecars.router.route(plan)
@@ -214,6 +215,11 @@ class DockerRuntime(Runtime):
         with ThreadPoolExecutor(16) as threads:
             list(threads.map(self._lifecycle.stop, names))
         self.sidecars.retire_older()
+
+    def stop_to_remove(self, sandbox: Sandbox) -> None:
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(Networks(self._engine).vacate, sandbox)
+            self.stop([sandbox])
 
     def remove(self, sandbox: Sandbox, *, salvage: bool = True) -> None:
         self._lifecycle.remove(sandbox, keep_files=salvage)

@@ -42,11 +42,17 @@ class Toolbox:
 
     def ensure(self) -> str:
         """Make this aibox the namespace's current version, and return that version's id."""
-        self._version = self._version or self._installed()
+        self._version = self._version or self.installed()
         if not self._version:
             with self._folders.lock("toolbox"):
-                self._version = self._installed() or self._install(self._interpreter())
+                self._version = self.installed() or self._install(self._interpreter())
         return self._version
+
+    def installed(self) -> str | None:
+        labels = (self._engine.get(f"/volumes/{self._marker}") or {}).get("Labels") or {}
+        version = str(labels.get("aibox.version"))
+        valid = labels.get("aibox.volume") == self._volume_identity()
+        return version if valid and version.startswith(self._contents.digest) else None
 
     def renew(self) -> None:
         """Take the interpreter from today's base image, with its security fixes."""
@@ -78,12 +84,6 @@ class Toolbox:
     @cached_property
     def _contents(self) -> Contents:
         return Contents(images.interpreter().tag)
-
-    def _installed(self) -> str | None:
-        labels = (self._engine.get(f"/volumes/{self._marker}") or {}).get("Labels") or {}
-        version = str(labels.get("aibox.version"))
-        valid = labels.get("aibox.volume") == self._volume_identity()
-        return version if valid and version.startswith(self._contents.digest) else None
 
     def _volume_identity(self) -> str:
         """Changes when the volume is deleted and made again."""

@@ -1,13 +1,14 @@
 """Jobs: functions that work on the store, wherever it is.
 
 A job takes a `Job` and JSON values, and returns JSON values or dataclasses of them. The host names the
-function on the first line of stdin. The rest of stdin, and stdout, are the job's own streams. Progress and
-the outcome go to stderr as marked JSON lines, and so do questions, which the host answers on stdin.
+function on a line of stdin, and may name its module on an earlier one. The rest of stdin, and stdout, are the
+job's own streams. Progress, the outcome and questions go to stderr as marked JSON lines. Answers are stdin.
 Unless the host feeds the job, it keeps stdin open to the end.
 """
 
 import dataclasses
 import errno
+import gc
 import json
 import os
 import select
@@ -64,13 +65,15 @@ def _explain(error: OSError) -> AiboxError:
 
 
 def main(args: list[str]) -> int:
+    gc.set_threshold(50_000)  # imports and scans make many objects, and little garbage
     stdin = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a child process would wait for its end
-    line = stdin.readline()
-    if not line.endswith(b"\n"):
-        return 1  # the host was killed before it asked
-    request = json.loads(line)
-    function = getattr(import_module(request["module"]), request["function"])
+    request: dict[str, Any] = {}
+    while "function" not in request:
+        if not (line := stdin.readline()).endswith(b"\n"):
+            return 1  # the host was killed before it asked
+        module = import_module((request := json.loads(line))["module"])
+    function = getattr(module, request["function"])
     job = Job(Path(args[0]), stdin, sys.stdout.buffer, request["fed"])
     try:
         result = function(job, *request["args"], **request["kwargs"])
