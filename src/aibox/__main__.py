@@ -50,6 +50,7 @@ def _run() -> int:
                 os._exit(0)
         # Imports make many objects and no garbage, so collecting as often as usual is wasted work.
         gc.set_threshold(200_000)
+        sys.setswitchinterval(0.0005)  # a thread that talks to the engine must not wait for those imports
         debug.log("cold launch" if invocation.launches else "no launch: another command")
         from aibox.cli.main import run
 

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import tomlkit
-
 from aibox.config import load
 from aibox.config.folders import Folders
 from aibox.config.toml_reader import read_text
@@ -25,6 +23,8 @@ def set_value(folders: Folders, key: str, value: Any, project: str | None) -> An
         if project and (shared := load.FOR_ALL_PROJECTS.get(key.partition(".")[0])):
             raise UsageError(f"all projects share {shared}", "Leave out --project.")
         load.validate(nested, "cannot set that", "`aibox config keys` explains the settings.", UsageError)
+
+    import tomlkit  # slow, and every cold launch imports this module
 
     with folders.lock("config"):
         text = read_text(folders.config_file)
@@ -60,6 +60,8 @@ def set_value(folders: Folders, key: str, value: Any, project: str | None) -> An
 
 def follow(folders: Folders, old: str, new: str) -> bool:
     """Give the table of a project that has moved its new path. False if that has a table already."""
+    import tomlkit
+
     with folders.lock("config"):
         document = tomlkit.parse(read_text(folders.config_file))
         tables = document.get("projects", {})

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Container
 from pathlib import Path
 
-from aibox.config import load
+from aibox.config import change, load
 from aibox.config.folders import Folders
 from aibox.config.toml_reader import read_text
 from aibox.core.errors import AiboxError
@@ -52,8 +52,6 @@ def import_once(folders: Folders, ui: Ui) -> None:
 
 def _copy_settings(folders: Folders, source: Path, target: Path) -> list[str] | None:
     import tomli_w
-
-    from aibox.config import change  # slow to import, and most commands never get here
 
     if target.exists() and not target.is_file():  # such as /dev/null, or a pipe that reading would empty
         raise _Unwritable(f"{target} is not a regular file")

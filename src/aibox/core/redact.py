@@ -39,10 +39,6 @@ _IN_SHELL = [
 ]
 # A member of JSON, YAML or TOML.
 _MEMBER = rf"""(?im){_WORD}["']? *[:=] *["']?((?!\d+\b)\w[^\s"',]{{5,}})(?=["']|\r?$)"""
-_IN_TEXT = [re.compile(pattern) for pattern in _ANYWHERE]
-_IN_SETTING = [*_IN_TEXT, *map(re.compile, _IN_COMMANDS)]
-_IN_SCRIPT = [*_IN_TEXT, *map(re.compile, _IN_SHELL)]
-_IN_DATA = [*_IN_TEXT, re.compile(_MEMBER)]
 _UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$", re.I)
 _OPAQUE = re.compile(rf"(?<![a-zA-Z\d]){_RANDOM}{{24}}")
 _HOLDS_NOTHING = re.compile(
@@ -52,19 +48,19 @@ _HOLDS_NOTHING = re.compile(
 
 
 def from_text(text: str) -> str:
-    return _without(_IN_TEXT, text)
+    return _without(_ANYWHERE, text)
 
 
 def from_setting(text: str) -> str:
-    return _without(_IN_SETTING, text)
+    return _without(_ANYWHERE + _IN_COMMANDS, text)
 
 
 def from_script(text: str) -> str:
-    return _without(_IN_SCRIPT, text)
+    return _without(_ANYWHERE + _IN_SHELL, text)
 
 
 def from_data(text: str) -> str:
-    return _without(_IN_DATA, text)
+    return _without([*_ANYWHERE, _MEMBER], text)
 
 
 def is_opaque(value: str) -> bool:
@@ -89,9 +85,11 @@ def is_secret_setting(name: str, value: str) -> bool:
     return bool(re.search(f"{_WORD}$", name, re.I)) and not _HOLDS_NOTHING.fullmatch(value)
 
 
-def _without(patterns: list[re.Pattern[str]], text: str) -> str:
+def _without(patterns: list[str], text: str) -> str:
     for pattern in patterns:
-        text = pattern.sub(
-            lambda it: it.string[it.start() : it.start(1)] + MARK + it.string[it.end(1) : it.end()], text
-        )
+        text = re.sub(pattern, _marked, text)
     return text
+
+
+def _marked(found: re.Match[str]) -> str:
+    return found.string[found.start() : found.start(1)] + MARK + found.string[found.end(1) : found.end()]

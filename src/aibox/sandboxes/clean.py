@@ -57,16 +57,18 @@ def clean(
         ["KIND", "NAME", "DISK"],
         ([one.kind, one.name, size(one.disk_bytes) if one.disk_bytes else ""] for one in found),
     )
-    total = size(sum(one.disk_bytes for one in found))
+    # Locks, and sandboxes that added nothing to their image, take no room to speak of.
+    total = size(used) if (used := sum(one.disk_bytes for one in found)) else None
     if dry_run:
-        context.ui.say(f"`aibox clean` would free about {total}.")
+        context.ui.say(f"`aibox clean` would {f'free about {total}' if total else 'remove these'}.")
         return
-    context.ui.confirm(f"Free these ({total})? Conversations and work are kept.")
+    question = f"Free these ({total})?" if total else "Remove these? They take almost no disk."
+    context.ui.confirm(f"{question} Conversations and work are kept.")
     with context.ui.step("Freeing disk"):
         shutil.rmtree(launch_cache.folder(), ignore_errors=True)  # so each launch checks what it needs
         for one in found:
             one.free()
-    context.ui.say(f"Freed about {total}.")
+    context.ui.say(f"Freed about {total}." if total else "Removed them.")
 
 
 def _leftovers(context: Context) -> Iterator[Leftover]:

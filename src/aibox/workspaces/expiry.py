@@ -11,11 +11,14 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from aibox.context import Context
 from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox
-from aibox.workspaces.inside.changes import Work
+
+if TYPE_CHECKING:
+    from aibox.workspaces.inside.changes import Work
 
 KEPT_DAYS = 7
 
@@ -36,12 +39,12 @@ class Expiry:
     def time(self) -> datetime:
         return datetime.fromtimestamp(self.seconds, UTC)
 
-    def covers(self, work: Work) -> bool:
+    def covers(self, work: "Work") -> bool:
         """Whether the copy is as the user was told. Another host on its engine may have used it since."""
         return not work.holds_work and self.files == _digest(work)
 
 
-def begin(context: Context, sandbox: Sandbox, work: Work) -> None:
+def begin(context: Context, sandbox: Sandbox, work: "Work") -> None:
     seconds = int((datetime.now(UTC) + timedelta(days=KEPT_DAYS)).timestamp())
     _save(context, Expiry(engine(context), sandbox.project.path, work.name, seconds, _digest(work)))
 
@@ -98,7 +101,7 @@ def _save(context: Context, expiry: Expiry) -> None:
     write_whole(_record(context, expiry.sandbox), json.dumps(asdict(expiry)).encode())
 
 
-def _digest(work: Work) -> str:
+def _digest(work: "Work") -> str:
     return sha256(json.dumps(work.others).encode()).hexdigest()
 
 

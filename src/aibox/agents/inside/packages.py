@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from importlib import metadata
 from pathlib import Path
 
 from aibox.core.agent import Agent
@@ -53,6 +52,8 @@ def _from_pypi(agent: Agent, prefix: Path, run: Run) -> str:
     places = {"UV_TOOL_DIR": "tools", "UV_TOOL_BIN_DIR": "bin", "UV_PYTHON_INSTALL_DIR": "python"}
     argv = [uv, "tool", "install", "--quiet", "--compile-bytecode", "--link-mode=copy", agent.requirement]
     run(argv, {name: str(prefix / folder) for name, folder in places.items()})
+    from importlib import metadata  # slow, and every cold launch imports this module
+
     libraries = [str(path) for path in prefix.glob("tools/*/lib/python*/site-packages")]
     return next(iter(metadata.distributions(name=agent.package_name, path=libraries))).version
 

@@ -5,9 +5,7 @@ The host runs it as a command: `look`, `send`, `press` or `stop`, and an id. It 
 
 import json
 import socket
-import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict
@@ -26,6 +24,9 @@ WAIT_TIMEOUT_S = 30
 
 def start(argv: list[str], tag: str = "", home: Path = HOME) -> str:
     """Start a program with this process's variables and folder, and return its id. It outlives us."""
+    import subprocess  # not for `peek` and `send`
+    import threading
+
     pipe = subprocess.PIPE
     process = subprocess.Popen(
         [*PTY_HOST, home, tag, *argv],

@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
@@ -12,7 +11,6 @@ from aibox.core.errors import AiboxError
 from aibox.core.files import create_beneath, folder_beneath, remove_tree
 from aibox.core.names import hash6
 from aibox.store import layout
-from aibox.store.inside import projects
 from aibox.store.inside.job import Job
 
 HOME = Path(inside.HOME)
@@ -63,7 +61,8 @@ def create_folder(sandbox: str, home: Path = HOME) -> Path:
     for old in [program for program in programs(home) if not program.running][: -MAX_ENDED + 1]:
         remove_tree(home / FOLDER / old.id)
     while True:
-        folder = home / FOLDER / f"{sandbox}-{''.join(random.choices(_LETTERS, k=4))}"
+        letters = "".join(_LETTERS[byte % len(_LETTERS)] for byte in os.urandom(4))
+        folder = home / FOLDER / f"{sandbox}-{letters}"
         try:
             folder.mkdir(mode=0o700, parents=True)
         except FileExistsError:
@@ -146,6 +145,8 @@ def rescue(root: Path, path: str, workspace: str) -> None:
 
 def _folders(root: Path) -> list[tuple[str, str]]:
     """Each folder of records, as (project path, folder)."""
+    from aibox.store.inside import projects  # not for `peek` and `send`
+
     paths = filter(None, map(projects.path_of, sorted((root / layout.PROJECTS).glob("*"))))
     homes = [(path, _in_home(path, workspace)) for path, workspace in projects.sandboxes(root)]
     return homes + [(path, _rescued(path)) for path in paths]

@@ -194,7 +194,7 @@ class Sender:
     async def _submit(self, keys: bytes) -> None:
         self.typed = time.time()
         await self._terminal.press(keys)
-        await _until(lambda: not self._terminal.has_unread_input, _PAUSE_S)
+        await _until(lambda: not self._terminal.has_unread_input, _PAUSE_S, every=0.004)
 
     async def _type_and_pause(self, text: bytes) -> None:
         """Agents treat a burst of keys as a paste, and an Enter right after it as a line break."""
@@ -224,9 +224,9 @@ class Sender:
         return "".join(self._screen.text().split()).count(letters)
 
 
-async def _until(condition: Callable[[], bool], seconds: float) -> None:
-    for _ in range(int(seconds / 0.02)):
-        await asyncio.sleep(0.02)
+async def _until(condition: Callable[[], bool], seconds: float, every: float = 0.02) -> None:
+    for _ in range(int(seconds / every)):
+        await asyncio.sleep(every)
         if condition():
             return
 
