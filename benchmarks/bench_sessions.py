@@ -7,7 +7,7 @@ import sys
 from benchmarks import corpus
 from benchmarks.harness import Contender, command, compare, fresh_machine, memory
 from tests.pages import chromium, visiting
-from tests.support.machine import AIBOX, docker
+from tests.support.machine import AIBOX
 
 COUNT = 2000
 LIST, SEARCH = ["sessions", "list"], ["sessions", "search", corpus.NEEDLE]
@@ -18,8 +18,7 @@ def run():
         shop, folder = machine.project("shop"), machine.root / "corpus"
         shop.run("true")
         corpus.write(folder, COUNT)
-        volume, source = f"--volume={machine.namespace}-home:/store", f"--volume={folder}:/corpus:ro"
-        docker("run", "--rm", volume, source, "node:24-bookworm", "cp", "-a", "/corpus/projects", "/store")
+        corpus.put_in_store(machine, folder)
 
         def forget():
             machine.in_store("rm -rf cache/conversations")

@@ -5,6 +5,7 @@ import os
 import random
 from pathlib import Path
 
+from tests.support.machine import docker
 from tests.transcripts import NOON, Claude, Codex, home_in
 
 PROJECTS = 20
@@ -35,6 +36,11 @@ def write(store: Path, count: int) -> None:
             else:
                 talk.line("response_item", type="function_call_output", output=text(8500))
             talk.reply(text(600) + " — done")
+
+
+def put_in_store(machine, folder: Path) -> None:
+    volume, source = f"--volume={machine.namespace}-home:/store", f"--volume={folder}:/corpus:ro"
+    docker("run", "--rm", volume, source, "node:24-bookworm", "cp", "-a", "/corpus/projects", "/store")
 
 
 def multiply(store: Path, home: Path, times: int) -> None:

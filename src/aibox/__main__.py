@@ -36,9 +36,9 @@ def _run() -> int:
 
         invocation = _parse(argv)
         if invocation.launches and invocation.options.detach:
-            from aibox.detached import daemon
+            from aibox.detached import start
 
-            daemon.split()
+            start.split()
         if invocation.launches and (code := warm.launch(invocation)) is not None:
             debug.log(f"warm launch: exit code {code}")
             _explain_strays(invocation, code)

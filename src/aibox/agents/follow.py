@@ -20,10 +20,10 @@ from aibox.core.agent import pack_records
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
-from aibox.core.offer import Offer
 from aibox.core.plan import Plan
 from aibox.core.text import one_line, plural
 from aibox.core.trusted import Trusted
+from aibox.core.ui import Offer
 from aibox.host import launch_cache, repository
 from aibox.store import layout
 from aibox.store.client import Wiring

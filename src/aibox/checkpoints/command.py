@@ -21,10 +21,10 @@ from aibox.checkpoints.undo import Undo
 from aibox.console.options import Json, Yes, context_of, split_paths
 from aibox.console.output import Item, Report, print_patch, print_table
 from aibox.context import Context
-from aibox.core.change import Change
 from aibox.core.errors import AiboxError, NotFound, UsageError
 from aibox.core.files import beneath, remove_tree
 from aibox.core.text import lines, one_line, plural
+from aibox.core.tree import Change
 from aibox.merge import versions
 from aibox.merge.versions import Spool
 

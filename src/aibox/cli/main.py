@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 from importlib import import_module
 from itertools import takewhile
 from typing import TYPE_CHECKING
@@ -16,6 +17,14 @@ if TYPE_CHECKING:
     import typer
 
     from aibox.context import Context
+
+# The module of the job that each of these waits for. It starts while the command is still being imported.
+_JOBS = {
+    "ps": "aibox.agents.inside.attention",
+    "sessions list": "aibox.conversations.inside.corpus",
+    "status": "aibox.store.inside.projects",
+    "work list": "aibox.workspaces.inside.changes",
+}
 
 
 def run(invocation: Invocation) -> int:
@@ -76,7 +85,9 @@ def _dispatch(context: "Context", invocation: Invocation) -> int:
     if invocation.options.help:
         subcommand = [word for word in args if not word.startswith("-")][:1]
         args = [*subcommand, "--help"]
-    application([command])([command, *args], "aibox", obj=context)
+    job = _JOBS.get(" ".join([command, *args]).removesuffix(" --json"))
+    with context.runtime.store.ahead(job) if job else nullcontext():
+        application([command])([command, *args], "aibox", obj=context)
     return 0
 
 

@@ -9,8 +9,8 @@ from aibox.config.folders import offered_file, record_file
 from aibox.context import Context
 from aibox.core.errors import Declined
 from aibox.core.files import write_whole
-from aibox.core.offer import Offer
 from aibox.core.text import one_line
+from aibox.core.ui import Offer
 from aibox.dotfiles import tokens
 from aibox.dotfiles.bundle import short
 from aibox.dotfiles.planning import read_all

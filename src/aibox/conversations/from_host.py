@@ -14,8 +14,8 @@ from aibox.context import Context
 from aibox.conversations.inside import from_host, sources, transcript
 from aibox.conversations.inside.model import Conversation, is_safe_argument
 from aibox.conversations.inside.sources import HOST, SANDBOX, Source
-from aibox.core.offer import Offer
 from aibox.core.text import plural, size
+from aibox.core.ui import Offer
 from aibox.store.client import Wiring
 
 _HEAD_BYTES = 1 << 20  # a transcript names its folder within these

@@ -84,8 +84,7 @@ def arguments(
 
 def places(context: Context) -> list[Place]:
     """The sandboxes that the store has, if their project's folder is still there."""
-    store = context.runtime.store
-    sandboxes = store.call(corpus.sandboxes) if store.exists() else []
+    sandboxes = context.runtime.store.listing(corpus.sandboxes)
     return [Place(project, workspace) for project, workspace in sandboxes if os.path.isdir(project)]
 
 

@@ -12,6 +12,7 @@ import struct
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple
 
@@ -22,6 +23,7 @@ from aibox.core.walk import OnError
 from aibox.core.walk import Skip as Skip
 
 FILE, LINK, FOLDER = "f", "l", "d"
+OLD, NEW = "old/", "new/"  # before each path, in a stream of changes
 CHUNK = 1 << 20
 LARGE_BYTES = 16 << 20  # a larger file is compared by its digest, and never merged by lines
 DIGEST_MARK = b"\0large file, sha256 "
@@ -46,6 +48,19 @@ class Entry(NamedTuple):
     mtime_ns: int = 0
     size: int = 0
     body: Body = ()
+
+
+@dataclass(frozen=True)
+class Change:
+    """A change to one file, as both the store and the host speak of it."""
+
+    path: str
+    how: str  # A, M or D, as in git
+    taken: bool = False  # it is on a branch of the real repository
+
+    @classmethod
+    def of(cls, path: str, was: bool, now: bool, taken: bool = False) -> "Change":
+        return cls(path, "M" if was and now else "A" if now else "D", taken)
 
 
 def kind_of(info: os.stat_result) -> str | None:

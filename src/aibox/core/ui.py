@@ -1,9 +1,20 @@
 """How a use case talks to the user, without knowing about terminals."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from aibox.core.errors import Declined
+
+
+class Offer(NamedTuple):
+    """What aibox found, and would bring into the sandbox if the user agrees. See cli/offers.py."""
+
+    # A first launch does not repeat an offer whose key was declined. Put the project's path in it if the
+    # offer is about one project.
+    key: str
+    lines: list[str]  # what was found, and where it would go
+    accept: Callable[[], object]
 
 
 class Step(Protocol):

@@ -61,10 +61,6 @@ def of_terminal(host: dict[str, str]) -> dict[str, str]:
     }
 
 
-def without_terminal(host: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in host.items() if name not in _TERMINAL}
-
-
 def from_options(options: Options, host: dict[str, str]) -> dict[str, str]:
     env = {}
     for setting in options.env:

@@ -38,7 +38,7 @@ def start(context: Context, argv: list[str], tag: str = "", *, yolo: bool = Fals
 
 def everywhere(runtime: Runtime) -> list[tuple[Sandbox, Program]]:
     """The programs of all sandboxes, ended ones too, oldest first."""
-    found = runtime.store.call(records.everywhere) if runtime.store.exists() else []
+    found = runtime.store.listing(records.everywhere)
     return [(Sandbox(Project(each.path), each.workspace), each.program) for each in found]
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from aibox.config.change import set_value
 from aibox.context import Context
-from aibox.core.offer import Offer
+from aibox.core.ui import Offer
 from aibox.dotfiles.bundle import short
 from aibox.dotfiles.planning import users_packages
 

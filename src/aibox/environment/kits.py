@@ -14,9 +14,9 @@ from aibox.core.errors import AiboxError, Declined, UsageError
 from aibox.core.files import write_whole
 from aibox.core.kit import MANIFEST, Kit
 from aibox.core.names import Project, Sandbox
-from aibox.core.offer import Offer
 from aibox.core.plan import Plan
 from aibox.core.text import did_you_mean, one_line
+from aibox.core.ui import Offer
 from aibox.environment import engine
 from aibox.environment.inside import services
 from aibox.host.launch_cache import LaunchCache

@@ -14,12 +14,11 @@ from pathlib import Path
 from typing import IO
 
 from aibox.core import git, tree
-from aibox.core.change import NEW, OLD
 from aibox.core.disposable import is_disposable
 from aibox.core.errors import AiboxError
 from aibox.core.files import folder_beneath
 from aibox.core.git import is_git_name
-from aibox.core.tree import LARGE_BYTES, body_or_digest
+from aibox.core.tree import LARGE_BYTES, NEW, OLD, body_or_digest
 from aibox.core.walk import is_too_deep
 
 _PART = re.compile(r"\.aibox-[0-9a-f]{12}\.(part|new|old)")  # the temporary names of steps.py

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aibox.core import text, tree
-from aibox.core.change import Change
 from aibox.core.errors import AiboxError
+from aibox.core.tree import Change
 from aibox.merge import steps
 from aibox.merge.journal import Journal
 from aibox.merge.steps import ConcurrentChange, Steps, stamp

@@ -90,7 +90,7 @@ def _leftovers(context: Context) -> Iterator[Leftover]:
     count, used = runtime.upkeep.unused_images()
     if count:
         yield Leftover("images", f"{count} that no sandbox uses", used, runtime.upkeep.clear)
-    if spares := runtime.store.call(unused.spares) if runtime.store.exists() else []:
+    if spares := runtime.store.listing(unused.spares):
         free = partial(runtime.store.call, unused.delete, [one.name for one in spares])
         yield Leftover("caches", "files for the next --copy", sum(one.disk_bytes for one in spares), free)
     if not stored:
@@ -145,8 +145,7 @@ def _stale_locks(context: Context, everywhere: list[Context]) -> Iterator[Leftov
     known = {
         Sandbox(Project(path), workspace).id
         for there in everywhere
-        if there.runtime.store.exists()
-        for path, workspace in there.runtime.store.call(projects.listed)
+        for path, workspace in there.runtime.store.listing(projects.listed)
     }
     paths = (context.folders.state / "locks").glob("*")
     named = (path for path in paths if re.fullmatch(r"[0-9a-f]{6}(-[a-z0-9-]+)?\.\w+", path.name))

@@ -14,7 +14,7 @@ from aibox.agents.inside.attention import Detached
 from aibox.agents.inside.events import SEVERAL, WaitingFor
 from aibox.agents.inside.status import LiveAgent, State
 from aibox.console.options import Json, completer, context_of
-from aibox.console.output import Cell, Item, Report, print_table, short
+from aibox.console.output import Cell, Item, Report, print_table, short, shortened
 from aibox.context import Context
 from aibox.core.errors import AiboxError, UsageError
 from aibox.core.names import Project, Sandbox
@@ -75,7 +75,7 @@ def ps(
     json: Json = False,
 ) -> None:
     """List the detached programs of every project, and what each agent waits for."""
-    found = [each for runtime in context_of(cli).runtimes for each in _survey(runtime)]
+    found = [each for runtime in context_of(cli).runtimes for each in runtime.store.listing(attention.survey)]
     found.sort(key=lambda each: each.program.started)
     shown = [each for each in found if everything or each.program.running]
     if json:
@@ -140,7 +140,9 @@ def answer(context: Context, name: str, *, allow: bool, since: float) -> None:
     """Grant or refuse the permission that a detached agent has waited for `since` then, and no later one."""
     runtime = client.runtime_of(context, name)
     with context.folders.lock("answering"):  # a second answer would go to whatever comes next
-        found = next((each for each in _survey(runtime) if each.program.id == name), None)
+        found = next(
+            (each for each in runtime.store.listing(attention.survey) if each.program.id == name), None
+        )
         agent = found.agent if found and found.program.typed < since else None
         if not agent or agent.waiting_for != "permission" or abs(agent.since - since) > 0.001:
             raise AiboxError("that question is no longer open", "Nothing was typed.")
@@ -162,10 +164,6 @@ def questions(agents: Iterable[tuple[str, LiveAgent]]) -> list[str]:
     """Lines for below a table, where a question has room. Each agent comes with what to call it."""
     lines = [_in_words(name, agent) for name, agent in agents if agent.is_blocked and agent.question]
     return ["", *lines] if lines else []
-
-
-def _survey(runtime: Runtime) -> list[Detached]:
-    return runtime.store.call(attention.survey) if runtime.store.exists() else []
 
 
 def _next_ready(pending: dict[str, Runtime], deadline: float) -> Iterator[Detached]:
@@ -192,7 +190,7 @@ def _in_words(name: str, agent: LiveAgent) -> str:
     said = agent.question or ""
     said = said.replace("\n• ", " • ") if said.startswith(SEVERAL) else said
     said = one_line(said if agent.waiting_for == "permission" else " ".join(said.split()))
-    said = _cut(said, _MAX_QUESTION if agent.is_blocked else _MAX_LAST_WORDS)
+    said = shortened(said, _MAX_QUESTION if agent.is_blocked else _MAX_LAST_WORDS)
     return f"{one_line(name)} {agent.label}" + (f": {said}" if said else "")
 
 
@@ -204,9 +202,5 @@ def _row(detached: Detached) -> list[Cell]:
         state_cell(detached.agent) if detached.agent else state,
         f"{duration(time.time() - program.started)} ago",
         place(Sandbox(Project(detached.path), detached.workspace)),
-        _cut(shlex.join(program.argv), _MAX_COMMAND),
+        shortened(shlex.join(program.argv), _MAX_COMMAND),
     ]
-
-
-def _cut(text: str, length: int) -> str:
-    return text[: length - 1] + "…" if text[length:] else text

@@ -127,13 +127,13 @@ def _named(listed: list[Listed]) -> list[Listed]:
 
 def stored(runtime: Runtime) -> dict[Sandbox, projects.Stored]:
     """The sandboxes that have a home in the store, and their size."""
-    homes = runtime.store.call(projects.survey) if runtime.store.exists() else []
+    homes = runtime.store.listing(projects.survey)
     return {Sandbox(Project(home.path), home.workspace): home for home in homes}
 
 
 def agents(runtime: Runtime) -> list[tuple[Sandbox, LiveAgent]]:
     """The running agents. It takes one job, however many sandboxes there are."""
-    found = runtime.store.call(survey) if runtime.store.exists() else []
+    found = runtime.store.listing(survey)
     return [(Sandbox(Project(each.path), each.workspace), each.live) for each in found]
 
 

@@ -102,7 +102,7 @@ class Store:
         self.older = older or Older()
         self._folders = folders
         self._start, self._is_ready = start, is_ready
-        self._ahead: dict[object, Future[Process | None]] = {}
+        self._ahead: dict[str, Future[Process | None]] = {}
         self._alone = threading.Event()
 
     @contextmanager
@@ -125,33 +125,40 @@ class Store:
                 self._alone.clear()
 
     @contextmanager
-    def ahead(self, job: Callable[..., object]) -> Iterator[None]:
-        """For a block that will call `job`: its process starts, and imports its code, beside the block."""
+    def ahead(self, job: Callable[..., object] | str) -> Iterator[None]:
+        """For a block that will call `job`, or one of that module: its process starts beside the block."""
+        module = job if isinstance(job, str) else job.__module__
 
         def start() -> Process | None:
             with suppress(AiboxError, OSError):  # the call meets it again
                 if self._is_ready and self._is_ready():
                     process = self._start(Reach())
-                    process.input.sendall(json.dumps({"module": job.__module__}).encode() + b"\n")
+                    process.input.sendall(json.dumps({"module": module}).encode() + b"\n")
                     return process
             return None
 
-        self._ahead[job] = (thread := ThreadPoolExecutor(1)).submit(start)
+        self._ahead[module] = (thread := ThreadPoolExecutor(1)).submit(start)
         try:
             yield
         finally:
             thread.shutdown()
-            if (unused := self._ahead.pop(job, None)) and (process := unused.result()):
+            if (unused := self._ahead.pop(module, None)) and (process := unused.result()):
                 process.close()
 
     def call(self, job: Callable[Concatenate[Job, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.stream(Wiring(), job, *args, **kwargs)
 
+    def listing(
+        self, job: Callable[Concatenate[Job, P], list[R]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> list[R]:
+        """As `call`, but if there is no store yet, it makes none and lists nothing."""
+        return self.call(job, *args, **kwargs) if self.exists() else []
+
     def stream(
         self, wiring: Wiring, job: Callable[Concatenate[Job, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R:
         with self.shared():
-            early = self._ahead.pop(job, None)
+            early = self._ahead.pop(job.__module__, None) if wiring.reach == Reach() else None
             return run_job(
                 (early and early.result()) or self._start(wiring.reach), wiring, job, *args, **kwargs
             )

@@ -13,12 +13,12 @@ from aibox.access.ledger import Ledger, folder_of
 from aibox.access.watched_files import is_watched
 from aibox.config.folders import Folders
 from aibox.core import tree
-from aibox.core.change import Change
 from aibox.core.errors import AiboxError, Outdated, UsageError
 from aibox.core.files import beneath, remove_tree
 from aibox.core.git import Git, GitFailed, run
 from aibox.core.names import Project, Sandbox
 from aibox.core.text import one_line
+from aibox.core.tree import Change
 from aibox.core.ui import Ui
 from aibox.host.repository import Repository, read
 from aibox.merge import versions

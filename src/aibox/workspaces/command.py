@@ -236,7 +236,7 @@ def _list_workspaces(context: Context) -> Iterator[tuple[WorkspaceItem, Work]]:
     copies.sweep(context)
     runtime, project = context.runtime, context.project
     with context.ui.step("Looking through the workspaces", routine=True):
-        works = runtime.store.call(changes.survey, project.path) if runtime.store.exists() else []
+        works = runtime.store.listing(changes.survey, project.path)
     running = {found.sandbox for found in runtime.find() if found.running}
     for work in works:
         sandbox = Sandbox(project, work.name)
@@ -364,7 +364,7 @@ def _say_what_is_left(context: Context, name: str) -> None:
 def examine(context: Context, name: str) -> Work:
     store, name = context.runtime.store, valid_label(name, "a workspace's name")
     with context.ui.step(f"Looking through {name}", routine=True):
-        works = store.call(changes.survey, context.project.path, name) if store.exists() else []
+        works = store.listing(changes.survey, context.project.path, name)
     if not works:
         raise copies.missing(context, name)
     return _with_undone(context, works[0])

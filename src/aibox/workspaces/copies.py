@@ -110,8 +110,7 @@ def programs_in(context: Context, sandbox: Sandbox) -> list[str]:
 
 def names(context: Context) -> list[str]:
     """The project's workspaces in the store."""
-    store = context.runtime.store
-    return store.call(changes.list_names, context.project.path) if store.exists() else []
+    return context.runtime.store.listing(changes.list_names, context.project.path)
 
 
 def missing(context: Context, name: str) -> AiboxError:

@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Sequence
 
 from aibox.context import Context
-from aibox.core.change import Change
 from aibox.core.names import Sandbox
 from aibox.core.text import lines, one_line, plural
+from aibox.core.tree import Change
 from aibox.workspaces.expiry import KEPT_DAYS
 from aibox.workspaces.inside.changes import Work
 

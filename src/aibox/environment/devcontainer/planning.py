@@ -15,9 +15,9 @@ from aibox.config import change, patterns
 from aibox.context import Context
 from aibox.core.errors import AiboxError, Declined, Unsupported
 from aibox.core.files import beneath
-from aibox.core.offer import Offer
 from aibox.core.plan import Plan, Recipe
 from aibox.core.text import one_line
+from aibox.core.ui import Offer
 from aibox.environment.devcontainer import approval
 from aibox.environment.devcontainer.inside import start
 from aibox.environment.devcontainer.snapshot import Snapshot

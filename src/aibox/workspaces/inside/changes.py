@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from aibox.core import tree
-from aibox.core.change import NEW, OLD, Change
 from aibox.core.errors import AiboxError
+from aibox.core.tree import NEW, OLD, Change
 from aibox.store.inside.job import Job
 from aibox.store.inside.locks import opened
 from aibox.workspaces.inside import others
