@@ -52,7 +52,7 @@ def unless_given(fetched: dict[str, str], options: Options) -> dict[str, str]:
 
 
 def keyed(key_file: str, facts: object) -> bytes:
-    from hashlib import blake2b
+    from _blake2 import blake2b  # hashlib's own, without the 3 ms of loading OpenSSL
 
     with open(key_file, "rb") as key:
         return blake2b(ascii(facts).encode(), key=key.read()).digest()

@@ -8,7 +8,7 @@ import time
 
 from aibox.checkpoints.stamps import CHANGED, SAME, UNSURE, Stamps, Subject
 from aibox.checkpoints.timeline import END, START, TURN, Checkpoint, OpenRun, Timeline
-from aibox.core import calls, debug, inside
+from aibox.core import calls, debug
 from aibox.core.errors import AiboxError
 from aibox.host.locks import Lock
 from aibox.host.terminal import tell
@@ -17,8 +17,8 @@ from aibox.runtimes.entry import Run, Watchdog
 FRESH_S = 60  # for this long, a checkpoint also serves the next program that is no agent
 THIN_EVERY = 20  # checkpoints
 _REQUESTS_PER_MINUTE = 120
-# A program that began with no checkpoint waits at its end for a look at this many entries, and as many more
-# for each fifth of a second that it ran. The rest are looked at in the background.
+# A program that began with no checkpoint waits at its end for a look at a project of this many entries, and
+# as many more for each fifth of a second that it ran. A larger one is looked at in the background.
 _QUICK_LOOK = 500
 _CLOCK_TICK_NS = 10_000_000  # by which a file's time can lag
 
@@ -53,7 +53,6 @@ class Checkpoints:
             # It also saves the end of a run that is killed, or whose terminal is closed.
             self._watchdog = Watchdog(self._end_in_background)
         self._began = time.monotonic()
-        run.env[inside.CHECKPOINTS] = inside.CHECKPOINT_TAKEN if is_agent else "0"
         handler = calls.to(on_request, timeline.folder, self._subject, self._agents, self._open.name)
         run.handlers["checkpoint"] = handler, _REQUESTS_PER_MINUTE
         if run.options.detach and self._watchdog:
@@ -87,7 +86,7 @@ class Checkpoints:
             verdict = CHANGED
         elif reason and not self._ending:
             most = _QUICK_LOOK * (1 + (time.monotonic() - self._began) // 0.2)
-            verdict = stamps.compare(since_ns=self._open.began_ns - _CLOCK_TICK_NS, most=most)
+            verdict = stamps.glance(self._open.began_ns - _CLOCK_TICK_NS, most)
         else:
             verdict = stamps.compare()
 

@@ -2,6 +2,8 @@
 
 import marshal
 import os
+from contextlib import suppress
+from itertools import islice
 from operator import attrgetter
 
 from aibox.config.patterns import Rule
@@ -14,7 +16,7 @@ Listing = tuple[int, str, bytes, str]
 
 SAME, CHANGED, UNSURE = "same", "changed", "unsure"
 
-_MORE_FOLDERS = 500
+_GLANCED_FOLDERS = 500
 _FIELDS = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
 
 
@@ -34,16 +36,13 @@ class Stamps:
         except (OSError, ValueError, EOFError, TypeError):
             return None
 
-    def compare(self, *, since_ns: int = 0, most: float = float("inf"), objects: bool = True) -> str:
-        """UNSURE if `most` entries were not enough, or if all that differs is older than `since_ns`.
+    def compare(self, *, since_ns: int = 0, objects: bool = True) -> str:
+        """UNSURE if all that differs is older than `since_ns`.
 
-        Past `most`, it looks at some more folders alone, which show all but a file that was written in place.
         Git never rewrites a loose object, so without `objects` only their folders are looked at.
         """
         verdict = SAME
         for path, (own, names, packed, _) in self.listings.items():
-            if most < -_MORE_FOLDERS:
-                return UNSURE
             try:
                 # This may follow a link, but nothing is read, and the inode would differ.
                 folder = os.open(f"{self.subject[0]}/{path}", os.O_RDONLY | os.O_DIRECTORY)
@@ -56,10 +55,6 @@ class Stamps:
                 same = stamp(info := os.fstat(folder)) == own
                 if same and not objects and path[:-2].endswith(".git/objects/"):
                     continue
-                if most <= (count := names.count("/")):
-                    most, same, names = min(most, 0) - 1, False, ""
-                else:
-                    most -= count + 2
                 infos = stat_all(folder, names.split("/") if names else [])
             finally:
                 os.close(folder)
@@ -68,6 +63,19 @@ class Stamps:
                     return CHANGED
                 verdict = UNSURE
         return verdict
+
+    def glance(self, since_ns: int, most: float) -> str:
+        """`compare`, unless that takes more than `most` entries.
+
+        Then it looks at some folders alone, which show all but a file that was written in place.
+        """
+        if sum(names.count("/") + 2 for _, names, *_ in self.listings.values()) <= most:
+            return self.compare(since_ns=since_ns)
+        for path in islice(self.listings, _GLANCED_FOLDERS):
+            with suppress(OSError):
+                if os.stat(f"{self.subject[0]}/{path}").st_ctime_ns >= since_ns:
+                    return CHANGED
+        return UNSURE
 
 
 def stat_all(folder: int, names: list[str]) -> list[os.stat_result]:

@@ -76,19 +76,18 @@ class Channel:
         self._pending.release()
 
     def _answer(self, request: bytes) -> object:
-        from pydantic import ConfigDict, ValidationError, validate_call  # slow, and most runs ask for nothing
-
         try:
             message = json.loads(request)
             (call, per_minute), fields = self._run.handlers[message["type"]], {**message["fields"]}
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise AiboxError("the host takes no such request") from error
         self._count(message["type"], per_minute)
-        strictly = validate_call(config=ConfigDict(strict=True, arbitrary_types_allowed=True))
-        try:
-            return strictly(calls.function_of(call))(self._run, *call[2], **fields)
-        except ValidationError as error:
-            raise AiboxError("the request has the wrong fields") from error
+        # Each field is a plain string, number or truth value. To import pydantic would delay a first turn.
+        handler, stored = calls.function_of(call), call[2]
+        wanted = dict([it for it in handler.__annotations__.items() if it[0] != "return"][1 + len(stored) :])
+        if {name: type(value) for name, value in fields.items()} != wanted:
+            raise AiboxError("the request has the wrong fields")
+        return handler(self._run, *stored, **fields)
 
     def _count(self, request_type: str, per_minute: int) -> None:
         with self._counting:

@@ -13,7 +13,7 @@ from aibox.agents.inside.profile import layers
 from aibox.checkpoints import planning as checkpoints
 from aibox.config import lineage
 from aibox.context import Context
-from aibox.core import calls, variables
+from aibox.core import calls, inside, variables
 from aibox.core.agent import variable_prefixes
 from aibox.core.arguments import Invocation
 from aibox.core.calls import Call
@@ -87,8 +87,9 @@ def ready(context: Context, program: str | None = None, plan: Plan | None = None
     with _prepared(context, plan, program) as cache:
         if not program:  # a dev container's commands wait for a run, which has a checkpoint
             cache.env.pop(devcontainer.START, None)
+        cache.env.pop(inside.CHECKPOINTS, None)
         run = Run(cache.project, cache.entrance, context.options, [], {})
-        with sequence.accompanied(run, _companions(context, plan.sandbox)):
+        with sequence.accompanied(run, [*_reminder(context), *_tripwire(context, plan.sandbox)]):
             yield cache
 
 
@@ -138,8 +139,7 @@ def _prepared(context: Context, plan: Plan, program: str | None) -> Iterator[Lau
                 dependencies.announce(context, plan)
 
             follow.update(context, plan)
-            cache = _cache(context, plan, started, program)
-            cache.companions[:0] = links
+            cache = _cache(context, plan, started, program, links)
             _add_tools(context, plan, cache, program)
             kits.finish(context, plan, cache)
             cache.env |= devcontainer.variables(plan)
@@ -154,22 +154,24 @@ def _prepared(context: Context, plan: Plan, program: str | None) -> Iterator[Lau
         yield cache
 
 
-def _cache(context: Context, plan: Plan, started: Started, program: str | None) -> LaunchCache:
+def _cache(
+    context: Context, plan: Plan, started: Started, program: str | None, links: list[Call]
+) -> LaunchCache:
+    saving = [*checkpoints.companions(context, plan.sandbox)]
+    companions = [*links, *_gateway_companions(context, plan, started), *saving, *_reminder(context)]
+    if started.settled:  # else it may be too old to have a gate
+        companions = [calls.to(sequence.deferred, companion) for companion in companions]
     return LaunchCache(
         plan.sandbox.project.path,
         started.entrance,
-        env=variables_of(plan, started),
+        env=variables_of(plan, started) | ({inside.CHECKPOINTS: "0"} if saving else {}),
         prefixes=variable_prefixes(plan.agents),
         fetched=plan.fetched,
         agents=install.provide(context, started.entrance, program),
         lock=context.folders.using(plan.sandbox).path,
         search_path=os.get_exec_path(),
         checks=(*plan.checks, *started.checks),
-        companions=[
-            *_gateway_companions(context, plan, started),
-            *checkpoints.companions(context, plan.sandbox),
-            *_companions(context, plan.sandbox),
-        ],
+        companions=[*companions, *_tripwire(context, plan.sandbox)],
         handlers={
             "install-agent": (calls.to(install.on_request), 10),
             "install-tool": (calls.to(toolchains.on_request), 20),
@@ -204,10 +206,13 @@ def _gateway_companions(context: Context, plan: Plan, started: Started) -> Itera
         yield calls.to(capture.captured, running.address, tap, plan.agents)
 
 
-def _companions(context: Context, sandbox: Sandbox) -> Iterator[Call]:
-    """Those of any use of a sandbox, aibox's own included."""
+def _reminder(context: Context) -> Iterator[Call]:
     if reminder := closed_reminder(context):
         yield calls.to(sequence.notice, harmless(reminder))
+
+
+def _tripwire(context: Context, sandbox: Sandbox) -> Iterator[Call]:
+    """Never deferred: the watcher must know of a run before the sandbox has a process of it."""
     if not sandbox.workspace:
         yield calls.to(Tripwire, str(folder_of(context.folders.state, sandbox.project.path)))
 

@@ -28,7 +28,9 @@ def launch(cache: LaunchCache, invocation: Invocation, start_folder: str) -> int
         env[entry.START_FOLDER] = start_folder
     run = Run(cache.project, cache.entrance, options, invocation.argv(cache.env["SHELL"]), env)
     run.handlers |= cache.handlers
-    is_script = not (options.detach or os.isatty(0) or run.argv[0] in cache.agents)
+    if (is_agent := run.argv[0] in cache.agents) and inside.CHECKPOINTS in env:
+        env[inside.CHECKPOINTS] = inside.CHECKPOINT_TAKEN
+    is_script = not (options.detach or os.isatty(0) or is_agent)
 
     with accompanied(run, cache.companions), _channel(run) as open_channel, ExitStack() as alarm:
 
@@ -45,13 +47,15 @@ def launch(cache: LaunchCache, invocation: Invocation, start_folder: str) -> int
             alarm.callback(signal.alarm, 0)
 
         if not options.detach:
-            code = entry.run(run.entrance, run.argv, run.env, started=started, filters=_filters(run))
+            code = entry.run(run.entrance, run.argv, run.env, None, started, _filters(run), run.gate)
             alarm.close()
             for step in list(run.afterwards.values()):
                 step()
             return code
         from aibox.detached import start
 
+        for call in run.gate:
+            call()
         return start.detached(run, started=started)
 
 
@@ -69,6 +73,14 @@ def accompanied(run: Run, companions: Iterable[Call]) -> Iterator[None]:
     with ExitStack() as stack:
         for companion in companions:
             stack.enter_context(calls.make(companion, run))
+        yield
+
+
+@contextmanager
+def deferred(run: Run, companion: Call) -> Iterator[None]:
+    """A companion that imports and enters another at the gate, when the host would only be waiting."""
+    with ExitStack() as stack:
+        run.gate.append(lambda: stack.enter_context(calls.make(companion, run)))
         yield
 
 

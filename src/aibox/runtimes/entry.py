@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from aibox.core.arguments import Options
 from aibox.core.calls import Call
@@ -16,6 +16,8 @@ UNFILTERED: Filters = (bytes, bytes)
 # What answers one type of request on the channel, and how many a minute may have. The call takes the Run
 # first and the request's fields last. It runs in a thread, which may have signals blocked.
 Handler = tuple[Call, int]
+# The host's steps while a program loads. It changes nothing before their end, nor if one raises.
+Gate = Sequence[Callable[[], object]]
 
 START_FOLDER = "AIBOX_START_FOLDER"  # aibox-enter goes there
 
@@ -33,6 +35,7 @@ class Run:
         self.project, self.entrance, self.options = project, entrance, options
         self.argv, self.env = argv, env  # empty if aibox uses the sandbox itself, as `cp` does
         self.program_id = ""  # of a detached program, once it runs
+        self.gate: list[Callable[[], object]] = []
         self.on_start: list[Callable[[], object]] = []  # called once the program runs: no thread comes sooner
         self.handlers: dict[str, Handler] = {}  # by the type of request. With none, the run has no channel
         self.afterwards: dict[str, Callable[[], None]] = {}  # what handlers leave until the terminal is free
@@ -45,6 +48,7 @@ def run(
     streams: Streams | None = None,
     started: Callable[[], None] = lambda: None,
     filters: Filters = UNFILTERED,
+    gate: Gate = (),
 ) -> int:
     """Run a program in the project folder, and return its exit code. Raises Gone if it cannot be started.
 
@@ -55,7 +59,7 @@ def run(
     """
     module = f"aibox.runtimes.{entrance[0]}.enter"
     __import__(module)
-    code: int = sys.modules[module].run(entrance[1:], argv, env, streams, started, filters)
+    code: int = sys.modules[module].run(entrance[1:], argv, env, streams, started, filters, gate)
     return code
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from aibox.core import inside
 from aibox.core.errors import AiboxError
 from aibox.host import terminal
-from aibox.runtimes.entry import Filters, Watchdog
+from aibox.runtimes.entry import Filters, Gate, Watchdog
 
 TYPE_CHECKING = False  # `typing` is too slow to import
 if TYPE_CHECKING:
@@ -17,7 +17,12 @@ _FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, sig
 
 
 def run(
-    target: "ExecTarget", argv: list[str], env: dict[str, str], started: Callable[[], None], filters: Filters
+    target: "ExecTarget",
+    argv: list[str],
+    env: dict[str, str],
+    started: Callable[[], None],
+    filters: Filters,
+    gate: Gate = (),
 ) -> int:
     name = os.urandom(6).hex()
     env = env | {"AIBOX_RUN": name}
@@ -38,6 +43,13 @@ def run(
 
     with Watchdog(hang_up, keep_stdout=bool(saved)) as watchdog:
         program.start()
+        try:
+            for step in gate:
+                step()
+        except BaseException:
+            program.abandon()
+            watchdog.cancel()
+            raise
         program.await_announcement()
         for forwarded in _FORWARDED:
             signal.signal(forwarded, lambda number, _: _send(target, name, signal.Signals(number)))

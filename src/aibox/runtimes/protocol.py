@@ -221,7 +221,10 @@ class Exec(Protocol):
     def start(self) -> None: ...
 
     def await_announcement(self) -> None:
-        """Wait until the program runs. Raises Gone if it never does."""
+        """Open its gate, if it has one, and wait until the program runs. Raises Gone if it never does."""
+
+    def abandon(self) -> None:
+        """In place of that: have it end, with nothing run."""
 
     def resize(self, rows: int, columns: int) -> None: ...
 

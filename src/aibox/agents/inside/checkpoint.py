@@ -15,6 +15,16 @@ _AGENT = "AIBOX_AGENT"
 _BLOCK = 2  # with this exit code of a hook, the agents refuse the prompt and show why
 
 
+def pass_gate() -> bool:
+    """For the shim, which loads while the host takes the run's checkpoint. False if the run is called off."""
+    if not (gate := os.environ.pop(inside.GATE, "")):
+        return True
+    word = os.read(int(gate), len(inside.GO))
+    if gate != "0":
+        os.close(int(gate))
+    return word == inside.GO
+
+
 @contextmanager
 def around(agent: str) -> Iterator[None]:
     """For the shim. The host has taken the checkpoint already if the agent is the run's own program."""

@@ -28,7 +28,7 @@ from aibox.agents.inside.profile import apply
 from aibox.agents.inside.status import Publisher, conversation_id
 from aibox.core import inside, processes
 from aibox.core.agent import Agent, unpack_record
-from aibox.core.errors import AiboxError
+from aibox.core.errors import LAUNCH_FAILED, AiboxError
 from aibox.core.files import write_whole
 
 _RECORDS = Path(inside.RUN, "agents")  # saved by aibox-enter
@@ -46,6 +46,8 @@ _POLL_S = 0.5
 def main(args: list[str]) -> int:
     agent, args = _record(args[0]), args[1:]
     hooks = hooks_of(agent.name)
+    if not checkpoint.pass_gate():
+        return LAUNCH_FAILED
     if not os.path.exists(agent.program):
         _install(agent)
     yolo = bool(os.environ.pop("AIBOX_YOLO", ""))

@@ -10,7 +10,7 @@ from aibox.core import inside, processes
 from aibox.host import terminal
 from aibox.runtimes.bwrap.pty import Pty
 from aibox.runtimes.bwrap.spawn import Run, Target
-from aibox.runtimes.entry import Filters, Streams, Watchdog
+from aibox.runtimes.entry import Filters, Gate, Streams, Watchdog
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_TERMINAL = 0x80  # SI_KERNEL
@@ -23,10 +23,11 @@ def run(
     streams: Streams | None,
     started: Callable[[], None],
     filters: Filters,
+    gate: Gate,
 ) -> int:
     target = Target(*entrance)
     if streams is None:
-        return _foreground(target, argv, env, started, filters)
+        return _foreground(target, argv, env, started, filters, gate)
     command = Run(target, [inside.ENTER, *argv], env, streams, own_session=True)
     try:
         return command.outcome(os.waitpid(command.pid, 0)[1])
@@ -36,7 +37,12 @@ def run(
 
 
 def _foreground(
-    target: Target, argv: list[str], env: dict[str, str], started: Callable[[], None], filters: Filters
+    target: Target,
+    argv: list[str],
+    env: dict[str, str],
+    started: Callable[[], None],
+    filters: Filters,
+    gate: Gate,
 ) -> int:
     # One that is ignored, as by nohup, stays so.
     forwarded: set[int] = {number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN}
@@ -51,7 +57,22 @@ def _foreground(
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
-        spawned = Run(target, argv, env, streams, own_session=tty is None, lead=pty.lead if pty else None)
+        waiting, word = os.pipe()
+        with open(waiting), open(word, "wb", buffering=0) as opening:
+            lead = pty.lead if pty else None
+            spawned = Run(target, argv, env, streams, own_session=tty is None, lead=lead, gate=waiting)
+            # Nothing is forwarded yet. If a signal ends this process, the pipe's end ends the program.
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            try:
+                for step in gate:
+                    step()
+            except BaseException:
+                opening.write(inside.NO_GO)
+                os.waitpid(spawned.pid, 0)
+                raise
+            signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+            signal.raise_signal(signal.SIGCHLD)  # in case it has ended meanwhile
+            opening.write(inside.GO)
         job = _Job(spawned, pty)
 
         def hang_up() -> None:

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
-from aibox.core import debug
+from aibox.core import debug, inside
 from aibox.core.errors import Gone
 from aibox.core.processes import Process
 
@@ -37,8 +37,12 @@ class Run:
         *,
         own_session: bool,
         lead: Callable[[Callable[[], int]], int] | None = None,
+        gate: int | None = None,
     ) -> None:
-        """`lead` starts `bwrap` from another process, whose id it returns, and which then stands for it."""
+        """`lead` starts `bwrap` from another process, whose id it returns, and which then stands for it.
+
+        `gate` is the pipe on which the program waits for the host's word.
+        """
         reports, reporting = os.pipe()
         self._reports = open(reports, "rb")  # noqa: SIM115
         # No command line shows the options, and no variable (LD_PRELOAD, say) acts on `bwrap` itself.
@@ -50,9 +54,16 @@ class Run:
                 handed["--seccomp"] = piped(target.seccomp)
                 _open_namespaces(target, handed, joined)
                 places = [f"{option}=/proc/{os.getpid()}/fd/{file}" for option, file in joined.items()]
+                files = dict(enumerate(streams)) | {file: file for file in handed.values()}
+                if gate is not None:
+                    number = min({*range(3, 10)} - {*files})  # dash can name no higher one
+                    files[number], env = gate, env | {inside.GATE: str(number)}
+                argv = [target.bwrap, "--args", str(options_in), "--", *argv]
+                if places:
+                    argv = [target.nsenter, *places, AS_IS, *argv]
 
                 def spawn() -> int:
-                    return _spawn(target, argv, streams, handed, places, own_group=own_session or bool(lead))
+                    return _spawn(argv, files, own_group=own_session or bool(lead))
 
                 self.pid = lead(spawn) if lead else spawn()
                 os.close(handed.pop("--args"))
@@ -111,23 +122,12 @@ def piped(data: bytes) -> int:
     return outlet
 
 
-def _spawn(
-    target: Target,
-    argv: list[str],
-    streams: tuple[int, int, int],
-    handed: dict[str, int],
-    places: list[str],
-    *,
-    own_group: bool,
-) -> int:
-    argv = [target.bwrap, "--args", str(handed["--args"]), "--", *argv]
-    if places:
-        argv = [target.nsenter, *places, AS_IS, *argv]
+def _spawn(argv: list[str], files: dict[int, int], *, own_group: bool) -> int:
     return os.posix_spawn(
         argv[0],
         argv,
         {},
-        file_actions=_only(streams, list(handed.values())),
+        file_actions=_only(files),
         setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these
         **({"setpgroup": 0} if own_group else {}),  # type: ignore[arg-type]
     )
@@ -147,12 +147,11 @@ def _open_namespaces(target: Target, handed: dict[str, int], joined: dict[str, i
         raise Gone("the sandbox is not running", "Run the command again.") from error
 
 
-def _only(streams: tuple[int, int, int], handed: list[int]) -> list[tuple[int, ...]]:
-    """Close all other files: a folder that the user's shell left open would be a way out."""
-    others = {int(name) for name in os.listdir("/proc/self/fd")} - {0, 1, 2, *handed}
+def _only(files: dict[int, int]) -> list[tuple[int, ...]]:
+    """Give each number its file, and close all others: a folder that the shell left open is a way out."""
+    others = {int(name) for name in os.listdir("/proc/self/fd")} - {*files}
     return [
-        *((os.POSIX_SPAWN_DUP2, file, number) for number, file in enumerate(streams)),
-        *((os.POSIX_SPAWN_DUP2, file, file) for file in handed),
+        *((os.POSIX_SPAWN_DUP2, file, number) for number, file in files.items()),
         *((os.POSIX_SPAWN_CLOSE, file) for file in others),
     ]
 

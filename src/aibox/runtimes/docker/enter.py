@@ -7,7 +7,7 @@ from aibox.core import inside
 from aibox.core.errors import KILLED
 from aibox.runtimes import foreground
 from aibox.runtimes.docker.execute import Exec, Target
-from aibox.runtimes.entry import Filters, Streams
+from aibox.runtimes.entry import Filters, Gate, Streams
 
 # The engine ends this loop if the entrypoint fails.
 _ANNOUNCE = rf'until [ -e {inside.RUN}/ready ]; do sleep 0.005; done; printf "\0"; exec "$@"'
@@ -24,11 +24,13 @@ def run(
     streams: Streams | None,
     started: Callable[[], None],
     filters: Filters,
+    gate: Gate,
 ) -> int:
     target = Target(*entrance)
     argv = ["/bin/sh", "-c", _ANNOUNCE, "sh", inside.ENTER, *_encodable(argv)]
     if streams is None:
-        code = foreground.run(target, argv, env, started, filters)
+        env = env | {inside.GATE: "0"} if gate else env
+        code = foreground.run(target, argv, env, started, filters, gate)
         if code == KILLED and target.ran_out_of_memory():
             os.write(2, _OUT_OF_MEMORY)
         return code

@@ -1,18 +1,20 @@
 """One `docker exec`: create it, carry its streams, and get its exit code."""
 
 import time
+from contextlib import suppress
 from select import select
 from socket import SHUT_WR
 from socket import socket as Socket
 
-from aibox.core import debug
+from aibox.core import debug, inside
 from aibox.core.errors import KILLED, AiboxError, Gone
 from aibox.host.terminal import write
-from aibox.runtimes.docker.wire import Connection, read
+from aibox.runtimes.docker.wire import BLOCK, Connection, read
 from aibox.runtimes.entry import UNFILTERED, Filters
 
 _NOT_RUN = "Nothing was run. Run the command again."
 _COVER_S = 5  # the watcher pauses a sandbox while it renews a mount
+_ABANDON_S = 5
 
 
 class Target:
@@ -54,6 +56,7 @@ class Exec:
         """`terminal` is its size, if the program is to have one. `wake` starts a stopped container."""
         self._early: list[tuple[bool, bytes]] = []  # output that came with the announcement
         self._target, self._tty = target, terminal is not None
+        self._gated = inside.GATE in env
         self._options: dict[str, object] = {"Tty": True, "ConsoleSize": terminal} if terminal else {}
         # Values travel in this request alone: no command line or `docker inspect` shows them.
         request = self._options | {
@@ -100,18 +103,23 @@ class Exec:
 
         The engine writes its own errors to the same stdout, with an exit code that a program could have.
         """
-        while True:
-            self._early += self._unpack()
-            for at, (is_stdout, data) in enumerate(self._early):
-                if is_stdout and b"\0" in data:
-                    self._early[at] = True, data.replace(b"\0", b"", 1)
-                    debug.log("the program has started")
-                    return
-            self._stream.await_data()
-            if not (data := read(self._stream.socket.fileno())):
-                said = b"".join(data for _, data in self._early).decode(errors="replace")
-                raise Gone("the sandbox stopped before the program began", _NOT_RUN, log=said)
-            self._stream.unread += data
+        if self._gated:
+            with suppress(OSError):  # it has failed, and its output says why
+                self._stream.socket.sendall(inside.GO)
+        if not self._cut(b"\0"):
+            said = b"".join(data for _, data in self._early).decode(errors="replace")
+            raise Gone("the sandbox stopped before the program began", _NOT_RUN, log=said)
+        if self._gated and self._tty:
+            self._cut(inside.GO.replace(b"\n", b"\r\n"))  # its echo
+        debug.log("the program has started")
+
+    def abandon(self) -> None:
+        """Wait for its end, or a cold launch would take it for a program, and leave the sandbox as it is."""
+        with self._stream.socket as stream, self._control.socket, suppress(OSError):
+            stream.settimeout(_ABANDON_S)
+            stream.sendall(inside.NO_GO)
+            while stream.recv(BLOCK):
+                pass
 
     def resize(self, rows: int, columns: int) -> None:
         connection = self._target.connect()
@@ -172,6 +180,21 @@ class Exec:
                 return code
             time.sleep(pause)
             pause = min(pause * 2, 0.1)
+
+    def _cut(self, mark: bytes) -> bool:
+        """Wait for `mark` in stdout, and take it out. False if the output ends without it."""
+        while True:
+            self._early += self._unpack()
+            if self._tty:
+                self._early = [(True, b"".join(data for _, data in self._early))]
+            for at, (is_stdout, data) in enumerate(self._early):
+                if is_stdout and mark in data:
+                    self._early[at] = True, data.replace(mark, b"", 1)
+                    return True
+            self._stream.await_data()
+            if not (data := read(self._stream.socket.fileno())):
+                return False
+            self._stream.unread += data
 
     def _unpack(self) -> list[tuple[bool, bytes]]:
         """Take the output that has arrived, and whether each piece is stdout."""

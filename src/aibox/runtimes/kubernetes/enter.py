@@ -7,7 +7,7 @@ from aibox.core import debug, inside
 from aibox.core.errors import KILLED, Gone
 from aibox.host.terminal import tell, write
 from aibox.runtimes import foreground
-from aibox.runtimes.entry import UNFILTERED, Filters, Streams
+from aibox.runtimes.entry import UNFILTERED, Filters, Gate, Streams
 from aibox.runtimes.kubernetes.stream import NOT_RUN, Stream
 from aibox.runtimes.kubernetes.wire import Api, is_up
 
@@ -22,9 +22,12 @@ def run(
     streams: Streams | None,
     started: Callable[[], None],
     filters: Filters,
+    gate: Gate,
 ) -> int:
     target, argv = Target(*entrance), [inside.ENTER, *argv]
     if streams is None:
+        for step in gate:  # a workspace has no checkpoint, so there is little to overlap
+            step()
         if (code := foreground.run(target, argv, env, started, filters)) == KILLED:
             target.explain_kill()
         return code
@@ -83,6 +86,9 @@ class Exec:
     def await_announcement(self) -> None:
         self._await(2)
         debug.log("the program has started")
+
+    def abandon(self) -> None:
+        self._stream.close()
 
     def resize(self, rows: int, columns: int) -> None:
         self._stream.resize(rows, columns)
