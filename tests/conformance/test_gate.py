@@ -2,10 +2,10 @@
 
 import re
 import signal
-import subprocess
 
 import pytest
 
+from aibox.core import processes
 from aibox.host.locks import Lock
 from tests.support.screen import Screen
 from tests.support.waiting import until
@@ -19,8 +19,7 @@ def checkpointing(machine):
 
 def waits(command, word):
     """Whether that command of aibox's runs with this word. Sandboxes share this kernel."""
-    lines = subprocess.run(["ps", "-eww", "-o", "args"], capture_output=True, text=True).stdout
-    return re.search(f"{command} .*{word}", lines)
+    return any(re.search(f"{command} .*{word}", one.command_line()) for one in processes.table())
 
 
 def test_a_program_waits_for_its_checkpoint_and_gets_its_own_input_and_variables(machine, shop):
@@ -35,6 +34,7 @@ def test_a_program_waits_for_its_checkpoint_and_gets_its_own_input_and_variables
 
 
 @pytest.mark.usefixtures("agents")
+@pytest.mark.mainly("docker")
 def test_an_agent_loads_meanwhile_and_a_run_that_ends_there_leaves_nothing(machine, shop):
     shop.run("claude", "--version")
     prompt = f"RUN: touch {machine.namespace}"
