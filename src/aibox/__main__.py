@@ -14,9 +14,16 @@ _COMPLETION = (["--install-completion"], ["--show-completion"])
 
 
 def main() -> int:
-    code = _run()
-    # Python ends a daemon thread wherever it is, and in some libraries that aborts the process.
-    if (threading := sys.modules.get("threading")) and any(one.daemon for one in threading.enumerate()):
+    try:
+        code = _run()
+    except SystemExit as end:  # Typer's way to return
+        if not isinstance(end.code, int):
+            raise
+        code = end.code
+    # Python's own shutdown is slow. It also ends a daemon thread wherever it is, which can abort the process.
+    threading = sys.modules.get("threading")
+    others = [one for one in threading.enumerate() if one is not threading.main_thread()] if threading else []
+    if not others or any(one.daemon for one in others):
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()
@@ -65,8 +72,6 @@ def _run() -> int:
         from aibox.console.terminal import report
 
         return report(error, launching=bool(invocation and invocation.launches))
-    finally:
-        gc.freeze()  # nor is it worth collecting at exit
 
 
 def _parse(argv: list[str]) -> arguments.Invocation:

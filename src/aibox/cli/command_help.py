@@ -1,5 +1,6 @@
-"""The help of one command, as in a manual page: `NAME`, where Typer would write `{name} <str>`."""
+"""Typer's commands, with help as in a manual page: `NAME`, where Typer would write `{name} <str>`."""
 
+from functools import partial
 from typing import Any
 
 import typer
@@ -9,6 +10,10 @@ from aibox.console.terminal import report
 
 
 class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _trust_defaults(self.get_params(ctx))
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -24,6 +29,10 @@ class Command(TyperCommand):
 
 
 class Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _trust_defaults(self.get_params(ctx))
+        return super().parse_args(ctx, args)
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS]", "[COMMAND]" if self.invoke_without_command else "COMMAND", "[ARGS...]"]
 
@@ -41,6 +50,17 @@ def mount(app: typer.Typer, name: str, summary: str, target: Any) -> None:
         app.add_typer(target, name=name, short_help=summary, cls=Group)
     else:
         app.command(name, short_help=summary, cls=Command)(target)
+
+
+def _trust_defaults(parameters: list[Any]) -> None:
+    """Typer checks even a default with pydantic, whose import takes a quarter of a command's time."""
+
+    def process(check: Any, default: object, ctx: Any, value: object) -> object:
+        return value if value is default else check(ctx, value)
+
+    for one in parameters:
+        if not one.required:
+            one.process_value = partial(process, one.process_value, one.default)
 
 
 def _describe(parameters: list[Any], formatter: Any) -> None:

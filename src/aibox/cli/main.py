@@ -103,7 +103,7 @@ def application(names: Iterable[str]) -> "typer.Typer":
 
     from aibox.cli import command_help
 
-    app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False)
+    app = typer.Typer(cls=command_help.Group, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback()(lambda: None)  # so that even one command is a subcommand
     for name in names:
         module, _, attribute = COMMANDS[name].target.partition(":")

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Protocol, TypeVar
+from typing import IO, TYPE_CHECKING, Protocol, TypeVar
 
 from aibox.context import Context
 from aibox.conversations.inside import corpus, sources
@@ -16,8 +16,10 @@ from aibox.conversations.inside.corpus import Corpus
 from aibox.conversations.inside.model import Conversation, Listing, Message, Usage, merged
 from aibox.core.errors import UsageError
 from aibox.core.ui import Step
-from aibox.sandboxes.survey import Machines
 from aibox.store.client import Reach, Store, Wiring
+
+if TYPE_CHECKING:
+    from aibox.sandboxes.survey import Machines
 
 R = TypeVar("R")
 
@@ -27,6 +29,8 @@ def open_catalog(
 ) -> "Catalog":
     host = _on_host(context, claude_dirs)
     if all_contexts:
+        from aibox.sandboxes.survey import Machines
+
         return _AllContexts([host], Machines(context))
     return Catalog([*_in_store(context, step), host])
 
@@ -74,7 +78,7 @@ class Catalog:
 class _AllContexts(Catalog):
     """Adds the store of every Docker context to the host's own conversations."""
 
-    machines: Machines
+    machines: "Machines"
 
     def listing(self, query: str | None = None) -> Listing:
         answers = self.machines.ask(lambda there: Catalog(_in_store(there)).listing(query))

@@ -1,8 +1,9 @@
 """Dev URLs: the one Caddy sidecar that gives them to every sandbox."""
 
+import socket
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 from aibox.config.model import Settings
@@ -10,6 +11,7 @@ from aibox.core.errors import AiboxError
 from aibox.core.plan import Plan, Shared, Sidecar
 from aibox.ports.inside.sockets import DOMAIN, PORTS_HEADER
 from aibox.runtimes import shipped
+from aibox.runtimes.http import Http
 from aibox.runtimes.protocol import Check, Runtime, Started
 
 NAME = "proxy"
@@ -104,11 +106,8 @@ def _answers(host: str) -> bool:
 
 def _ask(host: str) -> tuple[int, str]:
     """The status of the proxy's reply, or 0 if there is none, and its list of ports."""
-    from http.client import HTTPConnection, HTTPException  # slow, and every cold launch imports this module
-
-    proxy = HTTPConnection("127.0.0.1", int(host.partition(":")[2] or 80), timeout=2)
-    with suppress(OSError, HTTPException), closing(proxy):
-        proxy.request("GET", "/", headers={"Host": host})
-        reply = proxy.getresponse()
-        return reply.status, reply.getheader(PORTS_HEADER, "")
+    address = "127.0.0.1", int(host.partition(":")[2] or 80)
+    with suppress(OSError, ValueError, IndexError), socket.create_connection(address, timeout=2) as proxy:
+        status, headers = Http(proxy).exchange(f"GET / HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
+        return status, headers.get(PORTS_HEADER.lower().encode(), b"").decode("latin-1")
     return 0, ""

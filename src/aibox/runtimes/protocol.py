@@ -176,6 +176,10 @@ class Upkeep(Protocol):
     def disk_usage(self) -> DiskUsage:
         return DiskUsage()
 
+    def slow_totals(self) -> Mapping[str, int]:
+        """More of its `totals`, which can take long to count."""
+        return {}
+
     def unused_images(self) -> tuple[int, int]:
         """How many `clear` would remove, and the bytes that it would free."""
         return 0, 0

@@ -92,30 +92,37 @@ def status(
     if watch:
         _watch(context, machines, json=json)
         return
+
+    def show(sandboxes: list[Listed]) -> None:
+        if not json:
+            _print(sandboxes, ["MACHINE"] * all_contexts + ["SSH"] * hosts.is_set_up(context))
+            sys.stdout.flush()
+
     if machines:
         result = survey.combined(machines.ask(lambda there: survey.status([there.runtime])).values())
+        for warning in machines.warnings:
+            context.ui.warn(warning)
+        show(result.sandboxes)
     else:
         if any(expiry.markers(context).glob("*")):
             from aibox.workspaces import copies
 
             copies.sweep(context)
-        result = survey.status(context.runtimes)
-    for warning in (warnings := machines.warnings if machines else []):
-        context.ui.warn(warning)
+        result = survey.status(context.runtimes, show)
     if json:
-        items = [SandboxItem.of(listed) for listed in result.sandboxes]
+        items, warnings = [*map(SandboxItem.of, result.sandboxes)], machines.warnings if machines else []
         StatusReport(sandboxes=items, disk_totals=dict(result.disk_totals), warnings=warnings).print()
-    else:
-        _print(result, ["MACHINE"] * all_contexts + ["SSH"] * hosts.is_set_up(context))
+    elif totals := [f"{kind.replace('_', ' ')} {size(used)}" for kind, used in result.disk_totals.items()]:
+        print(f"\nDocker's disk: {', '.join(totals)}")
 
 
-def _print(result: survey.Status, more: list[str]) -> None:
+def _print(sandboxes: list[Listed], more: list[str]) -> None:
     """`more` are the headers of the optional columns."""
-    items = [SandboxItem.of(listed) for listed in result.sandboxes]
+    items = [SandboxItem.of(listed) for listed in sandboxes]
     if len({item.runtime for item in items}) > 1:
         more = ["RUNTIME", *more]
     if items:
-        rows = zip(items, result.sandboxes, strict=True)
+        rows = zip(items, sandboxes, strict=True)
         print_table(
             ["NAME", "STATE", "PROGRAMS", "MEMORY", "DISK", "FOLDER", *more],
             ([*_row(item, listed.removed), *_extra_cells(item, more)] for item, listed in rows),
@@ -129,8 +136,6 @@ def _print(result: survey.Status, more: list[str]) -> None:
         if item.host_runs_changed:
             listed = "".join(f"\n  {one_line(name)}" for name in item.host_runs_changed)
             print(harmless(f"\nIn {short(item.path)}, these wait for `aibox review`:{listed}"))
-    if totals := [f"{kind.replace('_', ' ')} {size(used)}" for kind, used in result.disk_totals.items()]:
-        print(f"\nDocker's disk: {', '.join(totals)}")
 
 
 def _row(item: SandboxItem, removed: bool) -> list[Cell]:

@@ -55,16 +55,20 @@ class Status:
     disk_totals: Mapping[str, int]
 
 
-def status(runtimes: Sequence[Runtime]) -> Status:
-    with ThreadPoolExecutor(1) as thread:
-        asked = {runtime.name: thread.submit(runtime.upkeep.disk_usage) for runtime in runtimes}
+def status(runtimes: Sequence[Runtime], show: Callable[[list[Listed]], None] = lambda listed: None) -> Status:
+    """`show` gets the sandboxes before the totals are known, which on a full engine takes many seconds."""
+    with ThreadPoolExecutor() as threads:
+        slow = [threads.submit(runtime.upkeep.slow_totals) for runtime in runtimes]
+        asked = {runtime.name: threads.submit(runtime.upkeep.disk_usage) for runtime in runtimes}
         listed = [item for runtime in runtimes for item in sandboxes(runtime)]
-    usage = {name: future.result() for name, future in asked.items()}
-    listed = [
-        replace(item, disk_bytes=item.disk_bytes + usage[item.runtime].sandboxes.get(item.found.sandbox, 0))
-        for item in sorted(listed, key=lambda item: not item.found.running)
-    ]
-    return Status(_named(listed), {kind: used for one in usage.values() for kind, used in one.totals.items()})
+        usage = {name: future.result() for name, future in asked.items()}
+        listed = [
+            replace(it, disk_bytes=it.disk_bytes + usage[it.runtime].sandboxes.get(it.found.sandbox, 0))
+            for it in sorted(listed, key=lambda it: not it.found.running)
+        ]
+        show(listed := _named(listed))
+    totals = [*(one.totals for one in usage.values()), *(future.result() for future in slow)]
+    return Status(listed, {kind: used for some in totals for kind, used in some.items()})
 
 
 def combined(results: Collection[Status]) -> Status:

@@ -9,12 +9,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from tempfile import TemporaryFile
-from typing import Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 import typer
 
 from aibox.access import repository
-from aibox.access.changes import describe
 from aibox.console.options import Json, Yes, completer, context_of, split_paths
 from aibox.console.output import Cell, Item, Report, print_patch, print_table
 from aibox.context import Context
@@ -22,13 +21,15 @@ from aibox.core.errors import AiboxError, NotFound, UsageError
 from aibox.core.names import Sandbox, valid_label
 from aibox.core.text import duration, lines, one_line, plural, tally
 from aibox.host.user import git_settings
-from aibox.merge.writer import Applied
 from aibox.runtimes.protocol import system_files
 from aibox.workspaces import copies, expiry, messages, mounts
-from aibox.workspaces.apply import Summary, WorkspaceClient
 from aibox.workspaces.expiry import in_project
 from aibox.workspaces.inside import changes, log
 from aibox.workspaces.inside.changes import Work
+
+if TYPE_CHECKING:  # the merge is slow to import, and `work list` seldom needs it
+    from aibox.merge.writer import Applied
+    from aibox.workspaces.apply import Summary, WorkspaceClient
 
 app = typer.Typer(rich_markup_mode=None)
 Name = Annotated[
@@ -335,7 +336,9 @@ def _drop_question(context: Context, work: Work, programs: str) -> str:
     return "\n".join([*details, f"Drop {work.name}, and {' and '.join(losses)}?"])
 
 
-def _say_applied(context: Context, name: str, applied: Applied) -> None:
+def _say_applied(context: Context, name: str, applied: "Applied") -> None:
+    from aibox.access.changes import describe
+
     ui, done = context.ui, f"Applied {name}: {plural(len(applied.files), 'file')} changed."
     ui.say("\n".join([done, *messages.file_lines(applied.files)]))
     if applied.left_out:
@@ -371,7 +374,9 @@ def examine(context: Context, name: str) -> Work:
 
 
 @contextmanager
-def client_for(context: Context, name: str, seen: str | None = None) -> Iterator[WorkspaceClient]:
+def client_for(context: Context, name: str, seen: str | None = None) -> Iterator["WorkspaceClient"]:
+    from aibox.workspaces.apply import WorkspaceClient
+
     store, name = context.runtime.store, valid_label(name, "a workspace's name")
     if not store.exists():
         raise copies.missing(context, name)
@@ -382,5 +387,7 @@ def client_for(context: Context, name: str, seen: str | None = None) -> Iterator
 
 
 def _with_undone(context: Context, work: Work) -> Work:
+    if not work.applied:
+        return work
     with client_for(context, work.name) as workspace:
         return workspace.with_undone(work)

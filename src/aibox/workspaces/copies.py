@@ -19,13 +19,11 @@ from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox
 from aibox.core.text import did_you_mean
 from aibox.detached import client
-from aibox.environment import kits
 from aibox.host import launch_cache, self_command
 from aibox.runtimes.protocol import system_files
 from aibox.ssh import hosts
 from aibox.store.client import Wiring
 from aibox.workspaces import expiry, messages
-from aibox.workspaces.apply import WorkspaceClient
 from aibox.workspaces.inside import changes, lifecycle
 from aibox.workspaces.inside.changes import Work
 
@@ -71,6 +69,8 @@ def drop(
     context: Context, sandbox: Sandbox, *, unless_work: bool, still_applied: bool = False
 ) -> Work | None:
     """Stop a workspace and delete it, or return the work that prevents that. The caller holds `changing`."""
+    from aibox.workspaces.apply import WorkspaceClient
+
     runtime, path, name = context.runtime, sandbox.project.path, str(sandbox.workspace)
     launch_cache.withdraw(path, name)
 
@@ -120,6 +120,8 @@ def missing(context: Context, name: str) -> AiboxError:
 
 
 def forget(context: Context, sandbox: Sandbox) -> None:
+    from aibox.environment import kits
+
     kits.forget(context, sandbox)
     hosts.forget(context, sandbox)
     if sandbox.workspace:  # a project's closed network stays, as its table in the config does

@@ -11,12 +11,11 @@ from aibox.runtimes.protocol import DiskUsage
 
 
 def usage(engine: Engine) -> DiskUsage:
-    found = engine.get("/system/df") or {}
+    found = engine.get("/system/df?type=image&type=container&type=build-cache") or {}
     containers, images = found.get("Containers") or [], {one["Id"]: one for one in found.get("Images") or []}
     totals = {
         "images": found.get("LayersSize") or 0,
         "containers": sum(item.get("SizeRw") or 0 for item in containers),
-        "volumes": sum(max(item["UsageData"]["Size"], 0) for item in found.get("Volumes") or []),
         "build_cache": sum(item["Size"] for item in found.get("BuildCache") or [] if not item["Shared"]),
     }
 
@@ -29,6 +28,12 @@ def usage(engine: Engine) -> DiskUsage:
 
     ours = (item for item in containers if engine.labels("sandbox").items() <= (item["Labels"] or {}).items())
     return DiskUsage(totals, {sandbox_of(item["Labels"]): own_bytes(item) for item in ours})
+
+
+def volumes(engine: Engine) -> int:
+    """The engine reads through every volume for this, the user's own too."""
+    found = (engine.get("/system/df", type="volume") or {}).get("Volumes") or []
+    return sum(max(item["UsageData"]["Size"], 0) for item in found)
 
 
 def only_in(engine: Engine, images: Sequence[Json]) -> int:

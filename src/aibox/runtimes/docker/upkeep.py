@@ -64,6 +64,9 @@ class DockerUpkeep(Upkeep):
     def disk_usage(self) -> DiskUsage:
         return disk.usage(self._engine)
 
+    def slow_totals(self) -> dict[str, int]:
+        return {"volumes": disk.volumes(self._engine)}
+
     def unused_images(self) -> tuple[int, int]:
         found = self._images.unused(keep=self._stock)
         return len(found), disk.only_in(self._engine, found)
