@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 from aibox.config.folders import Folders, record_file
@@ -28,12 +29,16 @@ class Writable:
 
     def narrow_search_path(self) -> list[str]:
         """Take what a sandbox can write off PATH. Returns the records that would take off more."""
+        places = {entry: [*_places(Path(entry))] for entry in os.get_exec_path() if os.path.isabs(entry)}
+        is_shared = cache(self._is_shared)
         kept = [
-            entry for entry in os.get_exec_path() if os.path.isabs(entry) and not self.holder(Path(entry))
+            entry
+            for entry in os.get_exec_path()
+            if entry in places and not any(map(is_shared, places[entry]))
         ]
         search_path.narrow(kept)
-        places = {place for entry in kept for place in _places(Path(entry))}
-        return [str(record_file(self._folders, "checkouts", place)) for place in sorted(places)]
+        around = {place for entry in kept for place in places[entry]}
+        return [str(record_file(self._folders, "checkouts", place)) for place in sorted(around)]
 
     def trusted(self, guard: Guard, *, preview: bool = False) -> Trusted:
         return Trusted(

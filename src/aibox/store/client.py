@@ -131,13 +131,15 @@ class Store:
 
         def start() -> Process | None:
             with suppress(AiboxError, OSError):  # the call meets it again
-                if self._is_ready and self._is_ready():
-                    process = self._start(Reach())
-                    process.input.sendall(json.dumps({"module": module}).encode() + b"\n")
-                    return process
+                process = self._start(Reach())
+                process.input.sendall(json.dumps({"module": module}).encode() + b"\n")
+                return process
             return None
 
-        self._ahead[module] = (thread := ThreadPoolExecutor(1)).submit(start)
+        thread = ThreadPoolExecutor(1)
+        with suppress(AiboxError, OSError):
+            if self._is_ready and self._is_ready():  # not in the thread, where imports would slow it
+                self._ahead[module] = thread.submit(start)
         try:
             yield
         finally:
