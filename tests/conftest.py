@@ -3,18 +3,23 @@
 A test runs on Docker, unless it is in conformance/ or has `@pytest.mark.parametrize("runtime", RUNTIMES)`.
 """
 
+import gc
 import os
 import signal
 import subprocess
 import sys
 import urllib.request
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from aibox.core import processes
+from aibox.merge import steps
 from tests.network.outside import serving
 from tests.support import cluster
 from tests.support.desktop import Desktop
@@ -48,12 +53,39 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in LONGEST)
 
 
+def pytest_collection():
+    gc.disable()  # collecting the tests makes many objects, and no garbage
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"in CI a skipped test is a failure: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_writers():
+    """A merge in this process looks for open files in it and its descendants, where a test's writers are.
+
+    To look through a busy machine's every process took most of those tests' time. The `aibox` command does.
+    """
+
+    def family():
+        found = [os.getpid()]
+        for pid in found:
+            with suppress(OSError):
+                found += processes.children(pid)
+        return found
+
+    with patch.object(steps, "processes", SimpleNamespace(**vars(processes) | {"pids": family})):
+        yield
 
 
 @pytest.fixture
@@ -65,6 +97,7 @@ def runtime():
 def machine(runtime):
     made = Machine(scratch_folder(), runtime)
     made.share_image_facts()
+    made.check_settings()
     yield made
     made.clean_up()
 
@@ -111,6 +144,7 @@ def offline(tmp_path):
     """A machine whose engine is down, for commands that need none."""
     made = Machine(tmp_path.resolve())
     made.env |= {"DOCKER_HOST": f"unix://{tmp_path}/engine.sock", "DOCKER_CONFIG": str(made.home / ".docker")}
+    made.check_settings()
     return made
 
 

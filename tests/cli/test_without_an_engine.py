@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import socketserver
 import subprocess
@@ -105,6 +106,16 @@ def test_config_is_set_read_and_edited(offline):
     assert offline.config_file.read_text() == before
     shop.aibox("config", "edit", env={"EDITOR": "echo 'cpus = 2' >"})
     assert shop.aibox("config", "get", "cpus").stdout == "2\n"
+
+
+@pytest.mark.parametrize("command", ["status", "ps", "work list", "sessions list", "run true"])
+def test_settings_that_were_checked_once_cost_no_slow_import(offline, command):
+    offline.configure('memory = "4g"\nfollow_setup = true\nenv = { A = "b" }')
+    shop, traced = offline.project("shop"), {"PYTHONPROFILEIMPORTTIME": "1"}
+    assert shop.aibox("config", "get", "memory").stdout == "4g\n"
+    said = shop.aibox(*command.split(), env=traced, code=None).stderr
+    assert "not running" in said and "aibox.context" in said
+    assert not re.findall(r"\| +(pydantic|rich\.console|docker|requests|tomlkit)$", said, re.MULTILINE)
 
 
 def test_a_mistyped_command_gets_the_nearest(offline):

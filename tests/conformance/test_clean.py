@@ -51,6 +51,15 @@ def test_it_keeps_conversations_work_and_what_programs_use(machine, shop, blog):
     assert machine.project("gone").shell("cat ~/note").stdout == "kept\n"
 
 
+@pytest.mark.parametrize("runtime", ["bwrap"])
+def test_what_takes_no_disk_is_not_offered_as_0_bytes(machine):
+    (stale := machine.state_folder / "locks/abcdef-old.using").parent.mkdir(parents=True)
+    stale.touch()
+    assert machine.aibox("clean", "--dry-run").stderr.endswith("would remove these.\n")
+    said = machine.aibox("clean", "--yes").stderr
+    assert "Remove these?" in said and "0 B" not in said and not stale.exists()
+
+
 @pytest.mark.alone
 @pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["docker"])

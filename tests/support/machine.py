@@ -14,8 +14,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
+from aibox.config.model import checked
 from aibox.core import names
 from aibox.core.files import remove_tree
 from aibox.host.locks import Lock
@@ -130,6 +132,11 @@ class Machine:
             caches = "Library/Caches" if sys.platform == "darwin" else ".cache"
             (own := self.home / caches / "aibox" / self.namespace).mkdir(mode=0o700, parents=True)
             (own / "registries").symlink_to(shared)
+
+    def check_settings(self):
+        """As its first command would, which is spared the import of pydantic."""
+        with patch.dict(os.environ, self.env | {"XDG_CACHE_HOME": ""}):
+            checked({"runtime": self.runtime, "proxy_port": int(self.env["AIBOX_PROXY_PORT"])})
 
     def use_model(self, address):
         self.model = address
