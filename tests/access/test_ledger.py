@@ -1,13 +1,15 @@
 """What is held back, on plain folders. A shell line stands for a sandbox's program."""
 
 import os
+import signal
 import sys
 
 import pytest
 
-from aibox.access import changes, file_events, harmless, review, shadows
+from aibox.access import changes, file_events, harmless, review, shadows, tripwire
 from aibox.access.ledger import Ledger
 from aibox.access.watched_files import is_repository
+from aibox.host.paths import ignores_case
 from tests.support.waiting import until
 from tests.workspaces.plain import sh, write
 
@@ -198,6 +200,51 @@ def test_all_that_a_new_folder_holds_is_reported(tmp_path, kind):
     events.close()
     assert (tmp_path / "project/new/a").stat().st_mode & 0o777 == 0o700
     assert f"{tmp_path}/project/private/b" not in seen
+
+
+def test_a_shadow_is_whole_before_it_is_mounted(shop):
+    for shadow in (wanted := shadows.wanted(shop.ledger.scope, shop.ledger.folder, [])):
+        shadow.make()
+    [config] = [shadow for shadow in wanted if shadow.kind == "config"]
+    assert config.copy.read_bytes() == (shop.path / ".git/config").read_bytes()
+
+
+@pytest.mark.parametrize("mounts_hold", [True, False])
+def test_a_change_under_a_mount_is_the_users_only_where_mounts_hold(shop, mounts_hold):
+    shop.shadow(".git/config")
+    shop.run("true")
+    sh(shop.path, "git config core.pager cat; git remote add origin /a; echo true >.git/hooks/pre-commit")
+    with shop.ledger.open() as ledger:
+        ledger.sweep(lambda: True, mounts_hold=lambda: mounts_hold)
+        ledger.sync()
+    assert shop.pending == ([] if mounts_hold else [".git/config: core.pager", ".git/hooks/pre-commit"])
+    assert sh(shop.path, "git remote").strip() == "origin"
+    with shop.ledger.open() as ledger:
+        changes.settle(ledger, changes.pending(ledger), accept=True)
+        ledger.sweep(lambda: True, mounts_hold=lambda: mounts_hold)
+        ledger.sync()
+    assert sh(shop.path, "git config core.pager; cat .git/hooks/pre-commit").split() == ["cat", "true"]
+    assert shop.pending == []
+
+
+def test_a_disk_that_ignores_case_is_told_from_one_that_does_not(tmp_path):
+    write(tmp_path, {"shop/2026/notes": ""})
+    if not (tmp_path / "SHOP").exists():
+        assert not ignores_case(f"{tmp_path}/shop")
+        (tmp_path / "SHOP").symlink_to("shop")
+    assert ignores_case(f"{tmp_path}/shop") and ignores_case(f"{tmp_path}/shop/2026")
+
+
+def test_the_watcher_answers_under_a_path_too_long_for_a_socket(tmp_path):
+    place = tmp_path / ("Application Support " * 6)
+    tripwire.start(f"{place}/project")
+    try:
+        assert (place / tripwire.SOCKET).is_socket()
+        pid = (place / "pid").read_text()
+        tripwire.start(f"{place}/project")
+        assert (place / "pid").read_text() == pid
+    finally:
+        os.kill(int((place / "pid").read_text()), signal.SIGKILL)
 
 
 def test_nothing_is_lost_of_a_file_that_is_set_aside_while_the_user_writes_it(shop):

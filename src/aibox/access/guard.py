@@ -1,7 +1,7 @@
 """The watcher's thread for one project.
 
-Events do not say who wrote a file. Under a mount it was the user. Elsewhere it may have been the sandbox,
-from the start of a run until no program is left in it.
+Events do not say who wrote a file. Under a mount that holds, it was the user. Elsewhere it may have been the
+sandbox, from the start of a run until no program is left in it.
 """
 
 import os
@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from aibox.access import changes, file_events, ownership, shadows
 from aibox.access.displaced import Displaced
+from aibox.access.dropped import Dropped
 from aibox.access.ledger import Ledger
 from aibox.access.masks import Masks
 from aibox.access.setup import Setup
@@ -32,7 +33,7 @@ from aibox.core.text import one_line
 from aibox.host import search_path
 from aibox.host.file_identity import folder_identity
 from aibox.host.launch_cache import Stamp, stamp
-from aibox.host.paths import resolved
+from aibox.host.paths import ignores_case, resolved
 from aibox.runtimes import entry
 
 _BATCH_S = 0.002  # lets a write finish, and bounds the work in a flood of events
@@ -139,6 +140,7 @@ class Guard(threading.Thread):
                     self._step(thorough=due)
                 if due:
                     self._displaced.look(self._live.could_replace)
+                    self._mend_dropped()
                 if self._untold and time.monotonic() - min(self._untold.values()) >= _TELL_S:
                     self._tell_set_aside()
 
@@ -221,6 +223,7 @@ class Guard(threading.Thread):
         self._setup_stamp, self._setup, self._masks = now, setup, Masks(setup, self._folder)
         self._launched, self._stamps = setup.shadows(self._folder), None
         self._live = entry.live(setup.entrance)
+        self._dropped = Dropped(setup, self._live)
         (self._folder / "watched").touch()
         (copies := self._folder / shadows.COPIES).mkdir(exist_ok=True)
         roots = (
@@ -260,7 +263,8 @@ class Guard(threading.Thread):
         """Deal with all that has changed so far."""
         assert self._events
         paths = self._events.read()
-        if thorough and not self._events.is_complete:
+        # Through a virtual machine, events can come after the last program has ended, or never.
+        if thorough and not (self._events.is_complete and (patient or self._mounts_hold())):
             paths |= self._events.walk()
         if not (paths or again or self._retry_s) and self._is_quiet():
             return
@@ -282,7 +286,12 @@ class Guard(threading.Thread):
             self._unfinished = True
             with _noting(failures):
                 if not ledger.is_settled:
-                    ledger.sweep(could_be_sandbox, forget_deleted=not self._busy, patient=patient)
+                    ledger.sweep(
+                        could_be_sandbox,
+                        forget_deleted=not self._busy,
+                        patient=patient,
+                        mounts_hold=self._mounts_hold,
+                    )
                 self._unfinished = False
                 self._shadow_new_repository(ledger.set_aside - held)
             self._untold |= dict.fromkeys(ledger.set_aside - held, time.monotonic())
@@ -293,6 +302,24 @@ class Guard(threading.Thread):
                 self._ownership.mend(self._live, now=thorough or self._unfinished)
             left = failures or self._ownership.pending or ledger.is_waiting
             self._retry_s = min(max(self._retry_s * 1.5, _RETRY_S), _LOOK_S) if left else 0
+
+    def _mounts_hold(self) -> bool:
+        """See dropped.py. And where a disk ignores case, `.git/CONFIG` can be a name with no mount on it."""
+        return self._live.shares_kernel() and not ignores_case(self._ledger.project)
+
+    def _mend_dropped(self) -> None:
+        """Also once it is paused, since a launch that is then refused has let it go on."""
+        if not self._busy:
+            return
+        bare, still_bare = self._dropped.look(self._covered)
+        if still_bare:
+            name = os.path.relpath(still_bare[0], self._ledger.project)
+            with self._ledger.open():
+                self._pause(f"the engine has dropped the mount that protects {name}")
+            self._may_have_news = True
+        elif bare:
+            self._covered = {mount: over for mount, over in self._covered.items() if mount.target not in bare}
+            self._step(again=True)
 
     def _is_quiet(self) -> bool:
         """By stamps, since events can be late. Each launch waits for this several times."""

@@ -186,29 +186,37 @@ class Ledger:
             self.record.trusted.pop(str(path), None)
 
     def sweep(
-        self, could_be_sandbox: Callable[[], bool], *, forget_deleted: bool = False, patient: bool = True
+        self,
+        could_be_sandbox: Callable[[], bool],
+        *,
+        forget_deleted: bool = False,
+        patient: bool = True,
+        mounts_hold: Callable[[], bool] = lambda: True,
     ) -> None:
         """Judge each file that differs from what is trusted. Raises OSError if one could not be set aside.
 
         While it is `patient`, a new file waits for a git that may be about to track it.
+        Where `mounts_hold`, a change under one is the user's.
         """
         record = self.record
         if record.trusted is None:
             record.trusted = {str(path): item.version for path, item in self.scan().items.items()}
         trusted, before = record.trusted, dict(record.trusted)
         scan, tracked, failure, self._scan = self.scan(), Tracked(), None, None
-        users = [*self.scope.closed, *(path for path, _ in record.shadows)]
+        covered = [*self.scope.closed, *(path for path, _ in record.shadows)]
         waiting, self._waiting = self._waiting, {}
+
+        def is_users(name: str) -> bool:
+            return beneath(name, covered) and mounts_hold()
+
         for path, item in scan.items.items():
             if not item.version[1]:
                 continue  # it is empty, or has just been opened for writing
             name, changed = str(path), item.version != trusted.get(str(path))
-            if changed and (beneath(name, users) or self._is_harmless(path, item) or not could_be_sandbox()):
+            if changed and (is_users(name) or self._is_harmless(path, item) or not could_be_sandbox()):
                 trusted[name] = item.version
                 record.noticed.pop(name, None)
-            elif changed or (
-                name in record.noticed and name not in record.applied and not beneath(name, users)
-            ):
+            elif changed or (name in record.noticed and name not in record.applied and not is_users(name)):
                 try:
                     self._hold(
                         path, item, tracked, could_be_sandbox, waiting.get(path) if patient else -_CHECKOUT_S

@@ -25,6 +25,7 @@ from aibox.core.files import beneath, folder_beneath
 from aibox.core.guard import Guard
 from aibox.core.plan import MAX_MOUNTS, Mount, Plan, mask
 from aibox.host import repository
+from aibox.host.paths import ignores_case
 from aibox.store import layout
 
 # Whichever runtime is in use, each of these leads to the whole machine.
@@ -65,6 +66,11 @@ def with_access(context: Context, plan: Plan) -> Plan:
         read_only, missing = read_only_mounts(settings.read_only, project, own)
         for path in missing:
             context.ui.warn(f"read_only: {path} does not exist, so the sandbox can make it.")
+        if (masks or read_only) and ignores_case(project):
+            context.ui.warn(
+                "this disk ignores case, so another spelling, such as .ENV, may get around `hide` and "
+                "`read_only`. With `--copy` it cannot."
+            )
         covers = _outermost([*private, *masks, *read_only])
         inputs += [*missing, *(mount.target for mount in private), *unusable.inputs]
         state = folder_of(context.folders.state, project)

@@ -55,12 +55,14 @@ class Shadow:
         """Both ends of the mount. Git does without a `hooks` folder, and Docker would make one as root."""
         self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.copy.parent.mkdir(exist_ok=True)
-        if not self.copy.exists():
+        if is_new := not self.copy.exists():
             self._base.unlink(missing_ok=True)
             self.copy.mkdir() if self.kind == "folder" else self.copy.touch()
         if self.kind == "folder":
             with folder_beneath(self.root, str(self.path.relative_to(self.root)), make=True):
                 pass
+        if is_new:  # before it is mounted, since a virtual machine would remember it as empty
+            self.sync()
 
     def sync(self) -> dict[Path, Version]:
         """Pass on each side's changes. Returns the sandbox's versions that gave way to the user's."""

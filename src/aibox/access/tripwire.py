@@ -5,7 +5,6 @@ On the warm path, so it imports little. The connection stays open for the run, s
 
 import marshal
 import os
-import sys
 from socket import AF_UNIX, socket
 
 from aibox.core.errors import AiboxError
@@ -19,7 +18,7 @@ from aibox.runtimes.entry import Run
 VERSION = stamp(__file__), stamp(f"{os.path.dirname(__file__)}/setup.py")
 SOCKET, LOG = "socket", "log"  # beside the projects' folders
 
-_MAX_ADDRESS = 100
+_MAX_ADDRESS = 103  # on macOS
 _TIMEOUT_S = 300  # the first request walks the whole project
 _KEPT_VARIABLES = ("PATH", "HOME", "LANG", "LC_", "TMPDIR", "XDG_", "DOCKER_", "GIT_CONFIG", "PYTHONPATH")
 
@@ -103,20 +102,24 @@ def _exchange(connection: socket, verb: str, folder: str) -> tuple[str, str] | N
 
 def _connect(place: str) -> socket:
     os.makedirs(place, mode=0o700, exist_ok=True)
-    address, opened = f"{place}/{SOCKET}", os.open(place, os.O_RDONLY)
-    if len(os.fsencode(address)) > _MAX_ADDRESS and sys.platform == "linux":
-        address = f"/proc/self/fd/{opened}/{SOCKET}"
-    try:
-        if (connection := socket(AF_UNIX)).connect_ex(address):
-            connection.close()
-            with Lock(f"{place}/starting"):
-                if (connection := socket(AF_UNIX)).connect_ex(address):
-                    connection.close()
-                    _spawn(place, address)
-                    (connection := socket(AF_UNIX)).connect(address)
-        return connection
-    finally:
-        os.close(opened)
+    if len(os.fsencode(address := f"{place}/{SOCKET}")) <= _MAX_ADDRESS:
+        return _connect_at(place, address)
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory(dir="/tmp") as short:  # by a link, since macOS has no /proc/self/fd
+        os.symlink(place, f"{short}/to")
+        return _connect_at(place, f"{short}/to/{SOCKET}")
+
+
+def _connect_at(place: str, address: str) -> socket:
+    if (connection := socket(AF_UNIX)).connect_ex(address):
+        connection.close()
+        with Lock(f"{place}/starting"):
+            if (connection := socket(AF_UNIX)).connect_ex(address):
+                connection.close()
+                _spawn(place, address)
+                (connection := socket(AF_UNIX)).connect(address)
+    return connection
 
 
 def _spawn(place: str, address: str) -> None:

@@ -31,6 +31,17 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).lower()
 
 
+def ignores_case(folder: str) -> bool:
+    """Whether its disk does, as those of macOS and Windows usually do."""
+    parent, name = os.path.split(folder)
+    if name == name.swapcase():  # it has no letter to try
+        return ignores_case(parent) if name else sys.platform == "darwin"
+    try:
+        return os.path.samefile(folder, os.path.join(parent, name.swapcase()))
+    except OSError:
+        return False
+
+
 def spellings(path: "os.PathLike[str]") -> list[str]:
     """Every name of a path: as written, after each link on the way, and through macOS's data volume."""
     found, real = [os.fspath(path)], os.path.realpath(path)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import sys
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -20,6 +19,7 @@ from aibox.core.files import folder_beneath
 from aibox.core.git import is_git_name
 from aibox.core.tree import LARGE_BYTES, NEW, OLD, body_or_digest
 from aibox.core.walk import is_too_deep
+from aibox.host import paths
 
 _PART = re.compile(r"\.aibox-[0-9a-f]{12}\.(part|new|old)")  # the temporary names of steps.py
 _CONTROLS = re.compile(rb"[\x01-\x08\x0b\x0e-\x1f\x7f]|\r(?!\n)|\xc2[\x80-\x9f]")
@@ -218,10 +218,7 @@ class RealFolder:
 
     @cached_property
     def ignores_case(self) -> bool:
-        other = self.root.parent / self.root.name.swapcase()
-        if other == self.root:  # its name has no letter to try
-            return sys.platform == "darwin"
-        return other.exists() and other.samefile(self.root)
+        return paths.ignores_case(str(self.root))
 
 
 def folded(path: str) -> str:

@@ -209,6 +209,12 @@ class Live(Protocol):
     def cover(self, wanted: Sequence[Mount], *, hold: bool) -> None:
         """Add those of these mounts that it lacks. With `hold`, its programs may be held still meanwhile."""
 
+    def shares_kernel(self) -> bool:
+        """False if a virtual machine lies between its mounts and this machine's files."""
+
+    def unmounted(self, paths: Sequence[str]) -> list[str]:
+        """Those that have no mount over them, as far as can be told. Asked only of a virtual machine."""
+
     def could_replace(self, mounts: Sequence[Mount]) -> list[Mount]:
         """Those that its containers could have replaced, from a mount namespace that lacks them."""
 

@@ -37,6 +37,12 @@ class LiveSandbox:
                     self._cover_run(process, wanted)
                     done.add(namespace)
 
+    def shares_kernel(self) -> bool:
+        return True
+
+    def unmounted(self, paths: Sequence[str]) -> list[str]:
+        return []
+
     def could_replace(self, mounts: Sequence[Mount]) -> list[Mount]:
         return []
 

@@ -2,18 +2,21 @@
 
 import json
 import os
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from select import select
 
 from aibox.core import inside
 from aibox.core.errors import AiboxError, Uncovered
 from aibox.core.files import beneath
+from aibox.core.mounts import parse as parse_mounts
 from aibox.core.plan import Mount
 from aibox.host.file_identity import folder_identity
-from aibox.runtimes.docker import activity, oci_runtime
+from aibox.runtimes.docker import activity, oci_runtime, wire
 from aibox.runtimes.docker.endpoint import Endpoint
 from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.execute import Target
@@ -21,6 +24,7 @@ from aibox.runtimes.docker.failures import EngineError
 
 CLOSED = "aibox.closed"  # a nested sidecar's label: its own read-only folders, with their identities
 _GIVEN = "/given"  # where a helper has the host's paths
+_ANSWER_S, _MAX_OUTPUT = 1, 1 << 22
 
 
 class LiveSandbox:
@@ -56,6 +60,20 @@ class LiveSandbox:
             for found, mounts in missing:
                 self._cover(found, mounts, nested=found is beside)
 
+    def shares_kernel(self) -> bool:
+        try:
+            return _kernel(self._engine.endpoint) == os.uname().release
+        except AiboxError:
+            return False
+
+    def unmounted(self, paths: Sequence[str]) -> list[str]:
+        """Each is looked up first, since only then does a kernel find that its cache is out of date."""
+        line = 'for path; do [ -e "$path" ]; done; exec cat /proc/self/mountinfo'
+        with suppress(AiboxError, ValueError, IndexError):  # it is paused, or has stopped
+            if table := parse_mounts(self._output(["/bin/sh", "-c", line, "-", *paths])):
+                return [path for path in paths if Path(path) not in table]
+        return []
+
     def could_replace(self, mounts: Sequence[Mount]) -> list[Mount]:
         return _not_closed(mounts, self._running(self._nested)) if mounts and self._is_nested_awake() else []
 
@@ -75,6 +93,19 @@ class LiveSandbox:
         if found := self._engine.get(f"{self._route}/json"):
             argv = ["disown", _GIVEN, *self._target.user.split(":")]
             self._help(found, argv, [Mount(root, _GIVEN, "rw")], {}, os.fsencode("\0".join(names)))
+
+    def _output(self, argv: list[str]) -> bytes:
+        """Nothing, if it takes long or says too much: the sandbox can change its own programs."""
+        request = {"Cmd": argv, "User": "0", "WorkingDir": "/", "AttachStdout": True}
+        made = self._engine.post(f"{self._route}/exec", request)
+        stream, deadline = self._engine.stream(f"/exec/{made['Id']}/start", {}), time.monotonic() + _ANSWER_S
+        with stream.socket as socket:
+            while len(stream.unread) < _MAX_OUTPUT and (left := deadline - time.monotonic()) > 0:
+                if select([socket], [], [], left)[0]:
+                    if not (data := wire.read(socket.fileno())):
+                        return b"".join(piece for _, piece in stream.take_frames())
+                    stream.unread += data
+        return b""
 
     def _cover(self, found: Json, mounts: list[Mount], *, nested: bool) -> None:
         words = [word for at, one in enumerate(mounts) for word in (one.mode, f"{_GIVEN}/{at}", one.target)]
@@ -125,6 +156,11 @@ class LiveSandbox:
         code, _, stderr = self._engine.run(config, stdin)
         if code:
             raise AiboxError(stderr.decode(errors="replace").strip() or f"a helper ended with {code}")
+
+
+@cache
+def _kernel(endpoint: Endpoint) -> str:
+    return str((Engine(endpoint, "").get("/version") or {}).get("KernelVersion"))
 
 
 def rights(container: str, *more: str) -> Json:
