@@ -92,7 +92,7 @@ def test_what_is_wrong_or_cannot_work_is_named(offline, server):
     assert "there is no kubeconfig" in offline.aibox("status", code=1).stderr
     config.write_text("users: [{token: secret-text")
     said = offline.aibox("status", code=1).stderr
-    assert "cannot use the kubeconfig" in said and "secret-text" not in said
+    assert "cannot use the kubeconfig" in said and "line 1" in said and "secret-text" not in said
 
     config.write_text(kubeconfig(server, "work"))
     assert "cannot run on the real folder" in shop.run("true", code=125).stderr

@@ -86,6 +86,8 @@ def _sign_in(paths: list[str], context: str | None, scratch: Path) -> tuple[dict
         except Exception as error:  # the library lets all kinds through, for a file that is not as it expects
             # Without the lines that YAML's errors quote, which may hold a token.
             problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
+            if mark := getattr(error, "problem_mark", None):
+                problem = f"line {mark.line + 1}: {problem}"
             raise AiboxError(
                 f"cannot use the kubeconfig {', '.join(present)}: {problem}",
                 "Check it with `kubectl config view`.",
