@@ -2,6 +2,7 @@
 
 from benchmarks import corpus
 from benchmarks.harness import Contender, command, compare, fill, fresh_machine
+from tests.support.machine import docker
 
 CONVERSATIONS = 30
 
@@ -22,6 +23,10 @@ def run():
                 f"`aibox {' '.join(words)}`", command(shop, "aibox", *words, *more), target=target
             )
 
+        def end_helper():
+            """As it does by itself, a minute or two after its last job."""
+            docker("rm", "--force", *machine.containers("helper"))
+
         compare(
             "Ten sandboxes running",
             Contender(
@@ -35,5 +40,6 @@ def run():
             aibox("send", more=[name, "hello"], target=2),
             aibox("wait", more=[ended]),
             aibox("--detach", "run", "true"),
-            rounds=9,
+            Contender("`aibox ps`, with no helper running", command(shop, "aibox", "ps"), end_helper),
+            rounds=7,
         )
