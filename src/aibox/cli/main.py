@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 from aibox import __version__
 from aibox.cli.commands import COMMANDS, SUGGESTIONS, overview
+from aibox.core import calls
 from aibox.core.arguments import Invocation
 from aibox.core.errors import OldLayout, UsageError
 from aibox.core.text import did_you_mean
+from aibox.host import launch_cache
 
 if TYPE_CHECKING:
     import typer
@@ -45,6 +47,7 @@ def run(invocation: Invocation) -> int:
         print(overview(), end="")
         return 0
 
+    _start_job_early(invocation)
     from aibox.config import legacy
     from aibox.console.terminal import Terminal
     from aibox.context import Context
@@ -85,10 +88,22 @@ def _dispatch(context: "Context", invocation: Invocation) -> int:
     if invocation.options.help:
         subcommand = [word for word in args if not word.startswith("-")][:1]
         args = [*subcommand, "--help"]
-    job = _JOBS.get(" ".join([command, *args]).removesuffix(" --json"))
-    with context.runtime.store.ahead(job) if job else nullcontext():
+    with context.runtime.store.ahead(job) if (job := _job_of(invocation)) else nullcontext():
         application([command])([command, *args], "aibox", obj=context)
     return 0
+
+
+def _job_of(invocation: Invocation) -> str | None:
+    line = " ".join([str(invocation.command), *invocation.args]).removesuffix(" --json")
+    return None if invocation.options.help else _JOBS.get(line)
+
+
+def _start_job_early(invocation: Invocation) -> None:
+    """Where the runtime has left word of how, since finding the runtime takes as long as the job's start."""
+    if (job := _job_of(invocation)) and not (invocation.options.runtime or invocation.options.context):
+        record = launch_cache.recall(launch_cache.EARLY_JOB, launch_cache.steering_key())
+        if start := record.get("start"):
+            calls.make(start, job)
 
 
 def _uses_the_home(invocation: Invocation) -> bool:

@@ -68,7 +68,7 @@ def no_answer(name: str, log: bytes) -> AiboxError:
 def _record(options: Options, name: str) -> tuple[str, object]:
     """One for each sandbox, whose id a program's starts with."""
     sandbox = name.rpartition("-")[0].replace("/", "")
-    return f"{sandbox}.entrance", (options.runtime, options.context, launch_cache.steering())
+    return f"{sandbox}.entrance", (options.runtime, options.context, launch_cache.steering_key())
 
 
 def _parse(answer: bytes) -> object:

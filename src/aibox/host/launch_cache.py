@@ -28,6 +28,8 @@ _STEERING = (
     *("NPM_CONFIG_USERCONFIG", "PIP_CONFIG_FILE", "UV_CONFIG_FILE", "KUBECONFIG", *PACKAGE_RULES),
 )
 
+EARLY_JOB = "early-job"  # the name of a record whose `start` is a call that takes a job's module first
+
 _GET_GENERATION = 0x80087601  # FS_IOC_GETVERSION
 
 Stamp = tuple[int, ...] | None
@@ -179,6 +181,16 @@ def steering() -> dict[str, str]:
     return {name: os.environ[name] for name in names} | {"PATH": os.pathsep.join(search_path.users())}
 
 
+def steering_key() -> dict[str, str]:
+    """`steering`, as it may be written to a file."""
+    variables = steering()
+    if setting := variables.get("AIBOX_ENV"):  # it may hold a key that only the gateway is to have
+        from hashlib import sha256
+
+        variables["AIBOX_ENV"] = sha256(os.fsencode(setting)).hexdigest()
+    return variables
+
+
 def _referral(start: str, options: Options) -> str:
     return f"{file_for(start, options.workspace)}.referral"
 
@@ -233,9 +245,4 @@ def _key(project: str, options: Options) -> tuple[object, ...]:
     shaping["kits"] = [
         os.path.abspath(kit) if "/" in kit or kit.startswith(".") else kit for kit in options.kits
     ]
-    variables = steering()
-    if setting := variables.get("AIBOX_ENV"):  # it may hold a key that only the gateway is to have
-        from hashlib import sha256
-
-        variables["AIBOX_ENV"] = sha256(os.fsencode(setting)).hexdigest()
-    return __file__, project, os.getuid(), os.getgid(), variables, shaping
+    return __file__, project, os.getuid(), os.getgid(), steering_key(), shaping

@@ -16,7 +16,7 @@ from aibox.core import inside
 from aibox.core.errors import AiboxError
 from aibox.core.names import hash6
 from aibox.core.plan import Mount
-from aibox.runtimes.docker import images, toolbox
+from aibox.runtimes.docker import early_job, images, toolbox
 from aibox.runtimes.docker.container import mount_spec
 from aibox.runtimes.docker.engine import STREAMS, Attached, Engine, Json
 from aibox.runtimes.docker.failures import EngineError
@@ -97,10 +97,11 @@ class Helpers:
         )
 
     def _exec(self, name: str) -> Process:
-        request = STREAMS | {"Cmd": [self._toolbox.guest, "helper", "job", _LOCK, _STORE]}
+        request: Json = STREAMS | {"Cmd": [self._toolbox.guest, "helper", "job", _LOCK, _STORE]}
+        at = self._engine.endpoint
+        early_job.remember(at.socket, name, request, [*at.inputs])
         try:
-            route = f"/exec/{self._engine.post(f'/containers/{name}/exec', request)['Id']}"
-            connection = self._engine.stream(f"{route}/start", {})
+            route, connection = early_job.take(at.socket, name) or self._start_exec(name, request)
         except EngineError as error:
             raise _NotBegun(error.message, log=error.reason) from error
         frames, said = connection.frames(), b""
@@ -115,6 +116,10 @@ class Helpers:
             said += data  # the engine's own errors come this way too
         connection.socket.close()
         raise _NotBegun("the helper is ending", log=said.decode(errors="replace"))
+
+    def _start_exec(self, name: str, request: Json) -> early_job.Started:
+        route = f"/exec/{self._engine.post(f'/containers/{name}/exec', request)['Id']}"
+        return route, self._engine.stream(f"{route}/start", {})
 
     def _bring_up(self, name: str, config: Json) -> None:
         """Move the shared helper toward running. Other aibox processes may be doing the same."""
