@@ -25,6 +25,8 @@ def test_jobs_share_one_offline_helper_that_heals_and_that_stop_all_removes(mach
     first = status_at_once()
     assert re.findall(r"(\w+):", docker("exec", first["Id"], "cat", "/proc/net/dev")) == ["lo"]
     assert [mount["Name"] for mount in first["Mounts"] if mount["RW"]] == [volume]
+    calls = re.findall(r"engine: \w+ \S*/(\S+):", machine.aibox("ps", env={"AIBOX_DEBUG": "1"}).stderr)
+    assert calls.count("exec") == 1 and calls[0] == "exec"  # its job starts before all else
 
     docker("pause", first["Id"])
     assert status_at_once()["Id"] == first["Id"]
