@@ -2,6 +2,7 @@
 
 import re
 import signal
+from contextlib import suppress
 
 import pytest
 
@@ -19,7 +20,11 @@ def checkpointing(machine):
 
 def waits(command, word):
     """Whether that command of aibox's runs with this word. Sandboxes share this kernel."""
-    return any(re.search(f"{command} .*{word}", one.command_line()) for one in processes.table())
+    for process in processes.table():
+        with suppress(OSError):
+            if re.search(f"{command} .*{word}", process.command_line()):
+                return True
+    return False
 
 
 def test_a_program_waits_for_its_checkpoint_and_gets_its_own_input_and_variables(machine, shop):

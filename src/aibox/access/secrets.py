@@ -23,7 +23,8 @@ def digest(
     host = dict(os.environ)
     given = variables.for_run({}, prefixes, host, options)
     items = [*sorted(host.items()), *sorted(given.items())]
-    kind = known | kinds([name for name, _ in items if name not in known], patterns)
+    new = [name for name, _ in items if name not in known]
+    kind = known | kinds(new, patterns) if new else known
     values = [value.strip() for name, value in items if kind[name] == "secret" and len(value) >= _SHORTEST]
     facts = [item for item in items if kind[item[0]]]
     facts += [item for item in sorted(given.items()) if any(value in item[1] for value in values)]

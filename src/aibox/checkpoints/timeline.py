@@ -101,13 +101,14 @@ class OpenRun:
 
     def read(self) -> tuple[str, int]:
         """Its reason if it is not in the log yet, and when it ended if it could not wait to save that."""
-        with open(self.lock.path, encoding="utf-8") as file:
-            reason, _, ended = file.read().partition("\t")
+        with open(self.lock.path, encoding="utf-8", errors="replace") as file:
+            reason, _, ended = file.readline().partition("\t")
         return reason, int(ended or 0)
 
     def write(self, reason: str, ended_ns: int = 0) -> None:
-        with open(self.lock.path, "w", encoding="utf-8") as file:
-            file.write(f"{_plain(reason)}\t{ended_ns}")
+        """Over the first line, since ext4 would flush a file that was emptied."""
+        with open(self.lock.path, "r+", encoding="utf-8") as file:
+            file.write(f"{_plain(reason)}\t{ended_ns}\n")
 
     def exists(self) -> bool:
         return os.path.exists(self.lock.path)

@@ -74,6 +74,8 @@ def accompanied(run: Run, companions: Iterable[Call]) -> Iterator[None]:
         for companion in companions:
             stack.enter_context(calls.make(companion, run))
         yield
+        for call in run.on_end:
+            call()
 
 
 @contextmanager

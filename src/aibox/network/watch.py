@@ -2,8 +2,10 @@
 
 import os
 import time
+from _queue import SimpleQueue  # this and `_thread` spare each run the import of `threading`
+from _thread import start_new_thread
 from binascii import crc32
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from aibox.core.arguments import Options
@@ -50,10 +52,10 @@ def firewalled(run: Run, address: tuple[str, ...], sandbox: str) -> Iterator[Non
     keeper, began = entry.sidecar(address), time.time()
     if not keeper.running():
         raise Gone("the firewall has stopped", "Nothing was run, and the network stays shut. Run it again.")
+    await_answer = _ask_at_end(run, keeper, lambda: _question(sandbox, "seconds", began))
     with _kept_up(run, keeper):
         yield
-    answer = keeper.ask(_question(sandbox, "seconds", began))
-    if answer and (refused := _parsed(answer)):
+    if (answer := await_answer()) and (refused := _parsed(answer)):
         from aibox.network import advice
 
         tell(advice.by_firewall([(host, port) for host, port, _ in refused], run.options.directory))
@@ -65,10 +67,10 @@ def watched(run: Run, address: tuple[str, ...], sandbox: str, hinted: str, known
     gateway, began = entry.sidecar(address), time.time()
     if not gateway.running():
         raise Gone("the gateway has stopped", "Nothing was run. Run it again.")
+    await_answer = _ask_at_end(run, gateway, lambda: _question(sandbox, "news", began))
     with _kept_up(run, gateway):
         yield
-    answer = gateway.ask(_question(sandbox, "news", began))
-    if answer is None:
+    if (answer := await_answer()) is None:
         tell("warning: the gateway stopped while the program ran. The next run starts a new one.")
     elif news := _parsed(answer):
         from aibox.network import advice
@@ -106,6 +108,23 @@ def _kept_up(run: Run, sidecar: "RunningSidecar") -> Iterator[None]:
         yield
     finally:
         running = False
+
+
+def _ask_at_end(
+    run: Run, sidecar: "RunningSidecar", question: Callable[[], bytes]
+) -> Callable[[], bytes | None]:
+    """In a thread, while the other companions end. Returns what waits for the answer."""
+    answers: SimpleQueue[bytes | None] = SimpleQueue()
+
+    def ask() -> None:
+        answer = None
+        try:
+            answer = sidecar.ask(question())
+        finally:
+            answers.put(answer)
+
+    run.on_end.append(lambda: start_new_thread(ask, ()))
+    return answers.get
 
 
 def _question(sandbox: str, key: str, began: float) -> bytes:

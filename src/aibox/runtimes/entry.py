@@ -37,6 +37,7 @@ class Run:
         self.program_id = ""  # of a detached program, once it runs
         self.gate: list[Callable[[], object]] = []
         self.on_start: list[Callable[[], object]] = []  # called once the program runs: no thread comes sooner
+        self.on_end: list[Callable[[], object]] = []  # called before any companion ends
         self.handlers: dict[str, Handler] = {}  # by the type of request. With none, the run has no channel
         self.afterwards: dict[str, Callable[[], None]] = {}  # what handlers leave until the terminal is free
 

@@ -29,7 +29,8 @@ def run(
     target = Target(*entrance)
     argv = ["/bin/sh", "-c", _ANNOUNCE, "sh", inside.ENTER, *_encodable(argv)]
     if streams is None:
-        env = env | {inside.GATE: "0"} if gate else env
+        if gate:
+            env, gate = env | {inside.GATE: "0"}, [target.require_sidecars, *gate]
         code = foreground.run(target, argv, env, started, filters, gate)
         if code == KILLED and target.ran_out_of_memory():
             os.write(2, _OUT_OF_MEMORY)

@@ -35,12 +35,24 @@ class Target:
     def as_root(self, argv: list[str]) -> "Exec":
         return Exec(Target(self.socket, self.context, self.container, "0", "/"), argv, {})
 
+    def require_sidecars(self) -> list[str]:
+        """Returns their names."""
+        names = []
+        for sidecar in self.sidecars:
+            about = _inspect(self.socket, self.context, f"/containers/{sidecar}/json")
+            names.append(name := str(about.get("Name")))
+            alive = ("running", "paused") if name.endswith(".nested") else ("running",)
+            if not isinstance(state := about.get("State"), dict) or state["Status"] not in alive:
+                raise Gone("a container that the sandbox relies on has stopped", _NOT_RUN)
+        return names
+
     def ran_out_of_memory(self) -> bool:
         """Whether the kernel has killed a process in it for that, since it started."""
         try:
-            return bool(_state(self.connect(), self.container).get("OOMKilled"))
-        except OSError:
+            state = _inspect(self.socket, self.context, f"/containers/{self.container}/json").get("State")
+        except Gone:
             return False
+        return isinstance(state, dict) and bool(state.get("OOMKilled"))
 
 
 class Exec:
@@ -70,24 +82,20 @@ class Exec:
         }
         try:
             self._control = target.connect()
-            for sidecar in target.sidecars:
-                about = self._control.ask("GET", f"/containers/{sidecar}/json")[1]
-                is_nested = str(about.get("Name")).endswith(".nested")
-                alive = ("running", "paused") if is_nested else ("running",)
-                if not isinstance(state := about.get("State"), dict) or state["Status"] not in alive:
-                    raise Gone("a container that the sandbox relies on has stopped", _NOT_RUN)
-                wake = wake and not is_nested  # that would stay in the network of the sandbox's last run
+            if not self._gated:
+                target.require_sidecars()
             container = f"/containers/{target.container}"
             status, reply = self._control.ask("POST", f"{container}/exec", request)
             deadline = time.monotonic() + _COVER_S
             while status == 409 and "is paused" in str(reply) and time.monotonic() < deadline:
                 time.sleep(0.05)
                 status, reply = self._control.ask("POST", f"{container}/exec", request)
-            if status == 409 and wake:
+            # A nested sidecar would stay in the network of the sandbox's last run.
+            if status == 409 and wake and not any(it.endswith(".nested") for it in target.require_sidecars()):
                 self._control.ask("POST", f"{container}/start")
                 status, reply = self._control.ask("POST", f"{container}/exec", request)
         except OSError as error:
-            raise Gone(f"cannot reach the Docker engine: {error}", "Start it, and try again.") from error
+            raise _unreachable(error) from error
         if status != 201:
             raise Gone(f"the sandbox is not running: {reply.get('message')}", _NOT_RUN)
         self._route = f"/exec/{reply['Id']}"
@@ -206,16 +214,20 @@ class Exec:
 
 def image_id(_: object, socket: str, context: str, name: str) -> object:
     """A check of the launch cache: the user may have built or pulled their `image` again."""
-    connection = Connection(socket, context)
+    return _inspect(socket, context, f"/images/{name}/json").get("Id")
+
+
+def _inspect(socket: str, context: str, route: str) -> dict[str, object]:
     try:
-        return connection.ask("GET", f"/images/{name}/json")[1].get("Id")
-    finally:
-        connection.socket.close()
+        connection = Connection(socket, context)
+        with connection.socket:
+            return connection.ask("GET", route)[1]
+    except OSError as error:
+        raise _unreachable(error) from error
 
 
-def _state(connection: Connection, container: str) -> dict[str, object]:
-    state = connection.ask("GET", f"/containers/{container}/json")[1].get("State")
-    return state if isinstance(state, dict) else {}
+def _unreachable(error: OSError) -> Gone:
+    return Gone(f"cannot reach the Docker engine: {error}", "Start it, and try again.")
 
 
 def _end_input(stream: Socket) -> None:

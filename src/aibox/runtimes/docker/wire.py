@@ -1,7 +1,7 @@
 """A small HTTP client for the engine's API. Importing the SDK takes as long as a whole warm run."""
 
-import json
 import os
+from _json import encode_basestring_ascii
 from select import select
 from socket import AF_UNIX, SOCK_STREAM, socket, socketpair
 
@@ -100,7 +100,7 @@ class Connection(Http):
         if isinstance(body, bytes):
             kind, data = "x-tar", body
         else:
-            kind, data = "json", b"" if body is None else json.dumps(body).encode()
+            kind, data = "json", b"" if body is None else _json_of(body).encode()
         head = f"{method} /v{API}{route} HTTP/1.1\r\nHost: docker\r\n{extra}"
         head += f"Content-Type: application/{kind}\r\nContent-Length: {len(data)}\r\n\r\n"
         with logged(method, route) as call:
@@ -112,6 +112,10 @@ class Connection(Http):
         text = self.body(headers).decode(errors="replace")
         if not text.startswith(("{", "[")):
             return {"message": text}
+        if text.startswith('{"Id":"') and text.count('"') == 4:  # of a new exec, before `json` has loaded
+            return {"Id": text.split('"')[3]}
+        import json
+
         reply = json.loads(text)
         return reply if isinstance(reply, dict) else {"items": reply}
 
@@ -136,6 +140,22 @@ class Connection(Http):
                         f"the Docker engine {engine} does not answer",
                         "If it is paused or its machine is asleep, resume it. Otherwise restart it.",
                     )
+
+
+def _json_of(value: object) -> str:
+    """`json` takes 5 ms to import, with `re`. This way, that happens while the engine starts the program."""
+    match value:
+        case str():
+            return encode_basestring_ascii(value)
+        case dict():
+            return "{" + ",".join(f"{_json_of(key)}:{_json_of(item)}" for key, item in value.items()) + "}"
+        case list() | tuple():
+            return "[" + ",".join(map(_json_of, value)) + "]"
+        case int() | float():
+            return str(value).lower()
+        case None:
+            return "null"
+    raise TypeError(f"JSON has no {type(value).__name__}")
 
 
 def logged(method: str, route: str) -> debug.Timed:
