@@ -60,8 +60,8 @@ def run():
             Contender(
                 "`docker exec CONTAINER true`", command(usual, "docker", "exec", usual.container, "true")
             ),
-            Contender("`aibox run true`, with a key", command(usual, "aibox", "run", "true"), target=1.3),
-            Contender("the same under the allowlist", command(walled, "aibox", "run", "true"), target=1.3),
+            Contender("`aibox run true`, with a key", command(usual, "aibox", "run", "true"), target=1.2),
+            Contender("the same under the allowlist", command(walled, "aibox", "run", "true"), target=1.2),
             rounds=20,
         )
         machine.aibox("stop", "--all")

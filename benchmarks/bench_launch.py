@@ -35,7 +35,7 @@ def run():
         compare(
             "Enter a running sandbox",
             baseline,
-            Contender("`aibox run true`", enter, target=1.3),
+            Contender("`aibox run true`", enter, target=1.2),
             *(Contender(peer.name, partial(peer.enter, shop)) for peer in peers),
             Contender("`aibox --help`", command(shop, "aibox", "--help"), target=4),
             rounds=20,
@@ -85,9 +85,9 @@ def _with_hide(machine):
     compare(
         f"Enter one that has `hide`, with {FILES:,} files",
         Contender("`docker exec CONTAINER true`", command(app, "docker", "exec", app.container, "true")),
-        Contender("with nothing changed", enter, target=1.3),
-        Contender("after an edit", enter, command(app, "sh", "-c", edit), target=1.3),
+        Contender("with nothing changed", enter, target=1.2),
+        Contender("after an edit", enter, command(app, "sh", "-c", edit), target=1.2),
         Contender(
-            "after a commit", enter, command(app, "sh", "-c", f"{edit} && {git} commit -qam next"), target=1.3
+            "after a commit", enter, command(app, "sh", "-c", f"{edit} && {git} commit -qam next"), target=1.2
         ),
     )

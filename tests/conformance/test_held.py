@@ -125,6 +125,13 @@ def test_git_is_whole_inside_and_its_harmless_settings_reach_the_host(repository
     assert not [line for line in settings if "tree" in line or "trunk" in line]
     assert sh(repository.path, "git status --short --branch -uno") == "## main...origin/main"
 
+    # As agents call it, with options first, and through a wrapper of the user's that calls aibox's.
+    wrap = """mkdir ~/b; printf '#!/bin/sh\\nexec %s "$@"' $(command -v git) >~/b/git; chmod +x ~/b/git"""
+    git = "PATH=~/b:$PATH timeout 20 git -c a.b=c -C ."
+    line = f"{wrap}; {git} remote -v add new /tmp/new; {git} remote get-url new; {git} branch --show-current"
+    assert repository.shell(line).stdout == "/tmp/new\nmain\n"
+    assert sh(repository.path, "git config remote.new.url") == "/tmp/new"
+
     repository.shell("rm -rf .git 2>/dev/null; git init -q -b new && git commit -q --allow-empty -m again")
     assert sh(repository.path, "git log --format=%s new") == "again"
 
