@@ -5,7 +5,7 @@ from tempfile import TemporaryFile
 import pytest
 
 from aibox.core.errors import UsageError
-from aibox.workspaces.inside import log
+from aibox.workspaces.inside import history
 from tests.workspaces.plain import sh, write
 
 
@@ -46,7 +46,7 @@ def test_the_log_has_each_new_commit_once_and_keeps_those_that_went_to_a_branch(
     sh(copy, "git switch -q main; git commit -q --allow-empty -m 'three\n\nand why'; git tag v1")
     sh(copy, "echo 2 >a; git stash push -qm later")
     bench.branch()
-    assert [(one.ref, one.subject) for one in bench.store.call(log.commits, str(bench.real), "one")] == [
+    assert [(one.ref, one.subject) for one in bench.store.call(history.log, str(bench.real), "one")] == [
         ("main", "three"),
         ("main", "one"),
         ("aside", "two"),

@@ -24,7 +24,7 @@ from aibox.host.user import git_settings
 from aibox.runtimes.protocol import system_files
 from aibox.workspaces import copies, expiry, messages, mounts
 from aibox.workspaces.expiry import in_project
-from aibox.workspaces.inside import changes, log
+from aibox.workspaces.inside import changes, history
 from aibox.workspaces.inside.changes import Work
 
 if TYPE_CHECKING:  # the merge is slow to import, and `work list` seldom needs it
@@ -75,7 +75,7 @@ class CommitItem(Item):
     subject: str
 
     @classmethod
-    def of(cls, commit: log.Commit) -> Self:
+    def of(cls, commit: history.Commit) -> Self:
         return replace(cls(**vars(commit)), time=datetime.fromtimestamp(commit.time, UTC))
 
 
@@ -168,7 +168,7 @@ def show_log(cli: typer.Context, name: Name, json: Json = False) -> None:
     """List the commits that were made in it since the snapshot, on every branch."""
     context = context_of(cli)
     with client_for(context, name) as workspace:
-        commits = workspace.store.call(log.commits, context.project.path, name)
+        commits = workspace.store.call(history.log, context.project.path, name)
     if json:
         LogReport(commits=[CommitItem.of(one) for one in commits]).print()
     elif commits:

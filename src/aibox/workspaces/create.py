@@ -100,8 +100,7 @@ def send_snapshot(
             snapshot.checkout.ref if snapshot.checkout else "",
         )
     if unreadable := snapshot.unreadable:
-        shown = ", ".join(map(one_line, unreadable[:3])) + ", ..." * (len(unreadable) > 3)
-        ui.warn(f"the copy lacks {plural(len(unreadable), 'path')} that you cannot read: {shown}")
+        ui.warn(f"the copy lacks {plural(len(unreadable), 'path')} that you cannot read: {_some(unreadable)}")
     if created.unseeded:
         shown = ", ".join(f"~/{one_line(name)}" for name in created.unseeded)
         ui.say(f"The copy's home starts without {shown}: over {size(lifecycle.MAX_FOLDER_BYTES)}.")
@@ -124,11 +123,14 @@ def _clean_checkout(context: Context, excludes: str) -> Iterator[CleanCheckout |
         with context.ui.step(f"Checking out {ref}"):
             checkout = check_out(admitted.repository, path, ref, excludes, Path(scratch))
         if files := checkout.unfiltered:
-            shown = ", ".join(map(one_line, files[:3])) + ", ..." * (len(files) > 3)
             context.ui.warn(
-                f"aibox runs no git filter, such as LFS, so these are as git stores them: {shown}"
+                f"aibox runs no git filter, such as LFS, so these are as git stores them: {_some(files)}"
             )
         yield checkout
+
+
+def _some(paths: list[str]) -> str:
+    return ", ".join(map(one_line, paths[:3])) + ", ..." * (len(paths) > 3)
 
 
 def _snapshot_of(context: Context, path: str) -> "Snapshot":

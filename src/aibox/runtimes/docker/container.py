@@ -17,6 +17,7 @@ from aibox.runtimes.docker import images, limits, oci_runtime, toolbox
 from aibox.runtimes.docker.any_image import System
 from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.failures import EngineError
+from aibox.runtimes.entry import Entrance
 from aibox.store import layout
 
 COMPARE = "compare"  # has the entrypoint exit with the code of aibox-unchanged. Older containers lack it
@@ -53,6 +54,28 @@ class Container:
             found["Image"],
         )
 
+    @classmethod
+    def of(cls, engine: Engine, sandbox: Sandbox) -> Self | None:
+        found = cls.find(engine, sandbox.container(engine.namespace))
+        if found and found.sandbox != sandbox:
+            raise AiboxError(
+                f"{sandbox.project.path} has the same name and short hash as {found.sandbox.project.path}",
+                "Nothing was changed. Rename one of the two folders.",
+            )
+        return found
+
+    @classmethod
+    def require(cls, engine: Engine, name: str, role: str = "sandbox") -> Self:
+        """One that was there a moment ago."""
+        if not (found := cls.find(engine, name, role)):
+            raise AiboxError(f"the {role}'s container was removed just now", "Run the command again.")
+        return found
+
+    def entrance(self, engine: Engine, folder: str = "") -> Entrance:
+        """Programs start in `folder`, or else in the project."""
+        at, folder = engine.endpoint, folder or spelled(self.sandbox.project.path)
+        return "docker", at.socket, at.context, self.id, self.labels["aibox.user"], folder
+
     @property
     def running(self) -> bool:
         return self.status in ("running", "paused")
@@ -72,6 +95,12 @@ class Container:
     @property
     def mounts(self) -> tuple[Mount, ...]:
         return tuple(Mount(*fields) for fields in json.loads(self.labels["aibox.mounts"]))
+
+
+def any_sandbox_runs(engine: Engine) -> bool:
+    """The engine's list lags behind a stop, so each sandbox on it is inspected."""
+    found = (Container.find(engine, item["Id"]) for item in engine.containers("sandbox"))
+    return any(one and one.running for one in found)
 
 
 def sandbox_of(labels: dict[str, str]) -> Sandbox:
@@ -104,7 +133,7 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
         }
     )
     # Of two at one target, the later counts. The Mounts API takes any folder name, unlike a `-v` string.
-    mounts = {mount.target: mount_spec(mount, f"{engine.namespace}-home", links) for mount in plan.mounts}
+    mounts = {mount.target: mount_spec(mount, engine.volume, links) for mount in plan.mounts}
     aliases = [] if network == "none" else [f"{labels['aibox.host']}.{inside.ALIAS_DOMAIN}"]
     entrypoint = f"{toolbox.current(engine.namespace)}/bin/aibox-start"
     config = {

@@ -18,7 +18,6 @@ from aibox.runtimes.docker.container import Container, spelled
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.live import may_have_lapsed
 from aibox.runtimes.docker.networks import Networks
-from aibox.runtimes.entry import Entrance
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ def _replaced(container: Container, record: Path) -> list[str] | None:
     return [path for path, now in mounted(container).items() if known.get(path) != now]
 
 
-def require_nested_mounts(engine: Engine, entrance: Entrance, container: Container, plan: Plan) -> None:
+def require_nested_mounts(engine: Engine, container: Container, plan: Plan) -> None:
     """Some versions of Docker Desktop silently drop a mount inside another, and uncover the real files."""
     mounts = {*plan.mounts} & {*container.mounts}
     lapsed = [
@@ -89,7 +88,7 @@ def require_nested_mounts(engine: Engine, entrance: Entrance, container: Contain
     ]
     # One whose target is behind a link shows under another name.
     wanted = [path for path in covers(mounts) if os.path.realpath(path) == path and not beneath(path, lapsed)]
-    if not (wanted and (present := _mount_points(engine, entrance, container))):
+    if not (wanted and (present := _mount_points(engine, container))):
         return  # then nothing runs in it anyway
     if missing := [target for target in wanted if Path(spelled(target)) not in present]:
         raise AiboxError(
@@ -98,7 +97,7 @@ def require_nested_mounts(engine: Engine, entrance: Entrance, container: Contain
         )
 
 
-def _mount_points(engine: Engine, entrance: Entrance, container: Container) -> set[Path]:
+def _mount_points(engine: Engine, container: Container) -> set[Path]:
     """Where the engine shares this kernel, that takes no exec. Its /etc/hostname tells whose table it is."""
     table = b""
     if not container.oci_runtime and (found := engine.get(f"/containers/{container.id}/json")):
@@ -107,7 +106,7 @@ def _mount_points(engine: Engine, entrance: Entrance, container: Container) -> s
     if engine.endpoint.machine.remote or f"/{container.id}/hostname /etc/hostname ".encode() not in table:
         table = b""
         with suppress(Gone):
-            code, listed, _ = entry.call(entrance, ["/bin/cat", "/proc/self/mountinfo"])
+            code, listed, _ = entry.call(container.entrance(engine), ["/bin/cat", "/proc/self/mountinfo"])
             table = b"" if code else listed
     try:
         return {*mount_table.parse(table)}

@@ -39,7 +39,7 @@ _NOT_FOR_US = ("DOCKER_DEFAULT_PLATFORM", "DOCKER_API_VERSION", "BUILDX_BUILDER"
 class Engine:
     def __init__(self, endpoint: Endpoint, namespace: str) -> None:
         self.endpoint = endpoint
-        self.namespace = namespace
+        self.namespace, self.volume = namespace, f"{namespace}-home"  # the store's
         self._idle: SimpleQueue[wire.Connection] = SimpleQueue()  # over ssh, a new one costs a login
 
     @cached_property
@@ -145,6 +145,17 @@ class Engine:
             stdout, stderr = (b"".join(data for kind, data in frames if kind == own) for own in (True, False))
             return process.exit_code(), stdout, stderr
 
+    def output(self, config: Json, failure: str, hint: str = "") -> bytes:
+        """Run a `helper` that must succeed, and return its stdout."""
+        code, stdout, stderr = self.run(config)
+        if code:
+            raise AiboxError(failure, hint, log=stderr.decode(errors="replace"))
+        return stdout
+
+    def labelled(self, label: str) -> list[Json]:
+        """The namespace's containers that have this label, of any value."""
+        return self._listed("/containers/json", {"aibox.namespace": self.namespace}, label, all=1)
+
     def containers(self, role: str, *, stopped_too: bool = False) -> list[Json]:
         return self._listed("/containers/json", self.labels(role), all=int(stopped_too))
 
@@ -155,6 +166,12 @@ class Engine:
         """Make a container, and return its id. With an empty name, the engine picks one."""
         return str(self.post("/containers/create", config, name=name)["Id"])
 
+    def end(self, container: str, timeout_s: int) -> None:
+        """Stop a container, and remove it."""
+        with suppress(EngineError):  # a concurrent run was quicker
+            self.post(f"/containers/{container}/stop", t=timeout_s)
+        self.discard(container)
+
     def discard(self, container: str) -> None:
         """Remove a container, if it is still there."""
         try:
@@ -163,8 +180,8 @@ class Engine:
             if error.status not in (404, 409):
                 raise
 
-    def _listed(self, route: str, labels: Mapping[str, str], **params: object) -> list[Json]:
-        filters = json.dumps({"label": [f"{name}={value}" for name, value in labels.items()]})
+    def _listed(self, route: str, labels: Mapping[str, str], *keys: str, **params: object) -> list[Json]:
+        filters = json.dumps({"label": [*keys, *(f"{name}={value}" for name, value in labels.items())]})
         return cast("list[Json]", (self.get(route, filters=filters, **params) or {}).get("items", []))
 
     def _ask(self, method: str, route: str, params: Mapping[str, object], body: object = None) -> Json:

@@ -40,10 +40,9 @@ class Helpers:
     ) -> None:
         self._engine, self._builder, self._folders, self._settings = engine, builder, folders, settings
         self._toolbox = tools
-        self.volume = f"{engine.namespace}-home"
 
     def volume_exists(self) -> bool:
-        return self._engine.get(f"/volumes/{self.volume}") is not None
+        return self._engine.get(f"/volumes/{self._engine.volume}") is not None
 
     def is_ready(self) -> bool:
         """Over ssh a second connection costs a login, so nothing is gained there."""
@@ -141,7 +140,7 @@ class Helpers:
     def _config(self, reach: Reach, image: str, *command: str) -> Json:
         store = {
             "Type": "volume",
-            "Source": reach.volume or self.volume,
+            "Source": reach.volume or self._engine.volume,
             "Target": _STORE,
             "ReadOnly": bool(reach.volume),
             "VolumeOptions": {"NoCopy": True} | ({"Subpath": reach.slice} if reach.slice else {}),
@@ -176,12 +175,12 @@ class _NotBegun(AiboxError):
 
 
 class DockerOlder(Older):
-    def __init__(self, engine: Engine, volume: str) -> None:
-        self._engine, self._volume = engine, volume
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
 
     def users(self) -> list[str]:
         # By mount and not by label, since the earliest containers have none.
-        running = self._engine.api.containers(filters={"volume": self._volume})
+        running = self._engine.api.containers(filters={"volume": self._engine.volume})
         return sorted(_name(item) for item in running if "aibox.role" not in (item["Labels"] or {}))
 
     def volumes(self) -> list[str]:

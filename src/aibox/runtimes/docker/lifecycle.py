@@ -20,7 +20,6 @@ from aibox.runtimes.docker.file_sharing import FileSharing
 from aibox.runtimes.docker.helpers import Helpers
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.networks import Networks
-from aibox.runtimes.docker.salvage import salvage
 from aibox.store.client import Store
 from aibox.store.inside import projects
 
@@ -33,18 +32,9 @@ class Lifecycle:
         self._store, self._folders, self._ui = store, folders, ui
         self._networks = Networks(engine)
 
-    def find(self, sandbox: Sandbox) -> Container | None:
-        found = Container.find(self._engine, sandbox.container(self._engine.namespace))
-        if found and found.sandbox != sandbox:
-            raise AiboxError(
-                f"{sandbox.project.path} has the same name and short hash as {found.sandbox.project.path}",
-                "Nothing was changed. Rename one of the two folders.",
-            )
-        return found
-
     def bring_up(self, plan: Plan) -> tuple[Container, bool]:
         """Return the running container, and whether it matches the plan. Any step may be killed."""
-        found = self.find(plan.sandbox)
+        found = Container.of(self._engine, plan.sandbox)
         if found is None or found.status not in ("running", "paused", "exited"):
             return self._start(self._create(plan, found), plan), True
 
@@ -63,7 +53,7 @@ class Lifecycle:
         try:
             unused = alone.acquire(wait=False)
             programs = activity.programs(self._engine, found.id) if found.running else ()
-            if beside := nested.find(self._engine, plan.sandbox.container(self._engine.namespace)):
+            if beside := nested.find(self._engine, self._name(plan.sandbox)):
                 programs += activity.containers(self._engine, beside.id)
                 # A new cover restarts the containers, so for a moment none runs. The watcher has seen to it.
                 if found.running and change.only_live and activity.is_awake(self._engine, beside.id):
@@ -84,8 +74,8 @@ class Lifecycle:
                 raise
 
     def remove(self, sandbox: Sandbox, *, keep_files: bool) -> None:
-        nested.remove(self._engine, sandbox.container(self._engine.namespace))
-        if found := self.find(sandbox):
+        nested.remove(self._engine, self._name(sandbox))
+        if found := Container.of(self._engine, sandbox):
             self._retire(found, keep_files=keep_files)
         self._networks.remove(sandbox)
         self._record(sandbox).unlink(missing_ok=True)
@@ -109,12 +99,12 @@ class Lifecycle:
         if change.recreate:
             return self._create(plan, found)
         if change.restart or found.oci_runtime:  # that kernel learns of its network only as it starts
-            self.stop(plan.sandbox.container(self._engine.namespace))
+            self.stop(self._name(plan.sandbox))
         if change.rewire:
             # Its engine took the old network's proxies as it started.
-            nested.remove(self._engine, plan.sandbox.container(self._engine.namespace))
+            nested.remove(self._engine, self._name(plan.sandbox))
             self._networks.rewire(found, plan.net)
-        return self._refreshed(plan.sandbox)
+        return Container.require(self._engine, self._name(plan.sandbox))
 
     def _create(self, plan: Plan, old: Container | None) -> Container:
         """All that can fail comes before the old container goes."""
@@ -146,17 +136,17 @@ class Lifecycle:
                 )
         network = self._networks.ensure(sandbox, plan.net)
         container.create(self._engine, plan, image, network, links, labels)
-        return self._refreshed(sandbox)
+        return Container.require(self._engine, self._name(sandbox))
 
     def _retire(self, old: Container, *, keep_files: bool) -> bool:
         """Remove a container. Returns whether that changed the record of its packages."""
         recorded = False
-        nested.remove(self._engine, old.sandbox.container(self._engine.namespace))
+        nested.remove(self._engine, self._name(old.sandbox))
         if keep_files and old.status in ("running", "paused", "exited"):
             self.stop(old.id)
             # `docker cp` may have added files to one that stopped earlier.
             if not (old.running and layer.stopped_unchanged(self._engine, old)):
-                recorded = salvage(old, self._engine, self._helpers, self._store, self._ui)
+                recorded = layer.salvage(old, self._engine, self._helpers, self._store, self._ui)
         self._engine.discard(old.id)
         return recorded
 
@@ -165,7 +155,7 @@ class Lifecycle:
             self._engine.post(f"/containers/{found.id}/unpause")
         limits.update(self._engine, found.id, found.limits, plan.limits)
         if not found.running:
-            nested.remove(self._engine, plan.sandbox.container(self._engine.namespace))  # of its last run
+            nested.remove(self._engine, self._name(plan.sandbox))  # of its last run
             # `docker network prune` takes the networks of stopped containers.
             self._networks.ensure(plan.sandbox, plan.net)
             drift.note_start(self._record(plan.sandbox), drift.mounted(found))
@@ -187,10 +177,8 @@ class Lifecycle:
             self._networks.rewire(found, plan.net)  # it knows a network that was made anew by its old id
             self._engine.post(f"/containers/{found.id}/start")
 
-    def _refreshed(self, sandbox: Sandbox) -> Container:
-        if not (found := self.find(sandbox)):
-            raise AiboxError("the sandbox's container was removed just now", "Run the command again.")
-        return found
+    def _name(self, sandbox: Sandbox) -> str:
+        return sandbox.container(self._engine.namespace)
 
     def _record(self, sandbox: Sandbox) -> Path:
         return self._folders.cache / "mounted" / self._engine.record_name(sandbox.id)

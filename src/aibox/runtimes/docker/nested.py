@@ -6,18 +6,16 @@ kernel's settings there. So no id of its user namespace is root's, and the sandb
 
 import json
 from collections.abc import Iterable
-from contextlib import suppress
 
 from aibox.config.folders import Folders
 from aibox.core import inside
-from aibox.core.errors import AiboxError, Unsupported
+from aibox.core.errors import Unsupported
 from aibox.core.files import beneath, write_whole
 from aibox.core.plan import Mount, Nested, Plan, Sidecar
 from aibox.host.file_identity import folder_identity
 from aibox.runtimes.docker import activity, container, limits, live, toolbox
 from aibox.runtimes.docker.container import Container, spelled
 from aibox.runtimes.docker.engine import Engine, Json
-from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.toolbox import Toolbox
 
@@ -43,7 +41,7 @@ class NestedSidecars:
     def config(self, sidecar: Sidecar, nested: Nested, box: Container, plan: Plan) -> Json:
         image, (uid, gid) = self._builder.ensure(nested.recipe), container.user(self._engine)
         user = (uid, gid) if uid else (inside.NESTED_ROOT,) * 2
-        volume, links = f"{self._engine.namespace}-home", self._folders.state / "links"
+        volume, links = self._engine.volume, self._folders.state / "links"
         mounts = {one.target: one for one in (*shared_mounts(plan.mounts, sidecar), *sidecar.mounts)}
         specs = (container.mount_spec(one, volume, links) for one in mounts.values())
         closed = {one.target: folder_identity(one.source) for one in sidecar.mounts if not one.stored}
@@ -88,23 +86,19 @@ class NestedSidecars:
         ]
         config = self._engine.helper(made.image, argv, [toolbox.MOUNT])
         config["HostConfig"] |= live.rights(made.id, "SETFCAP", "SETGID", "SETUID")
-        code, _, stderr = self._engine.run(config)
-        if code:
-            raise AiboxError(
-                "for root, containers inside a sandbox need ID-mapped mounts, and this file system has none",
-                "Nothing was run. Run aibox as another user, or on a copy with --workspace NAME. "
-                "To go on without the engine: --kit none",
-                log=stderr.decode(errors="replace"),
-            )
+        self._engine.output(
+            config,
+            "for root, containers inside a sandbox need ID-mapped mounts, and this file system has none",
+            "Nothing was run. Run aibox as another user, or on a copy with --workspace NAME. "
+            "To go on without the engine: --kit none",
+        )
 
     def _filter(self, image: str) -> str:
         """Docker's default filter of system calls, and what a user namespace takes."""
         cached = self._folders.cache / "seccomp" / image.rpartition(":")[2]
         if not cached.exists():
-            code, stdout, stderr = self._engine.run(self._engine.helper(image, ["cat", _DEFAULT_FILTER], []))
-            if code:
-                raise AiboxError(f"cannot read {_DEFAULT_FILTER}", log=stderr.decode(errors="replace"))
-            write_whole(cached, stdout)
+            config = self._engine.helper(image, ["cat", _DEFAULT_FILTER], [])
+            write_whole(cached, self._engine.output(config, f"cannot read {_DEFAULT_FILTER}"))
         profile = json.loads(cached.read_bytes())
         profile["syscalls"].append({"names": _NESTING_CALLS, "action": "SCMP_ACT_ALLOW"})
         return json.dumps(profile)
@@ -157,6 +151,4 @@ def unfinished(sandbox: str) -> str:
 def remove(engine: Engine, sandbox: str) -> None:
     for name in (sandbox + activity.SUFFIX, unfinished(sandbox)):
         if found := Container.find(engine, name, activity.NESTED):
-            with suppress(EngineError):  # a concurrent run was quicker
-                engine.post(f"/containers/{found.id}/stop", t=STOP_TIMEOUT_S)
-            engine.discard(found.id)
+            engine.end(found.id, STOP_TIMEOUT_S)

@@ -13,10 +13,9 @@ from contextlib import contextmanager, suppress
 from aibox.config.folders import Folders
 from aibox.core import firewall
 from aibox.core.errors import AiboxError
-from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
 from aibox.runtimes.docker import images, toolbox
-from aibox.runtimes.docker.container import Container
+from aibox.runtimes.docker.container import Container, any_sandbox_runs
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.images import Images
@@ -61,7 +60,7 @@ class Router:
     def remove(self) -> None:
         """Unless a sandbox is running."""
         with self._folders.lock(ROLE):
-            if not self._running_sandboxes():
+            if not any_sandbox_runs(self._engine):
                 self._engine.discard(self._name)
 
     def _prepare(self, plan: Plan) -> None:
@@ -78,7 +77,7 @@ class Router:
             usable = found and found.status == "running" and self._networks.front in found.networks
             # A new one would cut every open connection.
             outdated = found and found.labels["aibox.toolbox"] != self._toolbox.ensure()
-            if not (found and usable) or (outdated and not self._running_sandboxes()):
+            if not (found and usable) or (outdated and not any_sandbox_runs(self._engine)):
                 found = self._create(plan, network)
             self._networks.power(found, network)
             if network not in found.networks:
@@ -88,7 +87,7 @@ class Router:
     def _revived(self) -> Container | None:
         """A new one would not have the rules of the sandboxes that are running."""
         found = Container.find(self._engine, self._name, ROLE)
-        if found and found.status == "exited" and self._running_sandboxes():
+        if found and found.status == "exited" and any_sandbox_runs(self._engine):
             with suppress(EngineError):  # one of its networks is gone
                 self._engine.post(f"/containers/{found.id}/start")
             return Container.find(self._engine, self._name, ROLE)
@@ -126,27 +125,17 @@ class Router:
         }
         self._engine.discard(self._name)
         self._engine.post(f"/containers/{self._engine.create(self._name, config)}/start")
-        if not (found := Container.find(self._engine, self._name, ROLE)):
-            raise AiboxError("the router was removed just now", "Run the command again.")
-        return found
+        return Container.require(self._engine, self._name, ROLE)
 
     def _addresses_of_engine(self, image: str) -> tuple[str, ...]:
         """A server's containers reach its public address, whatever its provider's firewall says."""
         config = self._engine.helper(image, ["ip", "-json", "address"], [])
         config["NetworkDisabled"] = False
         config["HostConfig"] |= {"NetworkMode": "host", "CapDrop": ["ALL"]}
-        code, listing, errors = self._engine.run(config)
-        if code:
-            raise AiboxError("cannot list the addresses of the engine's machine", log=errors.decode())
-        links = json.loads(listing)
+        links = json.loads(self._engine.output(config, "cannot list the addresses of the engine's machine"))
         return firewall.of_machine(
             (link["ifname"], it["local"], it["prefixlen"]) for link in links for it in link["addr_info"]
         )
-
-    def _running_sandboxes(self) -> list[Sandbox]:
-        """The engine's list lags behind a stop, so each sandbox on it is inspected."""
-        found = (Container.find(self._engine, item["Id"]) for item in self._engine.containers("sandbox"))
-        return [one.sandbox for one in found if one and one.running]
 
     def _client(self, found: Container) -> SidecarClient:
         at = self._engine.endpoint

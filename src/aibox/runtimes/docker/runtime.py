@@ -4,7 +4,7 @@ import inspect
 import os.path
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,6 @@ from aibox.core import calls, inside, variables
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
 from aibox.core.plan import Feature, Plan
-from aibox.core.tree import Entry
 from aibox.core.ui import Ui
 from aibox.runtimes import shipped
 from aibox.runtimes.docker import (
@@ -25,17 +24,17 @@ from aibox.runtimes.docker import (
     endpoint,
     execute,
     images,
-    layer,
     limits,
     nested,
     oci_runtime,
     toolbox,
 )
 from aibox.runtimes.docker.any_image import System
-from aibox.runtimes.docker.container import Container, is_rootless, sandbox_of, spelled, user
+from aibox.runtimes.docker.container import Container, is_rootless, sandbox_of, user
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.helpers import DockerOlder, Helpers
 from aibox.runtimes.docker.images import Images
+from aibox.runtimes.docker.layer import DockerLayer
 from aibox.runtimes.docker.lifecycle import Lifecycle
 from aibox.runtimes.docker.networks import NONE, Networks
 from aibox.runtimes.docker.sidecars import DockerSidecars
@@ -43,7 +42,7 @@ from aibox.runtimes.docker.toolbox import Toolbox
 from aibox.runtimes.docker.upkeep import DockerUpkeep
 from aibox.runtimes.entry import Entrance
 from aibox.runtimes.inside import pause
-from aibox.runtimes.protocol import Found, Layer, Machine, RunningSidecar, Runtime, Started
+from aibox.runtimes.protocol import Found, Machine, RunningSidecar, Runtime, Started
 from aibox.store.client import Store
 
 
@@ -63,18 +62,18 @@ class DockerRuntime(Runtime):
         self._toolbox = Toolbox(self._engine, self._images, folders, settings)
         helpers = Helpers(self._engine, self._images, self._toolbox, folders, settings)
         self.store = Store(
-            f"the volume {helpers.volume}",
+            f"the volume {self._engine.volume}",
             folders,
             helpers.start,
             helpers.volume_exists,
             stop=helpers.stop,
             is_ready=helpers.is_ready,
             place=self._engine.endpoint.host,
-            older=DockerOlder(self._engine, helpers.volume),
+            older=DockerOlder(self._engine),
         )
         self._lifecycle = Lifecycle(self._engine, self._images, helpers, self.store, folders, ui)
         self.sidecars = DockerSidecars(self._engine, self._images, self._toolbox, folders, ui)
-        self.layer = _Layer(self._engine, self._lifecycle)
+        self.layer = DockerLayer(self._engine)
         stock = images.base(settings.node_version)
         self.upkeep = DockerUpkeep(
             self._engine, self._images, self._toolbox, helpers, self.sidecars, folders, stock, ui
@@ -128,8 +127,8 @@ class DockerRuntime(Runtime):
             checks = ((calls.to(execute.image_id, at.socket, at.context, name), self._images.id_of(name)),)
         with self.sidecars.preparing(plan), self.sidecars.router.preparing(plan):
             container, settled = self._lifecycle.bring_up(plan)
-        entrance, networks = _entrance(self._engine, container), Networks(self._engine)
-        drift.require_nested_mounts(self._engine, entrance, container, plan)
+        entrance, networks = container.entrance(self._engine), Networks(self._engine)
+        drift.require_nested_mounts(self._engine, container, plan)
         net = networks.kind_of(container) if {*container.networks} - {NONE} else "none"
         if net == "internet":
             self.sidecars.router.route(plan)
@@ -152,18 +151,15 @@ class DockerRuntime(Runtime):
         return self.sidecars.start(plan, container, started)
 
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
-        container = self._lifecycle.find(sandbox)
-        if not (container and container.running):
-            return None
-        return *_entrance(self._engine, container)[
-            :-1
-        ], "/"  # not the project's folder, which may have been deleted
+        container = Container.of(self._engine, sandbox)
+        # Not in the project's folder, which may have been deleted.
+        return container.entrance(self._engine, "/") if container and container.running else None
 
     def firewall(self, sandbox: Sandbox) -> RunningSidecar | None:
         return self.sidecars.router.find()
 
     def hold_command(self, sandbox: Sandbox) -> list[str] | None:
-        return self._hold_command(self._lifecycle.find(sandbox), inside.RUN)
+        return self._hold_command(Container.of(self._engine, sandbox), inside.RUN)
 
     def nested_hold_command(self, sandbox: Sandbox) -> list[str] | None:
         sidecar = nested.find(self._engine, sandbox.container(self._engine.namespace))
@@ -186,7 +182,7 @@ class DockerRuntime(Runtime):
     def why_stopped(self, sandbox: Sandbox) -> str:
         # Docker reports the exec's exit before it marks the container as stopped.
         deadline = time.monotonic() + 2
-        while (container := self._lifecycle.find(sandbox)) and container.running:
+        while (container := Container.of(self._engine, sandbox)) and container.running:
             if time.monotonic() > deadline:
                 return ""
             time.sleep(0.05)
@@ -235,25 +231,3 @@ class DockerRuntime(Runtime):
             more, used = activity.look(self._engine, beside.id, nested=True)
             programs, memory = (*programs, *more), memory and memory + (used or 0)
         return replace(found, since=container.since, programs=programs, memory_bytes=memory)
-
-
-class _Layer(Layer):
-    def __init__(self, engine: Engine, lifecycle: Lifecycle) -> None:
-        self._engine, self._lifecycle = engine, lifecycle
-
-    def added_files(self, sandbox: Sandbox) -> list[str]:
-        container = self._lifecycle.find(sandbox)
-        if not container:
-            return []
-        return layer.added_files(self._engine, container, _entrance(self._engine, container))
-
-    def read_stopped(self, sandbox: Sandbox, path: str) -> Iterator[Entry] | None:
-        container = self._lifecycle.find(sandbox)
-        if container and container.status == "exited":
-            return layer.read(self._engine, container, path)
-        return None
-
-
-def _entrance(engine: Engine, container: Container) -> Entrance:
-    at, folder = engine.endpoint, spelled(container.sandbox.project.path)
-    return DockerRuntime.name, at.socket, at.context, container.id, container.labels["aibox.user"], folder

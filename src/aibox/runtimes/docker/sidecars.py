@@ -1,6 +1,9 @@
-"""Sidecars as containers: the one that joins each sandbox's network, those of services.py and nested.py."""
+"""Sidecars as containers.
 
-import json
+A shared one joins each sandbox's network. A service serves the whole namespace from the host's network, with
+slices of the store. A nested one is as nested.py says.
+"""
+
 import time
 from binascii import crc32
 from collections.abc import Callable, Iterator
@@ -16,7 +19,7 @@ from aibox.core.names import Sandbox
 from aibox.core.plan import Nested, Plan, Shared, Sidecar
 from aibox.core.ui import Ui
 from aibox.host.network import is_served
-from aibox.runtimes.docker import activity, confinement, nested, services, toolbox
+from aibox.runtimes.docker import activity, confinement, container, images, nested, toolbox
 from aibox.runtimes.docker.container import Container, sandbox_of
 from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.failures import EngineError
@@ -24,12 +27,14 @@ from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.nested import NestedSidecars
 from aibox.runtimes.docker.networks import NONE, Networks
 from aibox.runtimes.docker.router import Router
-from aibox.runtimes.docker.services import Services
 from aibox.runtimes.docker.sidecar_client import SidecarClient
 from aibox.runtimes.docker.toolbox import Toolbox
 from aibox.runtimes.protocol import Started
 
 READY_TIMEOUT_S = 30
+STOP_TIMEOUT_S = 15
+_SERVICE = "aibox.service"  # a label, with the checksum of its config
+_NO_DUMPS = [{"Name": "core", "Soft": 0, "Hard": 0}]  # one could hold secrets
 
 
 class DockerSidecars:
@@ -38,7 +43,7 @@ class DockerSidecars:
     def __init__(self, engine: Engine, builder: Images, tools: Toolbox, folders: Folders, ui: Ui) -> None:
         self._engine, self._builder, self._folders, self._ui = engine, builder, folders, ui
         self._toolbox = tools
-        self._networks, self._services = Networks(engine), Services(engine, builder, tools, folders)
+        self._networks = Networks(engine)
         self._nested = NestedSidecars(engine, builder, tools, folders)
         self.router = Router(engine, builder, tools, folders)
         self._failures: dict[str, AiboxError] = {}  # so that one command does not wait for a failure twice
@@ -48,8 +53,7 @@ class DockerSidecars:
         return self._client(found) if found and found.status == "running" else None
 
     def ask_image(self, sandbox: Sandbox, command: str) -> bytes:
-        if not (box := Container.find(self._engine, sandbox.container(self._engine.namespace))):
-            raise AiboxError("the sandbox's container was removed just now", "Run the command again.")
+        box = Container.require(self._engine, sandbox.container(self._engine.namespace))
         image = box.labels["aibox.image"]  # without the layer of packages that the sandbox chose for itself
         if confinement.LABEL in box.labels:  # what its own image names would be opened to it
             image = box.labels["aibox.helper"]
@@ -57,10 +61,7 @@ class DockerSidecars:
         with suppress(OSError):
             return cached.read_bytes()
         config = self._engine.helper(image, [self._toolbox.guest, command], [toolbox.MOUNT])
-        code, stdout, stderr = self._engine.run(config)
-        if code:
-            raise AiboxError(f"`{command}` failed in the image", log=stderr.decode(errors="replace"))
-        write_whole(cached, stdout)
+        write_whole(cached, stdout := self._engine.output(config, f"`{command}` failed in the image"))
         return stdout
 
     @contextmanager
@@ -73,11 +74,8 @@ class DockerSidecars:
     def stop_shared(self) -> None:
         self.router.remove()
         with self._folders.lock("proxy"):
-            # The engine's list lags behind a stop, so each sandbox on it is inspected.
-            listed = self._engine.containers("sandbox")
-            sandboxes = (Container.find(self._engine, item["Id"]) for item in listed)
-            if not any(one and one.running for one in sandboxes):
-                for item in self._listed("aibox.port"):
+            if not container.any_sandbox_runs(self._engine):
+                for item in self._engine.labelled("aibox.port"):
                     self._engine.discard(item["Id"])
                 self._remove_services()
 
@@ -108,7 +106,7 @@ class DockerSidecars:
                     started = replace(started, entrance=(*started.entrance, found.id))
                     client = self._client(found)
                 else:
-                    client = self._services.ensure(sidecar, plan)
+                    client = self._serve(sidecar, plan)
                 started = replace(started, sidecars={**started.sidecars, name: client})
             except AiboxError as error:
                 if not sidecar.warning:
@@ -119,7 +117,7 @@ class DockerSidecars:
 
     def retire_older(self) -> None:
         """An earlier aibox gave sandboxes sidecars of their own. Remove those of stopped sandboxes."""
-        for item in self._listed("aibox.project"):
+        for item in self._engine.labelled("aibox.project"):
             sandbox = sandbox_of(item["Labels"])
             if f"/{self._name(item['Labels']['aibox.role'])}.{sandbox.id}" in item["Names"]:
                 box = Container.find(self._engine, sandbox.container(self._engine.namespace))
@@ -132,7 +130,7 @@ class DockerSidecars:
             self._remove_services()
         with self._folders.lock("proxy"):
             if not self._networks.listed() and self._engine.get(f"/networks/{self._networks.front}"):
-                for item in self._listed("aibox.port"):
+                for item in self._engine.labelled("aibox.port"):
                     self._engine.discard(item["Id"])
                 self.router.remove()
                 self._networks.delete(self._networks.front)
@@ -142,9 +140,24 @@ class DockerSidecars:
             with suppress(AiboxError):  # a launch says so, if there is none at all
                 self._builder.pull(image)
 
+    def _serve(self, sidecar: Sidecar, plan: Plan) -> SidecarClient:
+        """One of another aibox is replaced at once: a service keeps its state in the store."""
+        name, config = self._name(sidecar.name), self._service_config(sidecar)
+        with self._folders.lock(sidecar.name):
+            found = self._find(sidecar.name)
+            if not (
+                found and found.status == "running" and found.labels[_SERVICE] == config["Labels"][_SERVICE]
+            ):
+                if found:
+                    self._engine.end(found.id, STOP_TIMEOUT_S)
+                image = self._builder.ensure(images.base(plan.image.node_version))
+                self._engine.post(f"/containers/{self._engine.create(name, config | {'Image': image})}/start")
+        # By its name, since any run of a service carries on the work of the last.
+        return SidecarClient(self._engine.endpoint.socket, self._engine.endpoint.context, name, "", "")
+
     def _remove_services(self) -> None:
-        for item in self._listed(services.LABEL):
-            self._services.remove(item["Id"])
+        for item in self._engine.labelled(_SERVICE):
+            self._engine.end(item["Id"], STOP_TIMEOUT_S)
 
     def _prepare(self, sidecar: Sidecar, plan: Plan) -> None:
         if box := Container.find(self._engine, plan.sandbox.container(self._engine.namespace)):
@@ -232,8 +245,7 @@ class DockerSidecars:
                 files = {path.lstrip("/"): data for path, data in sidecar.files.items()}
                 self._engine.upload(made, files)
             self._engine.post(f"/containers/{made}/start")
-            if not (found := Container.find(self._engine, made, config["Labels"]["aibox.role"])):
-                raise AiboxError(f"the {sidecar.name} was removed just now", "Run the command again.")
+            found = Container.require(self._engine, made, config["Labels"]["aibox.role"])
             if meanwhile:
                 meanwhile(found)
             if sidecar.ready:
@@ -263,7 +275,7 @@ class DockerSidecars:
                 "SecurityOpt": [] if sidecar.capabilities else ["no-new-privileges"],
                 "ReadonlyRootfs": not sidecar.files,  # the engine uploads nothing to a read-only one
                 "Memory": sidecar.memory_bytes or 0,
-                "Ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}],  # a dump could hold secrets
+                "Ulimits": _NO_DUMPS,
                 "LogConfig": {"Type": "json-file", "Config": {"max-size": "10m", "max-file": "2"}},
             },
         }
@@ -285,15 +297,40 @@ class DockerSidecars:
         }
         return config
 
+    def _service_config(self, sidecar: Sidecar) -> Json:
+        volume, links = self._engine.volume, self._folders.state / "links"
+        env = {**sidecar.env, "PATH": f"{self._toolbox.guest.rpartition('/')[0]}:/usr/bin:/bin"}
+        config: Json = {
+            "Entrypoint": [self._toolbox.guest, *sidecar.command[1:]],
+            "User": "{}:{}".format(*container.user(self._engine)),
+            "WorkingDir": "/",
+            "OpenStdin": True,  # for questions
+            "Env": [f"{name}={value}" for name, value in env.items()],
+            "HostConfig": {
+                "NetworkMode": "host",
+                "ExtraHosts": [images.HOST_ENTRY],
+                "Mounts": [
+                    toolbox.MOUNT,
+                    *(container.mount_spec(it, volume, links) for it in sidecar.mounts),
+                ],
+                "Init": True,
+                "RestartPolicy": {"Name": "on-failure"},
+                "CapDrop": ["ALL"],
+                "SecurityOpt": ["no-new-privileges", "label=disable"],
+                "ReadonlyRootfs": True,
+                "Memory": sidecar.memory_bytes or 0,
+                "Ulimits": _NO_DUMPS,
+                "LogConfig": {"Type": "json-file", "Config": {"max-size": "1m"}},
+            },
+        }
+        checksum = f"{crc32(repr(config).encode()):08x}"
+        return config | {"Labels": self._engine.labels(sidecar.name) | {_SERVICE: checksum}}
+
     def _name(self, name: str) -> str:
         return f"{self._engine.namespace}-{name}"
 
     def _find(self, name: str) -> Container | None:
         return Container.find(self._engine, self._name(name), name)
-
-    def _listed(self, label: str) -> list[Json]:
-        filters = json.dumps({"label": [f"aibox.namespace={self._engine.namespace}", label]})
-        return list((self._engine.get("/containers/json", filters=filters, all=1) or {}).get("items", []))
 
     def _client(self, found: Container) -> SidecarClient:
         at = self._engine.endpoint

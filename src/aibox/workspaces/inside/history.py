@@ -3,19 +3,21 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Self
 
-from aibox.core import tree
+from aibox.core import presence, tree
 from aibox.core.disposable import in_disposable
 from aibox.core.files import write_whole
 from aibox.core.git import Git, GitFailed
+from aibox.store.inside.job import Job
 from aibox.workspaces.inside import others
 from aibox.workspaces.inside.checkouts import OBJECT_ID, Checkout
 from aibox.workspaces.inside.others import OtherFiles
-from aibox.workspaces.inside.workspace import Base, Workspace
+from aibox.workspaces.inside.scan import scan
+from aibox.workspaces.inside.workspace import Base, Workspace, locked
 
 STASH = "stash@"
 _FETCHED = ("refs/remotes/", "refs/prefetch/")
@@ -27,6 +29,16 @@ _BRANCH, _TAG = "refs/heads/", "refs/tags/"
 _EMPTY_BLOBS = [
     hashlib.new(kind, b"blob 0\0").hexdigest() for kind in ("sha1", "sha256")
 ]  # as `git add -N` stages
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    place: str  # of a submodule or an inner repository, else empty
+    ref: str
+    time: float
+    author: str
+    subject: str
 
 
 @dataclass(frozen=True)
@@ -245,3 +257,32 @@ def _fetched_refs(checkout: Checkout, now: dict[str, str], *, is_new: bool) -> d
             tag = re.search(r"\ttag '(.+)' of ", line)
             found[_TAG + tag[1] if tag else f"FETCH_HEAD {tip[0]}"] = tip[0]
     return found
+
+
+def log(job: Job, path: str, name: str) -> list[Commit]:
+    """The job that lists the commits since the snapshot, each once, ref by ref and the newest first."""
+    with locked(job.root, path, name) as workspace:
+        base = Base.load(workspace.state)
+        repositories = {one.common: one for one in reversed(scan(workspace, base).checkouts)}
+        # In an inner repository that is new, all of a clone's history would count.
+        known = (one for one in repositories.values() if one.common in base.tips or not one.place)
+        ordered = sorted(known, key=lambda one: one.place)
+        return [commit for one in ordered for commit in _new_in(one, base.tips.get(one.common, []))]
+
+
+def _new_in(checkout: Checkout, old: list[str]) -> Iterator[Commit]:
+    now = tips(checkout)
+    named = {ref.removeprefix("refs/heads/"): tip for ref, tip in now.items()}
+    current = checkout.branch.removeprefix("refs/heads/") or "HEAD"
+    git, listed = checkout.stand_in(objects=True), [*old]
+    new = new_commits(checkout, old, now)
+    for one in sorted(new, key=lambda one: (one.ref != current, one.is_stash, one.ref.startswith("refs/"))):
+        # A stash's other parents are git's own records of the index and the untracked files.
+        options = ["--first-parent"] * one.is_stash
+        wanted = revisions(git, named[one.ref], listed)
+        output = git.run("log", "--stdin", "-z", "--format=%H%n%at%n%an%n%s", *options, feed=wanted)
+        for record in output.decode(errors="replace").split("\0")[:-1]:
+            id, seconds, author, subject = record.split("\n", 3)
+            time = presence.number(int(seconds[:20]) if seconds.isdigit() else 0)
+            yield Commit(id, one.place, one.ref, time, author, subject)
+        listed.append(named[one.ref])
