@@ -116,7 +116,8 @@ def _prepared(context: Context, plan: Plan, program: str | None) -> Iterator[Lau
             if sandbox.workspace:
                 from aibox.workspaces import create
 
-                plan = create.provide(context, plan)
+                with runtime.ahead(plan) if context.options.copy else nullcontext():
+                    plan = create.provide(context, plan)
             planning.make_mount_points(plan, folders.state)
             with (
                 checkpoints.reading_ahead(context, sandbox) if program else nullcontext(),

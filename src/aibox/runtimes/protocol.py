@@ -5,7 +5,7 @@ tests/conformance holds each runtime to this.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
@@ -110,6 +110,10 @@ class Runtime(Protocol):
 
     def start(self, plan: Plan) -> Started:
         """Make the sandbox match the plan. The caller holds its `changing` lock."""
+
+    def ahead(self, plan: Plan) -> AbstractContextManager[None]:
+        """Do some of `start` beside the block. The caller holds `changing`, and then starts or removes it."""
+        return nullcontext()
 
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         """The way into a sandbox as it is now, or None if it is not running. Programs start at `/`."""

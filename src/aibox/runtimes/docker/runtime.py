@@ -4,8 +4,9 @@ import inspect
 import os.path
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -149,6 +150,12 @@ class DockerRuntime(Runtime):
             far_sidecars=self.machine.remote or self.owner()[0] != os.getuid(),
         )
         return self.sidecars.start(plan, container, started)
+
+    @contextmanager
+    def ahead(self, plan: Plan) -> Iterator[None]:
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(Networks(self._engine).ensure, plan.sandbox, plan.net)  # `start` reports a failure
+            yield
 
     def entrance(self, sandbox: Sandbox) -> Entrance | None:
         container = Container.of(self._engine, sandbox)

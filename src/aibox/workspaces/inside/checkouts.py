@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 
@@ -45,7 +46,7 @@ class Checkout:
             workspace, workspace.parts.get(REPO, workspace.path)
         )
 
-    @property
+    @cached_property
     def place(self) -> str:
         """Its top in the project, with a final slash. Empty for the project's own checkout."""
         inner = self.top.startswith(self.workspace.path + "/")

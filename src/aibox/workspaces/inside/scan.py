@@ -104,7 +104,7 @@ def _add_from_disposable(
         rules = _GitRules(checkout, base.excludes) if checkout else None
     except GitFailed:
         rules = None
-    always = {path for path in (*base.entries, *(rules.tracked if rules else ())) if in_disposable(path)}
+    always = {path for path in base.entries.keys() | (rules.tracked if rules else ()) if in_disposable(path)}
     needed = always | {parent for path in always for parent in tree.parents(path)}
     ignored_folders = rules.ignored(folders, folders=True) if rules else set(filter(is_generated, folders))
 

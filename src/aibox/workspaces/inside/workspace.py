@@ -47,11 +47,11 @@ class Workspace:
     path: str  # the project's
     name: str
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return self.root / layout.sandbox(self.path, self.name)
 
-    @property
+    @cached_property
     def tree(self) -> Path:
         return self.folder / TREE
 
