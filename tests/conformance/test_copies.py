@@ -2,6 +2,8 @@ import re
 
 import pytest
 
+from aibox.workspaces.inside.spare import MANY
+from tests.support.internet import PUBLIC
 from tests.support.waiting import until
 from tests.workspaces.plain import listing, sh, write
 
@@ -151,3 +153,15 @@ def test_a_workspace_can_be_dropped_whatever_it_has_nested(shop):
     assert "nested more than 200 deep" in shop.aibox("work", "apply", "deep", code=1).stderr
     shop.aibox("work", "drop", "deep", "--yes")
     assert not names(shop)
+
+
+@pytest.mark.mainly("docker")
+def test_a_large_copy_inherits_nothing_from_the_last_and_a_kept_one_is_online_again(shop):
+    commit(shop, {"a": "1\n", ".gitignore": "node_modules\n"})
+    write(shop.path, {f"node_modules/{number // 100}/{number}": "dep\n" for number in range(MANY)})
+    shop.aibox("--copy", "shell", "echo changed >node_modules/0/0; touch node_modules/1/new")
+    assert names(shop) == []
+    second = shop.aibox("--copy", "shell", "cat node_modules/*/* | uniq -c; ls node_modules/1/new; echo 2 >a")
+    assert second.stdout.split() == [str(MANY), "dep"]
+    [kept] = names(shop)
+    shop.aibox("--workspace", kept, "run", "curl", "--fail", "--max-time", "30", f"http://{PUBLIC}/hello")
