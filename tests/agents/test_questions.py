@@ -92,3 +92,11 @@ def test_done_a_permission_and_a_question_are_told_apart(machine, shop, model, n
     machine.aibox("send", program, "")
     waits_for("prompt", "Red")
     asks_and_is_told(False)  # last, since the scripted model would take the next prompt for the tool's result
+
+
+def test_claudes_plan_mode_writes_nothing_unasked(machine, agents, shop):
+    write = json.dumps({"file_path": str(shop.path / "made"), "content": "x"})
+    program = shop.aibox("--detach", "claude", "--permission-mode", "plan", f"CALL: Write {write}").stdout
+    [seen] = machine.json("wait", program.strip(), "--timeout", "300")["programs"]
+    assert seen["waiting_for"] == "permission"
+    assert not (shop.path / "made").exists()

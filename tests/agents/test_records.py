@@ -17,7 +17,7 @@ from aibox.core.errors import AiboxError
 
 MINE = Agent("mine", "npm:my-agent", flags=("--ui", "plain"), yolo=("--mode=auto",), subcommands=("login",))
 AGENTS = {**builtin_agents(), "mine": MINE}
-ALLOW, BYPASS = "--allow-dangerously-skip-permissions", "--dangerously-skip-permissions"
+BYPASS = "--dangerously-skip-permissions"
 
 
 @pytest.mark.parametrize("name", AGENTS)
@@ -51,9 +51,9 @@ def test_a_record_that_cannot_work_is_refused(table, problem):
         ("mine", ["--", "--ui"], ["--ui", "plain", "--mode=auto", "--", "--ui"]),
         ("mine", ["login"], ["login"]),
         ("codex", ["--yolo"], ["--no-daemon", "--yolo"]),
-        ("claude", ["-p", "logs"], [ALLOW, BYPASS, "-p", "logs"]),
+        ("claude", ["-p", "logs"], [BYPASS, "-p", "logs"]),
         ("claude", ["logs", "my-session"], ["logs", "my-session"]),
-        ("claude", ["not-known-yet", "x"], ["not-known-yet", ALLOW, BYPASS, "x"]),
+        ("claude", ["not-known-yet", "x"], ["not-known-yet", BYPASS, "x"]),
     ],
 )
 def test_flags_are_added_once_and_hide_no_subcommand(name, given, with_yolo, tmp_path, monkeypatch):
@@ -61,6 +61,7 @@ def test_flags_are_added_once_and_hide_no_subcommand(name, given, with_yolo, tmp
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     monkeypatch.chdir(tmp_path)
     assert arguments(AGENTS[name], given, True) == with_yolo
+    assert not [word for word in arguments(AGENTS[name], given, False) if "dangerously" in word]
 
 
 def test_a_login_that_is_not_json_is_shared(tmp_path):
