@@ -419,3 +419,18 @@ def test_a_hook_that_cannot_work_is_named(start, capsys, command, lack):
     start("claude", {"settings.json": {"hooks": guarded_by(command)}, **scripts})
     said = capsys.readouterr().err
     assert f"PreToolUse hook cannot work here: the sandbox has no {lack} " in said if lack else said == ""
+
+
+@pytest.mark.parametrize("folder", [it for agent in AGENTS.values() for it in agent.setup_plugins])
+def test_a_plugin_comes_without_its_secrets(home, folder):
+    files = {
+        ".mcp.json": '{"env": {"API_KEY": "hunter2x", "OTHER_TOKEN": "${OTHER_TOKEN}"}}',
+        "run.sh": f"gh auth login --with-token {TOKEN}",
+        **{f"{name}.md": "DB_PASSWORD=hunter2x" for name in "abc"},
+    }
+    setup = collected(home, {f"{folder}/tidy/{name}": text for name, text in files.items()})
+    for name, text in files.items():
+        cleaned = text.replace("hunter2x", redact.MARK).replace(TOKEN, redact.MARK)
+        assert setup.files[layers.name_of(f"{folder}/tidy/{name}")].decode() == cleaned
+    named = [f"~/{folder}/tidy/.mcp.json", f"~/{folder}/tidy/run.sh", f"the Markdown in ~/{folder}"]
+    assert {*setup.left_out} == {f"a part of {where}: it looks like a secret" for where in named}

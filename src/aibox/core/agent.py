@@ -128,7 +128,7 @@ class Agent:
     # The user's set-up, which the profile takes from the host's home.
     setup_files: tuple[str, ...] = ()  # files and folders to copy. The last part may have one `*`
     setup_settings: tuple[str, ...] = ()  # JSON or TOML files, which are merged key by key
-    setup_plugins: tuple[str, ...] = ()  # folders of installed packages, which are copied unread
+    setup_plugins: tuple[str, ...] = ()  # folders of installed packages, whose references are not followed
     setup_skip: tuple[str, ...] = ()  # globs of dotted keys: settings that would not work in a sandbox
     setup_private: tuple[str, ...] = ()  # what never comes, even if a setting names it. Nor does auth.json
     setup_moved: Mapping[str, str] = field(default_factory=dict)  # a host variable, and the folder it moves

@@ -19,6 +19,7 @@ _ANYWHERE = [
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----((?:[\s\w+/=]|\\n){64,})",
     r"://[^\s/:@]{0,99}:([^\s/@$<{%*][^\s/@{]{0,199})@[\w\[]",
     r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{30,})",
+    r"(?=[TSPABtspa_b])"  # more than twice as quick with this, and plugins have megabytes
     rf"(?i:{_WORD}[\"']?(?:=|\s*[:=]\s*[\"'])|Bearer )"
     rf"((?=[\w+/.=-]{{16}})[\w+/-]{{0,20}}?{_RANDOM}{{12}}[\w+/.=-]*)(?![\w(])",
     # A line that only assigns a literal. A guard's pattern, such as `grep API_KEY=sk-`, is no such line.

@@ -117,7 +117,7 @@ class Collector:
         for path, place, installed in self._packages:
             with self._or_left_out(path):
                 for real, below in self._files(path, place, installed=installed, package=not installed):
-                    self._take(real, below, None, unread=installed)
+                    self._take(real, below, None)
         for place, table in self.tables.items():
             self.setup.files[layers.name_of(place)] = settings.dump(place, table)
         self.setup.inputs.add(str(self.source.trusted.stamp))
@@ -344,7 +344,7 @@ class Collector:
                 if not item.folder_info:
                     self.source.trusted.source(folder / item.path)
 
-    def _take(self, real: Path, place: str, path: Path | None, *, unread: bool = False) -> None:
+    def _take(self, real: Path, place: str, path: Path | None) -> None:
         """With its `path` as written, what the file refers to comes too."""
         if place in self._seen or (place in self._notes and place.endswith("/aibox.md")):
             return
@@ -353,7 +353,7 @@ class Collector:
         self._seen.add(place)
         with self._or_left_out(real):
             data, name = self.source.read(real), layers.name_of(place)
-            if not (unread or len(data) > _MAX_TEXT_BYTES or b"\0" in data or "/node_modules/" in place):
+            if not (len(data) > _MAX_TEXT_BYTES or b"\0" in data or "/node_modules/" in place):
                 text = self._adapted(data.decode(errors="surrogateescape"), real, place, path)
                 data = text.encode(errors="surrogateescape")
             self._size += len(data)
@@ -364,7 +364,10 @@ class Collector:
     def _adapted(self, original: str, real: Path, place: str, path: Path | None) -> str:
         without_secrets = redact.from_data if place.endswith(_DATA_SUFFIXES) else redact.from_text
         if (text := without_secrets(original)) != original:
-            self.leave_out(f"a part of ~/{place}", "it looks like a secret")
+            # A marketplace's pages are full of sample passwords, so those take one line.
+            pages = [it for it in self._installed if place.endswith(".md") and beneath(place, [it])]
+            where = f"the Markdown in ~/{pages[0]}" if pages else f"~/{place}"
+            self.leave_out(f"a part of {where}", "it looks like a secret")
         if place in self._notes:
             text = settings.without_note(text)
         if path is None or beneath(place, self._memories):
