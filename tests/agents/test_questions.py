@@ -92,6 +92,7 @@ def test_done_a_permission_and_a_question_are_told_apart(machine, shop, model, n
     machine.aibox("send", program, "")
     waits_for("prompt", "Red")
     asks_and_is_told(False)  # last, since the scripted model would take the next prompt for the tool's result
+    assert machine.aibox("sessions", "export", row["id"]).stdout.count("```denied") == 1
 
 
 def test_claudes_plan_mode_writes_nothing_unasked(machine, agents, shop):

@@ -94,6 +94,19 @@ def test_edits_commands_plans_and_subagents_are_all_there(exported, sandbox_home
     assert document.count("+++ b.py") == 1
 
 
+@pytest.mark.parametrize(
+    ("marks", "label"),
+    [
+        ({"toolDenialKind": "user-rejected", "toolDenialBeforeRun": True}, "denied"),
+        ({"toolDenialKind": "permission-rule"}, "denied"),
+        ({"toolDenialKind": "interrupted"}, "error"),
+    ],
+)
+def test_a_call_that_was_refused_has_not_failed(exported, sandbox_home, marks, label):
+    talk = Claude(sandbox_home).prompt("go").call("Bash", {"command": "make"}, key="x")
+    assert f"Bash: make\n```\n\n```{label}\nno" in exported(talk.result("x", "no", failed=True, **marks))
+
+
 def test_what_is_left_out_is_marked(exported, sandbox_home):
     pdf = {"type": "document", "source": {"media_type": "application/pdf", "data": "AAAA"}}
     talk = Claude(sandbox_home).prompt(

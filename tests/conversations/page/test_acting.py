@@ -96,6 +96,7 @@ def test_start_agents_answer_them_and_reply(asking, machine, shop, browser):
         click(page, "OK")
         click(composer, "Deny")
         expect(page.locator("#facts .state")).to_have_text("done")
+        expect(thread.locator(".badge")).to_have_text("denied")
         assert shop.aibox("work", "diff", "fix", "--name-status").stdout == "A\tallowed\n"
 
         start(page, "", "fix", agent="Codex")

@@ -25,6 +25,7 @@ Role = Literal[
     "diff",  # what it changes, as a unified diff
     "output",
     "error",
+    "denied",  # why a call did not run: the user or a rule refused it
     "image",  # an IMAGE_URL
     "note",  # what happened besides, or what is left out here
 ]

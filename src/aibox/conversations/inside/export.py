@@ -74,7 +74,7 @@ class _Document:
         text = re.sub("\r\n?", "\n", self._thread.text(part)).strip("\n")
         if part.role == "note":
             return f"*[{_escape(text)}]*"
-        if part.role in ("tool", "command", "input", "diff", "output", "error"):
+        if part.role in ("tool", "command", "input", "diff", "output", "error", "denied"):
             return _fenced(text, part.role)
         return _contained(text)
 
@@ -85,15 +85,9 @@ def _contained(text: str) -> str:
         return text
 
     def disarm(found: re.Match[str]) -> str:
-        return (
-            "\\<"
-            if found[0] == "<"
-            else "!\\"
-            if found["active"]
-            else "###"
-            if found["heading"]
-            else found[0]
-        )
+        if found["active"]:
+            return "\\<" if found[0] == "<" else "!\\"
+        return "###" if found["heading"] else found[0]
 
     disarmed = _ACTIVE.sub(disarm, text)
     return disarmed if _is_inert(disarmed) else _fenced(text, "markdown")

@@ -103,13 +103,14 @@ def _outline(thread: Thread, entry: Entry, number: int, parent: str) -> Json:
     if entry.role in _MESSAGES:
         return found | {"parts": _parts(thread, entry, path)}
     label, subject = _heading(thread, entry)
-    failed, diff = entry.part("error") is not None, entry.part("diff")
-    found |= {"label": label, "subject": subject, "failed": failed}
+    failure = "denied" if entry.part("denied") else "failed" if entry.part("error") else None
+    found |= {"label": label, "subject": subject, "failure": failure}
+    diff = entry.part("diff")
     if diff:
         changes = re.sub(r"(?m)^--- .*\n\+\+\+ .*", "", thread.text(diff))
         found |= {"added": changes.count("\n+"), "removed": changes.count("\n-")}
     is_short = sum(part.size for part in entry.parts) <= _MAX_UNFOLDED_BYTES
-    is_telling = (diff and not failed) or (entry.role == "command" and len(entry.parts) > 1)
+    is_telling = (diff and not failure) or (entry.role == "command" and len(entry.parts) > 1)
     if entry.role == "plan" or entry.part("image") or (is_short and is_telling):
         found["parts"] = _parts(thread, entry, path)
     return found

@@ -15,7 +15,7 @@ from aibox.agents.inside.transcripts import Role
 from aibox.conversations.inside import search
 from aibox.conversations.inside.model import Message
 
-_RESULTS = ("input", "diff", "output", "error")  # these belong to a call, even if they name none
+_RESULTS = ("input", "diff", "output", "error", "denied")  # these belong to a call, even if they name none
 
 
 class Part(NamedTuple):

@@ -97,7 +97,7 @@ def read(record: Json, memo: Json) -> Iterator[Event]:
         yield Text("summary", prose(message.get("content")), time, aside=aside)
     elif kind == "user" and not record.get("isMeta"):
         yield from _prompt(message.get("content"), time, aside)
-        yield from _results(message.get("content"), fields(record.get("toolUseResult")), time, aside)
+        yield from _results(message.get("content"), record, time, aside)
     elif kind == "system" and record.get("subtype") == "local_command":
         yield from _prompt(record.get("content"), time, aside)
     elif kind == "system" and record.get("subtype") == "away_summary":
@@ -139,14 +139,18 @@ def _untyped(words: str) -> Iterator[tuple[Role, str]]:
         yield "note", "Interrupted"
 
 
-def _results(content: object, details: Json, time: float | None, aside: str) -> Iterator[Event]:
+def _results(content: object, record: Json, time: float | None, aside: str) -> Iterator[Event]:
+    # The kind "user-rejected" is also that of a command which the user stopped halfway.
+    by_rule = text(record.get("toolDenialKind")).startswith(("automode-", "permission-rule"))
+    failure: Role = "denied" if by_rule or record.get("toolDenialBeforeRun") else "error"
+    details = fields(record.get("toolUseResult"))
     for block in blocks(content):
         if block.get("type") != "tool_result":
             continue
         call, words = text(block.get("tool_use_id")), prose(block.get("content"))
         if diff := calls.from_hunks(text(details.get("filePath")), details.get("structuredPatch")):
             yield Text("diff", diff, time, aside=aside, call=call)
-        output = Text("error" if block.get("is_error") else "output", words, time, aside=aside, call=call)
+        output = Text(failure if block.get("is_error") else "output", words, time, aside=aside, call=call)
         yield Saved(saved[1], output) if (saved := _SAVED.match(words)) else output
         yield from attachments(block.get("content"), time, aside, call)
 

@@ -51,6 +51,8 @@ def completed(item: Json, time: float | None, memo: Json) -> Iterator[Event]:
             results.append(("error", text(item.get("stderr")) or "The patch was not applied"))
     else:
         return
+    if item.get("status") == "declined":
+        results = [*(each for each in results if each[0] == "diff"), ("denied", "It was not approved")]
     step = text(item.get("id"))
     if found := [each for each in memo.get("open", []) if each[2] == key or each[0] == step]:
         latest = next(each for each in found if each[0] == found[-1][0])

@@ -66,6 +66,9 @@ def read(record: Json, memo: Json) -> Iterator[Event]:
             yield Text("output", text(result.get("content")), time, aside=aside, call=call)
             yield Text("error", text(fields(data.get("error")).get("message")), time, aside=aside, call=call)
             yield from attachments(_with_data(result.get("binaryResultsForLlm"), memo), time, aside, call)
+        case "permission.completed":
+            if text(fields(data.get("result")).get("kind")).startswith(("denied", "cancelled")):
+                yield Text("denied", "It was not approved", time, aside=aside, call=call)
         case "session.error":
             yield Text("note", text(data.get("message")), time, aside=aside)
         case "abort":

@@ -111,7 +111,10 @@ def _results(step: Json, time: float | None, call: str) -> Iterator[Text]:
     told = "\n".join(text(answer.get("output") or answer.get("error")) for answer in answers)
     # Of a command the user saw the bare output, and of other tools only a summary.
     words = text(shown) or told if step.get("name") == "run_shell_command" else told or text(shown)
-    yield Text("error" if step.get("status") == "error" else "output", words, time, call=call)
+    if step.get("status") == "cancelled" and "User denied" in told:
+        yield Text("denied", told, time, call=call)
+    else:
+        yield Text("error" if step.get("status") == "error" else "output", words, time, call=call)
     for parts in (step["result"], *(reply.get("parts") for reply in replies)):
         yield from attachments(parts, time, call=call)
 

@@ -33,6 +33,7 @@ _STAMPS = """
 """
 _MAX_DEPTH = 8  # of subagents
 _TYPED = "The following tool was executed by the user"
+_DENIED = ("The user rejected permission", "The user has specified a rule which prevents")
 
 
 def stamps(db: sqlite3.Connection) -> dict[str, str]:
@@ -71,7 +72,8 @@ def _part(part: Json, message: Json, key: str, time: float | None, *, typed: boo
         else:
             yield Call(part.get("tool"), state.get("input"), time, call)
         yield Text("output", text(state.get("output")), time, call=call)
-        yield Text("error", text(state.get("error")), time, call=call)
+        error = text(state.get("error"))
+        yield Text("denied" if error.startswith(_DENIED) else "error", error, time, call=call)
         yield from attachments(state.get("attachments"), time, call=call)
     elif part.get("type") == "file":
         yield from attachments([part], time)

@@ -81,13 +81,13 @@ class Step {
     const isNew = !this.#data;
     this.#data = data;
     this.element.classList.add(data.role);
-    this.element.classList.toggle("failed", data.failed);
+    this.element.classList.toggle("failed", data.failure === "failed");
     // A file is named from its project, so that a narrow line still has its own name.
     const inProject = `${this.#context.project}/`;
     const words = data.subject.startsWith(inProject) ? data.subject.replaceAll(inProject, "") : data.subject;
     const subject = make("span.subject", { title: data.subject }, words);
     mark(subject, this.#context.query);
-    const end = data.failed ? make("span.badge", {}, "failed") : drawCounts(data.added, data.removed);
+    const end = data.failure ? make("span.badge", {}, data.failure) : drawCounts(data.added, data.removed);
     this.#summary.replaceChildren(make("span.label", {}, data.label), subject, end);
     // The server sends the body along if it is worth showing at once.
     if (data.parts) this.#draw(data);
