@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import aibox
-from aibox.agents.inside import packages
 from aibox.agents.inside.hooks import Start
+from aibox.agents.inside.install import link_program
 from aibox.agents.inside.start import arguments, share_login
 from aibox.cli.commands import COMMANDS
 from aibox.core.agent import Agent, builtin_agents, pack_records, unpack_record
@@ -76,9 +76,9 @@ def test_of_several_programs_the_record_must_name_one(tmp_path):
     for name in ("cli", "server"):
         (tmp_path / name).write_text(name)
     with pytest.raises(AiboxError, match="my-agent has no program mine") as raised:
-        packages.link_program(MINE, tmp_path)
+        link_program(MINE, tmp_path)
     assert "one of: cli, server" in raised.value.hint
-    assert packages.link_program(Agent("mine", "npm:a", command="cli"), tmp_path).read_text() == "cli"
+    assert link_program(Agent("mine", "npm:a", command="cli"), tmp_path).read_text() == "cli"
 
 
 def test_one_file_adds_a_built_in_agent(tmp_path):

@@ -2,9 +2,9 @@
 
 import errno
 import logging
+import os
 import socket
 import threading
-import webbrowser
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ from aibox.conversations.inside.site import MAX_BODY_BYTES, AccessCheck, Action,
 from aibox.conversations.prices import priced
 from aibox.conversations.resume import open_window, places
 from aibox.core.errors import AiboxError
+from aibox.desktop import browser
 from aibox.host import network
 from aibox.host.self_command import AIBOX
 from aibox.sandboxes import survey
@@ -36,8 +37,12 @@ class Page:
     closed: threading.Event
 
     def open(self) -> None:
-        # In a thread, since `webbrowser` waits for some browsers to exit.
-        threading.Thread(target=webbrowser.open, args=[self.address], daemon=True).start()
+        # In a thread, since it waits for some browsers. If there is none, the address has been printed.
+        def show() -> None:
+            with suppress(AiboxError):
+                browser.show(self.address, dict(os.environ))
+
+        threading.Thread(target=show, daemon=True).start()
 
     def wait(self) -> None:
         with suppress(KeyboardInterrupt):  # the usual way to end it

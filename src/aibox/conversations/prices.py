@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import genai_prices
 
-from aibox.agents.inside.claude.usage import FAST
+from aibox.agents.inside.claude.transcripts import FAST
 from aibox.config.rules import Price
 from aibox.conversations.inside.model import UsageRow
 

@@ -13,7 +13,7 @@ from threading import Thread
 
 from aibox.core.errors import AiboxError
 from aibox.desktop.keys import on_wsl
-from aibox.desktop.wsl import powershell
+from aibox.desktop.programs import powershell
 from aibox.host.self_command import PYTHON
 
 _FAILS_WITHIN_S = 5

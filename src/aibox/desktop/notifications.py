@@ -8,8 +8,8 @@ import sys
 from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.text import harmless
-from aibox.desktop import wsl
 from aibox.desktop.keys import on_wsl
+from aibox.desktop.programs import powershell
 
 _TIMEOUT_S = 10
 _MAX_TITLE, _MAX_BODY = 100, 400
@@ -55,7 +55,7 @@ def command(title: str, body: str, env: dict[str, str]) -> tuple[list[str], dict
     if sys.platform == "darwin":
         return ["osascript", "-e", _APPLESCRIPT, title, body], env
     if on_wsl():
-        return wsl.powershell(_TOAST, env, AIBOX_TITLE=title, AIBOX_BODY=body)
+        return powershell(_TOAST, env, AIBOX_TITLE=title, AIBOX_BODY=body)
     # A body is markup, which can hold links and images, and notify-send expands its backslashes.
     body = html.escape(body, quote=False).replace("\\", "\\\\")
     return ["notify-send", "--app-name=aibox", "--", title, body], env | {"LC_ALL": "C.UTF-8"}

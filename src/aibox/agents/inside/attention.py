@@ -11,7 +11,7 @@ from aibox.store.inside.job import Job
 
 _POLL_S = 0.2
 _BUSY_PERCENT = 10  # of a core
-_PATIENCE_S = 120  # for an agent that neither takes up its input nor comes to rest
+_SETTLE_TIMEOUT_S = 120  # for an agent that neither takes up its input nor comes to rest
 
 
 @dataclass(frozen=True)
@@ -59,4 +59,4 @@ def has_settled(agent: LiveAgent, program: Program, now: float) -> bool:
         return False  # it is still starting
     # It has no prompt, or what was typed began no turn.
     quiet = now - max(given, program.drawn) > QUIET_S and agent.cpu_percent < _BUSY_PERCENT
-    return quiet or now - given > _PATIENCE_S
+    return quiet or now - given > _SETTLE_TIMEOUT_S

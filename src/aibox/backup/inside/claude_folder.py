@@ -18,11 +18,10 @@ from pathlib import Path
 
 from aibox.agents.inside.claude.hooks import ACCOUNT_KEYS
 from aibox.agents.inside.claude.transcripts import transcript_folder
+from aibox.agents.inside.transcripts import Json, fields
 from aibox.backup.inside.draft import (
     Draft,
-    Json,
     Maps,
-    as_dict,
     as_json,
     decode,
     entries,
@@ -44,16 +43,8 @@ from aibox.store import layout
 STATE = ".claude.json"
 CREDENTIALS = ".credentials.json"
 _FOR_THE_PROFILE = (
-    *(
-        "settings.json",
-        "CLAUDE.md",
-        "skills",
-        "commands",
-        "agents",
-        "rules",
-        "output-styles",
-        "keybindings.json",
-    ),
+    *("settings.json", "keybindings.json", "CLAUDE.md"),
+    *("skills", "commands", "agents", "rules", "output-styles"),
     *("hooks", "statusline.sh", "statusline-command.sh"),  # what settings.json usually names
 )
 _BY_SESSION = ("file-history", "todos", "tasks", "session-env", "debug")  # names in these start with its id
@@ -89,7 +80,7 @@ class SharedFolder:
         self._maps = maps
         found = [(state, file.stat().st_mtime_ns) for file in states if (state := read_json(file))]
         self._states = sorted(found, key=lambda pair: -pair[1])
-        self._keys = {key for state, _ in found for key in as_dict(state.get("projects")) if _is_path(key)}
+        self._keys = {key for state, _ in found for key in fields(state.get("projects")) if _is_path(key)}
         self._owners: dict[str, str] = {}  # the project of each path
         self._sessions: dict[str, str] = {}  # the project of each conversation, by its id
         self.served: set[str] = set()  # the homes that it had something for
@@ -168,8 +159,8 @@ class SharedFolder:
 
     def _copy_pastes(self, record: Json, home: str) -> None:
         """A long paste is kept beside the history, and two projects can have pasted the same."""
-        for paste in as_dict(record.get("pastedContents")).values():
-            name = f"paste-cache/{as_dict(paste).get('contentHash')}.txt"
+        for paste in fields(record.get("pastedContents")).values():
+            name = f"paste-cache/{fields(paste).get('contentHash')}.txt"
             file = self._folder / name
             if file.stem.isalnum() and name.count("/") == 1 and is_folder(file.parent) and is_file(file):
                 put(self._draft, self._draft.scratch([file.read_bytes()]), f"{home}/.claude/{name}")
@@ -217,14 +208,14 @@ class SharedFolder:
             if key not in _UNWANTED_KEYS and not _mentions(json.dumps(value), paths)
         }
         by_home = defaultdict[str, Json](dict)
-        for path, entry in as_dict(state.get("projects")).items():
+        for path, entry in fields(state.get("projects")).items():
             if _is_path(path) and (home := self._home(self._project(path))):
                 mapped = self._maps.apply(path)
-                by_home[home][mapped] = as_dict(entry) | by_home[home].get(mapped, {})
+                by_home[home][mapped] = fields(entry) | by_home[home].get(mapped, {})
         for home, projects in by_home.items():
             content = as_json(preferences | {"projects": projects})
             put(self._draft, self._draft.scratch(content, mtime_ns=time), f"{home}/{STATE}")
-        if servers := as_dict(state.get("mcpServers")):
+        if servers := fields(state.get("mcpServers")):
             content = as_json({"mcpServers": servers})
             put(self._draft, self._draft.scratch(content, 0o644), f"{layout.PROFILE}/mcp.json")
 

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import permutations
 from pathlib import Path, PurePosixPath
-from typing import Any
 
+from aibox.agents.inside.transcripts import Json, fields
 from aibox.backup.inside.archive import Unpacker
 from aibox.backup.inside.manifest import project_at
 from aibox.core.errors import AiboxError
@@ -25,8 +25,6 @@ from aibox.store import layout
 from aibox.store.inside import swap
 
 _SLICE = re.compile(r"shared/[^/]+|projects/[^/]+/home")
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -210,14 +208,9 @@ def read_json(file: Path) -> Json | None:
 
 def parse_line(line: bytes) -> Json:
     try:
-        return as_dict(json.loads(line))
+        return fields(json.loads(line))
     except (ValueError, RecursionError):
         return {}
-
-
-def as_dict(value: object) -> Json:
-    """A JSON object, or an empty one for any other value."""
-    return value if isinstance(value, dict) else {}
 
 
 def as_json(content: Json) -> list[bytes]:

@@ -2,15 +2,13 @@
 
 import argparse
 import os
-import re
 import signal
 from contextlib import suppress
 
 from aibox.conversations.inside import corpus, export, phone
 from aibox.conversations.inside.model import Listing, iso_time
 from aibox.core.errors import AiboxError
-
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from aibox.core.text import harmless
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,7 +39,7 @@ def main(args: list[str]) -> int:
     conversation = listing.find(given.id)
     if given.command == "export":
         for paragraph in export.markdown(conversation, corpus.own_messages(conversation), images=False):
-            _print(paragraph, end="")
+            print(harmless(paragraph), end="")
         return 0
     phone.require_supported(conversation)
     return _start_for_phone(conversation.id)
@@ -50,11 +48,11 @@ def main(args: list[str]) -> int:
 def _show(listing: Listing, limit: int) -> None:
     shown = listing.conversations[: limit if limit > 0 else None]
     for each in shown:
-        _print(f"{each.id}  {iso_time(each.updated)}  {each.agent}  {each.state}  {each.title}")
+        print(harmless(f"{each.id}  {iso_time(each.updated)}  {each.agent}  {each.state}  {each.title}"))
         if match := each.match:
-            _print(f"    {match.role}: {match.before}{match.text}{match.after}")
+            print(harmless(f"    {match.role}: {match.before}{match.text}{match.after}"))
     count = f"({len(shown)} of {len(listing.conversations)})" if shown else "No conversation was found."
-    _print("\n".join([count, *listing.warnings]))
+    print(harmless("\n".join([count, *listing.warnings])))
 
 
 def _start_for_phone(conversation: str | None) -> int:
@@ -65,7 +63,3 @@ def _start_for_phone(conversation: str | None) -> int:
         raise AiboxError(*phone.explain_no_link(session))
     print(session.link)
     return 0
-
-
-def _print(text: str, end: str = "\n") -> None:
-    print(_CONTROLS.sub("\ufffd", text).encode(errors="replace").decode(), end=end)

@@ -1,1 +1,1 @@
-"""Start an agent, follow what it is doing, and read its transcripts."""
+"""Read a project's pins, install its tools, and put them in use."""

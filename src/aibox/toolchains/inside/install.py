@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from aibox.agents.inside.install import NPM_OPTIONS
 from aibox.core import inside
 from aibox.core.errors import AiboxError, NotFound
 from aibox.core.files import remove_tree, write_whole
@@ -44,8 +45,6 @@ _MISE_SETTINGS = {
     "NO_COLOR": "1",
 }
 _RUST_OPTIONS = f"[profile=minimal,components='{','.join(RUST_PARTS)}']"
-_NPM_OPTIONS = ("--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error")
-_NPM_RETRIES = ("--fetch-retries=1", "--fetch-retry-mintimeout=1000")
 # How those lines of npm's and mise's errors start that do not say what went wrong.
 _NO_REASONS = ("code ", "errno ", "syscall ", "mise ", "Version:", "Run with")
 # The text files in which an installer writes the place of the installation.
@@ -132,7 +131,7 @@ class _Npm:
         return f"{'@yarnpkg/cli-dist' if is_modern_yarn else tool.name}@{tool.version}"
 
     def _npm(self, *args: str, **more: str) -> str:
-        return _run(["npm", *args, *_NPM_OPTIONS, *_NPM_RETRIES], self._env | more, RegistryError)
+        return _run(["npm", *args, *NPM_OPTIONS], self._env | more, RegistryError)
 
 
 class _Mise(_Npm):

@@ -3,29 +3,20 @@
 from pathlib import Path
 
 from aibox.agents.inside.claude.transcripts import transcript_folder
+from aibox.agents.inside.transcripts import Json, fields
 from aibox.backup.inside import claude_folder
 from aibox.backup.inside.claude_folder import STATE
-from aibox.backup.inside.draft import (
-    Draft,
-    Json,
-    Maps,
-    as_dict,
-    as_json,
-    combine_lines,
-    entries,
-    is_folder,
-    read_json,
-)
+from aibox.backup.inside.draft import Draft, Maps, as_json, combine_lines, entries, is_folder, read_json
 from aibox.backup.inside.merge import ANY_HOME, Combine, put
 from aibox.store import layout
 
 
 def follow(draft: Draft, home: str, old: str, maps: Maps) -> None:
     state = read_json(draft.edit(f"{home}/{STATE}")) or {}
-    before = as_dict(state.get("projects"))
+    before = fields(state.get("projects"))
     after: Json = {}
     for path, entry in before.items():
-        after[maps.apply(path)] = as_dict(entry) | after.get(maps.apply(path), {})
+        after[maps.apply(path)] = fields(entry) | after.get(maps.apply(path), {})
     if after != before:
         draft.rewrite(draft.edit(f"{home}/{STATE}"), as_json(state | {"projects": after}))
     if not is_folder(config := draft.edit(f"{home}/.claude")):
@@ -48,9 +39,9 @@ def _newest_wins(draft: Draft, source: Path, name: str) -> bool | None:
         return None
     times = source.stat().st_mtime_ns, target.stat().st_mtime_ns
     older, newer = (ours, theirs) if times[0] > times[1] else (theirs, ours)
-    projects = dict(as_dict(older.get("projects")))
-    for path, entry in as_dict(newer.get("projects")).items():
-        projects[path] = as_dict(projects.get(path)) | as_dict(entry)
+    projects = dict(fields(older.get("projects")))
+    for path, entry in fields(newer.get("projects")).items():
+        projects[path] = fields(projects.get(path)) | fields(entry)
     merged = older | newer | {"projects": projects}
     if merged != ours:
         draft.write(name, as_json(merged), mtime_ns=max(times))
@@ -61,7 +52,7 @@ def _all_servers(draft: Draft, source: Path, name: str) -> bool | None:
     theirs, ours = read_json(source), read_json(draft.edit(name))
     if theirs is None or ours is None:
         return None
-    offered, known = as_dict(theirs.get("mcpServers")), as_dict(ours.get("mcpServers"))
+    offered, known = fields(theirs.get("mcpServers")), fields(ours.get("mcpServers"))
     if added := offered.keys() - known.keys():
         draft.write(name, as_json(ours | {"mcpServers": offered | known}), mode=0o644)
     return bool(added) if all(known.get(key, it) == it for key, it in offered.items()) else None

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 
 from aibox.agents.inside import calls
-from aibox.agents.inside.claude.usage import costs
 from aibox.agents.inside.transcripts import (
     Call,
+    Cost,
     Cwd,
     Event,
     Json,
@@ -16,8 +16,10 @@ from aibox.agents.inside.transcripts import (
     Saved,
     Text,
     Title,
+    Tokens,
     attachments,
     blocks,
+    count,
     fields,
     moment,
     prose,
@@ -27,6 +29,7 @@ from aibox.agents.inside.transcripts import (
 FOLDER = ".claude"
 FOLDER_VARIABLE = "CLAUDE_CONFIG_DIR"
 SOURCES = ("projects",)
+FAST = "-fast"  # after a model's name, for replies in fast mode
 
 _BOILERPLATE = re.compile(
     rb'\{"type":"(?:api-request|file-history-snapshot)'
@@ -166,4 +169,39 @@ def _reply(message: Json, key: str, time: float | None, aside: str) -> Iterator[
             yield Text("assistant", words, time, key, aside)
         else:
             yield from attachments([block], time, aside, text(block.get("tool_use_id")))
-    yield from costs(message, key, time)
+    yield from _costs(message, key, time)
+
+
+def _costs(message: Json, key: str, time: float | None) -> Iterator[Cost]:
+    """`usage` leaves out what a compaction, an advisor or a model that gave way to another used.
+
+    Its `iterations` have those, and the reply's own steps again. Of costs with one key, the largest counts.
+    """
+    usage, model = fields(message.get("usage")), text(message.get("model"))
+    own = _named(model, usage)
+    yield Cost(key, own, time, _tokens(usage))
+    steps, iterations = [], usage.get("iterations")
+    for number, step in enumerate(map(fields, iterations if isinstance(iterations, list) else ())):
+        its = text(step.get("model")) or model
+        if step.get("type") == "advisor_message" or its != model:
+            yield Cost(key and f"{key}/{number}", _named(its, step), time, _tokens(step))
+        elif step.get("type") == "compaction":
+            yield Cost(key and f"{key}/{number}", own, time, _tokens(step))
+        else:
+            steps.append(_tokens(step))
+    if key and len(steps) > 1:
+        yield Cost(key, own, time, Tokens(*map(sum, zip(*steps, strict=True))))
+
+
+def _named(model: str, usage: Json) -> str:
+    return model + FAST if model and usage.get("speed") == "fast" and not model.endswith(FAST) else model
+
+
+def _tokens(usage: Json) -> Tokens:
+    return Tokens(
+        count(usage.get("input_tokens")),
+        count(usage.get("output_tokens")),
+        count(usage.get("cache_read_input_tokens")),
+        count(usage.get("cache_creation_input_tokens")),
+        count(fields(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
+    )

@@ -22,19 +22,11 @@ from aibox.core.text import one_line
 CLAUDES_OWN = (".claude/settings.json", ".claude.json")  # its hooks merge these, with aibox's defaults
 _READING_S = 3
 _RECORD = ".aibox/profile.json"
-_BUILT_INS = (
-    "cd",
-    "echo",
-    "exit",
-    "export",
-    "if",
-    "for",
-    "while",
-    "case",
-    "set",
-    "read",
-    "source",
-    "command",
+_BUILT_INS = ("cd", "echo", "exit", "export")
+# After one of these, a line may allow for what is missing.
+_GUARDS = (
+    *("||", "[", "[[", "test", ">", ">>"),
+    *("if", "for", "while", "case", "set", "read", "source", "command"),
 )
 _SCRIPT = re.compile(r"/.*\.(sh|py|js|mjs|cjs|ts|rb|pl)")
 
@@ -196,8 +188,8 @@ def _missing(words: list[str], home: Path) -> str | None:
     first = True
     for written in words:
         word = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/)", lambda _: str(home), written)
-        if word in ("||", "[", "[[", "test", ">", ">>", *_BUILT_INS[4:]):
-            return None  # the line may allow for it
+        if word in _GUARDS:
+            return None
         if first and re.fullmatch(r"[\w/+@][\w./+@ -]*", word) and word not in _BUILT_INS:
             if "/" in word and not word.startswith("/"):
                 return None  # in the project
