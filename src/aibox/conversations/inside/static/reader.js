@@ -40,7 +40,7 @@ function start(id, row, query) {
   dispatchEvent(new CustomEvent("showing", { detail: null }));
 }
 
-const version = (row) => [row.updated, row.messages, row.state, row.last_reply].join();
+const version = (row) => [row.updated, row.messages, row.state, row.since, row.last_reply].join();
 
 /** After each poll. A tool's output and a subagent's work change no row, so a working agent's is always read. */
 export async function catchUp() {
