@@ -1,5 +1,6 @@
 """The second run takes the warm path, which stays quick by importing next to nothing."""
 
+import re
 import subprocess
 import sys
 from urllib.parse import urlsplit
@@ -16,20 +17,30 @@ SLOW = {
     "dataclasses",
     "pathlib",
     "subprocess",
-    "threading",
     "aibox.cli",
 }
 
 
-def imports(project, *argv):
-    command = [sys.executable, "-X", "importtime", *argv]
-    done = subprocess.run(command, cwd=project.path, env=project.machine.env, capture_output=True, text=True)
+def import_log(project, *argv):
+    command, env = [sys.executable, "-X", "importtime", *argv], project.machine.env | {"AIBOX_DEBUG": "1"}
+    done = subprocess.run(command, cwd=project.path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    return done.stderr
+
+
+def modules(log):
+    return {line.rpartition("|")[2].strip() for line in log.splitlines()}
+
+
+def imports(project, *argv):
+    return modules(import_log(project, *argv))
 
 
 def slow_imports(project):
-    return (imports(project, AIBOX, "run", "true") - imports(project, "-c", "pass")) & SLOW
+    """Two more are slow enough to wait until the program is loading."""
+    log = import_log(project, AIBOX, "run", "true")
+    early = modules(re.split("/start: 101|bwrap: start a program", log)[0]) & {"json", "threading"}
+    return (early | modules(log) & SLOW) - imports(project, "-c", "pass")
 
 
 def test_the_second_run_imports_nothing_slow_and_a_damaged_cache_does_no_harm(machine, shop):

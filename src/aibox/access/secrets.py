@@ -53,7 +53,7 @@ def unless_given(fetched: dict[str, str], options: Options) -> dict[str, str]:
 
 
 def keyed(key_file: str, facts: object) -> bytes:
-    from _blake2 import blake2b  # hashlib's own, without the 3 ms of loading OpenSSL
+    from hashlib import blake2b
 
     with open(key_file, "rb") as key:
         return blake2b(ascii(facts).encode(), key=key.read()).digest()

@@ -2,8 +2,6 @@
 
 import os
 import time
-from _queue import SimpleQueue  # this and `_thread` spare each run the import of `threading`
-from _thread import start_new_thread
 from binascii import crc32
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -90,6 +88,8 @@ def watched(run: Run, address: tuple[str, ...], sandbox: str, hinted: str, known
 
 @contextmanager
 def _kept_up(run: Run, sidecar: "RunningSidecar") -> Iterator[None]:
+    from threading import Thread
+
     running = True
 
     def keep_up() -> None:
@@ -98,12 +98,7 @@ def _kept_up(run: Run, sidecar: "RunningSidecar") -> Iterator[None]:
             sidecar.revive()
             time.sleep(_LOOK_EVERY_S)
 
-    def begin() -> None:
-        from threading import Thread  # slow to import, so it waits until the program runs
-
-        Thread(target=keep_up, daemon=True).start()
-
-    run.on_start.append(begin)
+    run.on_start.append(Thread(target=keep_up, daemon=True).start)
     try:
         yield
     finally:
@@ -114,17 +109,17 @@ def _ask_at_end(
     run: Run, sidecar: "RunningSidecar", question: Callable[[], bytes]
 ) -> Callable[[], bytes | None]:
     """In a thread, while the other companions end. Returns what waits for the answer."""
-    answers: SimpleQueue[bytes | None] = SimpleQueue()
+    from threading import Thread  # the program is loading by now
 
-    def ask() -> None:
-        answer = None
-        try:
-            answer = sidecar.ask(question())
-        finally:
-            answers.put(answer)
+    answers: list[bytes | None] = []
+    thread = Thread(target=lambda: answers.append(sidecar.ask(question())), daemon=True)
+    run.on_end.append(thread.start)
 
-    run.on_end.append(lambda: start_new_thread(ask, ()))
-    return answers.get
+    def await_answer() -> bytes | None:
+        thread.join()
+        return answers[0] if answers else None
+
+    return await_answer
 
 
 def _question(sandbox: str, key: str, began: float) -> bytes:

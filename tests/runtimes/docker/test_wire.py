@@ -14,5 +14,5 @@ _JSON = st.recursive(
 
 
 @given(_JSON)
-def test_a_request_is_what_json_would_write(value):
-    assert wire._json_of(value) == json.dumps(value, separators=(",", ":"))
+def test_a_request_is_json(value):
+    assert json.loads(wire._json_of(value)) == value

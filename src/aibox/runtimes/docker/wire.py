@@ -1,7 +1,6 @@
 """A small HTTP client for the engine's API. Importing the SDK takes as long as a whole warm run."""
 
 import os
-from _json import encode_basestring_ascii
 from select import select
 from socket import AF_UNIX, SOCK_STREAM, socket, socketpair
 
@@ -17,6 +16,8 @@ BLOCK = 1 << 18
 API = "1.45"  # Engine 26, the first with volume subpaths
 SLOW_S = 1.8  # after this wait for a reply we ping the engine, and after this wait for the ping we say so
 GIVE_UP_S = 25  # Docker Desktop takes some seconds to wake from its Resource Saver
+
+_ESCAPES = {char: f"\\u{ord(char):04x}" for char in ("\\", '"', *map(chr, range(32)))}
 
 _carriers: set[int] = set()  # the pids of the `docker` clients that carry connections
 _silent: dict[str, bool] = {}  # the engines that answer no ping, and whether we have given up on each
@@ -100,7 +101,7 @@ class Connection(Http):
         if isinstance(body, bytes):
             kind, data = "x-tar", body
         else:
-            kind, data = "json", b"" if body is None else _json_of(body).encode()
+            kind, data = "json", b"" if body is None else _json_of(body).encode(errors="backslashreplace")
         head = f"{method} /v{API}{route} HTTP/1.1\r\nHost: docker\r\n{extra}"
         head += f"Content-Type: application/{kind}\r\nContent-Length: {len(data)}\r\n\r\n"
         with logged(method, route) as call:
@@ -146,7 +147,9 @@ def _json_of(value: object) -> str:
     """`json` takes 5 ms to import, with `re`. This way, that happens while the engine starts the program."""
     match value:
         case str():
-            return encode_basestring_ascii(value)
+            for char, escape in _ESCAPES.items():
+                value = value.replace(char, escape)
+            return f'"{value}"'
         case dict():
             return "{" + ",".join(f"{_json_of(key)}:{_json_of(item)}" for key, item in value.items()) + "}"
         case list() | tuple():
