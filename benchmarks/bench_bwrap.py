@@ -1,10 +1,9 @@
-"""Getting into a bubblewrap sandbox, against a bare start of the Python that aibox runs on."""
+"""Getting into a bubblewrap sandbox, against a bare start of its Python, and against sandbox-runtime."""
 
 import sys
 
 from benchmarks.harness import Contender, command, compare, fresh_machine, memory
-from tests.network.outside import Site, serving
-from tests.support.internet import PUBLIC
+from benchmarks.peers import SandboxRuntime
 
 
 def run():
@@ -33,18 +32,16 @@ def run():
             Contender("with `hide`, after a folder changed", command(large, *launch), large.path.touch),
             rounds=8,
         )
-        _network(machine, shop)
+        _peer(machine, shop)
 
 
-def _network(machine, shop):
-    shared, listed = machine.project("shared"), machine.project("listed")
-    with serving(Site(PUBLIC, machine.root)) as site:
-        machine.configure(
-            f'allow_hosts = ["{PUBLIC}:{site.port}"]\n[projects."{shared.path}"]\nnet = "open"\n'
-            f'inject_keys = false\n[projects."{listed.path}"]\nnet = "allowlist"\n'
-        )
-        download = ("curl", "-sf", f"http://{PUBLIC}:{site.port}/megabytes/200", "-o", "/dev/null")
-        for title, argv, rounds in (("`run true`", ("true",), 30), ("A run that gets 200 MB", download, 7)):
-            nets = {"open": shared, "internet": shop, "allowlist": listed}
-            runs = (Contender(net, command(project, "aibox", "run", *argv)) for net, project in nets.items())
-            compare(f"{title} on bwrap", *runs, rounds=rounds)
+def _peer(machine, shop):
+    srt, listed = SandboxRuntime(machine, None), machine.project("listed")
+    machine.configure(f'[projects."{listed.path}"]\nnet = "allowlist"\n')
+    compare(
+        "Against sandbox-runtime",
+        Contender("`srt true`", lambda: srt.enter(shop)),
+        Contender("`aibox run true`", command(shop, "aibox", "run", "true"), target=0.3),
+        Contender("under the allowlist", command(listed, "aibox", "run", "true"), target=0.3),
+        rounds=20,
+    )

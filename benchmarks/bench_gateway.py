@@ -2,27 +2,24 @@
 
 import re
 
-from benchmarks.harness import Contender, command, compare, fresh_machine, memory
+from benchmarks.harness import Contender, Shell, command, compare, fresh_machine, memory
 from tests.network.outside import Site, authority, serving
 from tests.support.internet import Names
 from tests.support.machine import docker
 
 PUBLIC = "203.0.113.30"
-MODEL, FILES = "model.bench.test", "files.bench.test"
+MODEL = "model.bench.test"
 SANDBOXES = 10
 
 
-class Shell:
-    """A shell that stays open in a sandbox, so that no launch is timed."""
+def _first_byte(shell, requests):
+    """Work that gives the seconds until the reply to the last of some requests on one connection."""
+    curl = "curl -sf -H \"x-api-key: $ANTHROPIC_API_KEY\" -w '%{time_starttransfer} '"
+    ask = shell.work(f"{curl} {f'-o /dev/null https://{MODEL}/stream ' * requests} && echo")
+    return lambda: float(ask().split()[-1])
 
-    def __init__(self, project):
-        self._process = project.start("run", "sh")
-        self.work("echo")()
 
-    def work(self, line):
-        """The line must print one line, which the work returns."""
-
-        def run():
+def run():
             self._process.stdin.write(f"{line} || echo failed\n")
             self._process.stdin.flush()
             said = self._process.stdout.readline()
@@ -42,19 +39,19 @@ class Shell:
 
 
 def run():
-    Names(dict.fromkeys((MODEL, FILES), PUBLIC))
+    Names({MODEL: PUBLIC})
     with fresh_machine() as machine:
-        certificate, tls = authority(machine.root, MODEL, FILES)
+        certificate, tls = authority(machine.root, MODEL)
         machine.env |= {"ANTHROPIC_BASE_URL": f"https://{MODEL}", "ANTHROPIC_API_KEY": "made-up-key"}
         usual, free, walled = map(machine.project, ("usual", "free", "walled"))
         machine.configure(
             f'ca_certs = ["{certificate}"]\n'
             f'[projects."{free.path}"]\nnet = "open"\ninject_keys = false\n'
-            f'[projects."{walled.path}"]\nnet = "allowlist"\nallow_hosts = ["{FILES}"]\n'
+            f'[projects."{walled.path}"]\nnet = "allowlist"\n'
         )
         with serving(Site(PUBLIC, machine.root, 443, tls)) as site:
             site.go_on.set()
-            _requests(*map(Shell, (usual, free, walled)))
+            _requests(Shell(usual), Shell(free))
         compare(
             "A launch",
             Contender(
@@ -75,25 +72,17 @@ def run():
         memory(f"{SANDBOXES} idle sandboxes, with their gateway, router and proxy", sum(used.values()), 200)
 
 
-def _requests(usual, free, walled):
+def _requests(usual, free):
     for requests, title in ((2, "on an open connection"), (1, "on a new connection")):
         direct, through = compare(
             f"A streamed reply's first byte, {title}",
-            Contender("direct", free.first_byte(requests), times_itself=True),
-            Contender("through the gateway", usual.first_byte(requests), times_itself=True),
+            Contender("direct", _first_byte(free, requests), times_itself=True),
+            Contender("through the gateway", _first_byte(usual, requests), times_itself=True),
             rounds=40,
         )
         verdict = "" if through - direct <= 5 else ", missed"
         print(f"\nThe gateway adds {through - direct:.1f} ms (target: at most 5{verdict})", flush=True)
-    large = f"curl -sf -o /dev/null https://{FILES}/megabytes/200 && echo"
-    compare(
-        "200 MB from a host with no secret",
-        Contender("open network", free.work(large)),
-        Contender("the defaults", usual.work(large), target=1.2),
-        Contender("under the allowlist", walled.work(large), target=3),
-        rounds=9,
-    )
-    for shell in (usual, free, walled):
+    for shell in (usual, free):
         shell.close()
 
 

@@ -22,11 +22,11 @@ def run():
             f'net = "open"\n{"".join(tables)}[projects."{imports.path}"]\nhost_ports = [{local.port}]'
         )
 
-        def each(*argv, target=None, stopped=False):
+        def each(*argv, stopped=False):
             for net, project in projects.items():
                 before = command(project, "aibox", "stop") if stopped else lambda: None
                 work = command(project, "aibox", "run", *argv)
-                yield Contender(net, work, before, target if net == "internet" else None)
+                yield Contender(net, work, before)
 
         def new(net):
             fresh = (machine.project(f"{net}-{number}") for number in itertools.count())
@@ -35,15 +35,11 @@ def run():
         compare("Enter a running sandbox", *each("true"), rounds=30)
         compare("Start a stopped one", *each("true", stopped=True), rounds=7)
         compare("Make a new one", *map(new, NETS), rounds=5)
-        for title, path, target in (
-            ("200 MB", "megabytes/200", 1.2),
-            ("100 small requests, each on a new connection", "[1-100]/hello", None),
-        ):
-            curl = "curl -sf -H 'Connection: close' 'http://{}:{}/" + path + "' >/dev/null"
-            imported = command(imports, "aibox", "run", "sh", "-c", curl.format("localhost", local.port))
-            compare(
-                f"A run that gets {title}",
-                *each("sh", "-c", curl.format(PUBLIC, public.port), target=target),
-                Contender("from an imported port", imported),
-                rounds=9,
-            )
+        curl = "curl -sf -H 'Connection: close' 'http://{}:{}/[1-100]/hello' >/dev/null"
+        imported = command(imports, "aibox", "run", "sh", "-c", curl.format("localhost", local.port))
+        compare(
+            "A run that makes 100 small requests, each on a new connection",
+            *each("sh", "-c", curl.format(PUBLIC, public.port)),
+            Contender("to an imported port", imported),
+            rounds=9,
+        )

@@ -52,6 +52,29 @@ def fill(project, files, *, dependencies=0):
     return project
 
 
+class Shell:
+    """A shell that stays open in a sandbox, so that no launch is timed."""
+
+    def __init__(self, project):
+        self._process = project.start("run", "sh")
+        self.work("echo")()
+
+    def work(self, line):
+        """The line must print one line, which the work returns."""
+
+        def run():
+            self._process.stdin.write(f"{line} || echo failed\n")
+            self._process.stdin.flush()
+            said = self._process.stdout.readline()
+            assert "failed" not in said
+            return said
+
+        return run
+
+    def close(self):
+        self._process.communicate()
+
+
 def compare(title, baseline, *contenders, rounds=15, warm_up=True):
     """Print a Markdown table of medians, with the middle half of the rounds as their spread."""
     everyone = [baseline, *contenders]

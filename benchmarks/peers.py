@@ -18,8 +18,8 @@ class Peer:
         self.tools.mkdir()
         self.install()
 
-    def call(self, *argv):
-        where = {"cwd": self.tools, "env": self.machine.env, "stdin": subprocess.DEVNULL}
+    def call(self, *argv, folder=None):
+        where = {"cwd": folder or self.tools, "env": self.machine.env, "stdin": subprocess.DEVNULL}
         done = subprocess.run(argv, capture_output=True, text=True, **where)
         assert done.returncode == 0, done.stdout + done.stderr
 
@@ -79,3 +79,20 @@ class Distrobox(Peer):
     def make(self, project):
         self._cli("create", "--yes", "--name", self.container(project), "--image", self.image)
         self.enter(project)
+
+
+class SandboxRuntime(Peer):
+    """It has no image, and sets up bubblewrap and its proxies anew for each command."""
+
+    name = "srt"
+
+    def install(self):
+        self.call("npm", "install", "--prefix", self.tools, "@anthropic-ai/sandbox-runtime")
+        settings = {
+            "network": {"allowedDomains": ["public.test"], "deniedDomains": []},
+            "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []},
+        }
+        (self.machine.home / ".srt-settings.json").write_text(json.dumps(settings))
+
+    def enter(self, project):
+        self.call(self.tools / "node_modules/.bin/srt", "true", folder=project.path)
