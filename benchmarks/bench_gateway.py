@@ -20,25 +20,6 @@ def _first_byte(shell, requests):
 
 
 def run():
-            self._process.stdin.write(f"{line} || echo failed\n")
-            self._process.stdin.flush()
-            said = self._process.stdout.readline()
-            assert "failed" not in said
-            return said
-
-        return run
-
-    def first_byte(self, requests):
-        """Work that gives the seconds until the reply to the last of some requests on one connection."""
-        curl = "curl -sf -H \"x-api-key: $ANTHROPIC_API_KEY\" -w '%{time_starttransfer} '"
-        ask = self.work(f"{curl} {f'-o /dev/null https://{MODEL}/stream ' * requests} && echo")
-        return lambda: float(ask().split()[-1])
-
-    def close(self):
-        self._process.communicate()
-
-
-def run():
     Names({MODEL: PUBLIC})
     with fresh_machine() as machine:
         certificate, tls = authority(machine.root, MODEL)

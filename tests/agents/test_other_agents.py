@@ -1,9 +1,15 @@
 """The real OpenCode, GitHub Copilot CLI and pi, against the scripted model."""
 
 import json
+import ssl
+from urllib.request import urlopen
 
 import pytest
 
+from aibox.core.agent import builtin_agents
+from tests.network.outside import Site, authority, serving
+from tests.stores.trees import build
+from tests.support.internet import AUTHORITY, Account, Names
 from tests.support.waiting import until
 
 TASK = "RUN: touch began; until [ -e go ]; do sleep 0.1; done; echo by the agent > made.txt"
@@ -53,3 +59,62 @@ def test_it_finishes_a_task_unattended_and_shows_its_state(machine, shop, model,
     [found] = machine.json("sessions", "search", "by the agent")["sessions"]
     assert (found["agent"], found["project"], found["program"]) == (name, str(shop.path), program)
     assert "claude-" in machine.aibox("usage", "--json").stdout
+
+
+def _no_real_token(shop, token):
+    assert not shop.shell(f"grep -rlsaF --devices=skip '{token}' ~ /tmp /run || true").stdout
+
+
+@pytest.mark.parametrize("name", ["opencode", "pi"])
+@pytest.mark.slow
+def test_a_saved_login_moves_to_the_gateway_and_goes_on_working(machine, shop, name):
+    machine.configure(f'ca_certs = ["{AUTHORITY}"]\n')
+    machine.give_agents([name])
+    account, trust = Account(), ssl.create_default_context(cafile=AUTHORITY)
+    code = json.dumps({"grant_type": "authorization_code", "code": account.name}).encode()
+    tokens = json.load(urlopen("https://platform.claude.com/v1/oauth/token", code, context=trust))
+    if name == "pi":  # it has expired, so pi refreshes it
+        login = {"type": "oauth", "access": tokens["access_token"], "refresh": tokens["refresh_token"]}
+        machine.env["PI_OFFLINE"], login["expires"], task = "1", 1, ["--print"]
+    else:
+        if registry := machine.env.get("npm_config_registry"):
+            (machine.home / ".npmrc").write_text(f"registry={registry}\n")
+        login, task = {"type": "api", "key": tokens["access_token"]}, ["run"]
+        machine.env["OPENCODE_DISABLE_MODELS_FETCH"] = "1"
+    file = f"~/{builtin_agents()[name].keyring.file}"
+    shop.shell(f"mkdir -p $(dirname {file}); cat >{file}", input=json.dumps({"anthropic": login}))
+
+    shop.aibox(name, "--yolo", *task, "--model", "anthropic/claude-sonnet-4-5", f"RUN: cp {file} seen.json")
+    assert "aibox-kept-" in (shop.path / "seen.json").read_text()
+    assert "api.anthropic.com/v1/messages" in account["requests"]
+    assert account["refreshes"] == (name == "pi")
+    for secret in account["secrets"]:
+        _no_real_token(shop, secret)
+
+
+@pytest.mark.slow
+def test_copilots_login_moves_to_the_gateway_and_goes_on_working(machine, shop):
+    address, token, files = "203.0.113.61", "gho_REAL0123456789012345678901234567890", machine.root / "github"
+    hosts = builtin_agents()["copilot"].keyring.all_hosts
+    Names(dict.fromkeys(hosts, address))
+    certificate, tls = authority(machine.root, *hosts)
+    machine.configure(f'ca_certs = ["{certificate}"]\n')
+    machine.give_agents(["copilot"])
+    user = {
+        "login": "ann",
+        "id": 1,
+        "cli_enabled": True,
+        "endpoints": {"api": "https://api.githubcopilot.com"},
+    }
+    build(files, {"user": user, "copilot_internal/user": user})
+    shop.shell("""mkdir -p ~/.copilot; echo '{"storeTokenPlaintext": true}' >~/.copilot/settings.json""")
+    with serving(Site(address, files, 443, tls)) as github:
+        shop.aibox("copilot", "login", "--with-token", input=f"{token}\n")
+        _no_real_token(shop, token)
+        shop.aibox("stop")
+        github.requests.clear()
+        shop.aibox("copilot", "-p", "hello", code=1)  # the mock has no models
+    assert {headers["Authorization"] for path, headers in github.requests if path == "/models"} == {
+        f"Bearer {token}"
+    }
+    _no_real_token(shop, token)

@@ -12,6 +12,7 @@ from tests.support import gateway
 from tests.support.internet import AUTHORITY
 
 ANTHROPIC, OPENAI = "sk-ant-real-0123456789", "sk-real-9876543210"
+IN_HEADER = "gw-real-0123456789-0"
 # The brackets keep the search from finding its own command line.
 SEARCH = (
     "$(sudo -n echo sudo 2>/dev/null) grep -rlsaE 'rea[l]-(0123456789|9876543210)'"
@@ -41,16 +42,20 @@ def posted(upstream, path):
 def test_agents_finish_a_task_with_keys_that_are_nowhere_in_the_sandbox(machine, shop, here, upstream):
     use(machine, here, upstream)
     machine.configure(f'net = "allowlist"\ninject_keys = true\nenv = {{ SPARE = "x {ANTHROPIC}" }}\n')
+    machine.env["ANTHROPIC_CUSTOM_HEADERS"] = f"X-Team: platform-team\nHelicone-Auth: Bearer {IN_HEADER}"
     codex = ["run", "-e", "OPENAI_API_KEY", "-e", f"COPY={OPENAI}", "codex", "--yolo", "exec"]
     shop.aibox("--yolo", "-p", f"RUN: ({SEARCH}; env) > claude.txt")
     shop.aibox(*codex, "--skip-git-repo-check", f"RUN: ({SEARCH}; env) > codex.txt")
 
     assert {headers["x-api-key"] for headers in posted(upstream, "/v1/messages")} == {ANTHROPIC}
     assert {headers["authorization"] for headers in posted(upstream, "/v1/responses")} == {f"Bearer {OPENAI}"}
+    custom = {(headers["x-team"], headers["helicone-auth"]) for headers in posted(upstream, "/v1/messages")}
+    assert custom == {("platform-team", f"Bearer {IN_HEADER}")}
     assert not any(OPENAI in str(headers) for headers in posted(upstream, "/v1/messages"))
     for name in ("claude.txt", "codex.txt"):
         found = (shop.path / name).read_text()
         assert found.startswith("searched\n") and "SPARE=x aibox-placeholder" in found
+        assert "X-Team: platform-team" in found
     assert shop.shell(SEARCH).stdout == "searched\n"
 
     elsewhere = [gateway.what_shows(machine), shop.aibox("plan", "--json").stdout]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import ssl
 import subprocess
 import sys
@@ -10,8 +11,10 @@ from dataclasses import asdict
 from http.client import HTTPConnection
 from socket import AF_UNIX, socket
 
+from aibox.core import processes
 from aibox.network.inside import control, relay
 from aibox.store import layout
+from tests.support.waiting import until
 
 
 class Gateway:
@@ -25,9 +28,18 @@ class Gateway:
         self.process = subprocess.Popen(argv, env=env, stdin=subprocess.DEVNULL)
         control.connect(self.store).close()
 
+    def crash(self):
+        """Kill the program, and wait for its courier."""
+        processes.family(self.process.pid)[1].signal(signal.SIGKILL)
+        assert self.process.wait(60)
+
     def kill(self):
-        self.process.kill()
+        """With its courier."""
+        family = processes.family(self.process.pid)
+        for process in family:
+            process.signal(signal.SIGKILL)
         self.process.wait()
+        until(lambda: not any(processes.family(process.pid) for process in family))
 
     def ask(self, sandbox, **question):
         with control.connect(self.store) as connection:

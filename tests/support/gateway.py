@@ -8,7 +8,7 @@ from tests.support.machine import docker
 
 
 def _family(machine):
-    """On bwrap: its daemon, two processes of bubblewrap's, and the program."""
+    """On bwrap: its daemon, two processes of bubblewrap's, the courier and the program."""
     found = daemon.find(machine.state_folder / "bwrap-sidecars/gateway")
     return processes.family(found.pid) if found else []
 
@@ -22,10 +22,11 @@ def crash(machine):
     if machine.runtime == "docker":
         (gateway,) = machine.containers("gateway")
         # Until it is gone, its socket still takes connections, which then die with it.
-        line = "pid=$(cat /proc/1/task/1/children); while kill -9 $pid; do sleep 0.01; done"
+        line = "pid=1; for _ in 1 2; do read pid _ </proc/$pid/task/$pid/children; done; "
+        line += "while kill -9 $pid; do sleep 0.01; done"
         docker("exec", gateway, "sh", "-c", line, check=False)
     else:
-        _family(machine)[3].signal(signal.SIGKILL)
+        _family(machine)[4].signal(signal.SIGKILL)
 
 
 def what_shows(machine):

@@ -22,13 +22,13 @@ def records(context: Context) -> dict[str, Agent]:
         if agent.login and not settings.connectors:
             env, flags = agent.login.no_connectors_env, agent.login.no_connectors_flags
             agent = replace(agent, env={**agent.env, **env}, flags=(*agent.flags, *flags))
-        planned[name] = agent if settings.inject_keys else replace(agent, login=None)
+        planned[name] = agent if settings.inject_keys else replace(agent, login=None, keyring=None)
     return planned
 
 
 def variables(planned: dict[str, Agent]) -> dict[str, str]:
     """For aibox-enter, which brings the placeholders into the home as the sandbox starts."""
-    return {"AIBOX_LOGINS": " ".join(name for name, agent in planned.items() if agent.login)}
+    return {"AIBOX_LOGINS": " ".join(name for name, agent in planned.items() if agent.login or agent.keyring)}
 
 
 def on_request(run: Run, name: str, signed_out: bool, signed_in: bool) -> None:

@@ -28,6 +28,7 @@ class Api:
     base_variable: str = ""  # the variable that overrides the base URL
     hosts: tuple[str, ...] = ()  # that get the keys, unless there is a base URL
     keys: tuple[str, ...] = ()  # the variables that hold one
+    headers: str = ""  # a variable with a header on each line, which may hold a key
     requests: tuple[str, ...] = ()  # path suffixes of model requests
 
     # Of a cloud, whose hosts may hold $VARIABLES.
@@ -80,6 +81,27 @@ class Login:
 
 
 @dataclass(frozen=True)
+class Keyring:
+    """A file in which the agent saves a login for each provider, so that the gateway can hold those.
+
+    An entry has its tokens as `key`, `token`, `access` or `refresh`.
+    """
+
+    file: str  # JSON, in the home
+    hosts: Mapping[str, tuple[str, ...]]  # that get an entry's tokens, by a glob of its name
+    table: str = ""  # the key that has the entries, if they are not at the top
+    issuers: tuple[str, ...] = ()  # each HOST/PATH that gives new tokens for these
+
+    @classmethod
+    def from_table(cls, table: Mapping[str, Any]) -> "Keyring":
+        return cls(**_with_tuples({**table, "hosts": _with_tuples(table["hosts"])}))
+
+    @property
+    def all_hosts(self) -> list[str]:
+        return sorted({host for hosts in self.hosts.values() for host in hosts})
+
+
+@dataclass(frozen=True)
 class Agent:
     """Paths are relative to the home, unless a comment says otherwise."""
 
@@ -115,6 +137,7 @@ class Agent:
     login_files: tuple[str, ...] = ()  # or else: the files that become links into the shared folder
     logout: tuple[str, ...] = ()  # the arguments that delete those files
     login: Login | None = None  # with `inject_keys`, this takes the place of those three
+    keyring: Keyring | None = None  # with `inject_keys`, for logins that are one project's own
 
     note: str = ""  # the file of instructions that gets aibox's note
     files: Mapping[str, str] = field(default_factory=dict)  # written at each start: their paths and texts
@@ -142,7 +165,7 @@ class Agent:
             *self.transient,
             *self.secrets,
             *self.setup_private,
-            *filter(None, [self.note]),
+            *filter(None, [self.note, self.keyring.file if self.keyring else ""]),
         )
         for path in (*in_home, *self.files, *self.setup_files, *self.setup_settings, *self.setup_plugins):
             if path.startswith(("/", "~", "$")) or {"..", ".", ""} & {*path.rstrip("/").split("/")}:
@@ -163,6 +186,8 @@ class Agent:
         values["clouds"] = {name: Api(**_with_tuples(api)) for name, api in values.get("clouds", {}).items()}
         if login := values.get("login"):
             values["login"] = Login.from_table(login)
+        if keyring := values.get("keyring"):
+            values["keyring"] = Keyring.from_table(keyring)
         return cls(**values)
 
     @property

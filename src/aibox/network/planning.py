@@ -65,7 +65,10 @@ class Egress:
     @property
     def opened(self) -> list[Rule]:
         """The hosts whose requests must come through the gateway."""
-        listed = [*(one.hosts for one in self.secrets), *(hook.hosts for hook in self.hooks)]
+        listed = [
+            *(one.hosts for one in self.secrets),
+            *(hook.hosts for hook in self.hooks if not hook.on_demand),
+        ]
         return [*map(Rule.parse, sorted({host for hosts in listed for host in hosts}))]
 
     @property
@@ -145,7 +148,8 @@ def with_fetched(context: Context, plan: Plan, fetched: dict[str, str]) -> Plan:
 
 def _hooks(context: Context, bases: Mapping[str, tuple[str, ...]]) -> Iterator[Hook]:
     """One for each login that the gateway holds. A base URL gets its agent's login, as it would outside."""
-    for name, agent in logins.records(context).items():
+    records = logins.records(context)
+    for name, agent in records.items():
         if agent.login:
             options = {
                 "agent": name,
@@ -156,6 +160,11 @@ def _hooks(context: Context, bases: Mapping[str, tuple[str, ...]]) -> Iterator[H
             }
             hosts = tuple(dict.fromkeys((*agent.login.hosts, *bases.get(name, ()))))
             yield Hook("aibox.network.inside.logins:handle", hosts, options)
+    if keyrings := [agent.keyring for agent in records.values() if agent.keyring]:
+        known = sorted({host for keyring in keyrings for host in keyring.all_hosts})
+        issuers = sorted({route for keyring in keyrings for route in keyring.issuers})
+        options = {"hosts": known, "issuers": issuers}
+        yield Hook("aibox.network.inside.keyring:handle", tuple(known), options, on_demand=True)
 
 
 def _with_gateway(context: Context, plan: Plan, egress: Egress, placeholders: dict[str, str]) -> Plan:
@@ -237,7 +246,8 @@ def _check_proxies(proxies: Mapping[str, str]) -> None:
 def _with_inputs(context: Context, plan: Plan) -> Plan:
     """A gateway's rules and secrets also come from the host's variables, which a warm launch must compare."""
     apis = _apis(plan.agents)
-    keys = (*(name for api in apis for name in api.keys), *context.settings.secrets)
+    headers = [api.headers for api in apis if api.headers]
+    keys = (*(name for api in apis for name in api.keys), *headers, *context.settings.secrets)
     places = [*(re.escape(api.base_variable) for api in apis), *variables.CA_FILES, ".*_proxy"]
     places += [
         re.escape(name) for agent in context.agents.values() for name in clouds.deciding_variables(agent)
@@ -251,7 +261,8 @@ def _with_inputs(context: Context, plan: Plan) -> Plan:
     check = calls.to(digest, str(secrets.salt_file(context.folders)), prefixes, patterns, known)
     # What stood beside a key in a variable may be a secret too.
     placeholders = {one.placeholder for one in egress_of(plan).secrets}
-    mixed = any(secrets.PLACEHOLDER in text and text not in placeholders for text in plan.env.values())
+    unread = (text for name, text in plan.env.items() if name not in headers)
+    mixed = any(secrets.PLACEHOLDER in text and text not in placeholders for text in unread)
     return replace(
         plan,
         inputs=(*plan.inputs, *registries.settings_files()),

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 
 from aibox.config.folders import Folders
 from aibox.context import Context
-from aibox.core import inside
+from aibox.core import inside, redact
+from aibox.core.agent import Agent
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
 from aibox.core.host_rules import Rule
@@ -54,6 +55,9 @@ def withhold(
     for agent, api in ((name, api) for name, one in plan.agents.items() for api in one.apis):
         spare = _spare_keys(plan, agent, wanted) if api == plan.agents[agent].api else []
         keys = [name for name in (*api.keys, *spare) if settings.inject_keys and wanted.get(name, "").strip()]
+        in_headers = _header_keys(plan.agents[agent], wanted) if settings.inject_keys else {}
+        if api == plan.agents[agent].api or api.hosts:  # a cloud that is on gets the same headers
+            keys += in_headers
         url = wanted.get(api.base_variable, "").strip()
         logs_in = settings.inject_keys and plan.agents[agent].login and api == plan.agents[agent].api
         if not (keys or context.options.capture or (logs_in and (not url or _is_base_url(url)))):
@@ -71,7 +75,7 @@ def withhold(
         if logs_in:
             withheld.bases[agent] = tuple(place for place in places if place not in api.hosts)
         for name in keys:
-            values[name] = wanted[name]
+            values[name] = in_headers.get(name) or wanted[name]
             hosts.setdefault(name, []).extend(places)
     values = {name: text.strip() for name, text in values.items() if text.strip()}
     withheld.secrets, withheld.env = replaced(context, values, hosts, wanted)
@@ -83,6 +87,17 @@ def _spare_keys(plan: Plan, agent: str, wanted: Mapping[str, str]) -> list[str]:
     named = {name for one in plan.agents.values() for api in one.apis for name in api.keys}
     own = (name for name in wanted.keys() - named if name.startswith(plan.agents[agent].variables))
     return sorted(name for name in own if re.fullmatch(KEY_NAMES, name) and _KEY.fullmatch(wanted[name]))
+
+
+def _header_keys(agent: Agent, wanted: Mapping[str, str]) -> dict[str, str]:
+    """Each by a name that no variable has. Other values stay, since a reply that repeats a key is masked."""
+    variable, keys = agent.api.headers if agent.api else "", {}
+    for number, line in enumerate(wanted.get(variable, "").splitlines(), 1):
+        name, _, value = (part.strip() for part in line.partition(":"))
+        key = re.sub(r"(?i)^(bearer|basic|token) +", "", value)
+        if len(key) >= SHORTEST_SECRET and redact.is_secret_variable(name, value):
+            keys[f"line {number} of {variable}"] = key
+    return keys
 
 
 def replaced(
@@ -101,7 +116,8 @@ def replaced(
         )
         if len(value) >= SHORTEST_SECRET:
             cleaned = {other: text.replace(value, placeholder) for other, text in cleaned.items()}
-        cleaned[name] = placeholder
+        if " " not in name:  # or else it is a part of a variable
+            cleaned[name] = placeholder
     return tuple(secrets.values()), {name: text for name, text in cleaned.items() if text != env.get(name)}
 
 

@@ -5,7 +5,7 @@ NAME/mover.py is a `Mover`, which makes them follow a project that has moved.
 NAME/profile.py has `collect`, for the parts of its set-up that the record cannot name.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import cache
 from importlib import import_module
@@ -46,6 +46,8 @@ class Hooks:
     unshare_login: Callable[[Start], None] = lambda start: None
     # Name the MCP servers that it has used in this home.
     mcp_servers: Callable[[Start], list[str]] = lambda start: []
+    # Name the providers that its settings send to another server than the `keyring` knows.
+    own_servers: Callable[[Start], Collection[str]] = lambda start: ()
     # Tell whether it is working, and in which conversation.
     observe: "Observer | None" = None
     # Split a model request, for the summary of `--capture`.

@@ -21,10 +21,10 @@ _RESTART_S = 10  # for a gateway that has died
 _WRITE_S = 1
 
 
-def ask_gateway(host: str, message: Json) -> Json:
+def ask_gateway(host: str, message: Json, path: str = SYNC_PATH) -> Json:
     """By hand, since importing an HTTP client would take longer than all else at an agent's start."""
     body = json.dumps(message).encode()
-    head = f"POST https://{host}{SYNC_PATH} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n"
+    head = f"POST https://{host}{path} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n"
     with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as replies:
         deadline = time.monotonic() + _RESTART_S
         while connection.connect_ex(f"{inside.GATEWAY}/socket") and time.monotonic() < deadline:

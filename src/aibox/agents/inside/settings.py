@@ -7,7 +7,7 @@ import sys
 import time
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -106,20 +106,27 @@ def write(path: Path, value: Json) -> None:
 
 @contextmanager
 def editing(path: Path, *, locked: bool = True) -> Iterator[Json]:
-    """Change a file that a live agent rewrites at any moment. The lock is of the kind that Claude takes."""
-    lock = path.with_name(f"{path.name}.lock")
+    """Change a file that a live agent rewrites at any moment."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    for _ in range(100 * locked):
-        with suppress(FileExistsError):
-            lock.mkdir()
-            break
-        time.sleep(0.02)  # after two seconds the lock counts as stale
-    try:
+    with locking(path) if locked else nullcontext():
         content = load(path)
         original = copy.deepcopy(content)
         yield content
         if content != original:
             write(path, content)
+
+
+@contextmanager
+def locking(path: Path) -> Iterator[None]:
+    """The lock is of the kind that Claude and pi take."""
+    lock = path.with_name(f"{path.name}.lock")
+    for _ in range(100):
+        with suppress(FileExistsError):
+            lock.mkdir()
+            break
+        time.sleep(0.02)  # after two seconds the lock counts as stale
+    try:
+        yield
     finally:
         with suppress(OSError):
             lock.rmdir()

@@ -22,6 +22,7 @@ from string import Template
 
 from aibox.agents.inside import checkpoint, settings
 from aibox.agents.inside.hooks import Start, hooks_of
+from aibox.agents.inside.keyring import KeyringSync
 from aibox.agents.inside.login_files import MARK
 from aibox.agents.inside.login_sync import LoginSync
 from aibox.agents.inside.profile import apply
@@ -124,7 +125,10 @@ def _tell_how_to_resume(agent: Agent, start: Start, conversation: str) -> None:
 def sync_logins(names: list[str]) -> int:
     """As a sandbox starts: before any program reads the home, and for an agent that an editor brings."""
     for agent in map(_record, names):
-        _begin_sync(agent, _start(agent))
+        if agent.keyring:  # its hosts wait until it runs
+            KeyringSync(agent, agent.keyring, _start(agent)).end()
+        else:
+            _begin_sync(agent, _start(agent))
     return 0
 
 
@@ -139,11 +143,17 @@ def _start(agent: Agent) -> Start:
     )
 
 
-def _begin_sync(agent: Agent, start: Start) -> LoginSync | None:
+def _begin_sync(agent: Agent, start: Start) -> LoginSync | KeyringSync | None:
     """None unless the gateway holds the login."""
-    if start.login or not (agent.login and os.path.isdir(inside.GATEWAY)):
+    held: LoginSync | KeyringSync
+    if start.login or not os.path.isdir(inside.GATEWAY):
         return None
-    held = LoginSync(agent, agent.login, start)
+    if agent.login:
+        held = LoginSync(agent, agent.login, start)
+    elif agent.keyring:
+        held = KeyringSync(agent, agent.keyring, start)
+    else:
+        return None
     try:
         held.begin()
     except OSError as error:

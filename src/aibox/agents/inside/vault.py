@@ -16,7 +16,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -34,10 +34,12 @@ MAX_FILE_BYTES = 1 << 20
 _MAX_OWN = 8  # for each sandbox. Sign-ins that no agent saved would pile up
 _REWRITE_TIMEOUT_S = 1
 _STALE_LOCK_S = 20
-_ABOUT = "about.json"
+ABOUT = "about.json"
 _PLACEHOLDER = re.compile(rf"{MARK}({SHARED}|[0-9a-f]{{24}})-([a-z_]+)-([0-9a-f]{{12}})$")
-# What agents read from a token, and is no secret: a JWT less its signature, or the kind of a key.
-_PUBLIC_PART = re.compile(r"eyJ[\w-]+\.eyJ[\w-]+\.|sk-(ant-[a-z]+\d\d-)?|")
+# What agents read from a token, and is no secret: a JWT less its signature, a key's kind, Copilot's server.
+_PUBLIC_PART = re.compile(
+    r"^(eyJ[\w-]+\.eyJ[\w-]+\.|sk-(ant-[a-z]+\d\d-)?|gh[ou]_|github_pat_)|(?<=;)proxy-ep=[\w.-]+;"
+)
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Saved:
     def placeholders(self, tokens: dict[str, str]) -> dict[str, str]:
         version = version_of(tokens)
         return {
-            kind: f"{_public_part(real)}{MARK}{self.name}-{kind}-{version}" for kind, real in tokens.items()
+            kind: f"{public_part(real)}{MARK}{self.name}-{kind}-{version}" for kind, real in tokens.items()
         }
 
     def masked(self) -> Files:
@@ -124,11 +126,11 @@ class Saved:
 
     @property
     def about(self) -> About:
-        return About(**self.file(_ABOUT))
+        return About(**self.file(ABOUT))
 
     def note(self, **facts: Any) -> None:
         if (about := asdict(self.about)) != about | facts:
-            write_whole(self.folder / _ABOUT, json.dumps(about | facts).encode(), 0o600)
+            write_whole(self.folder / ABOUT, json.dumps(about | facts).encode(), 0o600)
 
     @contextmanager
     def agents_lock(self) -> Iterator[None]:
@@ -161,8 +163,19 @@ def _make_folder(folder: Path) -> None:
             pass
 
 
-def _public_part(token: str) -> str:
-    found = _PUBLIC_PART.match(token)
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    _make_folder(folder)
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)
+
+
+def public_part(token: str) -> str:
+    found = _PUBLIC_PART.search(token)
     return found[0] if found else ""
 
 
@@ -178,15 +191,8 @@ class Vault:
         self.folder = store / layout.SECRETS / agent
         self.shared = Saved(login, store / layout.login(agent), SHARED) if shares else None
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        _make_folder(self.folder)
-        folder = os.open(self.folder, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(folder)
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.folder)
 
     def find(self, placeholder: Placeholder) -> Saved | None:
         """A login that is gone has become the shared one, or has made way for it."""
@@ -196,7 +202,7 @@ class Vault:
     def own(self) -> list[Saved]:
         """This sandbox's, the oldest first."""
         found = (
-            Saved(self.login, about.parent, about.parent.name) for about in self.folder.glob(f"*/{_ABOUT}")
+            Saved(self.login, about.parent, about.parent.name) for about in self.folder.glob(f"*/{ABOUT}")
         )
         mine = (saved for saved in found if saved.about.sandbox == self.sandbox)
         return sorted(mine, key=lambda saved: saved.folder.stat().st_mtime)
@@ -218,6 +224,10 @@ class Vault:
         if self.shared:
             self.shared.write(saved.read())
             self.remove(saved)
+
+    def receipt(self, saved: Saved) -> Path:
+        """Where the reply to a refresh waits to be saved. It is named for the tokens that it replaces."""
+        return self.folder / f"{version_of(saved.tokens())}.reply"
 
     def held_revocation(self) -> Path:
         """Where the request waits with which this sandbox's agent tried to sign the shared login out."""
@@ -275,7 +285,7 @@ def sign_out(job: Job, record: dict[str, Any], sandbox: str) -> None:
 def forget(job: Job, sandbox: str) -> None:
     """Delete the logins of a sandbox whose home is gone."""
     with opened(job.root):
-        for about in (job.root / layout.SECRETS).glob(f"*/*/{_ABOUT}"):
+        for about in (job.root / layout.SECRETS).glob(f"*/*/{ABOUT}"):
             if (read(about) or {}).get("sandbox") == sandbox:
                 remove_tree(about.parent)
         for held in (job.root / layout.SECRETS).glob(f"*/{sandbox}.revoke"):

@@ -29,6 +29,16 @@ def shortened(path: Path) -> Iterator[str]:
         os.close(folder)
 
 
+def listen(path: Path, mode: int) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    path.unlink(missing_ok=True)
+    with shortened(path) as address:
+        listener.bind(address)
+    path.chmod(mode)
+    listener.listen(1024)
+    return listener
+
+
 def connect(store: Path) -> socket.socket:
     """A gateway that has just started needs a moment to listen."""
     deadline = time.monotonic() + START_TIMEOUT_S

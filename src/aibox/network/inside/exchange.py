@@ -9,8 +9,7 @@ from typing import Self
 
 import h11
 
-from aibox.network.inside.messages import Json
-from aibox.network.inside.messages import Refusal as Refusal
+from aibox.network.inside.messages import Json, Refusal
 
 MAX_BODY_BYTES = 100 * 10**6  # of one that is held whole. Most only pass through
 _MAX_HEAD_BYTES = 256 * 1024
@@ -89,6 +88,7 @@ class Request:
     # By placeholder. They are swapped into the headers as it is sent, and out of the reply.
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     timeout: float | None = None  # in seconds, for each wait on the server
+    receipt: Path | None = None  # where the reply is saved, even if the gateway dies. See courier.py
 
     @property
     def path(self) -> str:

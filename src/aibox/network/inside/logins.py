@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl, unquote, urlencode
 
 from aibox.agents.inside import login_exchange
 from aibox.agents.inside.login_files import MARK, SYNC_PATH, get, put, tokens_in
+from aibox.agents.inside.settings import read
 from aibox.agents.inside.vault import MAX_FILE_BYTES, SHARED, Placeholder, Saved, Vault, version_of
 from aibox.core.agent import Login
 from aibox.core.files import write_whole
@@ -61,7 +62,7 @@ def _bearer(vault: Vault, request: Request, send: Send, connectors: bool) -> Rep
     if not saved:
         return send(request)
 
-    route = request.host + posixpath.normpath(re.sub(r"[/\\]+", "/", unquote(request.path).lower()))
+    route = route_of(request)
     if not connectors and any(part in route for part in vault.login.connectors):
         raise Refusal(
             403, "the account's connectors are off. `aibox config set connectors true` turns them on"
@@ -79,7 +80,7 @@ def _bearer(vault: Vault, request: Request, send: Send, connectors: bool) -> Rep
 
 
 def _token(vault: Vault, request: Request, send: Send) -> Reply:
-    fields = _fields(request)
+    fields = fields_of(request)
     grant = str(fields.get("grant_type"))
     if grant == "authorization_code" and str(fields.get("client_id")).startswith(vault.login.client):
         if (reply := send(request)).status != 200:
@@ -96,15 +97,20 @@ def _token(vault: Vault, request: Request, send: Send) -> Reply:
             return Reply.of(400, _SIGNED_OUT)
         if name == "refresh_token":
             with saved.agents_lock():
-                return _refresh(saved, placeholder, request, fields, send)
+                return _refresh(vault, saved, placeholder, request, fields, send)
         if not (subject := saved.tokens().get("id_token")):
             return Reply.of(400, _SIGNED_OUT)
-        reply = send(_with_fields(request, fields, subject_token=subject))  # which asks for an API key
+        reply = send(with_fields(request, fields, subject_token=subject))  # which asks for an API key
         return _minted(vault, saved, reply, "access_token") if reply.status == 200 else reply
 
 
-def _refresh(saved: Saved, placeholder: Placeholder, request: Request, fields: Json, send: Send) -> Reply:
+def _refresh(
+    vault: Vault, saved: Saved, placeholder: Placeholder, request: Request, fields: Json, send: Send
+) -> Reply:
     """A refresh token works once. Whoever comes after another's refresh gets the result of that."""
+    if earlier := read(receipt := vault.receipt(saved)):  # the last gateway ended before it could save this
+        _issued(saved, Reply.of(200, earlier))
+        receipt.unlink()
     login, files = saved.login, saved.read()
     tokens = tokens_in(login, files)
     if "refresh_token" not in tokens:
@@ -129,16 +135,19 @@ def _refresh(saved: Saved, placeholder: Placeholder, request: Request, fields: J
     if asked and login.needed_scope in had and login.needed_scope not in asked:
         return Reply.of(400, {"error": "invalid_scope"})  # or it could make the login useless to all
     saved.write(files)  # on a full disk, fail while the old token is still good
-    reply = send(_with_fields(request, fields, refresh_token=tokens["refresh_token"]))
+    request = replace(request, receipt=(receipt := vault.receipt(saved)))
+    reply = send(with_fields(request, fields, refresh_token=tokens["refresh_token"]))
     if reply.status != 200:
         return reply
     _recent_until[saved.folder] = time.monotonic() + _RECENT_S
-    return _issued(saved, reply)
+    reply = _issued(saved, reply)
+    receipt.unlink(missing_ok=True)
+    return reply
 
 
 def _issued(saved: Saved, reply: Reply) -> Reply:
     """Save a reply's tokens, and only then pass it on, with their placeholders."""
-    login, files, content = saved.login, saved.read(), _content(reply)
+    login, files, content = saved.login, saved.read(), content_of(reply)
     issued = [kind for kind in login.tokens if isinstance(content.get(kind), str)]
     for source, path in {**{kind: login.tokens[kind] for kind in issued}, **login.fields}.items():
         put(files, path, get(content, source) or get(files, path))
@@ -149,25 +158,25 @@ def _issued(saved: Saved, reply: Reply) -> Reply:
         put(files, login.scopes, content["scope"].split())
     saved.write(files)
     placeholders = saved.placeholders(tokens_in(login, files))
-    return _with_content(reply, content | {kind: placeholders.get(kind, "") for kind in issued})
+    return with_content(reply, content | {kind: placeholders.get(kind, "") for kind in issued})
 
 
 def _minted(vault: Vault, maker: Saved, reply: Reply, field: str) -> Reply:
     """A key belongs to the sign-in that made it. One that a sandbox made with the shared login is its own."""
-    content = _content(reply)
+    content = content_of(reply)
     if not isinstance(key := content.get(field), str):
-        return _with_content(reply, content)
+        return with_content(reply, content)
     if maker.name == SHARED or not maker.folder.is_dir():
         maker = vault.add({})
     elif maker.about.issued:
         maker.note(issued=time.time())
     put(files := maker.read(), vault.login.tokens["api_key"], key)
     maker.write(files)
-    return _with_content(reply, content | {field: maker.placeholders(maker.tokens())["api_key"]})
+    return with_content(reply, content | {field: maker.placeholders(maker.tokens())["api_key"]})
 
 
 def _revoke(vault: Vault, request: Request, send: Send) -> Reply:
-    fields = dict(parse_qsl(request.target.partition("?")[2])) | _fields(request)
+    fields = dict(parse_qsl(request.target.partition("?")[2])) | fields_of(request)
     if not (placeholder := Placeholder.parse(fields.get("token"))):
         return send(request)
     with vault.locked():
@@ -183,12 +192,12 @@ def _revoked(vault: Vault, saved: Saved, request: Request, fields: Json, send: S
     vault.remove(saved)
     if not (token := tokens.get("refresh_token") or tokens.get("access_token")):
         return Reply.of(200, {})
-    return send(_with_fields(request, fields, token=token))
+    return send(with_fields(request, fields, token=token))
 
 
 def _sync(vault: Vault, request: Request, send: Send, migrates: bool) -> Reply:
     """The shim's own request. It is also the gateway's chance to revoke what the user has signed out."""
-    asked = _fields(request)
+    asked = fields_of(request)
     with vault.locked():
         for saved in vault.own():
             if fields := saved.about.revoke:
@@ -200,7 +209,12 @@ def _sync(vault: Vault, request: Request, send: Send, migrates: bool) -> Reply:
         return Reply.of(200, login_exchange.answer(vault, asked, request.secrets, migrates))
 
 
-def _fields(request: Request) -> Json:
+def route_of(request: Request) -> str:
+    """HOST/PATH, in the one spelling of all that a server may take for it."""
+    return request.host + posixpath.normpath(re.sub(r"[/\\]+", "/", unquote(request.path).lower()))
+
+
+def fields_of(request: Request) -> Json:
     """Of a body in JSON, or of a form."""
     if len(body := request.body.read()) > MAX_FILE_BYTES // 4:
         raise Refusal(413, "that is too large for a login")
@@ -211,19 +225,19 @@ def _fields(request: Request) -> Json:
     return dict(fields)
 
 
-def _with_fields(request: Request, fields: Json, **real: str) -> Request:
+def with_fields(request: Request, fields: Json, **real: str) -> Request:
     # So that the reply is scrubbed of them. By a name that the sandbox cannot have put in a header.
     request.secrets.update({f"{MARK}{os.urandom(8).hex()}": token for token in real.values()})
     encode = urlencode if "urlencoded" in request.headers.get("content-type") else json.dumps
     return replace(request, body=Body(encode(fields | real).encode()), timeout=_TIMEOUT_S)
 
 
-def _content(reply: Reply) -> Json:
+def content_of(reply: Reply) -> Json:
     with suppress(ValueError, RecursionError):
         if isinstance(content := json.loads(reply.body.read()), dict):
             return content
     raise Refusal(502, "the provider's reply may hold a token, and is not JSON")
 
 
-def _with_content(reply: Reply, content: Json) -> Reply:
+def with_content(reply: Reply, content: Json) -> Reply:
     return replace(reply, body=Body(json.dumps(content).encode()))

@@ -54,6 +54,11 @@ class Hook:
     function: str  # MODULE:NAME
     hosts: tuple[str, ...]
     options: Json = field(default_factory=dict)
+    on_demand: bool = False  # most sandboxes have no secret for its hosts. See `tenant.demand`
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.function, self.hosts[0]
 
 
 @dataclass(frozen=True)
@@ -81,9 +86,9 @@ class Grant:
         lent = tuple(dict.fromkeys((*self.policy.lent, *earlier.policy.lent)))
         secrets = {one.placeholder: one for one in self.secrets}
         kept = (one for one in earlier.secrets if one.placeholder not in secrets)
-        bases = {hook.hosts[0]: hook.hosts for hook in earlier.hooks}  # their options are always the latest
+        bases = {hook.key: hook.hosts for hook in earlier.hooks}  # their options are always the latest
         hooks = tuple(
-            replace(hook, hosts=tuple(dict.fromkeys((*hook.hosts, *bases.get(hook.hosts[0], ())))))
+            replace(hook, hosts=tuple(dict.fromkeys((*hook.hosts, *bases.get(hook.key, ())))))
             for hook in self.hooks
         )
         policy = replace(self.policy, lent=lent)

@@ -22,7 +22,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from aibox.core.files import write_whole
-from aibox.network.inside import control, tls
+from aibox.network.inside import control, courier, tls
 from aibox.network.inside.messages import Grant, Json, Policy
 from aibox.network.inside.relay import AUTHORITIES, SOCKET
 from aibox.network.inside.session import Session
@@ -143,13 +143,8 @@ class Listener:
     """Serves each connection to a Unix socket in a thread of its own."""
 
     def __init__(self, path: Path, serve: Callable[[socket.socket], None], mode: int) -> None:
-        self._socket, self._serve = socket.socket(socket.AF_UNIX), serve
+        self._socket, self._serve = control.listen(path, mode), serve
         self._room = threading.Semaphore(MOST_CONNECTIONS)
-        path.unlink(missing_ok=True)
-        with control.shortened(path) as address:
-            self._socket.bind(address)
-        path.chmod(mode)
-        self._socket.listen(1024)
         self._open = True
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -203,6 +198,7 @@ def main(args: list[str]) -> int:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     (private := store / layout.GATEWAY_PRIVATE).mkdir(0o700, parents=True, exist_ok=True)
     fcntl.flock(os.open(private, os.O_RDONLY), fcntl.LOCK_EX)  # one that it replaces may still be ending
+    courier.fork_gateway(store)
     gateway = Gateway(store, bytes.fromhex(os.environ[control.KEY_VARIABLE]))
     signal.signal(signal.SIGTERM, lambda *_: gateway.end())
     Listener(store / control.SOCKET, gateway.answer_caller, 0o600)

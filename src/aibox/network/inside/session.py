@@ -16,9 +16,9 @@ import h11
 
 from aibox.core.host_rules import Rule
 from aibox.core.pump import Flow, pump
-from aibox.network.inside import placeholders, tls, upstream
-from aibox.network.inside.exchange import Body, Handler, Headers, Peer, Refusal, Reply, Request, Send
-from aibox.network.inside.messages import UNTAGGED, Hook, LogEntry
+from aibox.network.inside import courier, placeholders, tls, upstream
+from aibox.network.inside.exchange import Body, Handler, Headers, Peer, Reply, Request, Send
+from aibox.network.inside.messages import UNTAGGED, Hook, LogEntry, Refusal
 from aibox.network.inside.placeholders import Scrubber
 from aibox.network.inside.relay import SHARED
 from aibox.network.inside.tenant import Tenant
@@ -143,7 +143,8 @@ class Session:
         request.headers.remove(*_FOR_THE_GATEWAY)
         request.headers.set("Host", request.authority)  # or a server that many sites share could route by it
         request.secrets = tenant.secrets_for(*place)
-        hooks, hidden = tenant.hooks_for(*place), upstream.proxy_logins(tenant.grant)
+        hooks = tenant.hooks_for(*place, own=request.target.startswith(OWN_PATHS))
+        hidden = upstream.proxy_logins(tenant.grant)
         guarded, for_model = bool(request.secrets or hooks), request.path.endswith(tenant.grant.model_paths)
 
         def send(request: Request) -> Reply:
@@ -158,6 +159,8 @@ class Session:
             headers.remove("sec-websocket-extensions")
             if headers.get("upgrade").lower() != "websocket":
                 headers.remove("upgrade", "http2-settings")
+            if request.receipt:
+                return courier.send(tenant.grant, request, headers)
             reply = upstream.uncompressed(self._upstream.send(tenant.grant, request, headers))
             if for_model:
                 tenant.note_answer(request.host, reply.status)

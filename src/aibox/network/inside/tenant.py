@@ -40,8 +40,12 @@ class Tenant:
         granted = (one for one in self.grant.secrets if _may_go(one.hosts, host, port, secure))
         return {one.placeholder: one.value for one in granted}
 
-    def hooks_for(self, host: str, port: int, secure: bool) -> list[Hook]:
-        return [hook for hook in self.grant.hooks if _may_go(hook.hosts, host, port, secure)]
+    def hooks_for(self, host: str, port: int, secure: bool, *, own: bool = False) -> list[Hook]:
+        """aibox's `own` requests reach a hook whose hosts the sandbox has not asked for yet."""
+        hooks = (hook for hook in self.grant.hooks if _may_go(hook.hosts, host, port, secure))
+        return [
+            it for it in hooks if own or not it.on_demand or _demand(self.store, self.sandbox, host).exists()
+        ]
 
     def tap_for(self, host: str, port: int, tag: str) -> Tap | None:
         tap = self.taps.get(tag)
@@ -100,6 +104,17 @@ class Tenant:
         when, provider = self._rejected or (0, "")
         news = {"refused": refused, "rejected_by": provider if when >= since else ""}
         return {key: value for key, value in news.items() if value}
+
+
+def demand(store: Path, sandbox: str, hosts: Iterable[str]) -> None:
+    """From now on, hooks that are `on_demand` get this sandbox's requests to these hosts."""
+    for file in (_demand(store, sandbox, host) for host in hosts):
+        file.parent.mkdir(exist_ok=True)
+        file.touch()
+
+
+def _demand(store: Path, sandbox: str, host: str) -> Path:
+    return store / layout.gateway_records(sandbox) / "demanded" / host
 
 
 def _may_go(hosts: Iterable[str], host: str, port: int, secure: bool) -> bool:

@@ -14,8 +14,8 @@ import h11
 
 from aibox.core.pump import Flow, pump
 from aibox.network.inside import policy, tls
-from aibox.network.inside.exchange import Body, Headers, Peer, Refusal, Reply, Request
-from aibox.network.inside.messages import FAILURES, PROXY_PORTS, Grant
+from aibox.network.inside.exchange import Body, Headers, Peer, Reply, Request
+from aibox.network.inside.messages import FAILURES, PROXY_PORTS, Grant, Refusal
 
 CONNECT_TIMEOUT_S = 30
 _ATTEMPT_TIMEOUT_S = 4  # for an address that has others after it
@@ -71,7 +71,7 @@ class Upstream:
         except (OSError, h11.RemoteProtocolError):
             head = None
         if not isinstance(head, h11.Response | h11.InformationalResponse):
-            raise _failure(request.host, "ERR_READ_ERROR")
+            raise failure(request.host, "ERR_READ_ERROR")
         body = Body(iter(()) if head.status_code == 101 else peer.body())
         return Reply(head.status_code, Headers.of(head), body, head.reason.decode("latin-1"))
 
@@ -97,7 +97,7 @@ def tunnel(grant: Grant, host: str, port: int, secure: bool = True) -> socket.so
         connection.settimeout(None)
     except (OSError, h11.ProtocolError):
         connection.close()
-        raise _failure(host, "ERR_CANNOT_FORWARD") from None
+        raise failure(host, "ERR_CANNOT_FORWARD") from None
     return connection
 
 
@@ -147,11 +147,11 @@ def _secured(grant: Grant, connection: socket.socket, host: str) -> ssl.SSLSocke
     try:
         secured = tls.trusting(grant.certificates).wrap_socket(connection, server_hostname=host)
     except ssl.SSLCertVerificationError:
-        raise _failure(
+        raise failure(
             host, "ERR_SECURE_CONNECT_FAIL", "If its authority is yours, add that to `ca_certs`"
         ) from None
     except OSError:
-        raise _failure(host, "ERR_READ_ERROR") from None
+        raise failure(host, "ERR_READ_ERROR") from None
     secured.settimeout(None)
     return secured
 
@@ -166,7 +166,7 @@ def _dial(host: str, addresses: list[str], port: int) -> socket.socket:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             return connection
-    raise _failure(host, "ERR_CONNECT_FAIL" if addresses else "ERR_DNS_FAIL")
+    raise failure(host, "ERR_CONNECT_FAIL" if addresses else "ERR_DNS_FAIL")
 
 
 def _proxy(grant: Grant, host: str, port: int, secure: bool) -> SplitResult | None:
@@ -216,7 +216,7 @@ def _through_socks(grant: Grant, proxy: SplitResult, host: str, port: int) -> so
             )
             connection.settimeout(None)
             return connection
-    raise _failure(host, "ERR_CANNOT_FORWARD")
+    raise failure(host, "ERR_CANNOT_FORWARD")
 
 
 def _login(proxy: SplitResult) -> list[tuple[str, str]]:
@@ -236,5 +236,5 @@ def _is_quiet(connection: socket.socket) -> bool:
     return False
 
 
-def _failure(host: str, code: str, advice: str = "See `aibox net log`") -> Refusal:
+def failure(host: str, code: str, advice: str = "See `aibox net log`") -> Refusal:
     return Refusal(502, f"cannot reach {host}: {FAILURES[code]}. {advice}", error=code)

@@ -1,12 +1,19 @@
-"""OpenCode's live state."""
+"""OpenCode's hooks: its own servers, and its live state."""
 
+import json
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
 
 from aibox.agents.inside import events
+from aibox.agents.inside.hooks import Start
+from aibox.agents.inside.settings import parse_jsonc, read, table
 from aibox.agents.inside.status import Observation, Run
 
+_SERVER = re.compile('"(baseURL|api)":')
 _LATEST = """
     SELECT session_id, time_created,
         json_extract(data, '$.time.completed') IS NULL OR json_extract(data, '$.finish') = 'tool-calls'
@@ -14,6 +21,15 @@ _LATEST = """
         SELECT id FROM session WHERE parent_id IS NULL AND time_updated >= ?1 ORDER BY time_updated DESC
     ) ORDER BY time_created DESC
 """
+
+
+def own_servers(start: Start) -> set[str]:
+    found = {name for name in ("anthropic", "openai") if start.env.get(f"{name.upper()}_BASE_URL")}
+    for folder in (start.home / ".config/opencode", Path(start.project), Path(start.project, ".opencode")):
+        for file in folder.glob("opencode.json*"):
+            providers = table(read(file, partial(parse_jsonc, trailing_commas=True)) or {}, "provider")
+            found |= {name for name, it in providers.items() if _SERVER.search(json.dumps(it))}
+    return found
 
 
 def observe(run: Run) -> Iterator[Observation]:

@@ -1,0 +1,122 @@
+"""The sandbox's side of a record's `[keyring]`: move each token in the agent's file to the gateway."""
+
+import fcntl
+import json
+import os
+import re
+import time
+from binascii import crc32
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from aibox.agents.inside import settings
+from aibox.agents.inside.hooks import Start, hooks_of
+from aibox.agents.inside.login_sync import ask_gateway
+from aibox.agents.inside.settings import Json
+from aibox.core import inside
+from aibox.core.agent import Agent, Keyring
+
+MARK = "aibox-kept-"
+PLACEHOLDER = re.compile(rf"{MARK}(?P<name>[0-9a-f]{{24}})-(?P<kind>[a-z_]+)")
+SYNC_PATH = "/.aibox/keyring"  # which the gateway answers itself
+
+# The fields of an entry, and their names in a token reply.
+_KINDS = {"access": "access_token", "refresh": "refresh_token", "key": "key", "token": "token"}
+# Not a variable's name, a command or a template, which pi takes in place of a key, and no placeholder.
+_TOKEN = re.compile(r"(?![A-Z_]+$|!|.*\$|.*aibox-(kept|login|placeholder)-)[!-~]{8,}")
+_ROUTE_TIMEOUT_S = 10
+
+
+class KeyringSync:
+    """For one run of an agent."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        keyring: Keyring,
+        start: Start,
+        ask: Callable[[str, Json, str], Json] = ask_gateway,
+    ) -> None:
+        self._agent, self._keyring, self._start, self._ask = agent, keyring, start, ask
+        self._path, self._synced = start.home / keyring.file, ""
+
+    def begin(self) -> None:
+        """Before the agent connects, since a connection that it kept would not pass the gateway."""
+        hosts = self._keyring.all_hosts
+        with suppress(settings.Unreadable):
+            self.sync()
+        self._ask(hosts[0], {"hosts": hosts}, SYNC_PATH)
+        _route(hosts)
+
+    def sync(self) -> None:
+        """Raises Unreadable while the agent is writing its file."""
+        if self._text() == self._synced:
+            return
+        # One at a time, or a run that read the file earlier would sign out what another has just kept.
+        folder = os.open(self._start.home, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            self._hand_over(self._text())
+        finally:
+            os.close(folder)
+
+    def end(self) -> None:
+        with suppress(OSError, settings.Unreadable):
+            self.sync()
+
+    def _hand_over(self, text: str) -> None:
+        new = list(self._real_logins(settings.parse(text.encode(), settings.parse_jsonc)))
+        used = sorted({found["name"] for found in PLACEHOLDER.finditer(text)})
+        message = {"agent": self._agent.name, "new": new, "used": used}
+        answers = self._ask(self._keyring.all_hosts[0], message, SYNC_PATH)["placeholders"]
+        if new:
+            with settings.locking(self._path):
+                text = current = self._text()
+                for login, placeholders in zip(new, answers, strict=True):
+                    for kind, token in login["tokens"].items():
+                        text = text.replace(json.dumps(token), json.dumps(placeholders[kind]))
+                if text != current:
+                    settings.write_text(self._path, text)
+        else:
+            self._synced = text
+
+    def _text(self) -> str:
+        try:
+            text = self._path.read_bytes().decode()
+        except FileNotFoundError:
+            return ""
+        except UnicodeDecodeError as error:
+            raise settings.Unreadable(error) from error
+        if not text.strip():
+            raise settings.Unreadable("it is empty")
+        return text
+
+    def _real_logins(self, content: Json) -> Iterator[Json]:
+        """Less those that the agent sends to a server which the record does not know."""
+        entries = content.get(self._keyring.table) if self._keyring.table else content
+        elsewhere = hooks_of(self._agent.name).own_servers(self._start)
+        for name, entry in entries.items() if isinstance(entries, dict) else ():
+            hosts = next((it for key, it in self._keyring.hosts.items() if fnmatchcase(name, key)), None)
+            if not (hosts and isinstance(entry, dict)) or name in elsewhere or entry.get("enterpriseUrl"):
+                continue
+            found = {kind: entry.get(field) for field, kind in _KINDS.items()}
+            if tokens := {
+                kind: it for kind, it in found.items() if isinstance(it, str) and _TOKEN.fullmatch(it)
+            }:
+                yield {"hosts": list(hosts), "tokens": tokens}
+
+
+def _route(hosts: list[str]) -> None:
+    """Have the relay lead these to the gateway, as aibox-enter does."""
+    names = " ".join(hosts)
+    checksum, deadline = f"{crc32(names.encode()):08x}", time.monotonic() + _ROUTE_TIMEOUT_S
+    if (done := Path(inside.RUN, f"routes.{checksum}")).exists():
+        return
+    with open(os.open(f"{inside.RUN}/relay", os.O_RDWR), "w") as requests:
+        requests.write(f"{checksum}\t{names}\n")
+    while not done.exists():
+        if time.monotonic() > deadline:
+            raise TimeoutError("the sandbox's relay does not answer")
+        time.sleep(0.005)
