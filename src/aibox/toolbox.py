@@ -52,7 +52,7 @@ COMMANDS = {
     "ports.imported": "aibox.ports.inside.imported:main",
     "ports.listing": "aibox.ports.inside.listing:main",
     "ports.relay": "aibox.network.inside.relay:main",
-    "ports.tunnel": "aibox.ports.inside.tunnel:main",
+    "ports.tunnel": "aibox.ports.inside.sockets:tunnel",
     "ps": "aibox.runtimes.inside.ps:main",
     "registries": "aibox.network.inside.registries:main",
     "relay": "aibox.network.inside.relay:main",

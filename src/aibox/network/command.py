@@ -17,7 +17,7 @@ from aibox.console.output import Item, Report, short
 from aibox.console.terminal import in_red
 from aibox.context import Context
 from aibox.core import host_rules
-from aibox.core.errors import AiboxError, Unsupported, UsageError
+from aibox.core.errors import AiboxError, UsageError
 from aibox.core.host_rules import PRESETS, Rule
 from aibox.core.text import one_line, size
 from aibox.host.paths import resolved
@@ -72,11 +72,6 @@ def log(
     --json prints one object on a line for each request.
     """
     context = context_of(cli)
-    if not context.runtime.sidecars:
-        raise Unsupported(
-            f"the {context.runtime.name} runtime has no gateway, and so no `net log`",
-            "Use `--runtime docker`.",
-        )
     entries: Iterable[LogEntry] = gateway.log(context, follow=follow)
     if not follow and (refused := firewall.log(context.runtime, context.sandbox)):
         entries = sorted([*entries, *refused], key=lambda logged: logged.time)
@@ -120,8 +115,6 @@ def _confirm(context: Context, verb: str, entries: list[str]) -> None:
             context.ui.warn("public hosts are refused by name only under `--net allowlist`.")
         elif wide := [name for name in names if name.startswith("*.")]:
             context.ui.warn(f"{wide[0]} counts only under `--net allowlist`. Here, name a host or a range.")
-    elif "allowlist" not in context.runtime.features:
-        context.ui.warn(f"the {context.runtime.name} runtime has no allowlist: that counts only on Docker.")
     elif context.settings.net != "allowlist":
         context.ui.say(
             "The lists count only in runs with `--net internet` or `--net allowlist`. "

@@ -26,9 +26,10 @@ from aibox.core.files import beneath
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
 from aibox.core.processes import Command, name_programs
+from aibox.core.sockets import listen_on_loopback
 from aibox.host import network
 from aibox.ports import host_ports, importer, proxy
-from aibox.ports.inside.tunnel import CLOSED
+from aibox.ports.inside.sockets import CLOSED
 from aibox.runtimes import entry
 from aibox.runtimes.protocol import Found, Started
 
@@ -187,20 +188,13 @@ def _require_running(context: Context) -> Found:
 
 
 def listen(route: Route, opened: ExitStack) -> list[socket.socket]:
-    """On both loopback addresses, since `localhost` may mean either."""
     if network.is_served(route.host_port):
         raise _unusable(route, "is taken")
-    listeners = []
-    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
-        try:
-            server = socket.create_server((address, route.host_port), family=family, backlog=128)
-            listeners.append(opened.enter_context(server))
-        except OSError as error:
-            if error.errno == errno.EADDRINUSE:
-                raise _unusable(route, "is taken") from error
-            if not listeners:  # else this machine has no IPv6
-                raise _unusable(route, "is not yours to open") from error
-    return listeners
+    try:
+        return [*map(opened.enter_context, listen_on_loopback(route.host_port, 128))]
+    except OSError as error:
+        reason = "is taken" if error.errno == errno.EADDRINUSE else "is not yours to open"
+        raise _unusable(route, reason) from error
 
 
 def _unusable(route: Route, reason: str) -> AiboxError:

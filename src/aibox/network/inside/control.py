@@ -3,13 +3,13 @@
 import os
 import socket
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from aibox.core.errors import AiboxError
+from aibox.core.sockets import join_stdio
 from aibox.store import layout
 from aibox.store.inside.job import Job
 
@@ -56,20 +56,6 @@ def main(args: list[str]) -> int:
     """`aibox-guest gateway.control [STORE]` joins stdin and stdout to the control socket."""
     join_stdio(connect(Path(args[0] if args else STORE)))
     return 0
-
-
-def join_stdio(peer: socket.socket) -> None:
-    def send() -> None:
-        with suppress(OSError):
-            while data := os.read(0, 1 << 16):
-                peer.sendall(data)
-            peer.shutdown(socket.SHUT_WR)
-
-    threading.Thread(target=send, daemon=True).start()
-    with suppress(OSError):
-        while data := peer.recv(1 << 16):
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
 
 
 def forget(job: Job, sandbox: str) -> None:

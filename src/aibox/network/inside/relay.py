@@ -6,7 +6,6 @@ needs, as one line of ROUTES: a checksum, the hosts, and the user's own files of
 """
 
 import os
-import resource
 import sys
 import time
 from select import POLLIN, poll
@@ -15,6 +14,7 @@ from threading import Thread
 
 from aibox.core import inside
 from aibox.core.pump import Flow, pump
+from aibox.core.sockets import allow_most_files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -192,8 +192,7 @@ def _link(path: str, target: str) -> None:
 
 def main(args: list[str]) -> int:
     """`aibox-guest relay [--no-ports] [--port PORT] [--sudo]`. To spare processes, it serves dev URLs too."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    allow_most_files()
     relay = Relay(int(args[args.index("--port") + 1]) if "--port" in args else None)
     if "--sudo" in args:
         relay.listeners[_listen_for_sudo()] = _serve_sudo

@@ -6,7 +6,6 @@ It listens on no port. Its state is in the store, so that it goes on where it wa
 import fcntl
 import json
 import os
-import resource
 import signal
 import socket
 import sys
@@ -22,6 +21,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from aibox.core.files import write_whole
+from aibox.core.sockets import allow_most_files
 from aibox.network.inside import control, courier, tls
 from aibox.network.inside.messages import Grant, Json, Policy
 from aibox.network.inside.relay import AUTHORITIES, SOCKET
@@ -193,9 +193,7 @@ def _narrows(old: Policy, new: Policy) -> bool:
 
 def main(args: list[str]) -> int:
     store = Path(args[0])
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    allow_most_files()
     (private := store / layout.GATEWAY_PRIVATE).mkdir(0o700, parents=True, exist_ok=True)
     fcntl.flock(os.open(private, os.O_RDONLY), fcntl.LOCK_EX)  # one that it replaces may still be ending
     courier.fork_gateway(store)

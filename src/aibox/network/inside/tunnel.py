@@ -5,7 +5,7 @@ import socket
 from http.client import HTTPConnection, HTTPResponse
 
 from aibox.core.errors import AiboxError
-from aibox.network.inside.control import join_stdio
+from aibox.core.sockets import join_stdio
 from aibox.network.inside.relay import ADDRESS, PROXY_PORT
 
 

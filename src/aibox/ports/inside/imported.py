@@ -12,6 +12,7 @@ import time
 from threading import Thread
 
 from aibox.core.inside import OWN_BACKLOG
+from aibox.core.sockets import listen_on_loopback
 from aibox.ports.inside.multiplex import Multiplexer
 
 _HANDOVER_S = 2  # the last holder of a port may be just ending
@@ -36,20 +37,14 @@ def main(args: list[str]) -> int:
 
 
 def _listen(port: int) -> list[socket.socket]:
-    """On both loopback addresses, since `localhost` may mean either."""
-    deadline, listeners = time.monotonic() + _HANDOVER_S, []
-    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
-        while True:
-            try:
-                listeners.append(socket.create_server((address, port), family=family, backlog=OWN_BACKLOG))
-            except OSError as error:
-                if error.errno == errno.EADDRINUSE and time.monotonic() < deadline:
-                    time.sleep(0.05)
-                    continue
-                if error.errno == errno.EADDRINUSE or not listeners:  # else there is no IPv6
-                    raise
-            break
-    return listeners
+    deadline = time.monotonic() + _HANDOVER_S
+    while True:
+        try:
+            return listen_on_loopback(port, OWN_BACKLOG)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
+                raise
+        time.sleep(0.05)
 
 
 def _accept(listener: socket.socket, multiplexer: Multiplexer) -> None:

@@ -7,11 +7,13 @@ import sys
 from socket import AF_INET, AF_INET6, IPPROTO_TCP, TCP_NODELAY, inet_ntop, socket
 
 from aibox.core import processes
+from aibox.core.sockets import join_stdio
 
 _LISTEN = "0A"
 _OWN = ("127.0.0.11", "127.77.")  # the engine's DNS, and the relay to the gateway
 
 DOMAIN = "aibox.localhost"
+CLOSED = 3  # the exit code of `tunnel` if nothing listens
 RELAY_PORT = 1  # no dev server wants it: browsers refuse it
 PORTS_HEADER = "Aibox-Ports"  # on the relay's own pages: the ports that are open
 
@@ -51,6 +53,14 @@ def connect(port: int) -> socket | None:
         return server
     attempts = (_dial(one.address, port) for one in listeners() if one.port == port)
     return next(filter(None, attempts), None)
+
+
+def tunnel(args: list[str]) -> int:
+    """`aibox-guest ports.tunnel PORT` joins stdin and stdout to a port, for `aibox ports forward`."""
+    if not (server := connect(int(args[0]))):
+        return CLOSED
+    join_stdio(server)
+    return 0
 
 
 def _dial(address: str, port: int) -> socket | None:

@@ -5,7 +5,6 @@ Each has a folder, which no sandbox sees. Its settings reach it on stdin.
 
 import json
 import os
-import resource
 import signal
 import socket
 import subprocess
@@ -20,6 +19,7 @@ from typing import Any
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
 from aibox.core.processes import Process
+from aibox.core.sockets import allow_most_files
 from aibox.runtimes.bwrap.sidecar_client import ERRORS, SidecarClient, socket_in
 
 Settings = dict[str, Any]
@@ -93,8 +93,7 @@ def run(main: Callable[[Path, Settings], None]) -> None:
     """In the daemon: call `main` with its folder and its settings."""
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    allow_most_files()
     try:
         main(Path(sys.argv[1]), json.load(sys.stdin))
     except OSError as error:

@@ -6,15 +6,15 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 
 from aibox.core.inside import GATEWAY_ADDRESS, OWN_BACKLOG
+from aibox.core.pump import Flow, pump
+from aibox.core.sockets import LOOPBACK, listen_on_loopback
 from aibox.runtimes.bwrap.netns import Sockets
 
 MOST_PORTS = 200
-_LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
-_BLOCK = 1 << 18
 
 # sock_diag(7). Reading /proc/net/tcp walks every connection of the machine, which is too slow to repeat.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_DUMP_REQUEST, _TCP_LISTEN = 4, 20, 0x301, 10
@@ -57,7 +57,7 @@ class Publisher:
         raise ConnectionRefusedError(port)
 
     def _listeners(self) -> Iterator[tuple[int, str, int]]:
-        for family, loopback in _LOOPBACK.items():
+        for family, loopback in LOOPBACK.items():
             header = _HEADER.pack(_HEADER.size + _REQUEST.size, _SOCK_DIAG_BY_FAMILY, _NLM_F_DUMP_REQUEST)
             self._diag.send(header + _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << _TCP_LISTEN))
             for port, packed, backlog in self._replies():
@@ -76,27 +76,11 @@ class Publisher:
 
 
 class _Forward:
-    """Listens on a port of localhost, and joins each client to what `connect` returns.
-
-    It takes both addresses or neither, since `localhost` would else lead to two programs.
-    """
+    """Listens on a port of localhost, and joins each client to what `connect` returns."""
 
     def __init__(self, port: int, connect: Callable[[], socket.socket]) -> None:
-        self.port, self._connect, self._listeners = port, connect, list[socket.socket]()
-        with ExitStack() as undo:
-            for family, address in _LOOPBACK.items():
-                try:
-                    listener = undo.enter_context(socket.socket(family))
-                    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                    listener.bind((address, self.port))
-                    listener.listen(socket.SOMAXCONN)
-                except OSError as error:
-                    if error.errno == errno.EADDRINUSE or not self._listeners:
-                        raise
-                    break  # there is no IPv6
-                self.port = listener.getsockname()[1]
-                self._listeners.append(listener)
-            undo.pop_all()
+        self._connect, self._listeners = connect, listen_on_loopback(port, socket.SOMAXCONN)
+        self.port: int = self._listeners[0].getsockname()[1]
         for listener in self._listeners:
             threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
 
@@ -116,18 +100,6 @@ class _Forward:
 
     def _serve(self, client: socket.socket) -> None:
         with suppress(OSError), client, self._connect() as server:
-            (sending := threading.Thread(target=_copy, args=(client, server), daemon=True)).start()
-            _copy(server, client)
-            sending.join()
-
-
-def _copy(source: socket.socket, sink: socket.socket) -> None:
-    try:
-        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        while data := source.recv(_BLOCK):
-            sink.sendall(data)
-        sink.shutdown(socket.SHUT_WR)  # the other direction may go on
-    except OSError:
-        for side in (source, sink):
-            with suppress(OSError):
-                side.shutdown(socket.SHUT_RDWR)
+            for side in (client, server):
+                side.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            pump(Flow(client, server), Flow(server, client))
