@@ -28,4 +28,4 @@ def run():
                 shutil.copy(AUTHORITY, project.path)
                 shell = shells.enter_context(closing(Shell(project)))
                 contenders.append(Contender(net, shell.work(CURL), target=TARGETS.get(net)))
-            compare(f"200 MB on {runtime}", *contenders, rounds=15)
+            compare(f"200 MB on {runtime}", *contenders, rounds=21)

@@ -84,8 +84,9 @@ def test_a_saved_login_moves_to_the_gateway_and_goes_on_working(machine, shop, n
     file = f"~/{builtin_agents()[name].keyring.file}"
     shop.shell(f"mkdir -p $(dirname {file}); cat >{file}", input=json.dumps({"anthropic": login}))
 
-    shop.aibox(name, "--yolo", *task, "--model", "anthropic/claude-sonnet-4-5", f"RUN: cp {file} seen.json")
-    assert "aibox-kept-" in (shop.path / "seen.json").read_text()
+    model = "--model", "anthropic/claude-sonnet-4-5"
+    done = shop.aibox(name, "--yolo", *task, *model, input=f"RUN: cat {file}\n")
+    assert "aibox-kept-" in done.stdout, done.stderr
     assert "api.anthropic.com/v1/messages" in account["requests"]
     assert account["refreshes"] == (name == "pi")
     for secret in account["secrets"]:
