@@ -70,3 +70,12 @@ def _wait(flows: tuple[Flow, ...]) -> bool:
     for number, events in wanted.items():
         poller.register(number, events)
     return not any(number in finished and events & (POLLHUP | POLLERR) for number, events in poller.poll())
+
+
+def receive_exactly(connection: socket, count: int) -> bytes:
+    data = b""
+    while len(data) < count:
+        if not (more := connection.recv(count - len(data))):
+            raise ConnectionResetError
+        data += more
+    return data

@@ -79,10 +79,6 @@ def test_a_pod_that_cannot_be_as_planned_says_why_and_runs_nothing(machine, shop
     assert pod["spec"]["runtimeClassName"] == f"{machine.namespace}-plain"
     assert pod["spec"]["containers"][1]["resources"]["requests"] == {"cpu": "500m", "memory": "314572800"}
 
-    machine.cluster.kubectl("label", "ns", machine.namespace, "pod-security.kubernetes.io/enforce=baseline")
-    assert "--net open" in refusal("")
-    assert shop.aibox("--net", "open", "run", "echo", "ran").stdout == "ran\n"
-
 
 def test_a_built_image_comes_from_the_registry(machine, shop):
     machine.configure(f'packages = ["ed"]\nregistry = "{cluster.REGISTRY}"')

@@ -4,6 +4,8 @@ import socket
 import struct
 from enum import IntEnum
 
+from aibox.core.pump import receive_exactly
+
 HEADER = struct.Struct("!BI")  # of a message: its kind and its length
 SIZE = struct.Struct("!HH")  # rows and columns
 MAX_TEXT_BYTES = 1_000_000  # for `send`
@@ -33,14 +35,5 @@ def pack(kind: Kind, body: bytes = b"") -> bytes:
 
 def receive(connection: socket.socket) -> tuple[Kind, bytes]:
     """Raises ConnectionError if the pty host has gone."""
-    kind, length = HEADER.unpack(_exactly(connection, HEADER.size))
-    return Kind(kind), _exactly(connection, length)
-
-
-def _exactly(connection: socket.socket, count: int) -> bytes:
-    data = b""
-    while len(data) < count:
-        if not (more := connection.recv(count - len(data))):
-            raise ConnectionResetError
-        data += more
-    return data
+    kind, length = HEADER.unpack(receive_exactly(connection, HEADER.size))
+    return Kind(kind), receive_exactly(connection, length)

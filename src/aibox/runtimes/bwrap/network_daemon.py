@@ -32,17 +32,7 @@ class _Firewall(Keeper):
         return [RESOLVER]
 
     def load(self, chains: dict[str, str]) -> str:
-        script = f"""
-            table inet aibox
-            delete table inet aibox
-            table inet aibox {{
-                chain output {{
-                    type filter hook output priority filter; policy drop
-                    oif lo accept
-                    {"".join(chains.values())}
-                }}
-            }}
-        """
+        script = nftables.table(nftables.own_chain("output", "".join(chains.values())))
         done = self._namespace.administer([self._nft, "--file=-"], script)
         return done.stderr.strip() or "nft failed" if done.returncode else ""
 

@@ -94,6 +94,13 @@ class Keeper:
         self._resolve(self._names() - {*self._addresses})
         return self._apply()
 
+    def openings(self, firewall: Firewall) -> list[Opening]:
+        """Its exceptions as they resolve now, and the resolvers."""
+        dns = (str(Rule.of(address, 53)) for address in self.resolvers())
+        return replace(firewall, allow=(*dns, *firewall.allow)).openings(
+            lambda name: self._addresses.get(name, ())
+        )
+
     def hear(self) -> None:
         with self._lock:
             for source, destination, port in nftables.refusals(self.log) if self.log else ():
@@ -111,9 +118,8 @@ class Keeper:
             return error and self._load_changed(log=False)  # a kernel may lack the log
 
     def _load_changed(self, *, log: bool) -> str:
-        dns = Firewall(allow=tuple(str(Rule.of(address, 53)) for address in self.resolvers()))
         chains = {
-            name: nftables.rules(it.firewall, [*self._openings(dns), *self._openings(it.firewall)], log=log)
+            name: nftables.rules(it.firewall, self.openings(it.firewall), log=log)
             for name, it in self.sandboxes.items()
             if it.firewall
         }
@@ -121,9 +127,6 @@ class Keeper:
         error = "" if state == self._loaded else self.load(chains)
         self._loaded = self._loaded if error else state
         return error
-
-    def _openings(self, firewall: Firewall) -> list[Opening]:
-        return firewall.openings(lambda name: self._addresses.get(name, ()))
 
     def _names(self) -> set[str]:
         with self._lock:
@@ -209,29 +212,26 @@ class Router(Keeper):
         by_interface.pop(0, None)
         jumps = "\n".join(f"iif {index} goto from_{index}" for index in by_interface)
         own_chains = "\n".join(f"chain from_{index} {{\n{rules}}}" for index, rules in by_interface.items())
-        return nftables.load(f"""
-            table inet aibox
-            delete table inet aibox
-            table inet aibox {{
-                {own_chains}
-                chain forward {{
-                    type filter hook forward priority filter; policy drop
-                    iif {self._outside} ct state established,related accept
-                    # No exception leads to another sandbox, or to the sidecars that all share.
-                    oif != {self._outside} reject with icmpx admin-prohibited
-                    ip daddr {self._outside_subnet} reject with icmpx admin-prohibited
-                    {jumps}
-                }}
-                chain input {{
-                    type filter hook input priority filter
-                    iif != lo ct state new reject
-                }}
-                chain nat {{
-                    type nat hook postrouting priority srcnat
-                    oif {self._outside} masquerade
-                }}
+        script = f"""
+            {own_chains}
+            chain forward {{
+                type filter hook forward priority filter; policy drop
+                iif {self._outside} ct state established,related accept
+                # No exception leads to another sandbox, or to the sidecars that all share.
+                oif != {self._outside} reject with icmpx admin-prohibited
+                ip daddr {self._outside_subnet} reject with icmpx admin-prohibited
+                {jumps}
             }}
-        """)
+            chain input {{
+                type filter hook input priority filter
+                iif != lo ct state new reject
+            }}
+            chain nat {{
+                type nat hook postrouting priority srcnat
+                oif {self._outside} masquerade
+            }}
+        """
+        return nftables.load(nftables.table(script))
 
 
 def _interfaces() -> dict[int, tuple[str, IPv4Network]]:

@@ -51,6 +51,17 @@ def _matching(opening: Opening) -> str:
     return f"{addresses} meta l4proto {{ tcp, udp }} th dport {port}" if port else addresses
 
 
+def table(chains: str) -> str:
+    """The script that replaces all of aibox's rules with these chains."""
+    return f"table inet aibox\ndelete table inet aibox\ntable inet aibox {{\n{chains}\n}}\n"
+
+
+def own_chain(hook: str, rules: str) -> str:
+    """For a sandbox's own network: a chain that drops all but the loopback and what `rules` accept."""
+    head = f"type filter hook {hook} priority filter; policy drop"
+    return f"chain {hook} {{\n{head}\n{'oif' if hook == 'output' else 'iif'} lo accept\n{rules}\n}}\n"
+
+
 def load(script: str, nft: str = "nft") -> str:
     """All of it takes effect at once, or else none. Returns the error, if there is one."""
     done = subprocess.run([nft, "--file=-"], input=script, capture_output=True, text=True)

@@ -33,9 +33,6 @@ class ClusterError(AiboxError):
         hint = "Nothing was run."
         if status == 401:
             hint = "Sign in to the cluster again, so that `kubectl get pods` works."
-        elif "PodSecurity" in reason and "NET_ADMIN" in reason:
-            hint += " Closing a pod's network takes NET_ADMIN, in a container beside the sandbox."
-            hint += " Use a namespace that allows it, or go without: --net open"
         elif status == 403 and " cannot " in reason:
             hint += f" {_ROLE}"
         super().__init__(f"the cluster refuses: {reason}", hint)

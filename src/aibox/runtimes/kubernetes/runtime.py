@@ -13,16 +13,25 @@ from aibox.config.model import Settings
 from aibox.core import inside
 from aibox.core.errors import AiboxError, Gone, Unsupported
 from aibox.core.names import Sandbox
-from aibox.core.plan import NETS, Feature, Image, Net, Plan
+from aibox.core.plan import NETS, Feature, Image, Net, Plan, Sidecar
 from aibox.core.text import one_line, tally
 from aibox.core.ui import Ui
 from aibox.host.self_command import PYTHON
 from aibox.runtimes import entry, protocol, shipped, toolbox
 from aibox.runtimes.entry import Entrance
-from aibox.runtimes.kubernetes import kubeconfig, pods
+from aibox.runtimes.kubernetes import kubeconfig, pods, policies
 from aibox.runtimes.kubernetes import sandbox as boxes
 from aibox.runtimes.kubernetes.claim import Claim
-from aibox.runtimes.kubernetes.cluster import Cluster, Json, NotStarted, has_ended, name_of, selector, since
+from aibox.runtimes.kubernetes.cluster import (
+    Cluster,
+    ClusterError,
+    Json,
+    NotStarted,
+    has_ended,
+    name_of,
+    selector,
+    since,
+)
 from aibox.runtimes.kubernetes.helpers import Helpers
 from aibox.runtimes.kubernetes.inside import activity
 from aibox.runtimes.kubernetes.services import Services
@@ -46,6 +55,11 @@ _ENV = {
     "AIBOX_SYSTEM": "This is a container in a Kubernetes pod, and you have passwordless `sudo`. "
     "The project, the home and `/tmp` are kept. What you add to the system lasts until it stops.",
 }
+
+
+class _NotHeld(AiboxError):
+    def __init__(self, log: str) -> None:
+        super().__init__("the sandbox's network could not be set up", "Nothing was run.", log=log)
 
 
 class KubernetesRuntime(Runtime):
@@ -101,10 +115,12 @@ class KubernetesRuntime(Runtime):
         cluster.create("configmaps", boxes.record(cluster, sandbox))  # first, since it keeps the services
         services = [one for one in plan.sidecars if not one.image and plan.net in one.nets]
         addresses = [self.sidecars.begin(one, self.owner()) for one in services]
-        wanted = boxes.manifest(cluster, plan, installed, image, "".join(addresses[:1]), self.owner())
-
-        pod, settled = self._kept(plan, wanted)
-        pod = pod or self._run(wanted, plan)
+        ways = [
+            boxes.manifest(cluster, plan, installed, image, "".join(addresses[:1]), self.owner(), means)
+            for means in ([""] if plan.net == "open" else [boxes.NFTABLES, boxes.POLICY])
+        ]
+        pod, settled = self._kept(plan, ways)
+        pod = pod or self._run_either(plan, ways, services)
         if left:
             command = shlex.join(["sudo", "apt", "install", *left])
             self._ui.say(
@@ -126,9 +142,10 @@ class KubernetesRuntime(Runtime):
 
     def firewall(self, sandbox: Sandbox) -> RunningSidecar | None:
         pod = self._pod(sandbox)
-        return (
-            self._network(sandbox) if pod and is_up(pod) and boxes.noted(pod, "net") == "internet" else None
-        )
+        if not (pod and is_up(pod) and boxes.noted(pod, "net") == "internet"):
+            return None
+        network, lock = self._network(sandbox), self._folders.lock(f"{sandbox.id}.policy")
+        return policies.PolicyKeeper(network, self._cluster, pod, lock) if boxes.has_policy(pod) else network
 
     def hold_command(self, sandbox: Sandbox) -> list[str] | None:
         if not (entrance := self.entrance(sandbox)):
@@ -176,14 +193,16 @@ class KubernetesRuntime(Runtime):
             )
         return pod
 
-    def _kept(self, plan: Plan, wanted: Json) -> tuple[Json | None, bool]:
+    def _kept(self, plan: Plan, ways: list[Json]) -> tuple[Json | None, bool]:
         """The pod that can stay, and whether it matches the plan. Any other is removed."""
         if not (pod := self._pod(plan.sandbox)):
             return None, True
-        if not is_up(pod):
+        if not is_up(pod) or (
+            boxes.has_policy(pod) and not (policies.own(self._cluster, pod) and self._answers(plan.sandbox))
+        ):
             self._cluster.remove_pods([pod])
             return None, True
-        if pod["metadata"]["labels"][pods.SETUP] == wanted["metadata"]["labels"][pods.SETUP]:
+        if pod["metadata"]["labels"][pods.SETUP] in (way["metadata"]["labels"][pods.SETUP] for way in ways):
             return pod, True
         net, alone = cast("Net", boxes.noted(pod, "net")), self._folders.using(plan.sandbox, alone=True)
         try:
@@ -206,21 +225,50 @@ class KubernetesRuntime(Runtime):
         finally:
             alone.release()
 
-    def _run(self, wanted: Json, plan: Plan) -> Json:
+    def _run_either(self, plan: Plan, ways: list[Json], services: list[Sidecar]) -> Json:
+        """With nftables, or else with a NetworkPolicy: a cluster may forbid those, and gVisor lacks them."""
+        try:
+            return self._run(plan, ways[0])
+        except (ClusterError, _NotHeld) as error:
+            if not ways[1:] or (isinstance(error, ClusterError) and "capabilit" not in error.message.lower()):
+                raise
+            no_nftables = error.log or error.message
+        try:
+            for service in services:  # the policy is tried against the gateway
+                self.sidecars.await_up(service, self.owner())
+            policies.close(self._cluster, ways[1])
+            return self._run(plan, ways[1])
+        except _NotHeld as error:
+            raise AiboxError(
+                f'this cluster cannot hold a pod to `net = "{plan.net}"`',
+                "Nothing was run. That takes NET_ADMIN and nftables in the pod, or a network plug-in that "
+                "enforces NetworkPolicy. To go without: --net open",
+                log=f"By nftables: {no_nftables}\nBy NetworkPolicy: {error.log}",
+            ) from None
+
+    def _run(self, plan: Plan, wanted: Json) -> Json:
         """No program starts before the container `network` has closed the network: see inside/init.py."""
-        cluster, network = self._cluster, self._network(plan.sandbox)
+        cluster = self._cluster
         try:
             pod = cluster.run_pod(wanted, "the sandbox")
-            try:
-                _require_no_token(pod)
-                if network.ask(b'{"sandbox": "%s", "seconds": 0}' % plan.sandbox.id.encode()) is None:
-                    raise _unenforced(plan.net, cluster.log(pod, boxes.NETWORK))
-            except AiboxError:
-                cluster.remove_pods([pod])
-                raise
         except NotStarted as error:
-            raise _unenforced(plan.net, error.log) if error.container == boxes.NETWORK else error from None
+            if error.container != boxes.NETWORK:
+                raise
+            self.stop([plan.sandbox])
+            raise _NotHeld(error.log) from None
+        try:
+            _require_no_token(pod)
+            if not self._answers(plan.sandbox):
+                raise _NotHeld(cluster.log(pod, boxes.NETWORK))
+        except AiboxError:
+            cluster.remove_pods([pod])
+            raise
         return pod
+
+    def _answers(self, sandbox: Sandbox) -> bool:
+        """The container `network` does so only once the network is closed, and ends if it cannot be."""
+        question = b'{"sandbox": "%s", "seconds": 0}' % sandbox.id.encode()
+        return self._network(sandbox).ask(question) is not None
 
     def _programs(self, pod: Json) -> tuple[str, ...]:
         with suppress(Gone):
@@ -264,12 +312,3 @@ def _require_no_token(pod: Json) -> None:
                 f"the cluster puts a credential in the sandbox's pod: the volume {volume['name']}",
                 "Nothing was run. Use a namespace whose default service account gets none.",
             )
-
-
-def _unenforced(net: Net, log: str) -> AiboxError:
-    return AiboxError(
-        f'this cluster cannot hold a pod to `net = "{net}"`',
-        "Nothing was run. That takes nftables in the pod's kernel, which gVisor lacks. "
-        "To go without: --net open",
-        log=log,
-    )

@@ -18,6 +18,7 @@ from aibox.runtimes.kubernetes.enter import CONTAINER
 from aibox.runtimes.kubernetes.inside import activity, bridge
 
 NETWORK = "network"
+NFTABLES, POLICY = "nftables", "policy"  # the means of holding a pod to its `net`
 # What the scheduler sets aside for a sandbox that has no limits.
 _USUAL_REQUESTS = {"cpu": "100m", "memory": "512Mi"}
 
@@ -46,12 +47,22 @@ def noted(pod: Json, key: str) -> str:
     return str(pod["metadata"]["annotations"][f"aibox.{key}"])
 
 
+def has_policy(pod: Json) -> bool:
+    return bool(pod["metadata"]["annotations"].get("aibox.means") == POLICY)
+
+
 def mounts_of(pod: Json) -> list[Mount]:
     return [Mount(*fields) for fields in json.loads(noted(pod, "mounts"))]
 
 
 def manifest(
-    cluster: Cluster, plan: Plan, installed: Installed, image: str, gateway: str, owner: tuple[int, int]
+    cluster: Cluster,
+    plan: Plan,
+    installed: Installed,
+    image: str,
+    gateway: str,
+    owner: tuple[int, int],
+    means: str,
 ) -> Json:
     """`gateway` is its Service's address, if the plan has one."""
     sandbox, stock = plan.sandbox, pods.stock_image(plan.image.node_version)
@@ -80,12 +91,12 @@ def manifest(
     network = pods.container(
         NETWORK,
         stock,
-        [guest, "pod.network", plan.net, sandbox.id, gateway],
+        [guest, "pod.network", plan.net, means, sandbox.id, gateway],
         [pods.TOOLBOX, sockets, *(mount | {"readOnly": False} for mount in way_in)],
         env=[{"name": "NODE_ADDRESSES", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIPs"}}}],
         stdin=True,  # for questions
         securityContext=pods.confined(
-            0, 0, "DAC_OVERRIDE", "SYS_CHROOT", *["NET_ADMIN"] * (plan.net != "open")
+            0, 0, "DAC_OVERRIDE", "SYS_CHROOT", *["NET_ADMIN"] * (means == NFTABLES)
         ),
     )
     # The node's resolver, since the cluster's own tells of its services.
@@ -103,6 +114,7 @@ def manifest(
         made_of["runtimeClassName"] = plan.oci_runtime
     notes = _whose(sandbox) | {
         "aibox.net": plan.net,
+        "aibox.means": means,
         "aibox.user": "{}:{}".format(*owner),
         "aibox.image": image,
         "aibox.mounts": json.dumps([astuple(mount) for mount in plan.mounts]),

@@ -104,7 +104,8 @@ class Services:
                     while left := cluster.listed("pods", labels):  # of one that was removed just now
                         cluster.remove_pods(left)
                     cluster.create("deployments", {"metadata": metadata, "spec": made_of})
-            way_in = {"selector": labels, "ports": [{"port": bridge.PORT}]}
+            ports = [{"name": f"p{port}", "port": port} for port in (bridge.PORT, *bridge.TRIAL_PORTS)]
+            way_in = {"selector": labels, "ports": ports}
             service = cluster.get("services", name) or cluster.create(
                 "services", {"metadata": metadata, "spec": way_in}
             )

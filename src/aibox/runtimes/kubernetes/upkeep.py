@@ -10,6 +10,7 @@ from aibox.runtimes.kubernetes.claim import Claim
 from aibox.runtimes.kubernetes.cluster import Cluster
 from aibox.runtimes.kubernetes.helpers import Helpers
 from aibox.runtimes.kubernetes.inside import locks
+from aibox.runtimes.kubernetes.wire import GROUPS
 from aibox.runtimes.protocol import Check, Upkeep
 from aibox.store.client import Reach, Wiring, run_job
 
@@ -25,6 +26,7 @@ RIGHTS = {
     "services": ("get", "list", "create", "delete"),
     "persistentvolumeclaims": ("get", "create", "patch"),
     "deployments": ("get", "list", "create", "patch", "delete"),
+    "networkpolicies": ("list", "create", "patch"),
 }
 
 
@@ -68,7 +70,7 @@ class ClusterUpkeep(Upkeep):
     def _may(self, verb: str, kind: str) -> bool:
         resource, _, part = kind.partition("/")
         asked = {"namespace": self._cluster.api.access["namespace"], "verb": verb, "resource": resource}
-        asked |= {"subresource": part, "group": "apps" if resource == "deployments" else ""}
+        asked |= {"subresource": part, "group": GROUPS.get(resource, "")}
         route = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
         reply = self._cluster.request("POST", route, {"spec": {"resourceAttributes": asked}})
         return bool(reply and reply["status"]["allowed"])

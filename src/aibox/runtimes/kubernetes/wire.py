@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 ACCESS, CLIENT = "access.json", "client.pem"
 PROTOCOL = "v5.channel.k8s.io"  # from Kubernetes 1.30. The first that can close stdin
+GROUPS = {"deployments": "apps", "networkpolicies": "networking.k8s.io"}
 CONNECT_TIMEOUT_S, REPLY_TIMEOUT_S = 10, 60
 _REUSE_S = 3  # a connection that was idle for longer may have been dropped, and no request can be repeated
 _UNRESERVED = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._/"
@@ -43,7 +44,7 @@ class Api:
         return _known.get(key) or _known.setdefault(key, Api(folder))
 
     def route(self, kind: str, name: str = "") -> str:
-        group = "apis/apps/v1" if kind == "deployments" else "api/v1"
+        group = f"apis/{GROUPS[kind]}/v1" if kind in GROUPS else "api/v1"
         return f"/{group}/namespaces/{self.access['namespace']}/{kind}" + (f"/{name}" if name else "")
 
     def ask(self, method: str, route: str, body: object = None) -> "tuple[int, Any]":

@@ -18,10 +18,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from aibox.core import inside
-from aibox.core.pump import Flow, pump
+from aibox.core.pump import Flow, pump, receive_exactly
 from aibox.store import layout
 
-PORT = 7300
+PORT, TRIAL_PORTS = 7300, (7301, 7302)  # see policy.py for those
 STORE = "/store"  # at the far end
 SLICE = "/.aibox/gateway-slice"  # in a sandbox's pod, where inside.GATEWAY has the near end
 SOCKET, _AUTHORITIES, _KEY = "socket", "authority.pem", "bridge-key"
@@ -52,9 +52,9 @@ def start_near_end(sandbox: str, address: str, *, marked: bool) -> None:
         while address and time.monotonic() < deadline:
             with suppress(OSError), dial() as far:
                 far.connect((address, PORT))
-                signature = hmac.digest(key, _receive(far, _CHALLENGE_BYTES), "sha256")
+                signature = hmac.digest(key, receive_exactly(far, _CHALLENGE_BYTES), "sha256")
                 far.sendall(sandbox.encode().ljust(_ID_BYTES) + signature)
-                _receive(far, len(_ACCEPTED))
+                receive_exactly(far, len(_ACCEPTED))
                 deadline = 0  # from here on, nothing can be sent again
                 _join(far, client)
             time.sleep(0.2 if deadline else 0)
@@ -70,15 +70,25 @@ def start_near_end(sandbox: str, address: str, *, marked: bool) -> None:
 def main(_: list[str]) -> int:
     """`pod.bridge` is the far end."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    both = {"family": socket.AF_INET6, "dualstack_ipv6": True} if socket.has_dualstack_ipv6() else {}
-    _serve(socket.create_server(("", PORT), backlog=1024, **both), _admit, 10 * _MOST_CONNECTIONS)  # type: ignore[arg-type]
+    for port in TRIAL_PORTS:
+        threading.Thread(target=_serve, args=(_listen(port), socket.socket.close, 10), daemon=True).start()
+    _serve(_listen(PORT), _admit, 10 * _MOST_CONNECTIONS)
     return 0
+
+
+def _listen(port: int) -> socket.socket:
+    both = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else socket.AF_INET
+    return socket.create_server(("", port), family=family, backlog=1024, dualstack_ipv6=both)
 
 
 def _admit(client: socket.socket) -> None:
     client.settimeout(_HANDSHAKE_TIMEOUT_S)
     client.sendall(challenge := os.urandom(_CHALLENGE_BYTES))
-    sandbox, signature = _receive(client, _ID_BYTES).rstrip(), _receive(client, _SIGNATURE_BYTES)
+    sandbox, signature = (
+        receive_exactly(client, _ID_BYTES).rstrip(),
+        receive_exactly(client, _SIGNATURE_BYTES),
+    )
     if not re.fullmatch(rb"[a-z0-9-]+", sandbox):
         return
     folder = Path(STORE, layout.gateway_slice(sandbox.decode()))
@@ -106,15 +116,6 @@ def _serve(listener: socket.socket, handle: Callable[[socket.socket], None], mos
         except (OSError, RuntimeError):  # out of files or threads, for now
             room.release()
             time.sleep(0.1)
-
-
-def _receive(connection: socket.socket, count: int) -> bytes:
-    data = b""
-    while len(data) < count:
-        if not (more := connection.recv(count - len(data))):
-            raise ConnectionResetError
-        data += more
-    return data
 
 
 def _join(remote: socket.socket, local: socket.socket) -> None:

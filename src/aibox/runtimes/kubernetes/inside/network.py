@@ -1,7 +1,7 @@
-"""Hold a pod to its `net`, with nftables in the pod's own network. usage: pod.network NET SANDBOX GATEWAY
+"""Hold a pod to its `net`. usage: pod.network NET MEANS SANDBOX GATEWAY
 
-That needs nothing of the cluster's network, which may ignore a NetworkPolicy. The rules outlast this process.
-It answers as runtimes/inside/firewall.py says.
+MEANS is `nftables`, `policy`, or empty under `open`. It answers as runtimes/inside/firewall.py says, and with a
+policy also to `egress`, with the rules for that, and to `trial`, as `policy.await_change` does.
 """
 
 import os
@@ -11,10 +11,11 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from socket import socket
 from typing import Any
 
 from aibox.runtimes.inside import firewall, nftables
-from aibox.runtimes.kubernetes.inside import bridge
+from aibox.runtimes.kubernetes.inside import bridge, policy
 
 # All containers of a pod share these files, and root in the sandbox can write them.
 _RESOLVER_FILES, _OWN_ROOT = ("hosts", "resolv.conf", "nsswitch.conf"), Path("/resolver")
@@ -28,12 +29,11 @@ _NEIGHBOURS = "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert, nd-router-
 
 
 class PodKeeper(firewall.Keeper):
-    def __init__(self, net: str) -> None:
-        self._net = net
+    def __init__(self, log: socket | None) -> None:
         (_OWN_ROOT / "etc").mkdir(parents=True)
         for name in _RESOLVER_FILES:
             shutil.copy(f"/etc/{name}", _OWN_ROOT / "etc")
-        super().__init__(nftables.listen() if net == "internet" else None)
+        super().__init__(log)
 
     def resolvers(self) -> list[str]:
         return re.findall(
@@ -48,11 +48,16 @@ class PodKeeper(firewall.Keeper):
 
     def answer(self, question: dict[str, Any]) -> object:
         if "set" in question:  # the node and the API server are closed, even at public addresses
-            places = (os.environ.get(name, "") for name in ("NODE_ADDRESSES", "KUBERNETES_SERVICE_HOST"))
-            question["set"]["own"] += re.findall(
-                r"(?<![\w.-])(?:[\d.]{7,}|\w*:[\w:]+)(?![\w.-])", " ".join(places)
-            )
+            question["set"]["own"] += _addresses("NODE_ADDRESSES", "KUBERNETES_SERVICE_HOST")
         return super().answer(question)
+
+
+class ByNftables(PodKeeper):
+    """That needs nothing of the cluster's network. The rules outlast this process."""
+
+    def __init__(self, net: str) -> None:
+        self._net = net
+        super().__init__(nftables.listen() if net == "internet" else None)
 
     def load(self, chains: dict[str, str]) -> str:
         """Until it has its Firewall, a pod under `internet` reaches only its resolvers."""
@@ -61,35 +66,46 @@ class PodKeeper(firewall.Keeper):
             places = (f"{'ip6' if ':' in address else 'ip'} daddr {address}" for address in self.resolvers())
             dns = "".join(f"{place} meta l4proto {{ tcp, udp }} th dport 53 accept\n" for place in places)
             rules = "".join(chains.values()) or dns + _SHUT
-        script = f"""
-            table inet aibox
-            delete table inet aibox
-            table inet aibox {{
-                chain output {{
-                    type filter hook output priority filter; policy drop
-                    oif lo accept
-                    meta mark {bridge.MARK} accept
-                    {_NEIGHBOURS}
-                    {rules}
-                }}
-                chain input {{
-                    type filter hook input priority filter; policy drop
-                    iif lo accept
-                    ct state established,related accept
-                    {_NEIGHBOURS}
-                }}
-            }}
-        """
-        return nftables.load(script, f"{sys.prefix}/nft/nft")
+        leaving = nftables.own_chain("output", f"meta mark {bridge.MARK} accept\n{_NEIGHBOURS}\n{rules}")
+        coming = nftables.own_chain("input", f"ct state established,related accept\n{_NEIGHBOURS}")
+        return nftables.load(nftables.table(leaving + coming), f"{sys.prefix}/nft/nft")
+
+
+class ByPolicy(PodKeeper):
+    def __init__(self, sandbox: str, gateway: str) -> None:
+        self._sandbox, self._gateway = sandbox, gateway
+        super().__init__(None)
+
+    def load(self, chains: dict[str, str]) -> str:
+        """The host does that, in ../policies.py."""
+        return ""
+
+    def answer(self, question: dict[str, Any]) -> object:
+        if "trial" in question:
+            return policy.await_change(self._gateway, question["trial"])
+        if "egress" in question:
+            wanted = self.sandboxes[self._sandbox].firewall
+            return [*policy.egress(wanted, self.openings(wanted))] if wanted else []
+        return super().answer(question)
+
+
+def _addresses(*variables: str) -> list[str]:
+    places = " ".join(os.environ.get(name, "") for name in variables)
+    return re.findall(r"(?<![\w.-])(?:[\d.]{7,}|\w*:[\w:]+)(?![\w.-])", places)
 
 
 def main(args: list[str]) -> int:
-    net, sandbox, gateway = args
+    net, means, sandbox, gateway = args
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     os.environ["LD_LIBRARY_PATH"] = f"{sys.prefix}/nft"
-    keeper = PodKeeper(net)
-    if net != "open" and (error := keeper.load({})):
+    if means == "policy":
+        keeper: PodKeeper = ByPolicy(sandbox, gateway)
+        error = policy.prove(gateway, _addresses("NODE_ADDRESSES"))
+    else:
+        keeper = ByNftables(net)
+        error = means and keeper.load({})
+    if error:
         print(error, file=sys.stderr)
         return 1
-    bridge.start_near_end(sandbox, gateway, marked=net != "open")
+    bridge.start_near_end(sandbox, gateway, marked=means == "nftables")
     return firewall.serve(keeper)
