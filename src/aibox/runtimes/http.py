@@ -18,13 +18,13 @@ class Http:
         return status, headers
 
     def body(self, headers: dict[bytes, bytes]) -> bytes:
-        data = self._take(int(headers.get(b"content-length", 0)))
-        while b"transfer-encoding" in headers:
-            chunk = self._take(int(self._line(), 16) + 2)[:-2]
-            data += chunk
-            if not chunk:
-                break
-        return data
+        if b"transfer-encoding" in headers:
+            return b"".join(iter(self.chunk, b""))
+        return self._take(int(headers.get(b"content-length", 0)))
+
+    def chunk(self) -> bytes:
+        """The next part of a chunked body. The last one is empty."""
+        return self._take(int(self._line(), 16) + 2)[:-2]
 
     def await_data(self) -> None:
         """Called before each read."""

@@ -1,7 +1,7 @@
 """One namespace of a cluster: its objects, and the wait for a pod to come or to go."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -18,13 +18,10 @@ GRACE_S = 20  # for a pod's programs to end, and for its system files to be save
 _TROUBLE_TIMEOUT_S = 15  # for a pod that has a problem which nobody has promised to solve
 _ON_NODE_TIMEOUT_S = 40  # a node often needs a few tries to mount a volume, or to get an address
 _START_TIMEOUT_S = 900
-_EVENTS_EVERY_S = 3
+_LOOK_EVERY_S = 5  # at a pod that does not change, and at its events
 _NOT_PULLED = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
-_PROMISES = (
-    "TriggeredScaleUp",
-    "Nominated",
-    "Provisioning",
-)  # reasons of events: a node or a volume is coming
+# Reasons of events: a node or a volume is coming.
+_PROMISES = ("TriggeredScaleUp", "Nominated", "Provisioning")
 _ROLE = "The manual's page on Kubernetes has the Role that aibox needs."
 
 
@@ -94,32 +91,31 @@ class Cluster:
             self.delete("pods", pod, **({"gracePeriodSeconds": 0} if is_lost(pod) else {}))
         deadline = time.monotonic() + GRACE_S + _TROUBLE_TIMEOUT_S
         for pod in pods:
-            while (now := self.get("pods", name_of(pod))) and now["metadata"]["uid"] == pod["metadata"][
-                "uid"
-            ]:
+            for now in self._states(name_of(pod)):
+                if now["metadata"]["uid"] != pod["metadata"]["uid"]:
+                    break
                 if time.monotonic() > deadline or has_ended(now):
                     self.delete("pods", pod, gracePeriodSeconds=0)
-                time.sleep(0.1)
 
     def run_pod(self, manifest: Json, what: str) -> Json:
         """Make a pod unless it exists, and return it once it is up. One that does not come up is deleted."""
         made = self.create("pods", manifest)
         try:
-            return self.await_pod(lambda: self.get("pods", name_of(manifest)), what)
+            return self.await_pod(self._states(name_of(manifest), made), what)
         except AiboxError:
             if made:
                 self.delete("pods", made, gracePeriodSeconds=1)
             raise
 
-    def await_pod(self, look: Callable[[], Json | None], what: str) -> Json:
+    def await_pod(self, states: Iterable[Json], what: str) -> Json:
         began = calm = asked = time.monotonic()  # `calm` is when it last had no trouble
         events: list[Json] = []
         with self._ui.step(f"Starting {what}", routine=True) as step:
-            while pod := look():
+            for pod in states:
                 if is_up(pod):
                     return pod
                 self._require_hope(pod, what)
-                if (now := time.monotonic()) - asked > _EVENTS_EVERY_S:
+                if (now := time.monotonic()) - asked > _LOOK_EVERY_S:
                     events, asked = self._events(pod), now
                     step.note(events[-1].get("message", "") if events else "")
                 trouble = _trouble(pod, events)
@@ -129,12 +125,27 @@ class Cluster:
                 patience = _ON_NODE_TIMEOUT_S if pod["spec"].get("nodeName") else _TROUBLE_TIMEOUT_S
                 if now - calm > patience or now - began > _START_TIMEOUT_S:
                     raise _stuck(pod, what, trouble or "it took too long")
-                time.sleep(min(0.1 + (now - began) / 30, 1))
         raise AiboxError(f"the pod of {what} was deleted as it started", "Run the command again.")
 
     def log(self, pod: Json, container: str) -> str:
         route = f"{self.api.route('pods', name_of(pod))}/log?container={container}&tailLines=20"
         return str(self.api.ask("GET", route)[1].get("message")).strip()
+
+    def _states(self, name: str, known: Json | None = None) -> Iterator[Json]:
+        """A pod as it is, then after each change or a few seconds without one, until it is gone."""
+        query = f"watch=1&fieldSelector=metadata.name%3D{name}&timeoutSeconds={_LOOK_EVERY_S}"
+        while pod := known or self.get("pods", name):
+            yield pod
+            known, version = None, pod["metadata"]["resourceVersion"]
+            for event in self.api.watch(f"{self.api.route('pods')}?{query}&resourceVersion={version}"):
+                if event["type"] == "MODIFIED":
+                    yield event["object"]
+                elif event["type"] == "DELETED":
+                    break
+                elif event["object"].get("code") == 403:
+                    raise ClusterError(403, event["object"]["message"])
+                else:  # that version is too old, or the server is busy
+                    time.sleep(1)
 
     def _require_hope(self, pod: Json, what: str) -> None:
         for container in pod["status"].get("containerStatuses", ()):
@@ -156,7 +167,7 @@ class Cluster:
     def _events(self, pod: Json) -> list[Json]:
         """Its own, and those of a claim that it still waits for."""
         uids = [pod["metadata"]["uid"]]
-        for volume in pod["spec"]["volumes"]:
+        for volume in () if pod["spec"].get("nodeName") else pod["spec"]["volumes"]:
             name = volume.get("persistentVolumeClaim", {}).get("claimName")
             claim = self.get("persistentvolumeclaims", name) if name else None
             uids += [claim["metadata"]["uid"]] if claim and claim["status"].get("phase") != "Bound" else []

@@ -81,7 +81,7 @@ def own(cluster: Cluster, pod: Json) -> Json | None:
         ):
             raise AiboxError(
                 f"the NetworkPolicy {name} would allow the sandbox more than its `net` does",
-                "Nothing was run. Have it leave out pods with the label aibox.sandbox, or use another namespace.",
+                "Nothing was run. Have it leave out the label aibox.sandbox, or use another namespace.",
             )
     return found
 

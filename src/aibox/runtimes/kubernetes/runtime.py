@@ -288,7 +288,9 @@ class KubernetesRuntime(Runtime):
 
     def _network(self, sandbox: Sandbox) -> SidecarClient:
         labels = selector(boxes.labels(self._cluster, sandbox))
-        return SidecarClient(self._cluster.api.folder, labels, boxes.NETWORK)
+        return SidecarClient(
+            self._cluster.api.folder, labels, boxes.NETWORK, boxes.name(self._cluster, sandbox)
+        )
 
     def _entrance(self, pod: Json, folder: str) -> Entrance:
         place = self._cluster.api.folder, name_of(pod), toolbox.current(self._cluster.owner)

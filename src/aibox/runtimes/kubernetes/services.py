@@ -5,7 +5,7 @@ A sandbox reaches one by a Unix socket, and that does not cross nodes. inside/br
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, suppress
 
 from aibox.config.folders import Folders
@@ -16,7 +16,7 @@ from aibox.core.plan import Mount, Sidecar
 from aibox.runtimes import toolbox
 from aibox.runtimes.kubernetes import pods
 from aibox.runtimes.kubernetes.claim import Claim
-from aibox.runtimes.kubernetes.cluster import Cluster, Json, is_lost, selector
+from aibox.runtimes.kubernetes.cluster import Cluster, Json, is_lost, name_of, selector
 from aibox.runtimes.kubernetes.inside import bridge
 from aibox.runtimes.kubernetes.sidecar_client import SidecarClient
 from aibox.runtimes.kubernetes.stream import Stream
@@ -84,11 +84,8 @@ class Services:
 
     def begin(self, sidecar: Sidecar, owner: tuple[int, int]) -> str:
         """Have the cluster start it, and return its address. One of another aibox is replaced at once."""
-        cluster, name, labels = (
-            self._cluster,
-            f"{self._cluster.owner}-{sidecar.name}",
-            self._labels(sidecar.name),
-        )
+        cluster, labels = self._cluster, self._labels(sidecar.name)
+        name = f"{cluster.owner}-{sidecar.name}"
         template = self._template(sidecar, owner)
         setup = template["metadata"]["labels"][pods.SETUP]
         metadata = {"name": name, "labels": labels}
@@ -116,24 +113,25 @@ class Services:
     def await_up(self, sidecar: Sidecar, owner: tuple[int, int]) -> SidecarClient:
         cluster, setup = self._cluster, _setup_of(self._template(sidecar, owner))
 
-        def look() -> Json | None:
-            deadline = time.monotonic() + _MADE_TIMEOUT_S
-            while time.monotonic() < deadline:
+        def states() -> Iterator[Json]:
+            seen = time.monotonic()
+            while time.monotonic() < seen + _MADE_TIMEOUT_S:
                 listed = cluster.listed("pods", self._labels(sidecar.name))
                 cluster.remove_pods(filter(is_lost, listed))
                 for pod in sorted(listed, key=is_up, reverse=True):
                     ending = pod["metadata"].get("deletionTimestamp") or pod["status"]["phase"] == "Failed"
                     if _setup_of(pod) == setup and not (ending or is_lost(pod)):
-                        return pod
-                time.sleep(0.2)
+                        yield pod
+                        seen = time.monotonic()
+                        break
+                time.sleep(0.3)
             found = cluster.get("deployments", f"{cluster.owner}-{sidecar.name}") or {"status": {}}
             said = (one.get("message", "") for one in found["status"].get("conditions", ()))
             raise AiboxError(
                 f"the cluster makes no pod for the {sidecar.name}", "Nothing was run.", log="\n".join(said)
             )
 
-        cluster.await_pod(look, f"the {sidecar.name}")
-        return self._client(sidecar.name)
+        return self._client(sidecar.name, name_of(cluster.await_pod(states(), f"the {sidecar.name}")))
 
     def _template(self, sidecar: Sidecar, owner: tuple[int, int]) -> Json:
         cluster, installed, image = self._cluster, self._claim.ensure(), self._claim.image
@@ -174,8 +172,8 @@ class Services:
     def _labels(self, name: str) -> dict[str, str]:
         return self._cluster.labels("service") | {_SERVICE: name}
 
-    def _client(self, name: str) -> SidecarClient:
-        return SidecarClient(self._cluster.api.folder, selector(self._labels(name)), name)
+    def _client(self, name: str, pod: str = "") -> SidecarClient:
+        return SidecarClient(self._cluster.api.folder, selector(self._labels(name)), name, pod)
 
 
 def _setup_of(pod: Json) -> str:

@@ -20,10 +20,11 @@ class SidecarClient:
 
     port = None
 
-    def __init__(self, cluster: str, labels: str, container: str) -> None:
+    def __init__(self, cluster: str, labels: str, container: str, pod: str = "") -> None:
+        """`pod` is the one that was up a moment ago, if any."""
         self.address: tuple[str, ...] = ("kubernetes", cluster, labels, container)
         self._cluster, self._labels, self._container = cluster, labels, container
-        self._pod = ""
+        self._pod = pod
 
     def running(self) -> bool:
         self._pod = ""

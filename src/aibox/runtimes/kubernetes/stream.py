@@ -3,16 +3,20 @@
 import json
 import os
 import ssl
+from collections import deque
 from collections.abc import Callable, Iterator
 from select import select
 
 from aibox.core.errors import KILLED, AiboxError, Gone
 from aibox.runtimes.kubernetes.wire import Api, Unreachable, quoted
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from wsproto.events import Event
+
 NOT_RUN = "Nothing was run. Run the command again."
 
 _STDIN, _STDOUT, _STDERR, _OUTCOME, _RESIZE, _CLOSE = (bytes([number]) for number in (0, 1, 2, 3, 4, 255))
-_MORE, _BINARY, _END, _PING, _PONG = 0, 2, 8, 9, 10  # kinds of WebSocket frames
 _PING_EVERY_S = 20  # load balancers drop a connection that is silent
 _BLOCK = 1 << 17
 _BLOCKED = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -30,21 +34,28 @@ class Stream:
             raise Gone(error.message, error.hint) from error
         if not connection:
             raise Gone(f"cannot enter the pod {pod}: {why}", NOT_RUN)
-        self._socket, self._unread, self._tty = connection.socket, connection.unread, tty
+        import wsproto  # only now, while the node starts the process
+
+        self._socket, self._tty = connection.socket, tty
+        self._frames, self._kinds = (
+            wsproto.Connection(wsproto.CLIENT, None, connection.unread),
+            wsproto.events,
+        )
         self._socket.setblocking(False)
-        self._queued: list[bytes] = []  # whole frames. A signal's handler may add one at any moment
+        self._queued: deque[Event] = deque()  # a signal's handler may add one at any moment
+        self._arrived = deque(self._frames.events())
         self._sending = self._channel = self._outcome = b""
         self._wake: tuple[int, ...] = os.pipe() if tty else ()
         self._ended = False
 
     def send(self, data: bytes) -> None:
-        self._queue(_BINARY, _STDIN + data)
+        self._queue(_STDIN + data)
 
     def end_input(self) -> None:
-        self._queue(_BINARY, _CLOSE + _STDIN)
+        self._queue(_CLOSE + _STDIN)
 
     def resize(self, rows: int, columns: int) -> None:
-        self._queue(_BINARY, _RESIZE + json.dumps({"Width": columns, "Height": rows}).encode())
+        self._queue(_RESIZE + json.dumps({"Width": columns, "Height": rows}).encode())
         for pipe in self._wake[1:]:
             os.write(pipe, b".")
 
@@ -61,12 +72,12 @@ class Stream:
             self._flush()
             busy = bool(self._sending or self._queued)
             sources = [number, *self._wake[:1], *([stdin] if stdin is not None and not busy else [])]
-            seconds = 0 if self._has_frame() or self._ended else silence_s or _PING_EVERY_S
+            seconds = 0 if self._arrived or self._ended else silence_s or _PING_EVERY_S
             readable, writable, _ = select(sources, [number] if busy else [], [], seconds)
             if seconds and not (readable or writable):
                 if silence_s:
                     return
-                self._queue(_PING, b"")
+                self._queued.append(self._kinds.Ping())
             if self._wake and self._wake[0] in readable:
                 os.read(self._wake[0], 4096)
             if stdin in readable and (data := _read(stdin)):
@@ -94,65 +105,50 @@ class Stream:
         for pipe in pipes:
             os.close(pipe)
 
-    def _queue(self, kind: int, data: bytes) -> None:
-        size = len(data)
-        if size < 126:
-            length = bytes([0x80 | size])
-        else:
-            length = b"\xfe" + size.to_bytes(2) if size < 1 << 16 else b"\xff" + size.to_bytes(8)
-        # A mask guards caches against a browser's scripts. One of zeros leaves the data as it is.
-        self._queued.append(bytes([0x80 | kind]) + length + bytes(4) + data)
+    def _queue(self, data: bytes) -> None:
+        self._queued.append(self._kinds.BytesMessage(data))
 
     def _flush(self) -> None:
         try:
-            while self._sending or self._queued:
-                self._sending = self._sending or self._queued.pop(0)
+            while (self._sending or self._queued) and self._frames.state.name == "OPEN":
+                self._sending = self._sending or self._frames.send(self._queued.popleft())
                 self._sending = self._sending[self._socket.send(self._sending) :]
         except _BLOCKED:
             return
         except OSError:  # its output may still be there to read
-            self._sending, self._queued = b"", []
+            self._sending = b""
+            self._queued.clear()
 
     def _receive(self) -> None:
         """Take what has arrived. TLS may hold more than `select` shows, so this reads until it would wait."""
-        received, size = [self._unread], 0
+        size = 0
         try:
             while size < _BLOCK or (isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()):
                 if not (data := self._socket.recv(_BLOCK)):
                     raise ConnectionResetError
-                received.append(data)
+                self._frames.receive_data(data)
                 size += len(data)
         except _BLOCKED:
             pass
         except OSError:
             self._ended = True
-        self._unread = b"".join(received)
-
-    def _has_frame(self) -> bool:
-        return _bounds(self._unread)[1] <= len(self._unread)
+        self._arrived += self._frames.events()
 
     def _unpack(self) -> Iterator[tuple[bool, bytes]]:
-        while self._has_frame():
-            start, end = _bounds(self._unread)
-            kind, data, self._unread = self._unread[0] & 15, self._unread[start:end], self._unread[end:]
-            if kind == _END:
+        while self._arrived:
+            event = self._arrived.popleft()
+            if isinstance(event, self._kinds.CloseConnection):
                 self._ended = True
-            elif kind == _PING:
-                self._queue(_PONG, data)
-            elif kind != _PONG:
-                if kind != _MORE:
-                    self._channel, data = data[:1], data[1:]
-                if self._channel == _OUTCOME:
-                    self._outcome += data
-                elif data and self._channel in (_STDOUT, _STDERR):
-                    yield self._channel == _STDOUT, data
-
-
-def _bounds(frames: bytes) -> tuple[int, int]:
-    """Where the data of the first frame starts and ends. That may be beyond what has arrived."""
-    size = int.from_bytes(frames[1:2]) & 127
-    start = {126: 4, 127: 10}.get(size, 2)
-    return start, start + (size if start == 2 else int.from_bytes(frames[2:start]))
+            elif isinstance(event, self._kinds.Ping):
+                self._queued.append(event.response())
+            elif isinstance(event, self._kinds.BytesMessage):
+                # A message may come in parts, and only its first byte names the channel.
+                data = self._channel + event.data
+                channel, self._channel = data[:1], b"" if event.message_finished else data[:1]
+                if channel == _OUTCOME:
+                    self._outcome += data[1:]
+                elif data[1:] and channel in (_STDOUT, _STDERR):
+                    yield channel == _STDOUT, data[1:]
 
 
 def _read(stream: int) -> bytes:

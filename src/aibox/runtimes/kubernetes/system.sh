@@ -1,5 +1,5 @@
 #!/bin/sh
-# Make /system.tar, which turns the stock image into a sandbox's system as a pod starts, and apply it here.
+# Make system.tar, which turns the stock image into a sandbox's system as a pod starts, and apply it here.
 # Packages are only unpacked: their own scripts would take each start many seconds.
 set -eu
 mkdir -p /debs/partial /system/.aibox
@@ -15,14 +15,22 @@ rm -rf usr/share/doc usr/share/locale usr/share/man
 printf '[global]\nbreak-system-packages = true\n' >etc/pip.conf
 printf 'Defaults !fqdn, !use_pty\nALL ALL=(ALL:ALL) NOPASSWD:SETENV: ALL\n' >etc/sudoers.d/aibox
 chmod 440 etc/sudoers.d/aibox
+echo 'fpath+=(/.aibox/python/system/zsh)' >>etc/zsh/zshenv
 for file in zshenv zshrc; do
   echo "[[ ! -r /etc/zsh/aibox.$file ]] || . /etc/zsh/aibox.$file" >>etc/zsh/$file
 done
-tar --create --file /system.tar .
-tar --extract --file /system.tar --directory / --skip-old-files --keep-directory-symlink
+tar --create . | tar --extract --directory / --skip-old-files --keep-directory-symlink
+
+# The bulk stays in the toolbox. Links are to single files, which apt can replace.
+mkdir -p /python/system/zsh
+find usr/share/zsh/functions -type f -exec mv -t /python/system/zsh {} +
+for file in $(find usr/bin usr/share/python-wheels -type f -size +500k ! -perm /4000); do
+  mv "$file" /python/system/
+  ln -s "/.aibox/python/system/${file##*/}" "$file"
+done
+tar --create --file /python/system.tar .
 
 # The firewall's container has the plain image, and takes nft from the toolbox.
 mkdir -p /python/nft
 # shellcheck disable=SC2046
 cp -L /usr/sbin/nft $(ldd /usr/sbin/nft | awk '$2 == "=>" { print $3 }') /python/nft/
-mv /system.tar /python/

@@ -17,7 +17,7 @@ from aibox.store.client import Reach, Wiring, run_job
 OLDEST = (1, 30)
 # The manual has these as a Role.
 RIGHTS = {
-    "pods": ("get", "list", "create", "delete"),
+    "pods": ("get", "list", "watch", "create", "delete"),
     "pods/exec": ("get", "create"),
     "pods/attach": ("get", "create"),
     "pods/log": ("get",),

@@ -9,6 +9,7 @@ import socket
 import ssl
 import time
 from binascii import b2a_base64
+from contextlib import suppress
 
 from aibox.core import debug
 from aibox.core.errors import AiboxError
@@ -16,6 +17,7 @@ from aibox.runtimes.http import Http
 
 TYPE_CHECKING = False  # `typing` is too slow to import
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
 ACCESS, CLIENT = "access.json", "client.pem"
@@ -55,6 +57,17 @@ class Api:
         status, reply, connection = self._send(method, route, headers, data)
         self._idle.append((time.monotonic(), connection))
         return status, reply
+
+    def watch(self, route: str) -> "Iterator[Any]":
+        """The events of a watch, as they come. They end with the connection, however that ends."""
+        status, reply, connection = self._send("GET", route, "", b"")
+        with connection.socket, suppress(OSError, ValueError):
+            if status != 200:
+                yield {"type": "ERROR", "object": reply | {"code": status}}
+            unread = b""
+            while status == 200 and (data := connection.chunk()):
+                *lines, unread = (unread + data).split(b"\n")
+                yield from map(json.loads, lines)
 
     def upgrade(self, route: str) -> "tuple[Http | None, str]":
         """A WebSocket, or else why there is none."""
@@ -106,7 +119,9 @@ class Api:
                 connection = self._reused() or self._connect()
                 status, replied = connection.exchange(f"{head}User-Agent: aibox\r\n\r\n".encode() + data)
                 call.result = status
-                text = "" if status == 101 else connection.body(replied).decode(errors="replace")
+                if status == 101 or (status == 200 and "?watch=" in route):
+                    return status, {}, connection
+                text = connection.body(replied).decode(errors="replace")
             is_json = b"json" in replied.get(b"content-type", b"")
             return status, json.loads(text) if is_json else {"message": text}, connection
         except (OSError, ValueError, IndexError) as error:

@@ -1,7 +1,7 @@
 """Hold a pod to its `net`. usage: pod.network NET MEANS SANDBOX GATEWAY
 
-MEANS is `nftables`, `policy`, or empty under `open`. It answers as runtimes/inside/firewall.py says, and with a
-policy also to `egress`, with the rules for that, and to `trial`, as `policy.await_change` does.
+MEANS is `nftables`, `policy`, or empty under `open`. It answers as runtimes/inside/firewall.py says. With a
+policy, it also answers `egress` with the rules for that, and `trial` as `policy.await_change` does.
 """
 
 import os
