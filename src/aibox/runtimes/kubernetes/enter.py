@@ -26,9 +26,7 @@ def run(
 ) -> int:
     target, argv = Target(*entrance), [inside.ENTER, *argv]
     if streams is None:
-        for step in gate:  # a workspace has no checkpoint, so there is little to overlap
-            step()
-        if (code := foreground.run(target, argv, env, started, filters)) == KILLED:
+        if (code := foreground.run(target, argv, env, started, filters, gate)) == KILLED:
             target.explain_kill()
         return code
     command = target.program(argv, env, None)
@@ -81,7 +79,7 @@ class Exec:
         self._stream = Stream(at.cluster, at.pod, CONTAINER, launcher, tty=bool(self._terminal))
         if self._terminal:
             self._await(1)  # or the terminal would echo the request, and act on its keys
-        self._stream.send(self._request)
+        self._stream.send(self._request)  # it leaves only once output is awaited, and so after the gate
 
     def await_announcement(self) -> None:
         self._await(2)
