@@ -12,6 +12,7 @@ from tests.conformance.test_attachments import paste_and_drop
 from tests.conformance.test_background import detach, shows
 from tests.ports.visiting import get
 from tests.support.machine import docker
+from tests.support.ssh import Ssh
 from tests.support.waiting import until
 
 FLAGS = ["--overlay2=none", "-host-uds", "all", "--network=none", "--network=host"]
@@ -119,3 +120,24 @@ def test_under_gvisor_networks_limits_and_git_settings_hold_as_they_change(machi
     assert said.stderr.count(".git/config could not be covered") == 1
     until(lambda: not git(shop, "config", "core.pager"))
     assert name in shop.aibox("ps").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.rootful
+@pytest.mark.usefixtures("gvisor")
+def test_under_gvisor_ssh_works_and_the_allowlist_holds(machine, shop):
+    machine.configure('oci_runtime = "runsc"\nnet = "allowlist"\nallow_hosts = ["public.test"]')
+    line = (
+        "dmesg | grep -c gVisor; curl -sf public.test/hello; curl -sf other.public.test/hello || echo refused"
+    )
+    line += "; sudo curl -sfm5 --noproxy '*' 203.0.113.7/hello || echo closed"
+    assert shop.shell(line).stdout.split() == ["1", "hello", "refused", "closed"]
+
+    machine.aibox("setup", "ssh")
+    shop.aibox("stop")
+    ssh = Ssh(machine)
+    assert ssh("shop.aibox", line).stdout.split() == ["1", "hello", "refused", "closed"]
+    assert ssh("-tt", "shop.aibox", "tty; exit 3", code=3).stdout.startswith("/dev/pts/")
+    (machine.home / "sent").write_text("there")
+    ssh.call("scp", "sent", f"shop.aibox:{shop.path}")
+    assert (shop.path / "sent").read_text() == "there"

@@ -88,6 +88,25 @@ def test_a_built_image_comes_from_the_registry(machine, shop):
     assert "cannot pull the image 127.0.0.1:5000/aibox:" in shop.run("true", code=125).stderr
 
 
+def test_another_image_runs_with_a_kit_and_its_service(machine, shop):
+    (kit := machine.config_file.parent / "kits/clock").mkdir(parents=True)
+    (kit / "setup.sh").write_text("#!/bin/sh\necho built >/built\n")
+    (kit / "kit.toml").write_text(
+        'setup = "setup.sh"\nenv = { WORD = "set" }\n[services.clock]\n'
+        'command = "echo served >/tmp/served; exec sleep 600"\nready = "test -s /tmp/served"'
+    )
+    machine.configure(f'image = "caddy:2-alpine"\nkits = ["clock"]\nregistry = "{cluster.REGISTRY}"')
+    line = "cat /built /tmp/served; echo $WORD; caddy version >/dev/null && git init -q && sudo id -u"
+    assert shop.shell(f"{line}; curl -sf public.test/hello").stdout == "built\nserved\nset\n0\nhello\n"
+    assert shop.status["programs"] == []
+
+
+def test_the_stock_image_is_completed_and_apt_can_replace_what_was_added(shop):
+    tools = "rg --version && git lfs version && python -m venv /tmp/venv && zsh -ic 'whence -w _git'"
+    assert shop.shell(tools).stdout.endswith("_git: function\n")
+    shop.shell("sudo apt-get update && sudo apt-get install -y ripgrep && rg --version")
+
+
 @pytest.mark.both_users
 def test_a_deleted_pod_saves_its_system_files_and_names_its_packages(machine, shop):
     shop.shell("echo mine | sudo tee /opt/note; sudo apt-get update && sudo apt-get install -y ed")

@@ -34,13 +34,11 @@ class Stream:
             raise Gone(error.message, error.hint) from error
         if not connection:
             raise Gone(f"cannot enter the pod {pod}: {why}", NOT_RUN)
-        import wsproto  # only now, while the node starts the process
+        from wsproto import events  # only now, while the node starts the process
+        from wsproto.connection import CLIENT, Connection
 
         self._socket, self._tty = connection.socket, tty
-        self._frames, self._kinds = (
-            wsproto.Connection(wsproto.CLIENT, None, connection.unread),
-            wsproto.events,
-        )
+        self._frames, self._kinds = Connection(CLIENT, None, connection.unread), events
         self._socket.setblocking(False)
         self._queued: deque[Event] = deque()  # a signal's handler may add one at any moment
         self._arrived = deque(self._frames.events())
