@@ -22,7 +22,6 @@ _LOOK_EVERY_S = 5  # at a pod that does not change, and at its events
 _NOT_PULLED = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 # Reasons of events: a node or a volume is coming.
 _PROMISES = ("TriggeredScaleUp", "Nominated", "Provisioning")
-_ROLE = "The manual's page on Kubernetes has the Role that aibox needs."
 
 
 class ClusterError(AiboxError):
@@ -31,7 +30,7 @@ class ClusterError(AiboxError):
         if status == 401:
             hint = "Sign in to the cluster again, so that `kubectl get pods` works."
         elif status == 403 and " cannot " in reason:
-            hint += f" {_ROLE}"
+            hint += " The manual's page on Kubernetes has the Role that aibox needs."
         super().__init__(f"the cluster refuses: {reason}", hint)
         self.status = status
 
@@ -127,10 +126,6 @@ class Cluster:
                     raise _stuck(pod, what, trouble or "it took too long")
         raise AiboxError(f"the pod of {what} was deleted as it started", "Run the command again.")
 
-    def log(self, pod: Json, container: str) -> str:
-        route = f"{self.api.route('pods', name_of(pod))}/log?container={container}&tailLines=20"
-        return str(self.api.ask("GET", route)[1].get("message")).strip()
-
     def _states(self, name: str, known: Json | None = None) -> Iterator[Json]:
         """A pod as it is, then after each change or a few seconds without one, until it is gone."""
         query = f"watch=1&fieldSelector=metadata.name%3D{name}&timeoutSeconds={_LOOK_EVERY_S}"
@@ -157,7 +152,7 @@ class Cluster:
                     log=waiting.get("message", ""),
                 )
             if ended or waiting.get("reason") == "CrashLoopBackOff":
-                log = ended.get("message") or self.log(pod, container["name"])
+                log = ended.get("message") or self.api.log(name_of(pod), container["name"])
                 error = NotStarted(f"{what} stopped as it started", "Nothing was run.", log=log)
                 error.container = container["name"]
                 raise error

@@ -259,7 +259,7 @@ class KubernetesRuntime(Runtime):
         try:
             _require_no_token(pod)
             if not self._answers(plan.sandbox):
-                raise _NotHeld(cluster.log(pod, boxes.NETWORK))
+                raise _NotHeld(cluster.api.log(name_of(pod), boxes.NETWORK))
         except AiboxError:
             cluster.remove_pods([pod])
             raise

@@ -63,8 +63,6 @@ class SidecarClient:
             return stream.exit_code()
 
     def log(self, *, since: float = 0, follow: bool = False, stderr: bool = False) -> "Iterator[bytes]":
-        """Only its last lines so far. A pod's log has both streams in one."""
+        """Only its last lines so far."""
         if self.running():
-            api = Api.at(self._cluster)
-            route = f"{api.route('pods', self._pod)}/log?container={self._container}&tailLines=20"
-            yield from str(api.ask("GET", route)[1].get("message")).encode().splitlines()
+            yield from Api.at(self._cluster).log(self._pod, self._container).encode().splitlines()

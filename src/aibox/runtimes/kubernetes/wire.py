@@ -58,6 +58,11 @@ class Api:
         self._idle.append((time.monotonic(), connection))
         return status, reply
 
+    def log(self, pod: str, container: str) -> str:
+        """Its last lines, of both streams."""
+        route = f"{self.route('pods', pod)}/log?container={container}&tailLines=20"
+        return str(self.ask("GET", route)[1].get("message")).strip()
+
     def watch(self, route: str) -> "Iterator[Any]":
         """The events of a watch, as they come. They end with the connection, however that ends."""
         status, reply, connection = self._send("GET", route, "", b"")
