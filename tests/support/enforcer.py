@@ -61,7 +61,11 @@ def _script(specs, services):
         f"{'; '.join([f'{side} lo accept', 'ct state established,related accept', *more])}; }}"
         for hook, side, more in (("output", "oif", rules), ("input", "iif", []))
     )
-    return "table inet policy\ndelete table inet policy\ntable inet policy {\n" + "\n".join(chains) + "\n}\n"
+    return (
+        "table inet enforcer\ndelete table inet enforcer\ntable inet enforcer {\n"
+        + "\n".join(chains)
+        + "\n}\n"
+    )
 
 
 def _places(peer, services):

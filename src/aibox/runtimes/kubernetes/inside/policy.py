@@ -15,7 +15,7 @@ from aibox.runtimes.kubernetes.inside.bridge import TRIAL_PORTS
 
 _KUBELET_PORT = 10250
 _SILENCE_S = 1.5  # long enough for a lost packet to be sent again
-_IN_FORCE_TIMEOUT_S = 12
+_IN_FORCE_TIMEOUT_S = 20  # the host waits 30 s for an answer
 
 
 def egress(firewall: Firewall, openings: Iterable[Opening]) -> Iterator[dict[str, object]]:
