@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from tests.support.machine import docker
 
+_NO_RULES = "table inet enforcer\ndelete table inet enforcer\n"
 # Finds the pod's network by its address, and loads the rules on stdin there.
 _LOAD = """
 for network in /run/netns/*; do
@@ -30,7 +31,7 @@ def enforcing(namespace):
             )
             for pod in (pod for pod in pods if "podIP" in pod["status"]):
                 own = [one["spec"] for one in policies if _selects(one["spec"]["podSelector"], pod)]
-                if own and loaded.get(pod["metadata"]["uid"]) != (script := _script(own, services)):
+                if loaded.get(pod["metadata"]["uid"], _NO_RULES) != (script := _script(own, services)):
                     load = "sh", "-c", _LOAD, "-", pod["status"]["podIP"]
                     docker("exec", "--interactive", f"cluster-{pod['spec']['nodeName']}", *load, input=script)
                     loaded[pod["metadata"]["uid"]] = script
@@ -61,11 +62,7 @@ def _script(specs, services):
         f"{'; '.join([f'{side} lo accept', 'ct state established,related accept', *more])}; }}"
         for hook, side, more in (("output", "oif", rules), ("input", "iif", []))
     )
-    return (
-        "table inet enforcer\ndelete table inet enforcer\ntable inet enforcer {\n"
-        + "\n".join(chains)
-        + "\n}\n"
-    )
+    return _NO_RULES + ("table inet enforcer {\n" + "\n".join(chains) + "\n}\n" if specs else "")
 
 
 def _places(peer, services):
