@@ -5,6 +5,7 @@ import time
 
 from benchmarks.harness import Contender, command, compare, fill, fresh_machine
 from tests.support.machine import docker
+from tests.support.waiting import until
 
 FILES = int(os.environ.get("BENCH_FILES", 50_000))
 COPY = "aibox", "--copy", "run", "true"
@@ -30,16 +31,19 @@ def _large(machine):
     pipe = f"tar c . | docker run --rm -i --log-driver=none -v {volume}:/v node:24-bookworm tar x -C /v"
     time.sleep(2)  # a folder that has only just changed is never reused
 
+    def settle():
+        """Deleting is timed on neither side. aibox does it in the background."""
+        until(lambda: not machine.in_store("ls cache/work/trash 2>/dev/null || :"), seconds=600)
+
     def clear():
-        """Deleting is timed on neither side."""
         docker("volume", "rm", "--force", volume)
         machine.in_store("rm -rf cache/work/spares")
 
     compare(
         f"{FILES:,} files",
         Contender("The first `aibox --copy run true`", command(big, *COPY), clear),
-        Contender("The second", command(big, *COPY), target=0.25),
-        Contender("`tar \\| docker run -i tar x`", command(big, "sh", "-c", pipe)),
+        Contender("The second", command(big, *COPY), settle, target=0.25),
+        Contender("`tar \\| docker run -i tar x`", command(big, "sh", "-c", pipe), settle),
         rounds=3,
         warm_up=False,
     )
