@@ -1,8 +1,10 @@
 """Which addresses a sandbox reaches under `net = "internet"`. Every runtime and the gateway go by this."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from urllib.parse import urlsplit
 
 from aibox.core.host_rules import PRIVATE, WEB_PORTS, Network, Rule
 
@@ -13,6 +15,7 @@ Opening = tuple[Network, int | None]  # with no port: every port and protocol
 METADATA = tuple(
     map(ip_network, ("169.254.0.0/16", "fe80::/10", "100.100.100.200", "168.63.129.16", "fd00:ec2::/32"))
 )
+_PORTS, _SOCKS_PORT = {"http": 80, "https": 443, "ws": 80, "wss": 443}, 1080
 _NAT64 = ip_network("64:ff9b::/96")  # its last 32 bits are an IPv4 address, which a translator then reaches
 
 
@@ -60,6 +63,21 @@ class Firewall:
         return not matches(self.denied()) and (
             not _within(target, self.closed()) or matches(self.openings(resolve))
         )
+
+
+def rules_for(urls: Iterable[str]) -> Iterator[Rule]:
+    """What opens these servers, each on its one port."""
+    for url in urls:
+        with suppress(ValueError, KeyError):  # its own program has words for one that is no URL
+            parts = urlsplit(url.strip())
+            port = parts.port or (_SOCKS_PORT if parts.scheme.startswith("socks") else _PORTS[parts.scheme])
+            yield replace(Rule.of(parts.hostname or "", port), port=port)
+
+
+def is_metadata(host: str) -> bool:
+    with suppress(ValueError):
+        return _within(ip_address(host), METADATA)
+    return False
 
 
 def of_machine(interfaces: Iterable[tuple[str, str, int]]) -> tuple[str, ...]:

@@ -3,9 +3,8 @@
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from ipaddress import ip_address
 
-from aibox.core.firewall import METADATA
+from aibox.core.firewall import is_metadata
 from aibox.core.host_rules import Rule, is_bare
 from aibox.core.text import harmless
 from aibox.network.inside.messages import LogEntry
@@ -40,7 +39,7 @@ def by_firewall(refused: Iterable[tuple[str, int]], directory: str | None = None
     needs = {}
     for host, port in refused:
         name = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        if _is_metadata(host):
+        if is_metadata(host):
             needs[f"{name} (link-local, where clouds keep their credentials)"] = ""
         else:
             needs[name] = name if port else ""
@@ -65,9 +64,3 @@ def _entry(rule: Rule, port: int) -> str:
 
 def _listed(rule: Rule, entries: Iterable[str]) -> bool:
     return any(entry.port == rule.port and entry.covers(rule) for entry in map(Rule.parse, entries))
-
-
-def _is_metadata(host: str) -> bool:
-    with suppress(ValueError):
-        return any(ip_address(host) in network for network in METADATA)
-    return False

@@ -3,18 +3,16 @@
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from itertools import chain
-from urllib.parse import urlsplit
 
 from aibox.context import Context
 from aibox.core import calls, variables
 from aibox.core.agent import variable_prefixes
 from aibox.core.calls import Call
 from aibox.core.errors import AiboxError
-from aibox.core.firewall import Firewall
+from aibox.core.firewall import Firewall, rules_for
 from aibox.core.host_rules import PRESETS, Rule
 from aibox.core.names import Sandbox
 from aibox.core.plan import Plan
@@ -22,12 +20,11 @@ from aibox.host import network
 from aibox.network import watch
 from aibox.network.inside import registries
 from aibox.network.inside.messages import LogEntry
-from aibox.network.planning import users_registries
+from aibox.network.planning import is_local, users_registries
 from aibox.runtimes.protocol import RunningSidecar, Runtime, Started
 
 _BASE_URLS = ("_BASE_URL", "_API_BASE")  # how their variables' names end
-_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
-_DNS_PORT, _SOCKS_PORT = 53, 1080
+_DNS_PORT = 53
 
 
 def with_firewall(context: Context, plan: Plan) -> Plan:
@@ -60,8 +57,8 @@ def with_urls(plan: Plan, urls: Iterable[str], *, any_net: bool = False) -> Plan
     """Let a sandbox reach these. They must come from the user's own settings, which no sandbox can write."""
     if plan.net in ("none", "allowlist") and not any_net:  # a proxy on localhost would be a way round them
         return plan
-    rules = list(_rules_for(urls))
-    local = {rule.port for rule in rules if rule.port and _is_loopback(rule)} - {*plan.host_ports}
+    rules = list(rules_for(urls))
+    local = {rule.port for rule in rules if rule.port and is_local(str(rule))} - {*plan.host_ports}
     served = sorted(filter(network.is_served, local))
     # If this machine has no such server, the URL may mean one in the sandbox. Each run looks again.
     idle = [(calls.to(watch.is_served, port), False) for port in local.difference(served)]
@@ -79,7 +76,7 @@ def set_up(context: Context, plan: Plan, started: Started) -> list[Call]:
     if started.net != "internet" or not (keeper := runtime.firewall(sandbox)):
         return []
     firewall = replace(
-        plan.firewall, lent=_entries(_rules_for(_of_image(runtime, sandbox)), plan.firewall.lent)
+        plan.firewall, lent=_entries(rules_for(_of_image(runtime, sandbox)), plan.firewall.lent)
     )
     _change(keeper, sandbox, set=asdict(firewall), keep_lent=context.folders.in_use(sandbox))
     return [calls.to(watch.firewalled, keeper.address, sandbox.id)]
@@ -116,23 +113,8 @@ def _of_image(runtime: Runtime, sandbox: Sandbox) -> list[str]:
         return []
 
 
-def _rules_for(urls: Iterable[str]) -> Iterator[Rule]:
-    """Each with its one port."""
-    for url in urls:
-        with suppress(ValueError, KeyError):  # its own program has words for one that is no URL
-            parts = urlsplit(url.strip())
-            port = parts.port or (_SOCKS_PORT if parts.scheme.startswith("socks") else _PORTS[parts.scheme])
-            yield replace(Rule.of(parts.hostname or "", port), port=port)
-
-
-def _is_loopback(rule: Rule) -> bool:
-    if isinstance(rule.host, str):
-        return rule.host.rpartition(".")[2] == "localhost"
-    return rule.host.is_loopback or rule.host.is_unspecified
-
-
 def _entries(rules: Iterable[Rule], earlier: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys([*earlier, *(str(rule) for rule in rules if not _is_loopback(rule))]))
+    return tuple(dict.fromkeys([*earlier, *(str(rule) for rule in rules if not is_local(str(rule)))]))
 
 
 def _without_presets(entries: Iterable[str]) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import pytest
 
 from aibox.config import patterns
 from aibox.core.errors import AiboxError
-from aibox.environment.devcontainer import approval, definition, dockerfile
+from aibox.environment.devcontainer import approval, definition, snapshot
 from aibox.environment.devcontainer.inside import services
 from aibox.environment.devcontainer.planning import find
 from aibox.environment.devcontainer.snapshot import Snapshot
@@ -258,7 +258,7 @@ def test_a_feature_for_docker_becomes_the_sandboxs_own_engine(read):
     ],
 )
 def test_dockerignore_means_what_it_does_to_docker(dockerignore, kept):
-    is_wanted = dockerfile.unignored(dockerignore)
+    is_wanted = snapshot.unignored(dockerignore)
     assert [path for path in ("a.md", "d/a.md", "d/b") if is_wanted(path, False)] == kept.split()
     assert is_wanted(".", True) and is_wanted("d", True) == ("d/" in kept)
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from tests.network.outside import Site, authority
+from tests.network.outside import CompanyProxy, Site, authority
 from tests.support import registry
 from tests.support.internet import AUTHORITY, Names
 from tests.support.machine import docker
@@ -90,7 +90,7 @@ def test_a_build_is_confined_and_a_failing_command_only_warns(machine, shop, mod
     hidden = f"FROM {IMAGE} AS first\nONBUILD ADD {model}/last /last\nFROM first"
     assert "denied by policy" in create(hidden, code=1)
     assert "network.host" in create("RUN --network=host true", code=1)
-    fetch = f"RUN env >/variables && curl -so /dev/null {model}/last # {machine.namespace}"
+    fetch = f"RUN env >/variables && curl -s --noproxy '*' public.test/hello # {machine.namespace}"
     assert "it has no network" in create(fetch, "--net=none", code=1)
 
     create(fetch, "--net=internet", code=0)
@@ -99,6 +99,56 @@ def test_a_build_is_confined_and_a_failing_command_only_warns(machine, shop, mod
     assert "warning: the postCreateCommand ended with code 3" in done.stderr
     shop.aibox("stop")
     assert "warning: the postCreateCommand ended with code 3" in shop.run("--detach", "true").stderr
+
+
+BUILDKITS = f"""ARG FLAVOUR=plain
+FROM {IMAGE} AS never
+RUN false
+FROM --platform=$BUILDPLATFORM {IMAGE} AS plain
+RUN --mount=type=cache,target=/var/cache/apt <<END
+# a comment
+mkdir /made; chown node /made
+curl -sf public.test/hello >/made/public
+END
+FROM $FLAVOUR
+ARG TARGETOS
+COPY --link --chmod=751 script /made/renamed
+COPY <<-"END" /made/inline
+\t$HOME
+\tEND
+USER node
+RUN --mount=type=bind,source=script,target=/etc/issue cat /etc/issue >/made/bound && npm view left-pad name
+RUN cat <<END >/made/user
+$(whoami) on $TARGETOS
+END
+"""
+
+
+@pytest.mark.slow
+def test_a_build_has_the_network_of_its_sandbox(machine, shop, here, start, tmp_path):
+    port = start(Site(here, tmp_path)).port
+    private = f"host.docker.internal:{port}"
+    fetch = f"curl -sf -m 30 {here}:{port}/hello >/private # {machine.namespace}"
+    (kit := tmp_path / "kit").mkdir()
+    (kit / "kit.toml").write_text('setup = "setup.sh"\n')
+    (kit / "setup.sh").write_text(fetch)
+    assert f"aibox net allow {private}" in shop.aibox("create", "--yes", "--kit", kit, code=1).stderr
+
+    proxy = start(CompanyProxy(here, {f"{here}:{port}": (here, port)}))
+    shop.aibox("create", "--yes", "--kit", kit, env={"http_proxy": proxy.url})
+    assert proxy.asked
+    shop.aibox("stop", "--all")
+
+    machine.configure("devcontainer = true\n")
+    files = {"devcontainer.json": '{"build": {"dockerfile": "Dockerfile"}}', "script": "mine"}
+    files["Dockerfile"] = f"{BUILDKITS}USER root\nRUN {fetch}"
+    write(shop, {f".devcontainer/{name}": text for name, text in files.items()})
+    assert f"aibox net allow {private}" in shop.aibox("create", "--yes", "--kit=none", code=1).stderr
+    assert not machine.containers("router")
+    shop.aibox("net", "allow", private)
+    line = "cd /made; cat /private public inline user; stat -c %a renamed; cmp bound renamed"
+    line += "; head -c6 /etc/issue"
+    assert shop.shell(line).stdout == "hello\nhello\n$HOME\nnode on linux\n751\nDebian"
 
 
 @pytest.mark.slow

@@ -10,9 +10,9 @@ import yaml
 from dotenv import dotenv_values
 from pydantic import BeforeValidator
 
+from aibox.core import dockerfile
 from aibox.core.errors import AiboxError
 from aibox.core.text import did_you_mean
-from aibox.environment.devcontainer import dockerfile
 from aibox.environment.devcontainer.model import Build, Keys, Line, Name, Text, checked
 from aibox.environment.devcontainer.snapshot import HINT, Snapshot
 

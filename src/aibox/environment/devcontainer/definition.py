@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from aibox.core import dockerfile
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath
 from aibox.core.names import hash6
 from aibox.environment import manifest
-from aibox.environment.devcontainer import dockerfile
 from aibox.environment.devcontainer.model import AT_START, ONCE, Build, Config, Metadata, Variables, checked
-from aibox.environment.devcontainer.snapshot import HINT, Entry, Snapshot
+from aibox.environment.devcontainer.snapshot import HINT, Entry, Snapshot, unignored
 
 _OWN_FOLDER = ".devcontainer"
 _FEATURE = "devcontainer-feature.json"
@@ -145,7 +145,7 @@ def _read_build(found: Definition, build: Build, file: str, context: str) -> Non
     found.images = [_image(found, reads.images[0]), *reads.images[1:]]
 
     places = (f"{file}.dockerignore", posixpath.normpath(f"{context}/.dockerignore"))
-    is_wanted = dockerfile.unignored(next((snapshot.text(it) for it in places if snapshot.exists(it)), ""))
+    is_wanted = unignored(next((snapshot.text(it) for it in places if snapshot.exists(it)), ""))
 
     def wanted(path: str, is_folder: bool) -> bool:
         return is_wanted(posixpath.relpath(path, context), is_folder)

@@ -11,10 +11,13 @@ import re
 import stat
 import tarfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
+
+from pathspec import PathSpec
 
 from aibox.config import toml_reader
 from aibox.config.patterns import Matcher
@@ -208,3 +211,26 @@ def unpacked(data: bytes) -> dict[str, Entry]:
             content = file.read() if file else os.fsencode(member.linkname)
             entries[member.name] = Entry(member.type, content, bool(file and member.mode & stat.S_IXUSR))
     return entries
+
+
+def unignored(dockerignore: str) -> Callable[[str, bool], bool]:
+    """Whether a path from the context's top is in the context, or is a folder that may hold what is."""
+    rules = []
+    for line in map(str.strip, dockerignore.split("\n")):
+        pattern = posixpath.normpath(line.removeprefix("!").strip()).lstrip("/")
+        with suppress(ValueError):
+            if line and not line.startswith("#"):
+                # Unlike git's, these patterns all start at the top.
+                rules.append((line[0] == "!", pattern, PathSpec.from_lines("gitignore", [f"/{pattern}"])))
+
+    def is_wanted(path: str, is_folder: bool) -> bool:
+        parts = path.split("/")
+        levels = ["/".join(parts[: count + 1]) for count in range(len(parts))]
+        for keeps, pattern, spec in reversed(rules):
+            if any(map(spec.match_file, levels)):
+                return keeps or path == "."
+            if keeps and is_folder and pattern.startswith((f"{path}/", "**", "*/")):
+                return True
+        return True
+
+    return is_wanted

@@ -35,6 +35,12 @@ def options(recipe: Recipe) -> list[str]:
     return found
 
 
+def is_routed(recipe: Recipe) -> bool:
+    """Whether its steps may have the internet, but no more than a sandbox."""
+    offline = recipe.adapts or (recipe.confinement and recipe.confinement.offline)
+    return (recipe.is_confined or recipe.kind == "kit") and not offline
+
+
 def client_variables(folder: Path) -> dict[str, str]:
     """`folder` is one of aibox's own."""
     rules = [{"action": action, "selector": {"identifier": source}} for source, action in _RULES.items()]

@@ -7,18 +7,21 @@ import shlex
 import subprocess
 import tempfile
 from collections import deque
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import asdict, dataclass
 from functools import cache
+from itertools import filterfalse
 
 from aibox.config.folders import Folders
 from aibox.core import inside, variables
 from aibox.core.errors import AiboxError
 from aibox.core.kit import MANIFEST, Kit
 from aibox.core.plan import Image, Recipe
+from aibox.core.text import one_line
 from aibox.core.ui import Ui
 from aibox.runtimes import shipped
-from aibox.runtimes.docker import any_image, confinement
+from aibox.runtimes.docker import any_image, classic, confinement, endpoint
 from aibox.runtimes.docker.engine import Engine, Json, packed
 from aibox.runtimes.inside.salvage import APT_BASELINE, APT_MISSING
 
@@ -129,9 +132,21 @@ def with_packages(parent: Recipe, packages: Sequence[str]) -> Recipe:
     )
 
 
+@dataclass(frozen=True)
+class Guard:
+    """Gives a build a network that is closed but for an image's registries, by its id, and some proxies."""
+
+    network: Callable[[str, Iterable[str]], AbstractContextManager[str]]
+    stock: Recipe
+
+
 class Images:
-    def __init__(self, engine: Engine, folders: Folders, ui: Ui) -> None:
-        self._engine, self._folders, self._ui = engine, folders, ui
+    def __init__(self, engine: Engine, folders: Folders, ui: Ui, guard: Guard | None = None) -> None:
+        self._engine, self._folders, self._ui, self._guard = engine, folders, ui, guard
+
+    def behind(self, guard: Guard) -> "Images":
+        """Builds what a project or a kit has written on the network that `guard` gives."""
+        return Images(self._engine, self._folders, self._ui, guard)
 
     def id_of(self, tag: str) -> str | None:
         image = self._engine.get(f"/images/{tag}/json")
@@ -143,22 +158,22 @@ class Images:
         parent = self.ensure(recipe.parent) if recipe.parent else None
         if found := self._current(recipe, parent):
             return found
-        with self._ui.step(f"Building {recipe.purpose}"), self._folders.lock("build"):
-            return self._current(recipe, parent) or self._build(recipe, parent, fresh=False)
+        with self._building(recipe) as network:
+            return self._current(recipe, parent) or self._build(recipe, parent, network, fresh=False)
 
     def renew(self, recipe: Recipe) -> str:
         """Build from scratch, with today's base and packages."""
         self.provide(recipe.adapts, fresh=True)
         parent = self.renew(recipe.parent) if recipe.parent else None
-        with self._ui.step(f"Building {recipe.purpose}"), self._folders.lock("build"):
-            return self._build(recipe, parent, fresh=True)
+        with self._building(recipe) as network:
+            return self._build(recipe, parent, network, fresh=True)
 
     def derive(self, recipe: Recipe, source: Recipe, *, fresh: bool = False) -> str:
         """Build an image out of files of `source`, its argument BASE. Any will do, so the tag omits it."""
         self.ensure(source)
         options = [f"--build-arg=BASE={source.tag}", "--build-arg=PIP_INDEX_URL"]
-        with self._ui.step(f"Building {recipe.purpose}"), self._folders.lock("build"):
-            return self._build(recipe, None, *options, fresh=fresh)
+        with self._building(recipe) as network:
+            return self._build(recipe, None, network, *options, fresh=fresh)
 
     def current(self, recipe: Recipe) -> str | None:
         """The image's id, if nothing needs building."""
@@ -171,8 +186,7 @@ class Images:
         return any_image.System.of(self._described(image)["Config"]["Labels"] or {})
 
     def config_of(self, name: str) -> Json:
-        self.provide(name)
-        return dict(self._described(name)["Config"] or {})
+        return dict(self._provided(name)["Config"] or {})
 
     def pull(self, name: str) -> None:
         """Get the newest of a public image. Offline, the one that is here will do."""
@@ -207,6 +221,10 @@ class Images:
         elif source and not self.id_of(source):  # a pull could replace one that the user has built
             self.pull(source)
 
+    def _provided(self, name: str) -> Json:
+        self.provide(name)
+        return self._described(name)
+
     def _described(self, name: str) -> Json:
         if not (image := self._engine.get(f"/images/{name}/json")):
             raise AiboxError(f"the image {name} was removed just now", "Run the command again.")
@@ -238,27 +256,55 @@ class Images:
         found = any_image.examine(self._engine, image, self._described(parent), _title(recipe.adapts))
         return any_image.adapted(recipe, name, image["Config"] or {}, found)
 
-    def _build(self, recipe: Recipe, parent: str | None, *options: str, fresh: bool) -> str:
+    @contextmanager
+    def _building(self, recipe: Recipe) -> Iterator[str | None]:
+        """The network for its steps, if that is not the engine's default."""
+        with self._ui.step(f"Building {recipe.purpose}"), ExitStack() as held:
+            network = None
+            if self._guard and confinement.is_routed(recipe):
+                # What a dev container's own image names is not opened to it.
+                trusted = self.ensure((not recipe.is_confined and recipe.parent) or self._guard.stock)
+                proxies = [*_build_variables().items(), *endpoint.configured_proxies()]
+                network = held.enter_context(self._guard.network(trusted, [url for _, url in proxies]))
+            with self._folders.lock("build"):
+                yield network
+
+    def _build(
+        self, recipe: Recipe, parent: str | None, network: str | None, *options: str, fresh: bool
+    ) -> str:
         self._engine.checked_version()
         if recipe.pulls:
             self.pull(recipe.pulls)
         steps = self._steps(recipe, parent)
-        files = dict(steps.files)
+        files, arguments, hint = dict(steps.files), dict(steps.arguments), recipe.hint
         env = confinement.proxies(_build_variables()) if recipe.is_confined else _build_variables()
         argv = ["build", "--tag", recipe.tag, *_build_options(env), *options, *["--no-cache"] * fresh]
-        argv += [f"--build-arg={name}={value}" for name, value in steps.arguments.items()]
         if recipe.parent:
             files["Dockerfile"] = f"FROM {recipe.parent.tag}\n".encode() + files["Dockerfile"]
         argv += ["--label=aibox.role=image", f"--label=aibox.parent={self._origin(recipe, parent)}"]
         argv += confinement.options(recipe)
         if recipe.confinement:
             env |= confinement.client_variables(self._folders.cache)
+        if network and self._guard:
+            given = classic.platform(self._engine) | arguments
+            try:
+                text = files["Dockerfile"].decode(errors="replace")
+                files |= classic.rewritten(text, given, self._provided, self._guard.stock.tag)
+                arguments, env = given, env | {"DOCKER_BUILDKIT": "0"}
+                argv += [f"--network={network}", "--force-rm"]
+            except classic.NeedsBuildKit as part:
+                argv.append("--network=none")
+                hint = (
+                    f"It had no network, since Docker cannot close private ones for `{one_line(str(part))}`. "
+                    "To build it once with an open one: aibox create --net open"
+                )
+        argv += [f"--build-arg={name}={value}" for name, value in arguments.items()]
         if old := self.id_of(recipe.tag):
             # containerd's image store drops an image that loses its last tag, even under a container.
             self._engine.api.tag(old, "aibox-replaced", old.rpartition(":")[2][:12])
         context = packed(files, recipe.archives)
         if failure := self._run([*argv, "-"], f"Building {recipe.purpose}", context, env):
-            raise AiboxError(f"cannot build {recipe.purpose}", recipe.hint, log=failure)
+            raise AiboxError(f"cannot build {recipe.purpose}", hint, log=failure)
         if recipe.kind == "base":
             self.check_git(recipe.tag)
         return str(self.id_of(recipe.tag))
@@ -289,7 +335,7 @@ class Images:
                 text=True,
                 errors="replace",
             ) as process:
-                for line in process.stdout or ():
+                for line in filterfalse(classic.NOISE.match, process.stdout or ()):
                     log.append(line.rstrip())
                     step.note(re.sub(r"^#\d+ (\d+\.\d+ )?", "", line.strip()))  # BuildKit's own counters
         return "\n".join(log) or "(no output)" if process.returncode else None

@@ -12,13 +12,13 @@ from aibox.core.text import one_line, tally
 from aibox.core.ui import Ui
 from aibox.runtimes import protocol
 from aibox.runtimes.docker import activity, container, drift, images, layer, limits, nested
+from aibox.runtimes.docker.build_network import BuildNetwork
 from aibox.runtimes.docker.container import Container
 from aibox.runtimes.docker.drift import Drift
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.file_sharing import FileSharing
 from aibox.runtimes.docker.helpers import Helpers
-from aibox.runtimes.docker.images import Images
 from aibox.runtimes.docker.networks import Networks
 from aibox.store.client import Store
 from aibox.store.inside import projects
@@ -26,9 +26,9 @@ from aibox.store.inside import projects
 
 class Lifecycle:
     def __init__(
-        self, engine: Engine, builder: Images, helpers: Helpers, store: Store, folders: Folders, ui: Ui
+        self, engine: Engine, builds: BuildNetwork, helpers: Helpers, store: Store, folders: Folders, ui: Ui
     ) -> None:
-        self._engine, self._builder, self._helpers = engine, builder, helpers
+        self._engine, self._builds, self._helpers = engine, builds, helpers
         self._store, self._folders, self._ui = store, folders, ui
         self._networks = Networks(engine)
 
@@ -38,7 +38,7 @@ class Lifecycle:
         if found is None or found.status not in ("running", "paused", "exited"):
             return self._start(self._create(plan, found), plan), True
 
-        image = self._builder.current(images.planned(plan.image))
+        image = self._builds.builder(plan).current(images.planned(plan.image))
         change = drift.measure(found, plan, image, self._networks, self._record(plan.sandbox))
         if (
             found.running
@@ -108,27 +108,27 @@ class Lifecycle:
 
     def _create(self, plan: Plan, old: Container | None) -> Container:
         """All that can fail comes before the old container goes."""
-        sandbox, recipe = plan.sandbox, images.planned(plan.image)
+        sandbox, recipe, builder = plan.sandbox, images.planned(plan.image), self._builds.builder(plan)
         self._engine.checked_version()
         user, links = container.user(self._engine), self._folders.state / "links"
-        base = self._builder.ensure(images.base(plan.image.node_version))
+        base = builder.ensure(images.base(plan.image.node_version))
         prepared = FileSharing(self._engine, base, links).prepare(plan, self._store, *user)
         if not old and (lost := [kit for kit in prepared.kits if kit not in plan.kit_references]):
             command = shlex.join(["aibox", "create", *(f"--kit={kit}" for kit in lost)])
             self._ui.say(f"This sandbox last had other kits. To add them again: {one_line(command)}")
-        planned = image = self._builder.ensure(recipe)
+        planned = image = builder.ensure(recipe)
         if old and self._retire(old, keep_files=True):
             prepared = self._store.call(projects.prepare, *plan.for_store, *user)
         labels = {"aibox.image": planned, "aibox.owner": drift.owner(), "aibox.host": prepared.host_label}
         labels["aibox.helper"] = base
-        if (packages := prepared.packages) and not self._builder.system_of(planned).has_apt:
+        if (packages := prepared.packages) and not builder.system_of(planned).has_apt:
             labels["aibox.missing"] = names = " ".join(packages)
             self._ui.say(
                 f"This image has no apt, so the sandbox goes without what it had from there: {names}"
             )
         elif packages:
             try:
-                image = self._builder.ensure(images.with_packages(recipe, packages))
+                image = builder.ensure(images.with_packages(recipe, packages))
             except AiboxError:
                 labels["aibox.missing"] = names = " ".join(packages)
                 self._ui.warn(

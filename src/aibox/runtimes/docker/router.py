@@ -24,6 +24,7 @@ from aibox.runtimes.docker.sidecar_client import SidecarClient
 from aibox.runtimes.docker.toolbox import Toolbox
 
 ROLE = "router"
+BUILD_LOCK = "routed-build"  # held while a build is behind the router
 _PLACE = 14  # of its address on the front network
 _MAC = "02:00:00:00:00:01"  # the same for the next router, which running sandboxes then find at once
 
@@ -58,10 +59,11 @@ class Router:
             )
 
     def remove(self) -> None:
-        """Unless a sandbox is running."""
-        with self._folders.lock(ROLE):
-            if not any_sandbox_runs(self._engine):
-                self._engine.discard(self._name)
+        """Unless a sandbox or a build is running."""
+        if (no_build := self._folders.lock(BUILD_LOCK)).acquire(wait=False):
+            with no_build, self._folders.lock(ROLE):
+                if not any_sandbox_runs(self._engine):
+                    self._engine.discard(self._name)
 
     def _prepare(self, plan: Plan) -> None:
         # A first launch may yet be refused, and must then leave no router. No image is built from here.

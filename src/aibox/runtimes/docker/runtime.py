@@ -31,6 +31,7 @@ from aibox.runtimes.docker import (
     toolbox,
 )
 from aibox.runtimes.docker.any_image import System
+from aibox.runtimes.docker.build_network import BuildNetwork
 from aibox.runtimes.docker.container import Container, is_rootless, sandbox_of, user
 from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.helpers import DockerOlder, Helpers
@@ -72,8 +73,9 @@ class DockerRuntime(Runtime):
             place=self._engine.endpoint.host,
             older=DockerOlder(self._engine),
         )
-        self._lifecycle = Lifecycle(self._engine, self._images, helpers, self.store, folders, ui)
         self.sidecars = DockerSidecars(self._engine, self._images, self._toolbox, folders, ui)
+        builds = BuildNetwork(self._engine, self._images, self.sidecars, folders)
+        self._lifecycle = Lifecycle(self._engine, builds, helpers, self.store, folders, ui)
         self.layer = DockerLayer(self._engine)
         stock = images.base(settings.node_version)
         self.upkeep = DockerUpkeep(

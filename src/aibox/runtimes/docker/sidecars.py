@@ -57,6 +57,10 @@ class DockerSidecars:
         image = box.labels["aibox.image"]  # without the layer of packages that the sandbox chose for itself
         if confinement.LABEL in box.labels:  # what its own image names would be opened to it
             image = box.labels["aibox.helper"]
+        return self.ask(image, command)
+
+    def ask(self, image: str, command: str) -> bytes:
+        """The output of a command of the toolbox, in the image with this id."""
         cached = self._folders.cache / command / image.rpartition(":")[2]
         with suppress(OSError):
             return cached.read_bytes()

@@ -12,6 +12,7 @@ from aibox.core.plan import Plan, Recipe
 from aibox.core.text import plural
 from aibox.core.ui import Ui
 from aibox.runtimes.docker import images
+from aibox.runtimes.docker.build_network import BuildNetwork
 from aibox.runtimes.docker.container import sandbox_of
 from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.failures import EngineError, no_client
@@ -55,7 +56,7 @@ class DockerUpkeep(Upkeep):
 
     def update(self, plan: Plan) -> None:
         recipe = images.planned(plan.image)
-        self._images.renew(recipe)
+        BuildNetwork(self._engine, self._images, self._sidecars, self._folders).builder(plan).renew(recipe)
         self._toolbox.renew()
         self._helpers.stop()  # or it would keep the old image and toolbox in use
         self._toolbox.clear()

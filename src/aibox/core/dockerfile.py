@@ -1,0 +1,165 @@
+"""Read a Dockerfile: its stages, what they start from, and which files they copy."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+_VARIABLE = re.compile(r"\$(?:(?P<bare>[A-Za-z_]\w*)|\{(?P<name>\w+)(?:(?P<how>:?[-+?])(?P<word>[^}]*))?\})")
+_PLATFORM = re.compile("(TARGET|BUILD)(PLATFORM|OS|ARCH)")  # arguments that need no ARG before a FROM
+_HEREDOC_OR_STRING = re.compile(r"""(?<!\S)\d*<<(-?)(["']?)([A-Za-z_][\w.-]*)\2|"(?:\\.|[^"\\])*"|'[^']*'""")
+
+
+@dataclass(frozen=True)
+class Document:
+    """A here-document."""
+
+    name: str
+    quoted: bool
+    body: str
+
+
+@dataclass(frozen=True)
+class Instruction:
+    keyword: str
+    flags: list[str]
+    text: str  # what follows those
+    documents: list[Document]
+
+    @property
+    def words(self) -> list[str]:
+        with suppress(ValueError, RecursionError):
+            return [*map(str, json.loads(self.text))] if self.text.startswith("[") else shlex.split(self.text)
+        return self.text.split()
+
+
+@dataclass
+class Stage:
+    number: int
+    name: str
+    base: str
+    values: dict[str, str]
+    flags: list[str]  # of its FROM
+    steps: list[tuple[Instruction, dict[str, str]]] = field(default_factory=list)  # with the values there
+    uses: list[str] = field(default_factory=list)  # the stages and images of `--from`
+    sources: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Reads:
+    images: list[str]  # first the one that the result starts from
+    sources: list[str]  # patterns, from the top of the build's context
+    downloads: list[str]  # the addresses that it would ADD
+
+
+def reads(text: str, arguments: Mapping[str, str], target: str | None) -> Reads:
+    """Of the stages that `target` needs. It has no images if there is no such stage.
+
+    A build gets only the files found here. So one that is missed fails the build, and never goes unapproved.
+    """
+    found = list(_needs(stages(text, arguments), target))
+    sources = [source for it in found if isinstance(it, Stage) for source in it.sources]
+    downloads = [source for source in sources if re.match(r"\w+://|git@", source)]
+    images = dict.fromkeys(it for it in found if isinstance(it, str))
+    return Reads(list(images), [it for it in sources if it not in downloads], downloads)
+
+
+def needed(all_stages: list[Stage]) -> list[Stage]:
+    """The last, and those that it is made from, in their order."""
+    return sorted((it for it in _needs(all_stages, None) if isinstance(it, Stage)), key=lambda it: it.number)
+
+
+def _needs(all_stages: list[Stage], target: str | None) -> Iterator[Stage | str]:
+    """Stages, and the names of images."""
+    named = {name: stage for stage in all_stages for name in (str(stage.number), stage.name)}
+    seen: set[int] = set()
+    last = (target or str(len(all_stages) - 1)).lower()
+    pending = [last] if last in named else []
+    while pending:
+        name = pending.pop()
+        if (stage := named.get(name.lower())) is None:
+            yield name
+        elif stage.number not in seen:
+            seen.add(stage.number)
+            yield stage
+            if stage.base.lower() == stage.name:  # as in `FROM node AS node`
+                yield stage.base
+            pending += [*stage.uses, stage.base]
+
+
+def stages(text: str, arguments: Mapping[str, str]) -> list[Stage]:
+    found: list[Stage] = []
+    outer = {name: value for name, value in arguments.items() if _PLATFORM.fullmatch(name)}
+    for step in instructions(text):
+        keyword, words = step.keyword, [] if step.keyword == "RUN" else step.words
+        values = found[-1].values if found and keyword != "FROM" else outer
+        flags = [expand(flag, values) for flag in step.flags]
+        if found and keyword != "FROM":
+            found[-1].steps.append((step, dict(values)))
+        if keyword == "FROM" and words:
+            base = expand(words[0], outer)
+            inherited = next((it.values for it in found if it.name == base.lower()), {})
+            found.append(Stage(len(found), "".join(words[2:3]).lower(), base, dict(inherited), flags))
+        elif keyword in ("ARG", "ENV"):
+            for name, equals, value in (word.partition("=") for word in words):
+                if keyword == "ARG" and name in arguments:
+                    values[name] = arguments[name]
+                elif equals or name in outer:
+                    values[name] = expand(value, values) if equals else outer[name]
+        elif found and keyword in ("COPY", "ADD"):
+            if origins := [flag.partition("=")[2] for flag in flags if flag.startswith("--from=")]:
+                found[-1].uses += origins
+            else:
+                copied = (word for word in words[:-1] if not word.startswith("<<"))
+                found[-1].sources += [expand(word, values, unknown="*") for word in copied]
+        elif found and keyword == "RUN":
+            for options in filter(None, map(mount, flags)):
+                if "from" in options:
+                    found[-1].uses.append(options["from"])
+                elif options.get("type", "bind") == "bind":
+                    found[-1].sources.append(options.get("source") or options.get("src") or ".")
+    return found
+
+
+def mount(flag: str) -> dict[str, str]:
+    """The options of a RUN's flag. Empty if that is no mount."""
+    name, _, options = flag.replace('"', "").partition("=")
+    return dict(option.partition("=")[::2] for option in options.split(",")) if name == "--mount" else {}
+
+
+def instructions(text: str) -> Iterator[Instruction]:
+    raw = (line.removesuffix("\r") for line in text.split("\n"))
+    lines = (line for line in raw if line.strip() and not line.lstrip().startswith("#"))
+    for line in lines:
+        while line.rstrip().endswith("\\"):
+            line = line.rstrip()[:-1] + next(lines, "")
+        keyword, rest = [*line.split(None, 1), "", ""][:2]
+        flags, rest = re.split(r"(?:^|\s+)(?!--|\s)", rest.strip() + " ", maxsplit=1)
+        opened = _HEREDOC_OR_STRING.findall(rest) if keyword.upper() in ("RUN", "COPY", "ADD") else []
+        documents = [
+            Document(name, bool(quote), _body(raw, name, dash)) for dash, quote, name in opened if name
+        ]
+        yield Instruction(keyword.upper(), flags.split(), rest.strip(), documents)
+
+
+def _body(lines: Iterator[str], end: str, dash: str) -> str:
+    body = takewhile(lambda line: line.strip() != end, lines)
+    return "".join((line.lstrip("\t") if dash else line) + "\n" for line in body)
+
+
+def expand(text: str, values: Mapping[str, str], unknown: str = "") -> str:
+    """`$NAME` and `${NAME:-default}`, as Dockerfiles and Compose files have them."""
+
+    def replacement(match: re.Match[str]) -> str:
+        value, how = values.get(match["bare"] or match["name"]), match["how"] or ""
+        is_set = bool(value) if how.startswith(":") else value is not None
+        if how.endswith("+"):
+            return expand(match["word"], values, unknown) if is_set else ""
+        if how.endswith("-") and not is_set:
+            return expand(match["word"], values, unknown)
+        return unknown if value is None else value
+
+    return _VARIABLE.sub(replacement, text)

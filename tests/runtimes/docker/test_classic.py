@@ -1,0 +1,60 @@
+"""What the classic builder is given. tests/environment/devcontainer has it build that."""
+
+import pytest
+
+from aibox.runtimes.docker import classic
+
+
+def describe(name):
+    return {"Id": f"id-of-{name}", "Config": {"OnBuild": ["ADD http://a /"]} if name == "triggers" else {}}
+
+
+def rewritten(text, **arguments):
+    files = classic.rewritten(text, arguments | {"TARGETPLATFORM": "linux/amd64"}, describe, "stock")
+    return [" ".join(line.split()) for line in files["Dockerfile"].decode().split("\n")]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ADD http://localhost/a /",
+        'ADD ["http:\\/\\/localhost/a", "/"]',
+        "ADD ht'tp:'//localhost/a /",
+        "A\\\nDD http://localhost/a /",
+        "ARG URL\nADD $URL /",
+        "ADD $OF_THE_IMAGE /",
+        "ONBUILD RUN true",
+        "FROM triggers",
+        "ARG A\nFROM ${A#b}",
+        "FROM --platform=linux/s390x debian",
+        "RUN --network=host true",
+        "RUN --security=insecure true",
+        "RUN --mount=target=. true",
+        "COPY --parents a /",
+    ],
+)
+def test_it_never_gets_what_could_have_the_engine_download_or_what_it_would_get_wrong(line):
+    with pytest.raises(classic.NeedsBuildKit):
+        rewritten(f"FROM debian\n{line}", URL="http://localhost/a")
+
+
+def test_only_the_stages_that_are_needed_stay_and_each_image_is_the_one_that_was_checked():
+    text = """# escape=`
+    ARG BASE=debian
+    FROM triggers AS unused
+    FROM golang AS Tools
+    RUN echo "a <<b" \\\r
+      # a comment
+      && true
+    FROM $BASE
+    COPY --from=1 --chown=node /go /go
+    ADD a.tar.gz /opt/
+    """
+    assert rewritten(text, BASE="ubuntu") == [
+        "ARG BASE=debian",
+        "FROM id-of-golang AS stage-1",
+        'RUN echo "a <<b" && true',
+        "FROM id-of-ubuntu AS stage-2",
+        'COPY --from=stage-1 --chown=node ["/go", "/go"]',
+        'ADD ["a.tar.gz", "/opt/"]',
+    ]
