@@ -118,7 +118,7 @@ def test_a_long_conversation_is_never_held_in_memory(address, ask, shop_home):
 
 def test_nothing_is_offered_or_opened_in_a_project_whose_folder_is_gone(tmp_path):
     here, gone, context = str(tmp_path), str(tmp_path / "gone"), Mock()
-    context.runtime.store.call.return_value = [(gone, None), (gone, "fix"), (here, None)]
+    context.runtime.store.listing.return_value = [(gone, None), (gone, "fix"), (here, None)]
     backend = HostBackend(context, Mock())
     assert backend.places() == [Place(here)]
     with pytest.raises(AiboxError, match="gone, is gone"):
