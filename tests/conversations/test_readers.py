@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aibox.agents.inside import calls
-from aibox.agents.inside.transcripts import Call, database_reader, readers
+from aibox.agents.inside.transcripts import Call, Text, database_reader, readers
 from aibox.core.agent import builtin_agents
 from tests.transcripts import Claude, Codex
 
@@ -112,3 +112,36 @@ def test_a_record_of_any_shape_gives_only_storable_events(name, kind, anything):
         for part in calls.texts(event) if isinstance(event, Call) else [event]:
             assert isinstance(getattr(part, "text", ""), str)
         assert min(getattr(event, "tokens", [0])) >= 0
+
+
+@pytest.mark.parametrize(
+    ("agent", "record"),
+    [
+        (
+            "codex",
+            {
+                "type": "event_msg",
+                "payload": {
+                    "type": "item_completed",
+                    "item": {"type": "CommandExecution", "command": ["make"], "status": "declined"},
+                },
+            },
+        ),
+        ("copilot", {"type": "permission.completed", "data": {"result": {"kind": "cancelled"}}}),
+        (
+            "gemini",
+            {
+                "type": "gemini",
+                "toolCalls": [
+                    {
+                        "status": "cancelled",
+                        "result": [{"functionResponse": {"response": {"error": "User denied execution."}}}],
+                    }
+                ],
+            },
+        ),
+    ],
+)
+def test_a_refused_call_does_not_look_as_if_it_ran(agent, record):
+    roles = [event.role for event in readers()[agent].read(record, {}) if isinstance(event, Text)]
+    assert [role for role in roles if role != "tool"] == ["denied"]
