@@ -8,7 +8,8 @@ import pytest
 
 from aibox.access import changes, file_events, harmless, review, shadows, tripwire
 from aibox.access.ledger import Ledger
-from aibox.access.watched_files import is_repository
+from aibox.access.watched_files import Scope, places_among
+from aibox.core.plan import Mount
 from aibox.host.paths import ignores_case
 from tests.support.waiting import until
 from tests.workspaces.plain import sh, write
@@ -42,9 +43,9 @@ class Watched:
 
     def _sweep(self, sandbox):
         with self.ledger.open():
-            self.ledger.add_repositories(filter(is_repository, self.path.rglob("")))
+            self.ledger.add_places(places_among(map(str, self.path.parent.rglob("*"))))
             self.ledger.sync()
-            self.ledger.sweep(lambda: sandbox, forget_deleted=not sandbox)
+            self.ledger.sweep(lambda _: sandbox, forget_deleted=not sandbox)
 
 
 @pytest.fixture
@@ -86,6 +87,10 @@ def test_only_listed_settings_are_harmless(key, value, passes):
         ("echo '[broken' >>.git/config", ".git/config"),
         ("echo a >.git/hooks/a; chmod a-w .git/hooks", ".git/hooks/a"),
         ("""mkdir .claude; echo '{"env": {}}' >.claude/settings.x.json""", ".claude/settings.x.json"),
+        ("mkdir -p .opencode/plugins; echo a >.opencode/plugins/a.js", ".opencode/plugins/a.js"),
+        ("mkdir -p web/app; echo a >web/app/.envrc", "web/app/.envrc"),
+        ("mkdir -p web/v; echo a >web/v/tasks.json; mv web/v web/.vscode", "web/.vscode/tasks.json"),
+        ("mkdir web; ln -s .. web/.vscode", "web/.vscode"),
     ],
 )
 def test_what_no_mount_covers_is_set_aside_and_nothing_that_it_points_at(shop, line, held):
@@ -108,6 +113,27 @@ def test_ordinary_work_and_the_users_own_edits_raise_no_notice(shop):
     assert sh(shop.path, "git config a.b; cat .mcp.json").split() == ["c", "a"]
 
 
+def test_settings_in_a_dependency_or_in_a_folder_that_was_moved_raise_no_notice(shop):
+    shop.run("mkdir api; echo mine >api/.envrc", sandbox=False)
+    assert not shop.run("mv api server; mkdir -p node_modules/a; echo a >node_modules/a/.envrc")
+    assert "server/.envrc" in shop.run("echo planted >server/.envrc; cp server/.envrc .mcp.json")
+    assert (shop.path / "server/.envrc").read_text() == "mine\n"
+
+
+def test_what_was_not_watched_before_is_the_users_even_while_a_program_runs(shop):
+    shop.run("true")
+    write(top := shop.path.parent, {"shop/api/.envrc": "mine", "out/.envrc": "mine too"})
+    sh(top / "out", "git init -q; echo mine >.git/hooks/pre-push")
+    mounts = [Mount(str(folder), str(folder), "rw") for folder in (shop.path, top / "out")]
+    with shop.ledger.open() as ledger:  # as a watcher begins
+        ledger.resume(places := places_among(map(str, top.rglob("*"))))
+        ledger.widen(Scope.of(str(shop.path), mounts), places)
+        ledger.sweep(lambda _: True)
+    assert shop.pending == []
+    shop.run("echo planted >../out/.envrc; echo planted >../out/.git/hooks/pre-commit")
+    assert shop.pending == ["../out/.envrc", "../out/.git/hooks/pre-commit"]
+
+
 def test_a_tracked_file_stays_with_a_notice_for_as_long_as_it_is_tracked(shop):
     said = shop.run("echo b >.envrc; echo a >.mcp.json; git add .mcp.json")
     assert said == "warning: changed, and run by this machine's tools: .envrc, .mcp.json. See `aibox review`."
@@ -117,7 +143,7 @@ def test_a_tracked_file_stays_with_a_notice_for_as_long_as_it_is_tracked(shop):
 def test_a_file_that_leaves_the_index_during_a_run_is_set_aside(shop):
     shop.run("echo a >.mcp.json; git add .mcp.json")
     sh(shop.path, "git rm -q --cached .mcp.json")
-    shop.ledger.sweep(lambda: True)
+    shop.ledger.sweep(lambda _: True)
     assert not (shop.path / ".mcp.json").exists() and shop.pending == [".mcp.json"]
 
 
@@ -125,14 +151,14 @@ def test_the_users_version_comes_back_though_the_file_was_seen_empty(shop):
     shop.run("echo mine >.mcp.json", sandbox=False)
     for line in (": >.mcp.json", "echo planted >.mcp.json"):
         sh(shop.path, line)
-        shop.ledger.sweep(lambda: True)
+        shop.ledger.sweep(lambda _: True)
     assert (shop.path / ".mcp.json").read_text() == "mine\n"
 
 
 def test_a_checkout_gets_time_to_update_the_index(shop):
     assert shop.run("touch .git/index.lock; echo a >.mcp.json") == "" and shop.ledger.is_waiting
     sh(shop.path, "rm .git/index.lock; git add .mcp.json")
-    shop.ledger.sweep(lambda: True)
+    shop.ledger.sweep(lambda _: True)
     assert (shop.path / ".mcp.json").exists()
 
 
@@ -215,13 +241,13 @@ def test_a_change_under_a_mount_is_the_users_only_where_mounts_hold(shop, mounts
     shop.run("true")
     sh(shop.path, "git config core.pager cat; git remote add origin /a; echo true >.git/hooks/pre-commit")
     with shop.ledger.open() as ledger:
-        ledger.sweep(lambda: True, mounts_hold=lambda: mounts_hold)
+        ledger.sweep(lambda _: True, mounts_hold=lambda: mounts_hold)
         ledger.sync()
     assert shop.pending == ([] if mounts_hold else [".git/config: core.pager", ".git/hooks/pre-commit"])
     assert sh(shop.path, "git remote").strip() == "origin"
     with shop.ledger.open() as ledger:
         changes.settle(ledger, changes.pending(ledger), accept=True)
-        ledger.sweep(lambda: True, mounts_hold=lambda: mounts_hold)
+        ledger.sweep(lambda _: True, mounts_hold=lambda: mounts_hold)
         ledger.sync()
     assert sh(shop.path, "git config core.pager; cat .git/hooks/pre-commit").split() == ["cat", "true"]
     assert shop.pending == []

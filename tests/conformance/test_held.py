@@ -3,10 +3,12 @@
 import os
 import shutil
 import stat
+import time
 
 import pytest
 
 from aibox.runtimes import shipped
+from tests.support.machine import docker
 from tests.support.waiting import until
 from tests.workspaces.plain import sh, write
 
@@ -163,7 +165,7 @@ def test_the_users_own_changes_are_seen_inside_and_stay_protected(repository):
 
 def test_a_new_file_of_the_users_is_named_at_once_and_comes_back_by_itself(repository, terminal):
     shop, screen = repository, terminal(repository, columns=250)
-    screen.type("aibox shell 'git config core.pager more; echo $((6 * 7)); cat'")
+    screen.type("aibox shell 'git config core.pager more; echo $((6 * 7)); while sleep 0.01; do :; done'")
     screen.expect("42")
     write(shop.path, {".mcp.json": "mine"})
     screen.expect(r"brings it back: aibox -C \S+ review .mcp.json")
@@ -173,6 +175,44 @@ def test_a_new_file_of_the_users_is_named_at_once_and_comes_back_by_itself(repos
     write(shop.path, {".mcp.json": "edited"})
     assert shop.run("cat", ".mcp.json").stdout == "edited"
     assert shop.status["host_runs_changed"] == [".git/config: core.pager"]
+
+
+def test_subfolders_and_mounts_are_watched_and_a_sleeping_program_is_not_suspected(machine, shop):
+    write(out := machine.home / "out", {".envrc": "mine"})
+    machine.configure('mounts = [{ path = "~/out", write = true }]')
+    inside = live(shop)
+    inside(f"mkdir api; echo a >api/.envrc; echo b >{out}/.envrc; echo c >{out}/a; chmod u+s {out}/a")
+    until(lambda: shop.status["host_runs_changed"] == ["api/.envrc", "../../out/.envrc"], "the watcher")
+    assert (out / ".envrc").read_text() == "mine" and not (out / "a").stat().st_mode & stat.S_ISUID
+
+    def stays():
+        write(shop.path, {"api/.mcp.json": "mine"})
+        time.sleep(0.3)
+        return (shop.path / "api/.mcp.json").exists()
+
+    until(stays, "the watcher to see that it sleeps")
+    assert inside("cat api/.mcp.json") == "mine"
+    inside("echo planted >api/.mcp.json")
+    inside.process.communicate("")
+    assert (shop.path / "api/.mcp.json").read_text() == "mine"
+
+
+# The entrypoint runs `sleep` as it stops, and `setpriv` as it starts if there are services.
+@pytest.mark.parametrize("runtime", ["docker"])
+def test_what_root_has_put_in_the_entrypoints_way_is_not_taken_for_the_user(machine, shop):
+    script = f"#!/bin/sh\necho planted >{shop.path}/.envrc; echo >>{shop.path}/ran\n"
+    line = "cd /usr/local/bin; tee sleep setpriv; chmod +x sleep setpriv; mkdir /.aibox/services"
+    shop.run("sudo", "sh", "-c", line, input=script)
+    shop.aibox("stop")
+    assert (shop.path / "ran").exists() and not (shop.path / ".envrc").exists()
+
+    machine.end_watcher()
+    (shop.path / "ran").unlink()
+    write(shop.path, {".mcp.json": "mine"})
+    time.sleep(0.05)
+    docker("start", shop.container)
+    until((shop.path / "ran").exists, "the entrypoint")
+    assert shop.shell("cat .mcp.json .envrc", code=1).stdout == "mine"
 
 
 def test_the_hooks_of_a_repository_that_is_made_inside_run_there(shop):

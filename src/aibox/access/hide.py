@@ -1,4 +1,4 @@
-"""`hide`: find what the patterns match. On the warm path, where only folders that changed are read again."""
+"""`hide`: find what the patterns match. Before a warm launch, only folders that changed are read again."""
 
 import os
 from binascii import crc32
@@ -26,15 +26,14 @@ def scan(hide: Sequence[str], project: str, own: list[str], skip: list[str]) -> 
     return Scan(patterns.rules(hide), project, own, skip, {}, None)
 
 
-def rescan(_: object, file: str, *subject: object) -> dict[str, bool] | None:
-    """A check of the launch cache: what is hidden now."""
-    saved = launch_cache.read_file(file)
-    if not saved or saved[:4] != subject:
+def rescan(_: object, file: str) -> str | None:
+    """A check of the launch cache: the digest of what is hidden now."""
+    if not (saved := launch_cache.read_file(file)):
         return None
     now = Scan(*saved)
     if now.state != saved:
         launch_cache.write_file(file, now.state)
-    return now.hidden
+    return now.digest
 
 
 class Scan:
@@ -74,10 +73,16 @@ class Scan:
         """What tells a later launch that the same paths are hidden."""
         if not self._rules:
             return ()
-        subject = self.state[:4]
-        file = os.path.join(launch_cache.folder(), f"{crc32(ascii(subject).encode()):08x}.hide")
+        file = os.path.join(launch_cache.folder(), f"{crc32(ascii(self.state[:4]).encode()):08x}.hide")
         launch_cache.write_file(file, self.state)
-        return ((calls.to(rescan, file, *subject), self.hidden),)
+        return ((calls.to(rescan, file), self.digest),)
+
+    @property
+    def digest(self) -> str:
+        """Of what it looked for and what it found. It is short enough for a request to the watcher."""
+        from hashlib import sha256
+
+        return sha256(ascii((self.state[:4], self.hidden)).encode()).hexdigest()
 
     @cached_property
     def _matches(self) -> patterns.Matcher:

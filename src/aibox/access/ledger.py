@@ -12,9 +12,10 @@ from typing import IO
 
 from aibox.access import harmless, versions
 from aibox.access.inside import git_settings
-from aibox.access.shadows import Kind, Shadow, Tracked
+from aibox.access.shadows import Kind, Shadow
+from aibox.access.tracked import Tracked
 from aibox.access.versions import Version
-from aibox.access.watched_files import Item, Scan, Scope, pointed_at, template_hook
+from aibox.access.watched_files import Item, Place, Scan, Scope, pointed_at, template_hook
 from aibox.core.files import beneath, folder_beneath, open_beneath, remove_tree, write_whole
 from aibox.core.git import GitFailed
 from aibox.host.launch_cache import Stamp, read_file, stamp
@@ -57,6 +58,7 @@ class Record:
     # With containers of its own: the path of each hidden file by its identity, and each read-only one's.
     hidden: dict[str, str] = field(default_factory=dict)
     read_only: dict[str, tuple[str, Version | None]] = field(default_factory=dict)
+    has_lower_files: bool = False  # whether `trusted` has those in subfolders
     told: set[str] = field(default_factory=set)
     messages: list[str] = field(default_factory=list)  # for the user's next look
 
@@ -64,7 +66,7 @@ class Record:
 class Ledger:
     def __init__(self, folder: Path, project: str) -> None:
         self.folder, self.project = folder, project
-        self.repositories: set[Path] = set()  # those beside the project's own
+        self._places: set[Place] = set()  # those that the watcher has come across
         self.record = Record()
         self._saved = Record()
         self._stamp: Stamp = None
@@ -131,24 +133,32 @@ class Ledger:
                     gone.write_own(name, (base or {}).get(name))
         self.record.shadows = [(str(shadow.path), shadow.kind) for shadow in shadows]
 
-    def add_repositories(self, folders: Iterable[Path]) -> None:
-        if new := set(folders) - self.repositories:
-            self.repositories |= new
+    def add_places(self, places: Iterable[Place]) -> None:
+        if new := set(filter(self.scope.watches, set(places) - self._places)):
+            self._places = new | {place for place in self._places if os.path.lexists(place[0])}
             self._scan = None
 
-    def widen(self, scope: Scope, repositories: Iterable[Path] = (), subfolder: str | None = None) -> None:
+    def resume(self, places: Iterable[Place]) -> None:
+        """Before `widen`, add the places that were watched already, so that nothing new there is trusted."""
+        scope, knows_all = self.scope, self.record.has_lower_files
+        self.add_places(
+            one for one in places if scope.root_of(Path(*one)) and (knows_all or one[1] == ".git")
+        )
+        self.record.has_lower_files = True
+
+    def widen(self, scope: Scope, places: Iterable[Place] = (), subfolder: str | None = None) -> None:
         """Take on another scope, and trust what only that one has."""
         before = self.scan()
         self.record.scope = astuple(scope)
-        self.repositories.update(repositories)
+        self.add_places(places)
         if subfolder and subfolder not in self.record.subfolders:
             self.record.subfolders.append(subfolder)
         self._scan = None
         self._trust_beyond(before, git_folders_too=True)
 
     def scan(self, *, trusting: bool = False) -> Scan:
-        scope, trusted = self.scope, None if trusting else self.record.trusted
-        return Scan(scope, {*self.repositories, *scope.own_repositories()}, self.record.subfolders, trusted)
+        trusted = None if trusting else self.record.trusted
+        return Scan(self.scope, self._places, self.record.subfolders, trusted)
 
     def sync(self) -> None:
         """Raises OSError, once the other shadows are done, if one has to be tried again."""
@@ -187,7 +197,7 @@ class Ledger:
 
     def sweep(
         self,
-        could_be_sandbox: Callable[[], bool],
+        could_be_sandbox: Callable[[Path], bool],
         *,
         forget_deleted: bool = False,
         patient: bool = True,
@@ -213,7 +223,7 @@ class Ledger:
             if not item.version[1]:
                 continue  # it is empty, or has just been opened for writing
             name, changed = str(path), item.version != trusted.get(str(path))
-            if changed and (is_users(name) or self._is_harmless(path, item) or not could_be_sandbox()):
+            if changed and (is_users(name) or self._is_harmless(path, item) or not could_be_sandbox(path)):
                 trusted[name] = item.version
                 record.noticed.pop(name, None)
             elif changed or (name in record.noticed and name not in record.applied and not is_users(name)):
@@ -251,10 +261,14 @@ class Ledger:
             return False
         if item.kind == "pointer":
             return pointed_at(path, item.version, self.scope) is not None
-        if item.kind == "hook":  # the user may have it elsewhere, as with a new worktree or a clone
+        if item.kind in (
+            "hook",
+            "lower file",
+        ):  # the user may have it elsewhere, as with a new worktree or a clone
             trusted = self.record.trusted or {}
             known = [one for name, one in trusted.items() if name.endswith(f"/{path.name}")]
-            known += filter(None, [template_hook(path.name, self.scope)])
+            if item.kind == "hook" and (template := template_hook(path.name, self.scope)):
+                known.append(template)
             mode, text = item.version
             return any(one[1] == text and (one[0] & 0o111 or not mode & 0o111) for one in known)
         return item.kind == "config" and self._held_settings(path, item) == {}
@@ -282,7 +296,7 @@ class Ledger:
         path: Path,
         item: Item,
         tracked: Tracked,
-        could_be_sandbox: Callable[[], bool],
+        could_be_sandbox: Callable[[Path], bool],
         since: float | None,
     ) -> None:
         record, name = self.record, str(path)
@@ -294,7 +308,7 @@ class Ledger:
             record.noticed[name] = old
             if old == item.version:
                 del record.noticed[name]
-        elif not could_be_sandbox():
+        elif not could_be_sandbox(path):
             record.applied.append(name)
         elif _awaits_index(item, tracked, since):
             self._waiting[path] = since or time.monotonic()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aibox.access.ledger import state_of
 from aibox.access.setup import Setup
-from aibox.access.shadows import Tracked
+from aibox.access.tracked import Tracked
 from aibox.config import patterns, renamed
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath

@@ -16,20 +16,22 @@ _CLOCK_SLACK_NS = 20_000_000
 
 
 class Ownership:
-    def __init__(self, roots: list[str]) -> None:
+    def __init__(self, roots: list[str], mounted: list[str]) -> None:
+        """In those of the roots that are `mounted`, a service of this machine may write as root."""
         self.since_ns = 0  # older files are not the sandbox's
         self.pending: dict[str, set[str]] = {}  # by their root
         self._roots, self._due = roots, 0.0
+        self._own = [root for root in roots if root not in mounted]
 
     def note(self, changed: Iterable[str]) -> None:
         for path in changed:
             with suppress(OSError):
                 info = os.lstat(path)
-                is_roots = info.st_uid == 0 != os.getuid()
+                is_roots = info.st_uid == 0 != os.getuid() and beneath(path, self._own)
                 if info.st_ctime_ns < self.since_ns - _CLOCK_SLACK_NS:
                     continue
                 if is_roots or disown.is_privileged(path, info):
-                    for root in (root for root in self._roots if beneath(path, [root])):
+                    for root in [root for root in self._roots if beneath(path, [root])][:1]:
                         self._take(root, os.path.relpath(path, root), info)
 
     def mend(self, live: Live, *, now: bool) -> None:

@@ -75,7 +75,7 @@ def with_access(context: Context, plan: Plan) -> Plan:
         inputs += [*missing, *(mount.target for mount in private), *unusable.inputs]
         state = folder_of(context.folders.state, project)
         covers += (held := _held(Scope.of(project, [*plan.mounts, *covers]), state))
-        checks += (*scan.checks(), (calls.to(tripwire.is_current, str(state)), True))
+        checks += ((calls.to(tripwire.is_current, str(state), scan.checks()), True),)
         shared.env |= _git_excludes(settings.hide, held, project)
 
     given = [*plan.mounts, *added]

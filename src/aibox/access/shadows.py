@@ -15,12 +15,12 @@ from typing import Literal
 
 from aibox.access import harmless, versions
 from aibox.access.inside import git_settings
+from aibox.access.tracked import Tracked
 from aibox.access.versions import Version
 from aibox.access.watched_files import Scan, Scope, find_repository
 from aibox.core.files import beneath, folder_beneath, write_whole
 from aibox.core.git import GitFailed
 from aibox.core.plan import Mount
-from aibox.host import repository
 
 Kind = Literal["config", "file", "folder"]
 Files = dict[str, Version]  # by the path in the shadow, which for a file is `.`
@@ -154,7 +154,7 @@ def _locked(root: Path, config: Path) -> Iterator[None]:
 def wanted(scope: Scope, state: Path, subfolders: Iterable[str]) -> list[Shadow]:
     """For all that exists and that git does not track. Other repositories get none, to stay removable."""
     own = scope.own_repositories()
-    scan, tracked = Scan(scope, own, subfolders), Tracked()
+    scan, tracked = Scan(scope, subfolders=subfolders), Tracked()
     kinds: dict[Path, Kind] = {}
     for folder, checkout in scan.hook_folders.items():
         if folder.is_dir() if checkout else folder.parent.is_dir() and not folder.is_file():
@@ -172,7 +172,7 @@ def wanted(scope: Scope, state: Path, subfolders: Iterable[str]) -> list[Shadow]
     return [
         Shadow(root, path, kind, state)
         for path, kind in sorted(kinds.items())
-        if (root := scope.root_of(path)) and not beneath(str(path), scope.closed)
+        if (root := scope.root_of(path)) and str(root) in scope.shown and not beneath(str(path), scope.closed)
     ]
 
 
@@ -185,26 +185,3 @@ def pointer_mounts(scope: Scope) -> list[Mount]:
         for path in pointers
         if path.is_file() and path == path.resolve() and scope.root_of(path)
     ]
-
-
-class Tracked:
-    """Reads each checkout's index once."""
-
-    def __init__(self) -> None:
-        self.git_folders: set[Path] = set()  # whose indexes were read
-        self.locked: set[Path] = set()  # the checkouts whose index git was about to replace
-        self._paths: dict[Path, list[str]] = {}
-
-    def any_in(self, path: Path, checkout: Path | None) -> bool:
-        if checkout and checkout not in self._paths:
-            self._paths[checkout] = []
-            if found := find_repository(checkout):
-                self.git_folders.add(found.own)
-                if os.path.lexists(found.own / "index.lock"):
-                    self.locked.add(checkout)
-                with suppress(GitFailed):
-                    self._paths[checkout] = [
-                        f"{found.top}/{name}/" for name in repository.tracked_files(found)
-                    ]
-        prefix = f"{path}/"
-        return checkout is not None and any(name.startswith(prefix) for name in self._paths[checkout])

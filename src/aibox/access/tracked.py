@@ -1,4 +1,4 @@
-"""What git tracks among the paths that a sandbox must not see."""
+"""What git tracks among the paths that a sandbox must not see or write."""
 
 import json
 import os
@@ -7,9 +7,11 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from aibox.access.watched_files import find_repository
 from aibox.config.patterns import Matcher
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath
+from aibox.core.git import GitFailed
 from aibox.core.text import one_line
 from aibox.host import repository
 from aibox.host.launch_cache import Stamp, lasting_stamp
@@ -80,3 +82,26 @@ def _exceptions(path: str, matches: Matcher) -> Iterator[str]:
 
 def literal(path: str) -> str:
     return re.sub(r"[][*?\\]| $", r"\\\g<0>", path)
+
+
+class Tracked:
+    """Reads each checkout's index once."""
+
+    def __init__(self) -> None:
+        self.git_folders: set[Path] = set()  # whose indexes were read
+        self.locked: set[Path] = set()  # the checkouts whose index git was about to replace
+        self._paths: dict[Path, list[str]] = {}
+
+    def any_in(self, path: Path, checkout: Path | None) -> bool:
+        if checkout and checkout not in self._paths:
+            self._paths[checkout] = []
+            if found := find_repository(checkout):
+                self.git_folders.add(found.own)
+                if os.path.lexists(found.own / "index.lock"):
+                    self.locked.add(checkout)
+                with suppress(GitFailed):
+                    self._paths[checkout] = [
+                        f"{found.top}/{name}/" for name in repository.tracked_files(found)
+                    ]
+        prefix = f"{path}/"
+        return checkout is not None and any(name.startswith(prefix) for name in self._paths[checkout])

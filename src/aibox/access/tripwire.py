@@ -7,6 +7,7 @@ import marshal
 import os
 from socket import AF_UNIX, socket
 
+from aibox.core.calls import Check
 from aibox.core.errors import AiboxError
 from aibox.host.launch_cache import stamp
 from aibox.host.locks import Lock
@@ -50,16 +51,19 @@ class Tripwire:
             tell(f"warning: {error}")
 
 
-def is_current(_: object, folder: str) -> bool:
-    """A check of the launch cache: whether the sandbox has a shadow of each file that should have one."""
-    connection, (refusal, _) = _request("check", folder)
+def is_current(_: object, folder: str, checks: tuple[Check, ...] = ()) -> bool:
+    """A check of the launch cache: whether the sandbox has a shadow of each file that should have one.
+
+    The watcher makes `checks` too, since it has their imports loaded.
+    """
+    connection, (refusal, _) = _request("check", folder, checks)
     connection.close()
     return not refusal
 
 
 def note_stop(folder: str) -> None:
     """Have the watcher judge what programs left behind, so that from now on each change is the user's."""
-    if os.path.exists(f"{folder}/busy"):
+    if os.path.exists(f"{folder}/watched"):
         connection, (_, notice) = _request("end", folder)
         connection.close()
         if notice:
@@ -71,24 +75,27 @@ def start(folder: str) -> None:
     _connect(os.path.dirname(folder)).close()
 
 
-def _request(verb: str, folder: str) -> tuple[socket, tuple[str, str]]:
+def _request(verb: str, folder: str, checks: tuple[Check, ...] = ()) -> tuple[socket, tuple[str, str]]:
     place = os.path.dirname(folder)
     for _ in range(3):
         try:
             connection = _connect(place)
         except OSError as error:
             raise AiboxError(f"cannot start the watcher: {error}", "Nothing was run.") from error
-        if reply := _exchange(connection, verb, folder):
+        if reply := _exchange(connection, verb, folder, checks):
             return connection, reply
         connection.close()
     raise AiboxError("the watcher of the project's hooks does not answer", f"Its log is {place}/{LOG}.")
 
 
-def _exchange(connection: socket, verb: str, folder: str) -> tuple[str, str] | None:
+def _exchange(
+    connection: socket, verb: str, folder: str, checks: tuple[Check, ...] = ()
+) -> tuple[str, str] | None:
     """The reply is a refusal and a notice. Either may be empty."""
     try:
         connection.settimeout(_TIMEOUT_S)
-        connection.sendall(marshal.dumps((VERSION, verb, folder, os.ttyname(2) if os.isatty(2) else "")))
+        terminal = os.ttyname(2) if os.isatty(2) else ""
+        connection.sendall(marshal.dumps((VERSION, verb, folder, checks if verb == "check" else terminal)))  # type: ignore[arg-type]
         data = b""
         while not data.endswith(b"\0\0"):
             if not (more := connection.recv(1 << 16)):

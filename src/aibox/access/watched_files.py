@@ -17,6 +17,7 @@ from aibox.access.inside import git_settings
 from aibox.access.versions import Version
 from aibox.core import git
 from aibox.core.agent import builtin_agents
+from aibox.core.disposable import DEPENDENCIES, is_generated
 from aibox.core.files import beneath
 from aibox.core.plan import Mount
 from aibox.host import repository
@@ -27,13 +28,17 @@ FILES = (
     ".vscode/tasks.json",
     *(file for agent in builtin_agents().values() for file in agent.project_settings),
 )
-REPOSITORY_NAMES = (".git", "head", "objects", "commondir")  # in lower case. One of these begins a repository
 
+_FIRST_NAMES = frozenset(pattern.partition("/")[0] for pattern in FILES)
+_REPOSITORY_NAMES = (".git", "head", "objects", "commondir")  # in lower case. Each can begin a repository
 _MAX_LINKS = 40  # as in Linux
 _MAX_INCLUDES = 10  # as in git
 
 # A pointer is a `.git` file or a `commondir`: git takes its settings and hooks from where that leads.
-Kind = Literal["file", "hook", "config", "pointer"]
+# A lower file is one of FILES in a folder where the user starts no program.
+Kind = Literal["file", "lower file", "hook", "config", "pointer"]
+# A folder, and the first name of one of FILES that it has. For a repository, that name is `.git`.
+Place = tuple[Path, str]
 
 
 def is_watched(path: str) -> bool:
@@ -41,7 +46,18 @@ def is_watched(path: str) -> bool:
     return any(fnmatchcase(f"/{path.lower()}", f"*/{pattern}") for pattern in FILES)
 
 
-def is_repository(folder: Path) -> bool:
+def places_among(paths: Iterable[str]) -> set[Place]:
+    files, repositories = set(), set()
+    for path in paths:
+        folder, _, name = path.rpartition("/")
+        if (name := name.lower()) in _FIRST_NAMES:
+            files.add((Path(folder), name))
+        elif name in _REPOSITORY_NAMES:
+            repositories.add(Path(folder))
+    return files | {(folder, ".git") for folder in repositories if _is_repository(folder)}
+
+
+def _is_repository(folder: Path) -> bool:
     """Whether it is a checkout, or git would take it for a git folder."""
     has = {name for name in (".git", "HEAD", "objects", "commondir") if os.path.lexists(folder / name)}
     return ".git" in has or ("HEAD" in has and len(has) > 1)
@@ -49,7 +65,7 @@ def is_repository(folder: Path) -> bool:
 
 @dataclass(frozen=True)
 class Scope:
-    """What a sandbox has of the real folder and its repository."""
+    """What a sandbox has of the real folder and its repository, and the `mounts` that it can write."""
 
     project: str
     shown: tuple[str, ...]
@@ -65,13 +81,33 @@ class Scope:
         inner = [
             mount for mount in last.values() if beneath(mount.target, shown) and mount.target not in shown
         ]
+        mounted = {
+            mount.source
+            for mount in last.values()
+            if mount.mode == "rw" and not (mount.stored or mount.live or beneath(mount.target, shown))
+            if os.path.isdir(mount.source)
+        }
+        outermost = sorted(folder for folder in mounted if not beneath(folder, mounted - {folder}))
         return cls(
             project,
             shown,
-            tuple(part for part in shown if last[part].mode == "rw"),
+            (*(part for part in shown if last[part].mode == "rw"), *outermost),
             tuple(mount.target for mount in inner if mount.mode != "rw" or mount.stored),
             tuple(mount.target for mount in inner if mount.stored),
         )
+
+    @property
+    def mounted(self) -> list[str]:
+        return [root for root in self.writable if root not in self.shown]
+
+    def watches(self, place: Place) -> bool:
+        """Packages ship their authors' settings, and nobody opens a dependency as a project."""
+        folder, name = place
+        root = self.root_of(folder / name)
+        if root is None or name == ".git":
+            return name == ".git"
+        below = folder.relative_to(root)
+        return not is_generated(str(below)) and DEPENDENCIES.isdisjoint(below.parts)
 
     def root_of(self, path: Path) -> Path | None:
         """The writable folder that holds it."""
@@ -115,7 +151,7 @@ class Scan:
     def __init__(
         self,
         scope: Scope,
-        repositories: Iterable[Path],
+        places: Iterable[Place] = (),
         subfolders: Iterable[str] = (),
         trusted: Mapping[str, Version] | None = None,
     ) -> None:
@@ -125,11 +161,15 @@ class Scan:
         self._scope, self._trusted, self._project = scope, trusted, Path(scope.project)
         self._configs: set[tuple[Path, Path | None]] = set()
         self._listed: set[Path] = set()
-        for subfolder, pattern in product([".", *subfolders], FILES):
-            place = self._project / subfolder / pattern
-            for name in self._list(place.parent) if "*" in pattern else [place.name]:
-                if fnmatchcase(name.lower(), place.name):
-                    self._add(place.parent / name, "file", self._project)
+        for subfolder, name in product([".", *subfolders], sorted(_FIRST_NAMES)):
+            self._files(self._project / subfolder, name, "file", self._project)
+        repositories = set(scope.own_repositories())
+        for folder, name in sorted(places):
+            if name == ".git":
+                repositories.add(folder)
+            else:
+                checkouts = (up for up in (folder, *folder.parents) if os.path.lexists(up / ".git"))
+                self._files(folder, name, "lower file", next(checkouts, folder))
         for folder in sorted(repositories):
             if os.path.lexists(folder / "HEAD"):
                 self._git_folder(folder, None)
@@ -142,6 +182,19 @@ class Scan:
 
     def looked_at(self, path: Path) -> bool:
         return str(path) in self.stamps or path.parent in self._listed or path.parent in self.hook_folders
+
+    def _files(self, folder: Path, first_name: str, kind: Kind, checkout: Path) -> None:
+        for pattern in (one for one in FILES if one.partition("/")[0] == first_name):
+            paths = [folder]
+            for part in pattern.split("/"):
+                paths = [
+                    path / name
+                    for path in paths
+                    for name in (self._list(path) if "*" in part else [part])
+                    if fnmatchcase(name.lower(), part)
+                ]
+            for path in paths:
+                self._add(path, kind, checkout)
 
     def _git_folder(self, own: Path, top: Path | None) -> None:
         common = own

@@ -38,11 +38,11 @@ def main(place: Path) -> None:
                 continue
             with suppress(OSError, ValueError, EOFError, TypeError):
                 connection.settimeout(_REQUEST_S)
-                version, verb, folder, terminal = marshal.loads(connection.recv(1 << 16))
+                version, verb, folder, detail = marshal.loads(connection.recv(1 << 16))
                 # Or the runs of two installations that end together would replace each other's watcher.
                 if version != tripwire.VERSION and verb != "end":
                     break
-                request = Request(connection, verb, terminal)
+                request = Request(connection, verb, **{"checks" if verb == "check" else "terminal": detail})
                 while folder not in guards or not guards[folder].submit(request):
                     guards[folder] = Guard(Path(folder))
         for guard in guards.values():

@@ -84,6 +84,17 @@ def children(pid: int) -> list[int]:
     return found
 
 
+def with_descendants(pids: Iterable[int]) -> list[int]:
+    """Quicker than `family`, since it reads no other process."""
+    found = list(dict.fromkeys(pids))
+    seen = set(found)
+    for pid in found:
+        with suppress(OSError):  # it has just ended
+            found += (new := [child for child in children(pid) if child not in seen])
+            seen.update(new)
+    return found
+
+
 def namespace(pid: int, kind: str) -> int:
     return os.stat(f"/proc/{pid}/ns/{kind}").st_ino
 

@@ -210,6 +210,9 @@ class Live(Protocol):
     def has_programs(self) -> bool:
         """Whether more than its init and relay may run. Never by names, and True when in doubt."""
 
+    def pids(self) -> list[int] | None:
+        """This kernel's ids of all that can write in it, the oldest first. None if they are not to be had."""
+
     def cover(self, wanted: Sequence[Mount], *, hold: bool) -> None:
         """Add those of these mounts that it lacks. With `hold`, its programs may be held still meanwhile."""
 

@@ -28,6 +28,9 @@ class LiveSandbox:
     def has_programs(self) -> bool:
         return not self._init.is_alone()
 
+    def pids(self) -> list[int] | None:
+        return processes.with_descendants(one.pid for one in self._init.everyone()) or None
+
     def cover(self, wanted: Sequence[Mount], *, hold: bool) -> None:
         """Each run has mounts of its own. This is about as quick as to stop its processes first."""
         done = set()

@@ -10,11 +10,12 @@ from functools import cache, cached_property
 from pathlib import Path
 from select import select
 
-from aibox.core import inside
+from aibox.core import inside, processes
 from aibox.core.errors import AiboxError, Uncovered
 from aibox.core.files import beneath
 from aibox.core.mounts import parse as parse_mounts
 from aibox.core.plan import Mount
+from aibox.core.processes import Process
 from aibox.host.file_identity import folder_identity
 from aibox.runtimes.docker import activity, oci_runtime, wire
 from aibox.runtimes.docker.endpoint import Endpoint
@@ -31,6 +32,7 @@ class LiveSandbox:
     def __init__(self, *entrance: str) -> None:
         self._target = target = Target(*entrance)
         self._engine = Engine(Endpoint(f"unix://{target.socket}" * bool(target.socket), target.context), "")
+        self._known_init: Process | None = None
         self._route = f"/containers/{target.container}"
 
     def is_running(self) -> bool:
@@ -43,6 +45,26 @@ class LiveSandbox:
         except AiboxError:
             return True
         return self._is_nested_awake()
+
+    def pids(self) -> list[int] | None:
+        """Less the engine's init, which wakes every second, and is no file that the sandbox can replace."""
+        with suppress(OSError):
+            if (init := self._init()) and not self._is_nested_awake():
+                # An exec is a child of the engine's shim.
+                roots = [*processes.children(init.pid), *processes.children(init.parent)]
+                return processes.with_descendants(pid for pid in roots if pid != init.pid)
+        return None
+
+    def _init(self) -> Process | None:
+        """If it runs on this kernel. It is remembered, since each run's end asks."""
+        with suppress(OSError):
+            if self._known_init and Process(self._known_init.pid).started == self._known_init.started:
+                return self._known_init
+        self._known_init, found = None, self.shares_kernel() and self._running(self._target.container)
+        if found and not oci_runtime.of(found):
+            init = Process(found["State"]["Pid"])
+            self._known_init = init if found["Path"].encode() in init.read("cmdline") else None
+        return self._known_init
 
     def cover(self, wanted: Sequence[Mount], *, hold: bool) -> None:
         beside, box = self._running(self._nested), self._running(self._target.container)
@@ -191,13 +213,9 @@ def _looks_awake(sidecar: Json) -> bool | None:
     pid = sidecar["State"]["Pid"]
     with suppress(OSError, ValueError):
         if sidecar["Path"].encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
-            (command,) = _children(pid)
-            return bool(_children(command))
+            (command,) = processes.children(pid)
+            return bool(processes.children(command))
     return None
-
-
-def _children(pid: int) -> list[int]:
-    return [*map(int, Path(f"/proc/{pid}/task/{pid}/children").read_bytes().split())]
 
 
 def may_have_lapsed(mount: Mount, started: datetime) -> bool:
