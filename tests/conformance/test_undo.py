@@ -70,12 +70,24 @@ def test_an_agent_over_ssh_has_checkpoints_and_its_prompt_takes_one(machine, sho
 
 
 @pytest.mark.parametrize("runtime", ["bwrap"])  # the runtime has no part in it
+def test_undo_takes_back_an_apply_and_no_earlier_run(shop):
+    shop.shell("echo mine >notes; touch earlier")
+    shop.aibox("--workspace", "fix", "shell", "rm notes; touch made")
+    assert "aibox undo" not in shop.aibox("work", "apply", "fix").stderr
+    assert "before applying fix" in shop.aibox("undo", "--yes").stderr
+    assert sorted(path.name for path in shop.path.iterdir()) == ["earlier", "notes"]
+    assert shop.run("cat", "notes").stdout == "mine\n"
+    shop.aibox("work", "apply", "fix", "--again")
+    assert sorted(path.name for path in shop.path.iterdir()) == ["earlier", "made"]
+
+
+@pytest.mark.parametrize("runtime", ["bwrap"])  # the runtime has no part in it
 @pytest.mark.slow
 def test_a_log_reads_the_same_on_a_slow_machine(machine, shop):
     shop.run("touch", "undone")
     shop.aibox("--workspace", "fix", "run", "touch", "made")
     every_step_is_slow = "import aibox.console.terminal as it; it.SHOW_AFTER_S = 0"
     machine.command = [sys.executable, "-c", f"{every_step_is_slow}; from aibox.__main__ import main; main()"]
-    for command in ("work list", "work apply fix", "work drop fix", "undo --yes"):
+    for command in ("work list", "work apply fix", "work drop fix", "undo --yes -- undone"):
         assert "...\n" not in shop.aibox(*command.split()).stderr
     assert [path.name for path in shop.path.iterdir()] == ["made"]

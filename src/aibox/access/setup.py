@@ -39,6 +39,11 @@ class Setup:
         entrance, scope, mounts, *rest = marshal.loads((folder / "setup").read_bytes())
         return cls(entrance, Scope(*scope), tuple(Mount(*fields) for fields in mounts), *rest)
 
+    @classmethod
+    def has_containers(cls, folder: Path) -> bool:
+        """Whether the project's sandbox had an engine of its own at its last launch."""
+        return (folder / "setup").exists() and cls.load(folder).fixed is not None
+
     def shadows(self, folder: Path) -> list[Shadow]:
         kinds: tuple[Kind, ...] = ("config", "file", "folder")
         return [

@@ -11,6 +11,8 @@ from typing import IO, Annotated, ClassVar
 
 import typer
 
+from aibox.access import ledger
+from aibox.access.setup import Setup
 from aibox.checkpoints import planning
 from aibox.checkpoints.history import History
 from aibox.checkpoints.objects import Difference, is_left_out, is_saved
@@ -154,9 +156,9 @@ def take_back(
                 return
             context.ui.confirm("An undo was interrupted. Finish it?")
         else:
-            past, shown = _plan(history, id, wanted)
+            past, shown = _plan(context, history, id, wanted)
             if shown and not dry_run:
-                _require_none_lent(past, shown)
+                _require_none_lent(context, past, shown)
             if not (shown and shown.changes):
                 _require_known(past, paths)
                 context.ui.say("\n".join(["Nothing to undo.", *(_notes(shown) if shown else ())]))
@@ -168,7 +170,7 @@ def take_back(
             lock.release()  # no launch should wait for the answer
             context.ui.confirm(f"{preview}\nUndo that?")
             lock.acquire()
-            past, agreed = _plan(history, shown.checkpoint.id, wanted)
+            past, agreed = _plan(context, history, shown.checkpoint.id, wanted)
             if not agreed or agreed.changes.keys() - shown.changes.keys() or undoing.is_unfinished:
                 raise AiboxError(
                     "the folder changed meanwhile", "Nothing was changed. Run `aibox undo` again."
@@ -187,9 +189,13 @@ def take_back(
     context.ui.say("Undone. Another `aibox undo` takes this back.")
 
 
-def _require_none_lent(past: Past, undo: UndoPlan) -> None:
+def _require_none_lent(context: Context, past: Past, undo: UndoPlan) -> None:
     folders = {str(Path(path).parent) for path in undo.changes}
-    if lent := sorted({*undo.lent, *(one for one in folders if is_lent(f"{past.project}/{one}"))}):
+    lent = sorted({*undo.lent, *(one for one in folders if is_lent(f"{past.project}/{one}"))})
+    if undo.of_containers:
+        sandboxes = context.runtime.find(detailed=True)
+        lent += undo.of_containers * any(one.programs for one in sandboxes if one.sandbox == context.sandbox)
+    if lent:
         raise AiboxError(
             one_line(f"a container in the sandbox still owns {lent[0]}"),
             "Nothing was changed. End its containers with `aibox stop`, then try again. If they were killed, "
@@ -214,11 +220,12 @@ def _report(past: Past) -> CheckpointsReport:
     return CheckpointsReport(checkpoints=items, left_out=left_out)
 
 
-def _plan(history: History, id: int | None, wanted: Wanted) -> tuple[Past, UndoPlan | None]:
+def _plan(context: Context, history: History, id: int | None, wanted: Wanted) -> tuple[Past, UndoPlan | None]:
     past = Past(history)
     checkpoint = past.find(id) if id is not None else past.latest_change(wanted)
     with _spool(history) as spool:
-        return past, plan(past, checkpoint, wanted, spool) if checkpoint else None
+        has_engine = Setup.has_containers(ledger.folder_of(context.folders.state, history.project))
+        return past, plan(past, checkpoint, wanted, spool, has_engine=has_engine) if checkpoint else None
 
 
 def _preview(past: Past, undo: UndoPlan) -> str:

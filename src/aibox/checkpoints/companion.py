@@ -181,6 +181,7 @@ def loss_line(timeline: Timeline, name: str, run: Run) -> str:
 
 def tell_earlier_losses(timeline: Timeline, place: str) -> None:
     """Of runs that had no terminal at their end, or whose end was saved in the background."""
+    timeline.tell_unsaved()
     if not (untold := timeline.untold()):
         return
     logged, still_open = timeline.read(), {run.name for run in timeline.open_runs()}

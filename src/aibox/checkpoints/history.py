@@ -139,6 +139,7 @@ class History:
                 last.lost = lost
                 self._rewrite(logged)
                 self.timeline.mark_untold(last.id)
+            self.timeline.note_unsaved(loss.unsaved(self.objects, logged[-1].tree, now))
 
     def _is_time_to_thin(self) -> bool:
         listed = [one for one in self.timeline.read() if one.id]

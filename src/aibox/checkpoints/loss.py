@@ -42,6 +42,18 @@ def count(objects: Objects, project: str, before: str, after: str) -> int:
     return len(gone) + sum(not _is_kept(objects, b"", versions) for versions in files.values())
 
 
+def unsaved(objects: Objects, before: str, after: str) -> list[str]:
+    """The files that were deleted or changed, and that were too large to save."""
+    changes = objects.diff(before, after)
+    still_there = {new for _, new in changes.values()}
+    return sorted(
+        path
+        for path, (old, new) in changes.items()
+        if old and old.digest == TOO_LARGE and old not in still_there
+        if not (in_disposable(path) or (new and new.digest == HIDDEN))
+    )
+
+
 def _is_kept(objects: Objects, committed: bytes, versions: Difference) -> bool:
     old, new = versions
     return is_saved(new) and mostly_kept(committed, objects.read(old), objects.read(new))

@@ -93,6 +93,9 @@ class Objects:
     def add_tree(self, nodes: Nodes) -> str:
         return self.add(json.dumps(nodes, sort_keys=True, separators=(",", ":")).encode())
 
+    def has_ample_room(self, size: int) -> bool:
+        return shutil.disk_usage(self._folder).free > _RESERVE_BYTES + 4 * size
+
     def commit(self) -> None:
         self._database.commit()
 

@@ -1,14 +1,18 @@
-"""Work out what taking back a checkpoint's runs changes. It reads only checkpoints, and writes nothing."""
+"""Work out what taking back a checkpoint's runs changes. It writes nothing."""
 
+import os
 import re
+import stat
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 
 from aibox.checkpoints import git_state
 from aibox.checkpoints.control import ControlFiles
 from aibox.checkpoints.history import History
 from aibox.checkpoints.objects import Difference, Node, Objects, is_folder, is_left_out, is_saved
-from aibox.checkpoints.snapshot import CACHE, HIDDEN, LENT, SPECIAL
+from aibox.checkpoints.snapshot import CACHE, HIDDEN, LENT, SPECIAL, TOO_LARGE
 from aibox.checkpoints.timeline import Checkpoint, spans
 from aibox.core import tree
 from aibox.core.errors import NotFound
@@ -32,6 +36,7 @@ class UndoPlan:
     changes: dict[str, Difference]  # for each path, what the runs left there, and what it was before them
     notes: dict[str, str] = field(default_factory=dict)  # what to know about a path
     lent: list[str] = field(default_factory=list)  # what would change too, but a container has it
+    of_containers: list[str] = field(default_factory=list)  # folders that go back whole, once none runs
 
 
 @dataclass(frozen=True)
@@ -108,7 +113,7 @@ class Past:
         return _is_lent(new) or any(one and not is_left_out(one) for one in (old, new))
 
 
-def plan(past: Past, checkpoint: Checkpoint, wanted: Wanted, spool: Spool) -> UndoPlan:
+def plan(past: Past, checkpoint: Checkpoint, wanted: Wanted, spool: Spool, *, has_engine: bool) -> UndoPlan:
     """Take back what its run and all later ones did, and not what the user did between or after them."""
     undo = UndoPlan(checkpoint, past.now, {})
     for before, undo.left in past.periods(checkpoint):
@@ -117,6 +122,8 @@ def plan(past: Past, checkpoint: Checkpoint, wanted: Wanted, spool: Spool) -> Un
                 earlier, first = undo.changes[path]
                 was = first if past.in_git(path) else _with_edits(past.objects, spool, first, earlier, was)
             undo.changes[path] = left, was
+    if has_engine and os.geteuid() == 0:
+        _add_containers_work(past, undo, wanted)
     undo.changes = {path: sides for path, sides in undo.changes.items() if wanted(path)}
     _skip_left_out(past, undo)
     _hold_planted(past, undo)
@@ -156,24 +163,50 @@ def _with_edits(
     return edited._replace(digest=objects.add(data)) if clean else edited
 
 
+def _add_containers_work(past: Past, undo: UndoPlan, wanted: Wanted) -> None:
+    """A database writes on after its run has ended, and half of its folder is of no use. So all goes back.
+
+    For root, such a folder is readable, and keeps its owner when the container ends.
+    """
+    users = (0, os.stat(past.project).st_uid) if os.path.isdir(past.project) else ()
+
+    @cache
+    def is_containers(folder: str) -> bool:
+        with suppress(OSError):
+            info = os.lstat(f"{past.project}/{folder}")
+            return stat.S_ISDIR(info.st_mode) and info.st_uid not in users
+        return False
+
+    places = (sorted([*tree.parents(path), path], key=len) for path in filter(wanted, undo.changes))
+    undo.of_containers = sorted({top for ways in places if (top := next(filter(is_containers, ways), None))})
+    for folder in undo.of_containers:
+        now, was = (past.objects.find(top, folder) for top in (past.now, undo.checkpoint.tree))
+        undo.changes = {path: sides for path, sides in undo.changes.items() if not beneath(path, [folder])}
+        undo.changes |= _differences(past.objects, folder, now, was)
+        undo.notes[folder] = "is a container's, so what changed there after the run goes back too"
+
+
+def _differences(objects: Objects, folder: str, now: Node | None, was: Node | None) -> dict[str, Difference]:
+    there, before = (dict(objects.walk(node, folder)) for node in (now, was))
+    within = {path: (there.get(path), before.get(path)) for path in there | before}
+    return {path: sides for path, sides in within.items() if not any(map(is_left_out, sides))} | {
+        folder: (now, was)
+    }
+
+
 def _skip_left_out(past: Past, undo: UndoPlan) -> None:
     """What no checkpoint has is neither brought back nor replaced."""
     for path, (left, was) in list(undo.changes.items()):
         now = past.objects.find(past.now, path)
         if was and is_left_out(was):
             del undo.changes[path]
-            if not is_left_out(left) and was.digest not in (CACHE, HIDDEN, SPECIAL):
+            if was.digest == TOO_LARGE or not (is_left_out(left) or was.digest in (CACHE, HIDDEN, SPECIAL)):
                 undo.notes[path] = f"cannot come back, since it was left out ({was.digest})"
         elif _is_lent(now):
             del undo.changes[path]
             undo.lent.append(path)
         elif _is_lent(left) and not is_left_out(now):  # what the container left in it is the run's work
-            there, before = (dict(past.objects.walk(node, path)) for node in (now, was))
-            within = {inner: (there.get(inner), before.get(inner)) for inner in there | before}
-            undo.changes |= {
-                inner: sides for inner, sides in within.items() if not any(map(is_left_out, sides))
-            }
-            undo.changes[path] = now, was
+            undo.changes |= _differences(past.objects, path, now, was)
         elif is_left_out(left) or is_left_out(now):
             del undo.changes[path]
             if was and (is_left_out(left) or not is_folder(was)) and not (now and now.digest == HIDDEN):

@@ -8,9 +8,9 @@ from pathlib import Path
 from threading import Thread
 
 from aibox.access import repository
-from aibox.checkpoints.companion import FRESH_S, Checkpoints, tell_earlier_losses
+from aibox.checkpoints.companion import FRESH_S, Checkpoints, take, tell_earlier_losses
 from aibox.checkpoints.stamps import Subject
-from aibox.checkpoints.timeline import Timeline
+from aibox.checkpoints.timeline import START, OpenRun, Timeline
 from aibox.config import patterns
 from aibox.config.folders import record_file
 from aibox.context import Context
@@ -48,6 +48,39 @@ def reading_ahead(context: Context, sandbox: Sandbox) -> Iterator[None]:
     reader.join()
 
 
+@contextmanager
+def as_a_run(context: Context, reason: str) -> Iterator[None]:
+    """For a command that changes the real folder, so that `undo` can take that back."""
+    if not context.settings.checkpoints:
+        yield
+        return
+    from aibox.checkpoints.history import History
+
+    timeline, subject = Timeline(folder_of(context)), subject_of(context)
+    run = OpenRun(timeline)
+
+    @contextmanager
+    def or_warning() -> Iterator[None]:
+        try:
+            with timeline.lock:
+                yield
+        except (AiboxError, OSError) as error:
+            context.ui.warn(f"cannot take a checkpoint: {error}")
+
+    with or_warning():
+        take(timeline, subject, run.name, START, reason, shown=True)
+        run.lock.acquire()
+    try:
+        yield
+    finally:
+        run.lock.release()
+        if run.exists():
+            with or_warning(), History(timeline, subject, context.ui) as history:
+                history.save()
+                # The user asked for what it overwrote.
+                timeline.mark_told([one.id for one in timeline.read() if one.run == run.name])
+
+
 def tell_losses(context: Context, project: str, program_id: str) -> None:
     """For a detached program that has ended."""
     timeline, deadline = timeline_of(context, project), time.monotonic() + _ENDING_S
@@ -55,7 +88,7 @@ def tell_losses(context: Context, project: str, program_id: str) -> None:
     while os.path.exists(ending.path) and not ending.acquire(wait=False) and time.monotonic() < deadline:
         time.sleep(0.02)
     ending.release()
-    if timeline.untold():
+    if os.path.exists(timeline.log):
         is_here = project == context.project.path and not context.options.directory
         with timeline.lock:
             tell_earlier_losses(timeline, "" if is_here else project)

@@ -14,13 +14,14 @@ from aibox.checkpoints.objects import LEFT_OUT, Node, Objects, is_folder, join
 from aibox.checkpoints.stamps import Listing, Stamps, Subject
 from aibox.config import patterns
 from aibox.core import inside, text, tree, walk
-from aibox.core.disposable import is_generated
+from aibox.core.disposable import in_disposable, is_generated
 from aibox.core.git import GitFailed, is_git_name
 from aibox.core.ui import Step
 from aibox.host import repository
 from aibox.merge.versions import is_part_file
 
 MAX_FILE_BYTES = 100_000_000
+MAX_LARGE_BYTES = 1_000_000_000  # of new or changed files over that size, in one snapshot
 MAX_GIT_FILE_BYTES = 20_000_000_000  # one pack can hold the whole history
 
 # Why something is left out. The user is told of all but the first two.
@@ -40,6 +41,7 @@ class Snapshot:
         self._last = last or Stamps(subject, "", {}, [])
         self._listings: dict[str, Listing] = {}
         self._left_out = list(self._last.to_name)
+        self._large_bytes = 0
 
     def take(self) -> Stamps:
         roots = {}
@@ -89,7 +91,7 @@ class Snapshot:
                     found.pop(name, None)
                 else:
                     raise OSError(error.errno, error.strerror, inner) from None
-            if (new := nodes.get(name)) and new.kind == LEFT_OUT and new != old:
+            if (new := nodes.get(name)) and new.kind == LEFT_OUT and not (old and old.digest == new.digest):
                 self._left_out += [f"{inner} ({new.digest})"] * (new.digest not in (HIDDEN, DEPENDENCIES))
         if not digest or nodes != before:
             digest = self._objects.add_tree(nodes)
@@ -111,16 +113,27 @@ class Snapshot:
             cursor.leave()
 
     def _file(self, file: walk.Entry, in_git: bool) -> Node:
-        limit, kind = MAX_GIT_FILE_BYTES if in_git else MAX_FILE_BYTES, tree.kind_of(file.info)
+        limit, kind = MAX_GIT_FILE_BYTES if in_git else self._limit(file), tree.kind_of(file.info)
         if kind == tree.FILE and file.info.st_size <= limit:
             entry = tree.read_open(walk.open_entry(file), file.path)
         else:
             entry = tree.read_at(file.parent, file.name, file.path) if kind == tree.LINK else None
         if (entry.size if entry else file.info.st_size) > limit:
-            return Node(LEFT_OUT, 0, TOO_LARGE)
+            info = file.info  # in place of a mode, what tells a change from a move
+            return Node(LEFT_OUT, hash((info.st_mtime_ns, info.st_size, info.st_ino)), TOO_LARGE)
         if entry is None or entry.kind == tree.FOLDER:
             return Node(LEFT_OUT, 0, SPECIAL)
         return Node(entry.kind, entry.mode, self._objects.add_file(entry))
+
+    def _limit(self, file: walk.Entry) -> int:
+        """A large file takes seconds to copy, and must not use up the room that the others need."""
+        size = file.info.st_size
+        if size <= MAX_FILE_BYTES or self._large_bytes + size > MAX_LARGE_BYTES:
+            return MAX_FILE_BYTES
+        if in_disposable(file.path) or not self._objects.has_ample_room(size):
+            return MAX_FILE_BYTES
+        self._large_bytes += size
+        return MAX_LARGE_BYTES
 
     @cached_property
     def _tracked_folders(self) -> set[str]:

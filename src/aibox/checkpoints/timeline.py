@@ -2,13 +2,15 @@
 
 `log` has a line for each state of the folder that was saved, oldest first. `runs/` has a file for each run
 whose end is not in the log yet. Its process keeps that file locked, so a killed run is known as one.
-`untold/` has a file for each checkpoint before a loss that the user has not been told of.
+`untold/` has a file for each checkpoint before a loss that the user has not been told of, and `unsaved`
+names the files that were lost with no checkpoint to bring them back.
 """
 
 import os
 import time
 
 from aibox.host.locks import Lock
+from aibox.host.terminal import tell
 
 START, TURN, END = "start", "turn", "end"
 
@@ -73,6 +75,21 @@ class Timeline:
     def mark_told(self, ids: list[int]) -> None:
         for id in set(ids).intersection(self.untold()):
             os.unlink(f"{self.folder}/untold/{id}")
+
+    def note_unsaved(self, paths: list[str]) -> None:
+        if paths:
+            with open(f"{self.folder}/unsaved", "ab") as file:
+                file.write(b"".join(os.fsencode(f"{path}\0") for path in paths))
+
+    def tell_unsaved(self) -> None:
+        if not os.path.exists(name := f"{self.folder}/unsaved"):
+            return
+        from aibox.core.text import lines
+
+        with open(name, "rb") as file:
+            paths = sorted({*os.fsdecode(file.read()).split("\0")[:-1]})
+        tell("\n".join(["warning: a run deleted or changed what was too large to save:", *lines(paths)]))
+        os.unlink(name)
 
     def ending(self, program_id: str) -> Lock:
         """Held for a detached program, until its end is saved."""

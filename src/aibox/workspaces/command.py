@@ -270,8 +270,10 @@ def _work_cell(work: Work) -> Cell:
 
 
 def apply_files(context: Context, name: str, *, markers: bool, again: bool, seen: str | None = None) -> None:
+    from aibox.checkpoints.planning import as_a_run
+
     context.require_project()
-    with client_for(context, name, seen) as workspace:
+    with client_for(context, name, seen) as workspace, as_a_run(context, f"before applying {name}"):
         report = partial(_say_applied, context, name)
         applied = workspace.apply(
             markers=markers, again=again, protected=mounts.protected(context), report=report
