@@ -6,6 +6,7 @@ import pytest
 
 from aibox.agents import follow
 from aibox.config import lineage
+from aibox.workspaces import copies
 from tests.support.setups import GUARD, guarded_by, put, skill
 
 LINKS = {
@@ -56,6 +57,19 @@ def test_nothing_that_a_sandbox_does_there_reaches_another(user, dotfiles):
     *now, said = given(user)
     assert now == [files, programs]
     assert said.count("`aibox init` offers it") == 2
+
+
+def test_what_a_sandbox_wrote_is_not_trusted_once_the_sandbox_is_gone(user, dotfiles):
+    (other := user.home / "other").mkdir()
+    given(user, other)
+    put(dotfiles, {"ignore": "planted\n"})
+    user.machine.configure("")
+    copies.forget(context := user.context(dotfiles), context.sandbox)  # as a purge does
+    assert ".env\n" in given(user)[0].values()
+
+    user.machine.project("shop").aibox("init", "--yes", env={"AIBOX_FOLLOW_SETUP": "true"})
+    put(dotfiles, {"ignore": "mine\n"})
+    assert "mine\n" in given(user)[0].values()
 
 
 def test_init_offers_what_has_changed(user, dotfiles):

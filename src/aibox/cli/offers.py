@@ -6,6 +6,7 @@ from pathlib import Path
 
 from aibox.agents import follow
 from aibox.config.folders import offered_file, record_file
+from aibox.config.writable import note_accepted
 from aibox.context import Context
 from aibox.core.errors import Declined
 from aibox.core.files import write_whole
@@ -83,6 +84,7 @@ def _offer_changes(context: Context) -> bool:
             "\n".join([heading, *(f"  {line}" for line in lines), "Give them to every sandbox?"])
         )
         trusted.accept()
+        note_accepted(context.folders, trusted.changes)
         return True
     return False
 

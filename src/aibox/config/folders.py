@@ -13,6 +13,8 @@ from aibox.core.names import DEFAULT_NAMESPACE, Sandbox, valid_label
 from aibox.host.file_identity import folder_identity
 from aibox.host.locks import Lock
 
+WRITTEN = "written"  # the records of folders that a sandbox could once write
+
 
 @dataclass(frozen=True)
 class Folders:
@@ -116,3 +118,9 @@ def offered_file(folders: Folders, project: str) -> Path:
 def remember_identity(folders: Folders, project: str) -> None:
     if identity := folder_identity(project):
         write_whole(identity_file(folders, project), json.dumps({project: identity}).encode())
+
+
+def note_written(folders: Folders, folder: str) -> None:
+    """What a sandbox wrote there outlasts the sandbox, and the setting that gave it the folder."""
+    if not (record := record_file(folders, WRITTEN, folder)).exists():
+        write_whole(record, b"")

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from glob import glob
 from pathlib import Path, PurePosixPath
 
-from aibox.config.folders import Folders, record_file
+from aibox.config.folders import Folders, note_written, record_file
 from aibox.core.files import write_whole
 from aibox.host import repository
 from aibox.host.paths import resolved
@@ -90,7 +90,9 @@ def remember(folders: Folders, lineage: Lineage) -> None:
 
 
 def forget(folders: Folders, project: str) -> None:
-    record_file(folders, "checkouts", project).unlink(missing_ok=True)
+    if (record := record_file(folders, "checkouts", project)).exists():
+        note_written(folders, project)
+    record.unlink(missing_ok=True)
 
 
 def _recall(folders: Folders, top: str) -> Checkout | None:

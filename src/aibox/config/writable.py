@@ -5,13 +5,19 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from aibox.config.folders import Folders, record_file
+from aibox.config.folders import WRITTEN, Folders, record_file
 from aibox.config.load import Config
 from aibox.config.model import Settings, checked
 from aibox.core.guard import Guard
 from aibox.core.trusted import Trusted
 from aibox.host import search_path
 from aibox.host.paths import resolved, spellings
+
+
+def note_accepted(folders: Folders, paths: Iterable[Path]) -> None:
+    """The user has checked these changes. A folder that no sandbox can write is trusted again."""
+    for place in {place for path in paths for place in _places(path)}:
+        record_file(folders, WRITTEN, place).unlink(missing_ok=True)
 
 
 class Writable:
@@ -21,7 +27,8 @@ class Writable:
         everyones = [config.settings, *(Settings(**checked(table)) for table in tables)] if config else []
         mounted = (resolved(mount.path) for one in everyones for mount in one.mounts if mount.write)
         self._folders, self._known = folders, {*given, *mounted}
-        self._states = list(folders.state.parent.glob("*/checkouts"))  # of every namespace
+        namespaces = folders.state.parent
+        self._states = [*namespaces.glob("*/checkouts"), *namespaces.glob(f"*/{WRITTEN}")]
 
     def holder(self, path: Path) -> str | None:
         """The project or mount that holds a path, or any link on the way to it."""

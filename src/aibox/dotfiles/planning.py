@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from aibox.config.folders import record_file
+from aibox.config.folders import note_written, record_file
 from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
@@ -15,6 +15,7 @@ from aibox.core.trusted import Trusted
 from aibox.dotfiles import git
 from aibox.dotfiles.bundle import Bundle, Unfit
 from aibox.dotfiles.packages import Packages
+from aibox.host.paths import resolved
 
 # These may hold logins, and what they set comes along anyway.
 _FILTERED = (
@@ -32,6 +33,8 @@ def with_dotfiles(context: Context, plan: Plan, placeholders: Mapping[str, str])
     # At a project's first launch its files are still the user's own. From then on it is on record.
     mounted = {one.source for one in plan.mounts if one.mode == "rw" and not one.stored}
     bundle = _new_bundle(context, context.trusted(mounted - {context.project.path}))
+    for folder in (resolved(mount.path) for mount in settings.mounts if mount.write):
+        note_written(context.folders, folder)
     env = {"UV_LINK_MODE": "copy"}  # uv's cache is in the home, and no hard link reaches it from the project
 
     seen = [mount.target for mount in plan.mounts if mount.mode != "hidden"]
