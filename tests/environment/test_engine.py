@@ -150,12 +150,11 @@ def test_a_databases_folder_in_the_project_can_be_deleted_after_a_stop_or_a_cras
     )
     (shop.path / "compose.yaml").write_text(DATABASE.format(registry=hub, data="./data"))
     up = "docker compose up --wait --quiet-pull >&2 && docker compose run --rm client"
-    if os.getuid():  # root's checkpoints can read the folder, so later writes to it count as the user's edits
-        shop.shell(f"{up} 'create table notes as select 1'")
-        assert "aibox stop" in shop.aibox("undo", "--yes", code=1).stderr
-        shop.aibox("stop")
-        shop.aibox("undo", "--yes")
-        assert not (shop.path / "data").exists()
+    shop.shell(f"{up} 'create table notes as select 1'")
+    assert "aibox stop" in shop.aibox("undo", "--yes", code=1).stderr
+    shop.aibox("stop")
+    shop.aibox("undo", "--yes")
+    assert not (shop.path / "data").exists()
 
     shop.shell(f"{up} 'create table notes as select 1'")
     shop.aibox("stop")
@@ -253,7 +252,7 @@ def test_a_container_with_the_users_own_uid_can_write_the_project(machine, shop)
 def test_the_network_policy_and_the_limits_hold_for_containers(machine, shop, start, here):
     hub = start(registry.Registry()).host
     authority = shutil.copy(AUTHORITY, machine.config_file.parent)
-    machine.configure(f'kits = ["docker"]\nca_certs = ["{authority}"]\nmemory = "400m"\npids = 400\ncpus = 1')
+    machine.configure(f'kits = ["docker"]\nca_certs = ["{authority}"]\nmemory = "800m"\npids = 800\ncpus = 2')
     run = f"docker run --rm {hub}/busybox"
 
     def fetched(url, *options):
@@ -262,7 +261,8 @@ def test_the_network_policy_and_the_limits_hold_for_containers(machine, shop, st
     assert fetched("http://public.test/hello") == "hello\n"
     assert not fetched(f"http://{here}:8098/last")
     limits = "--format={{.HostConfig.Memory}} {{.HostConfig.PidsLimit}} {{.HostConfig.CpuQuota}}"
-    assert docker("inspect", limits, f"{shop.container}.nested") == docker("inspect", limits, shop.container)
+    for name in (shop.container, f"{shop.container}.nested"):
+        assert docker("inspect", limits, name) == f"{400 << 20} 400 100000", "together they keep to them"
     shop.shell(f"{run} dd if=/dev/zero of=/dev/null bs=600M count=1", code=137)
 
     assert not fetched("http://public.test/hello", "--net", "allowlist")

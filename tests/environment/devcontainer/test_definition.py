@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from aibox.config import patterns
+from aibox.core import inside
 from aibox.core.errors import AiboxError
 from aibox.environment.devcontainer import approval, definition, snapshot
 from aibox.environment.devcontainer.inside import services
@@ -281,3 +282,11 @@ def test_services_that_share_the_dev_containers_network_are_on_localhost():
         (None, 1),
         ("127.78.0.3", 2),
     ]
+
+
+def test_a_folder_that_a_running_container_has_is_left_out_of_the_build(read, monkeypatch):
+    # Only root could give it another owner, and root reads every folder.
+    monkeypatch.setattr(inside, "is_nested_id", lambda uid: True)
+    monkeypatch.setattr(os, "access", lambda name, *_, **__: name != "data")
+    found = read(*built_from("FROM debian\nCOPY . .", **{"data/table": "rows", "app.py": ""}))
+    assert {"app.py", "data", "data/table"} & found.context.keys() == {"app.py"}

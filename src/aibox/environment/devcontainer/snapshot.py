@@ -21,6 +21,7 @@ from pathspec import PathSpec
 
 from aibox.config import toml_reader
 from aibox.config.patterns import Matcher
+from aibox.core import inside
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath, folder_beneath, open_beneath
 from aibox.core.text import size
@@ -147,7 +148,10 @@ class Snapshot:
         parent, name = posixpath.split(path)
         try:
             with folder_beneath(Path(self.project), parent) as opened:
-                mode = os.lstat(name, dir_fd=opened).st_mode
+                info = os.lstat(name, dir_fd=opened)
+                # A running container of the sandbox's own engine has it, as a database has its folder.
+                is_lent = inside.is_nested_id(info.st_uid) and not os.access(name, os.R_OK, dir_fd=opened)
+            mode = None if is_lent else info.st_mode
         except (OSError, ValueError):
             mode = None
         if not stat.S_ISDIR(mode or 0):  # a folder's stamp changes with every name in it
