@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from aibox.access.ledger import Ledger
-from aibox.core.text import one_line
+from aibox.core.text import listed, one_line
 
 DELAY_S = 0.5  # a run that ends sooner names what was set aside by itself
 _NAMED = 3
@@ -32,10 +32,9 @@ class Alerts:
             return
         still, self.untold = sorted(self.untold.keys() & ledger.set_aside), {}
         if names := [os.path.relpath(name, ledger.project) for name in still]:
-            more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
-            review = ["aibox", "-C", ledger.project, "review", *(names if not more else ())]
+            review = ["aibox", "-C", ledger.project, "review", *(names if len(names) <= _NAMED else ())]
             self.tell(
-                f"held back, in case the sandbox wrote it: {', '.join(names[:_NAMED])}{more}",
+                f"held back, in case the sandbox wrote it: {listed(names, _NAMED)}",
                 f"If it is yours, this brings it back: {shlex.join(review)}",
             )
 

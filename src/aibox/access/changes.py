@@ -14,7 +14,7 @@ from aibox.access.ledger import Ledger
 from aibox.access.shadows import Shadow
 from aibox.access.versions import Version
 from aibox.core.git import GitFailed
-from aibox.core.text import one_line
+from aibox.core.text import listed, one_line
 
 _NAMED = 15
 _LISTED = 3  # of one folder or config, before they are counted instead
@@ -63,10 +63,9 @@ def _set_aside(ledger: Ledger) -> Iterator[Change]:
         if (now := _read(ledger, name)) != version:
             yield Change(Path(name), now, version, True)
     for name, settings in ledger.record.settings_aside.items():
+        now = _read(ledger, name)
         with suppress(GitFailed):
-            if (now := _read(ledger, name)) and (text := git_settings.with_changes(now[1], settings)) != now[
-                1
-            ]:
+            if now and (text := git_settings.with_changes(now[1], settings)) != now[1]:
                 yield Change(Path(name), now, (now[0], text), True, tuple(settings))
 
 
@@ -108,16 +107,15 @@ def notice(ledger: Ledger) -> str:
             for digest, (change, part) in digests.items()
             if digest not in record.told and change.held == held
         ]
-        if listed := names(new, ledger.project):
-            more = f" and {len(listed) - _NAMED} more" * (len(listed) > _NAMED)
-            lines.append(f"{start}: {', '.join(listed[:_NAMED])}{more}. See `aibox review`.")
+        if named := names(new, ledger.project):
+            lines.append(f"{start}: {listed(named, _NAMED)}. See `aibox review`.")
     record.told = set(digests)
     return "\n".join(f"warning: {one_line(line)}" for line in lines)
 
 
 def describe(names: Iterable[str]) -> str:
-    listed = "".join(f"\n  {one_line(name)}" for name in names)
-    return f"these changed, and tools on this machine run them outside the sandbox:{listed}\nRead them first."
+    rows = "".join(f"\n  {one_line(name)}" for name in names)
+    return f"these changed, and tools on this machine run them outside the sandbox:{rows}\nRead them first."
 
 
 def digests(ledger: Ledger) -> dict[str, str]:

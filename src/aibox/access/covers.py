@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from aibox.access import shadows
+from aibox.access import shadows, versions
 from aibox.access.activity import Activity
 from aibox.access.alerts import Alerts
 from aibox.access.dropped import Dropped
@@ -24,7 +24,6 @@ from aibox.host.file_identity import folder_identity
 from aibox.host.launch_cache import Stamp, stamp
 from aibox.host.paths import ignores_case
 
-_SAVE_S = 0.1  # some editors remove a file before they write the new one
 _POLL_S = 0.002
 
 
@@ -129,7 +128,7 @@ class Covers:
 
     def drop_lost_shadows(self) -> None:
         """With its file or folder gone there is no mount, so what comes in its place may be the sandbox's."""
-        deadline, active = time.monotonic() + _SAVE_S * self._activity.busy, self._ledger.shadows
+        deadline, active = time.monotonic() + versions.SAVE_S * self._activity.busy, self._ledger.shadows
         while not all(shadow.exists for shadow in active) and time.monotonic() < deadline:
             time.sleep(_POLL_S)
         self._ledger.set_shadows(

@@ -17,7 +17,7 @@ from aibox.context import Context
 from aibox.core import inside
 from aibox.core.files import beneath, open_beneath, write_whole
 from aibox.core.plan import Plan
-from aibox.core.text import one_line
+from aibox.core.text import listed
 
 # On the project's file system, pnpm would make a store in the project, and uv would warn that it cannot link.
 STORES = {"pnpm_config_store_dir": f"{inside.HOME}/.local/share/pnpm/store", "UV_LINK_MODE": "copy"}
@@ -70,7 +70,7 @@ def announce(context: Context, plan: Plan) -> None:
     with suppress(OSError, ValueError):
         told = json.loads(record.read_bytes())
     if new := [os.path.relpath(path, project) for path in plan.can_wait if path not in told]:
-        names = ", ".join(map(one_line, new[:3])) + f" and {len(new) - 3} more" * (len(new) > 3)
+        names = listed(new, 3)
         context.ui.say(f"The sandbox cannot use your {names}, so it keeps its own, which starts empty.")
         write_whole(record, json.dumps([*told, *plan.can_wait]).encode())
 

@@ -18,8 +18,6 @@ from aibox.host.file_identity import folder_identity
 
 CouldReplace = Callable[[Sequence[Mount]], list[Mount]]  # see `Live`
 
-_SAVE_S = 0.1  # some editors remove a file before they write the new one
-
 
 class Displaced:
     """It notes in the ledger which file each cover is over, since that outlasts a killed watcher."""
@@ -101,7 +99,7 @@ class Displaced:
     def _put_back(self, paths: Collection[str]) -> list[str]:
         """What took a file's place is set aside, since it may be the user's."""
         noted, lost = self._ledger.record.read_only, []
-        time.sleep(_SAVE_S * bool(paths))
+        time.sleep(versions.SAVE_S * bool(paths))
         for path in sorted(paths):
             version = noted.pop(path)[1]
             with suppress(OSError):

@@ -12,7 +12,7 @@ from aibox.config.patterns import Matcher
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath
 from aibox.core.git import GitFailed
-from aibox.core.text import one_line
+from aibox.core.text import listed
 from aibox.host import repository
 from aibox.host.launch_cache import Stamp, lasting_stamp
 
@@ -40,11 +40,9 @@ def refuse_matches(
             if matches(relative, False) or path in masked:
                 exposed.append(relative)
     if exposed:
-        more = f" and {len(exposed) - _SHOWN} more" * (len(exposed) > _SHOWN)
         lines = dict.fromkeys(line for path in exposed[:_SHOWN] for line in _exceptions(path, matches))
         raise AiboxError(
-            f"hide: git tracks {', '.join(map(one_line, exposed[:_SHOWN]))}{more}, "
-            "and what is in git cannot be hidden",
+            f"hide: git tracks {listed(exposed, _SHOWN)}, and what is in git cannot be hidden",
             f"Nothing was run. Add to the end of `hide`: {json.dumps([*lines], ensure_ascii=False)[1:-1]}\n"
             "If it is a secret, untrack it with `git rm --cached` and change it, since old commits keep it.",
         )

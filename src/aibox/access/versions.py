@@ -11,6 +11,7 @@ from aibox.core.files import create_beneath, folder_beneath, open_beneath
 Version = tuple[int, bytes]  # its type and permissions, and its contents or a link's target
 
 MAX_BYTES = 16 << 20
+SAVE_S = 0.1  # some editors remove a file before they write the new one
 _UNREAD = 0  # the type of what is too large, unreadable, or neither a file nor a link
 
 

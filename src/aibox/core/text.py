@@ -25,6 +25,11 @@ def lines(items: Sequence[str]) -> list[str]:
     return shown + [f"  ... and {len(items) - _MAX_LINES} more"] * (len(items) > _MAX_LINES)
 
 
+def listed(items: Sequence[str], most: int) -> str:
+    """Such as "a, b and 3 more"."""
+    return one_line(", ".join(items[:most])) + f" and {len(items) - most} more" * (len(items) > most)
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence with the nearest choice and a space after it, or nothing."""
     from difflib import get_close_matches

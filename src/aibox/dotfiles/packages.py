@@ -64,9 +64,7 @@ class Packages:
     def __init__(self, bundle: Bundle, stand_ins: Mapping[str, str]) -> None:
         self._bundle, self._stand_ins, self._file = bundle, stand_ins, Path()
         self.tokens: dict[str, Token] = {}
-        self.urls: dict[str, list[str]] = {
-            preset: [] for preset in _URL_VARIABLES
-        }  # by the name of their preset
+        self.urls: dict[str, list[str]] = {preset: [] for preset in _URL_VARIABLES}
         self.variables = dict(self._variables())
         # By their place in the home. pip reads this one before the file that `pip config set` writes.
         made = {".npmrc": self._npm(), ".pip/pip.conf": self._pip(), ".config/uv/uv.toml": self._uv()}

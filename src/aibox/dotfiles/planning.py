@@ -35,10 +35,9 @@ def with_dotfiles(context: Context, plan: Plan, placeholders: Mapping[str, str])
     bundle = _new_bundle(context, context.trusted(mounted - {context.project.path}))
     for folder in (resolved(mount.path) for mount in settings.mounts if mount.write):
         note_written(context.folders, folder)
-    env = {"UV_LINK_MODE": "copy"}  # uv's cache is in the home, and no hard link reaches it from the project
 
     seen = [mount.target for mount in plan.mounts if mount.mode != "hidden"]
-    env["GIT_CONFIG_SYSTEM"] = git.add_config(bundle, seen, ssh="ssh" in settings.share)
+    env = {"GIT_CONFIG_SYSTEM": git.add_config(bundle, seen, ssh="ssh" in settings.share)}
 
     packages = Packages(bundle, {**{name: f"${{{name}}}" for name in settings.env}, **placeholders})
     for token in packages.tokens.values():
