@@ -6,6 +6,7 @@ from benchmarks.harness import Contender, command, compare, fill, fresh_machine,
 from benchmarks.peers import DevContainer, Distrobox
 from tests.support.machine import docker
 from tests.support.setups import daily_user
+from tests.support.waiting import until
 
 FILES = 5000
 
@@ -82,12 +83,22 @@ def _with_hide(machine):
     enter = command(app, "aibox", "run", "true")
     enter()
     edit = "date +%N >src/0/new && mv src/0/new src/0/0.js"
+    commit = f"{edit} && {git} commit -qam next"
+
+    def after(line):
+        """The run before saves its end in the background, and a launch within that moment waits for it."""
+        until(lambda: not any(machine.state_folder.glob("checkpoints/*/runs/*")))
+        command(app, "sh", "-c", line)()
+
     compare(
         f"Enter one that has `hide`, with {FILES:,} files",
-        Contender("`docker exec CONTAINER true`", command(app, "docker", "exec", app.container, "true")),
-        Contender("with nothing changed", enter, target=1.2),
-        Contender("after an edit", enter, command(app, "sh", "-c", edit), target=1.2),
         Contender(
-            "after a commit", enter, command(app, "sh", "-c", f"{edit} && {git} commit -qam next"), target=1.2
+            "`docker exec CONTAINER true`",
+            command(app, "docker", "exec", app.container, "true"),
+            partial(after, "true"),
         ),
+        Contender("with nothing changed", enter, partial(after, "true"), target=1.2),
+        Contender("after an edit", enter, partial(after, edit), target=1.2),
+        Contender("after a commit", enter, partial(after, commit), target=1.2),
+        Contender("while the last run's end is being saved", enter, command(app, "sh", "-c", commit)),
     )
