@@ -12,7 +12,7 @@ from aibox.agents.inside.hooks import Start
 from aibox.agents.inside.install import link_program
 from aibox.agents.inside.start import arguments, share_login
 from aibox.cli.commands import COMMANDS
-from aibox.core.agent import Agent, builtin_agents, pack_records, unpack_record
+from aibox.core.agent import Agent, builtin_agents, pack_records, records_text, unpack_records
 from aibox.core.errors import AiboxError
 
 MINE = Agent("mine", "npm:my-agent", flags=("--ui", "plain"), yolo=("--mode=auto",), subcommands=("login",))
@@ -22,7 +22,8 @@ BYPASS = "--dangerously-skip-permissions"
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_record_reaches_the_sandbox_unchanged(name):
-    assert unpack_record(pack_records(AGENTS.values()), name) == AGENTS[name]
+    packed = pack_records(records_text(AGENTS.values()))
+    assert Agent.from_table(unpack_records(packed)[name]) == AGENTS[name]
 
 
 def test_the_help_has_each_records_title():

@@ -1,6 +1,7 @@
 """Secrets that a launch depends on, and that are in no plan or file. On the warm path."""
 
 import os
+from binascii import crc32
 
 from aibox.core import variables
 from aibox.core.arguments import Options
@@ -53,10 +54,9 @@ def unless_given(fetched: dict[str, str], options: Options) -> dict[str, str]:
 
 
 def keyed(key_file: str, facts: object) -> bytes:
-    from hashlib import blake2b
-
+    """It only has to show a change, and 32 salted bits give no secret away. `hashlib` takes 3 ms to load."""
     with open(key_file, "rb") as key:
-        return blake2b(ascii(facts).encode(), key=key.read()).digest()
+        return crc32(key.read() + ascii(facts).encode()).to_bytes(4)
 
 
 def fetch(names: tuple[str, ...]) -> dict[str, str]:

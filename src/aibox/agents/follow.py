@@ -16,7 +16,7 @@ from aibox.config import change, load
 from aibox.config.folders import record_file
 from aibox.context import Context
 from aibox.core import calls
-from aibox.core.agent import pack_records
+from aibox.core.agent import records_text
 from aibox.core.arguments import Options
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
@@ -59,7 +59,7 @@ def _setups(context: Context) -> tuple[Setup, Setup]:
 
 def _for_all(context: Context) -> Setup:
     """While none of its files has changed, it comes from a cache, with their digests alone."""
-    key = pack_records(context.agents.values()), str(Path.home())
+    key = records_text(context.agents.values()), str(Path.home())
     if (known := launch_cache.recall(_CACHE, key)) and launch_cache.passes(known["checks"], context.options):
         return Setup(**known)
     setup = read(context)

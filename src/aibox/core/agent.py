@@ -6,7 +6,8 @@ The fields of `Agent` are its keys, and those of a table `[agents.NAME]` in the 
 
 import json
 import re
-from binascii import crc32
+import zlib
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
@@ -15,6 +16,8 @@ from typing import Any
 
 from aibox.core import inside
 from aibox.core.arguments import AGENT_NAMES, record_file
+
+RECORDS = "AIBOX_AGENTS"  # the variable in which they reach a sandbox
 
 _PACKAGE = re.compile(
     r"npm:(@[\w.-]+/)?\w[\w.-]*(@[\w.^~<>=*+ -]+)?|pypi:\w[\w.-]*([\[<>=!~ ][\w.,*<>=!~\] -]+)?"
@@ -243,13 +246,23 @@ def variable_prefixes(agents: Mapping[str, Agent]) -> tuple[str, ...]:
     return tuple(prefix for agent in agents.values() for prefix in agent.variables)
 
 
-def pack_records(agents: Iterable[Agent]) -> str:
-    """The value of AIBOX_AGENTS. Its first line, a checksum and the names, is for aibox-enter."""
-    tables = {agent.name: asdict(agent) for agent in agents}
-    body = json.dumps(tables, separators=(",", ":"))
-    return f"{crc32(body.encode()):08x} {' '.join(tables)}\n{body}"
+def records_text(agents: Iterable[Agent]) -> str:
+    """The value of RECORDS in a plan. It is plain, so that a secret in it gets its placeholder."""
+    return json.dumps({agent.name: asdict(agent) for agent in agents}, separators=(",", ":"))
 
 
-def unpack_record(packed: str, name: str) -> Agent:
-    """Raises KeyError if the agent is not among them."""
-    return Agent.from_table(json.loads(packed.partition("\n")[2])[name])
+def pack_records(text: str) -> str:
+    """Its value in a run, where 20 kB would slow each exec by a tenth.
+
+    The first line, a checksum and the names, is for aibox-enter.
+    """
+    body = b2a_base64(zlib.compress(text.encode()), newline=False)
+    return f"{zlib.crc32(body):08x} {' '.join(json.loads(text))}\n{body.decode()}"
+
+
+def unpack_records(packed: str) -> dict[str, Any]:
+    """The table of each. Raises ValueError if they are damaged."""
+    try:
+        return dict(json.loads(zlib.decompress(a2b_base64(packed.partition("\n")[2]))))
+    except zlib.error as error:
+        raise ValueError(error) from error

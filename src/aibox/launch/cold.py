@@ -14,7 +14,7 @@ from aibox.checkpoints import planning as checkpoints
 from aibox.config import lineage
 from aibox.context import Context
 from aibox.core import calls, inside, variables
-from aibox.core.agent import variable_prefixes
+from aibox.core.agent import RECORDS, pack_records, variable_prefixes
 from aibox.core.arguments import Invocation
 from aibox.core.calls import Call
 from aibox.core.errors import AiboxError, Gone, UsageError
@@ -162,10 +162,11 @@ def _cache(
     companions = [*links, *_gateway_companions(context, plan, started), *saving, *_reminder(context)]
     if started.settled:  # else it may be too old to have a gate
         companions = [calls.to(sequence.deferred, companion) for companion in companions]
+    env = variables_of(plan, started) | ({inside.CHECKPOINTS: "0"} if saving else {})
     return LaunchCache(
         plan.sandbox.project.path,
         started.entrance,
-        env=variables_of(plan, started) | ({inside.CHECKPOINTS: "0"} if saving else {}),
+        env=env | {RECORDS: pack_records(env[RECORDS])},
         prefixes=variable_prefixes(plan.agents),
         fetched=plan.fetched,
         agents=install.provide(context, started.entrance, program),

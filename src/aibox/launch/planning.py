@@ -11,7 +11,7 @@ from aibox.config.folders import offered_file
 from aibox.config.model import parse_bytes
 from aibox.context import Context
 from aibox.core import calls, inside
-from aibox.core.agent import Agent, pack_records
+from aibox.core.agent import RECORDS, Agent, records_text
 from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.names import Sandbox
 from aibox.core.plan import Image, Limits, Mount, Plan
@@ -55,7 +55,7 @@ def plan_for(context: Context, sandbox: Sandbox) -> Plan:
     return replace(
         _from_settings(context, sandbox),
         mounts=(*_store_mounts(sandbox, logins), *files.mounts),
-        env=env | {"AIBOX_AGENTS": pack_records(records.values())} | agent_logins.variables(records),
+        env=env | {RECORDS: records_text(records.values())} | agent_logins.variables(records),
         agents=context.agents,
         inputs=(
             *context.config.inputs,

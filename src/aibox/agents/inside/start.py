@@ -28,7 +28,7 @@ from aibox.agents.inside.login_sync import LoginSync
 from aibox.agents.inside.profile import apply
 from aibox.agents.inside.status import Publisher, conversation_id
 from aibox.core import inside, processes
-from aibox.core.agent import Agent, unpack_record
+from aibox.core.agent import Agent, unpack_records
 from aibox.core.errors import LAUNCH_FAILED, AiboxError
 from aibox.core.files import write_whole
 
@@ -178,7 +178,7 @@ def _install(agent: Agent) -> None:
 
 def _record(name: str) -> Agent:
     try:
-        return unpack_record(_RECORDS.read_text(), name)
+        return Agent.from_table(unpack_records(_RECORDS.read_text())[name])
     except (OSError, ValueError, KeyError) as error:
         raise AiboxError(
             f"this sandbox has no record of the agent {name}", f"Run `aibox run {name}` on the host."
@@ -186,8 +186,7 @@ def _record(name: str) -> Agent:
 
 
 def _all_records() -> list[Agent]:
-    packed = _RECORDS.read_text()
-    return [unpack_record(packed, name) for name in packed.partition("\n")[0].split()[1:]]
+    return [*map(Agent.from_table, unpack_records(_RECORDS.read_text()).values())]
 
 
 def arguments(agent: Agent, args: list[str], yolo: bool) -> list[str]:
