@@ -36,7 +36,7 @@ class LiveSandbox:
         self._route = f"/containers/{target.container}"
 
     def is_running(self) -> bool:
-        return bool(self._running(self._target.container) or self._is_nested_awake())
+        return bool(self._init() or self._running(self._target.container) or self._is_nested_awake())
 
     def has_programs(self) -> bool:
         try:
