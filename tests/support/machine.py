@@ -253,7 +253,7 @@ class Machine:
         return self
 
     def clean_up(self, *, keep_store=False):
-        if self.runtime == "docker":
+        if self.runtime != "bwrap":  # a cluster's images are built there
             self._clean_up_engine(keep_store)
         if self.runtime == "kubernetes":
             self.cluster.clean_up(keep_store)

@@ -11,7 +11,7 @@ from aibox.config.folders import Folders
 from aibox.config.model import Settings
 from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.files import write_whole
-from aibox.core.plan import Image
+from aibox.core.plan import Plan
 from aibox.core.ui import Ui
 from aibox.runtimes.docker import endpoint
 from aibox.runtimes.docker.failures import no_client
@@ -73,16 +73,16 @@ def _make(name: str, folders: Folders, settings: Settings, context: str | None, 
     if name == "kubernetes":
         from aibox.runtimes.kubernetes.runtime import KubernetesRuntime
 
-        return KubernetesRuntime(folders, settings, context, ui, partial(_publish, folders, ui))
+        return KubernetesRuntime(folders, settings, context, ui, partial(_publish, folders, settings, ui))
     from aibox.runtimes.docker.runtime import DockerRuntime
 
     return DockerRuntime(folders, settings, context, ui)
 
 
-def _publish(folders: Folders, ui: Ui, image: Image, registry: str) -> str:
+def _publish(folders: Folders, settings: Settings, ui: Ui, plan: Plan) -> str:
     from aibox.runtimes.docker.publish import publish
 
-    return publish(folders, ui, image, registry)
+    return publish(folders, settings, ui, plan)
 
 
 def contexts(settings: Settings) -> list[str]:

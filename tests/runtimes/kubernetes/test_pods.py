@@ -101,6 +101,19 @@ def test_another_image_runs_with_a_kit_and_its_service(machine, shop):
     assert shop.status["programs"] == []
 
 
+def test_a_kit_is_built_with_private_networks_closed(machine, shop, here, start, files):
+    private = start(Site(here, files))
+    (kit := machine.config_file.parent / "kits/fetch").mkdir(parents=True)
+    (kit / "kit.toml").write_text('setup = "setup.sh"\n')
+    fetch = f"curl -sf -m 30 public.test/hello {here}:{private.port}/hello >/fetched # {machine.namespace}"
+    (kit / "setup.sh").write_text(fetch)
+    machine.configure(f'kits = ["fetch"]\nregistry = "{cluster.REGISTRY}"')
+    said = shop.run("true", code=125).stderr
+    assert not private.requests and not machine.containers("router")
+    shop.aibox("net", "allow", re.search(r"aibox net allow (\S+)", said)[1])
+    assert shop.run("cat", "/fetched").stdout == "hello\nhello\n"
+
+
 def test_the_stock_image_is_completed_and_apt_can_replace_what_was_added(shop):
     tools = "rg --version && git lfs version && python -m venv /tmp/venv && zsh -ic 'whence -w _git'"
     assert shop.shell(tools).stdout.endswith("_git: function\n")

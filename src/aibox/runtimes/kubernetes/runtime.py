@@ -41,7 +41,7 @@ from aibox.runtimes.kubernetes.wire import is_up
 from aibox.runtimes.protocol import Found, Machine, RunningSidecar, Runtime, Started
 from aibox.store.client import Store
 
-Publish = Callable[[Image, str], str]  # builds an image, pushes it to a registry, and returns its name there
+Publish = Callable[[Plan], str]  # builds its image, pushes that to `registry`, and returns its name there
 
 _FEATURES: tuple[Feature, ...] = ("allowlist", "firewall", "limits", "oci_runtime", "sidecars")
 _REMEDIES: dict[Feature, str] = {
@@ -70,7 +70,7 @@ class KubernetesRuntime(Runtime):
     def __init__(
         self, folders: Folders, settings: Settings, context: str | None, ui: Ui, publish: Publish
     ) -> None:
-        self._folders, self._ui, self._registry, self._publish = folders, ui, settings.registry, publish
+        self._folders, self._ui, self._publish = folders, ui, publish
         self.features = frozenset(_FEATURES) | ({"images"} if settings.registry else set())
         self.guarded = tuple(kubeconfig.files())
         self._cluster = cluster = Cluster(folders, context, ui)
@@ -110,7 +110,7 @@ class KubernetesRuntime(Runtime):
     def start(self, plan: Plan) -> Started:
         cluster, sandbox = self._cluster, plan.sandbox
         _require_nameable(plan)
-        installed, image = self._claim.ensure(), self._image(plan.image)
+        installed, image = self._claim.ensure(), self._image(plan)
         left = self.store.call(activity.prepare, sandbox.id, *plan.for_store, *self.owner())
         cluster.create("configmaps", boxes.record(cluster, sandbox))  # first, since it keeps the services
         services = [one for one in plan.sidecars if not one.image and plan.net in one.nets]
@@ -276,10 +276,11 @@ class KubernetesRuntime(Runtime):
             return tuple(listing.decode(errors="replace").split())
         return ()
 
-    def _image(self, image: Image) -> str:
+    def _image(self, plan: Plan) -> str:
+        image = plan.image
         if replace(image, node_version=Image().node_version, certificates=()) == Image():
             return pods.stock_image(image.node_version)
-        return self._publish(image, str(self._registry))
+        return self._publish(plan)
 
     def _image_of(self, sandbox: Sandbox) -> str:
         if not (pod := self._pod(sandbox)):
