@@ -283,9 +283,15 @@ def test_a_hidden_file_that_the_host_saves_or_adds_is_masked_under_a_running_pro
 
     write(machine.root / "many", {f".env.{number}": "secret" for number in range(1001)})
     (machine.root / "many").rename(shop.path / "many")
-    until(lambda: b"was paused" in next(machine.home.glob("**/watch/*/ledger")).read_bytes(), "the pause")
+    # An engine with no cgroups cannot pause.
+    is_killed = machine.runtime == "docker" and docker("info", "--format={{.CgroupDriver}}") == "none"
+    news = "was stopped" if is_killed else "was paused"
+    until(lambda: news.encode() in next(machine.home.glob("**/watch/*/ledger")).read_bytes(), "the pause")
     said = shop.aibox("stop").stderr + inside.process.communicate()[1]
-    assert "was paused, since many/.env" in said and "more than 1000 matches" in said
+    if is_killed:
+        shutil.rmtree(shop.path / "many")
+        said += shop.run("true").stderr
+    assert f"{news}, since many/.env" in said and "more than 1000 matches" in said
 
 
 @pytest.mark.both_users
