@@ -117,6 +117,17 @@ def test_nothing_runs_if_bubblewrap_is_missing_or_cannot_start(machine, shop):
     assert os.listdir(shop.path) == []
 
 
+def test_a_sandbox_that_was_stopped_under_a_suspended_job_starts_again(shop, terminal):
+    shop.run("true")
+    screen = terminal(shop)
+    screen.type("aibox run cat & wait")
+    screen.expect(r"Stopped[\s\S]*host\$")
+    shop.aibox("stop")
+    assert shop.run("echo", "again").stdout == "again\n"
+    screen.type("fg; echo code $?")
+    screen.expect(r"code 1\d\d")
+
+
 def test_job_control_works_and_the_terminal_takes_no_typing(shop, terminal):
     shop.run("true")
     screen = terminal(shop)

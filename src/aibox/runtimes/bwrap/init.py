@@ -143,6 +143,7 @@ def stop(inits: Sequence[Init]) -> None:
     def live() -> list[Process]:
         return [process for init in inits for process in init.others()]
 
+    parents = {process.parent for process in live()}
     for process in live():
         process.signal(signal.SIGTERM)
         process.signal(signal.SIGCONT)
@@ -150,6 +151,11 @@ def stop(inits: Sequence[Init]) -> None:
     left = [*live(), *filter(None, (init.process for init in inits))]
     for process in reversed(left):
         process.signal(signal.SIGKILL)
+    # An init ends only once all are reaped, and a suspended job's `bwrap` reaps nothing.
+    for pid in parents:
+        with suppress(OSError):
+            if (parent := Process(pid)).is_stopped:
+                parent.signal(signal.SIGCONT)
     ending = [Init(process.pid, process.birth) for process in left]
     _wait_until(lambda: not any(one.process for one in ending), 2)
 
