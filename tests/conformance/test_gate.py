@@ -63,3 +63,16 @@ def test_an_agent_loads_meanwhile_and_a_run_that_ends_there_leaves_nothing(machi
     screen.expect(r"\A[\d.]+ \(Claude Code\)\nplain\nhost\$")
     screen.close()
     assert not (shop.path / machine.namespace).exists()
+
+
+def test_a_program_gets_the_size_that_its_window_took_meanwhile(machine, shop):
+    screen = Screen(shop)
+    screen.type("aibox run true; echo warm $?")
+    screen.expect("^warm 0")
+    with checkpointing(machine):
+        screen.type(f"aibox run sh -c 'read word; stty size # {machine.namespace}'")
+        until(lambda: waits("aibox-enter", machine.namespace))
+        screen.resize(77, 33)
+    screen.type("")
+    screen.expect("^33 77")
+    screen.close()

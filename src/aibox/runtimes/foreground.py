@@ -31,9 +31,9 @@ def run(
     # A terminal has one stream for both outputs, so `2>file` needs a way of its own.
     if tty and not os.isatty(2):
         env["AIBOX_STDERR"] = f"{inside.RUN}/{name}.stderr"
-    if tty:
-        env["AIBOX_SIZE"] = "rows {} cols {}".format(*terminal.size())
-    program = target.program(argv, env, terminal.size() if tty else None)
+    if size := terminal.size() if tty else None:
+        env["AIBOX_SIZE"] = "rows {} cols {}".format(*size)
+    program = target.program(argv, env, size)
 
     saved = terminal.SavedMode()
 
@@ -57,6 +57,8 @@ def run(
         try:
             if tty:
                 signal.signal(signal.SIGWINCH, lambda *_: program.resize(*terminal.size()))
+                if terminal.size() != size:  # while it waited at the gate
+                    program.resize(*terminal.size())
                 with terminal.RawMode():
                     _carry_with_terminal(program, target, env.get("AIBOX_STDERR"), filters)
             else:
