@@ -90,7 +90,10 @@ def _needs(all_stages: list[Stage], target: str | None) -> Iterator[Stage | str]
             pending += [*stage.uses, stage.base]
 
 
-def stages(text: str, arguments: Mapping[str, str]) -> list[Stage]:
+def stages(
+    text: str, arguments: Mapping[str, str], image_env: Mapping[str, Mapping[str, str]] | None = None
+) -> list[Stage]:
+    """`image_env` has the variables of the images that they start from, where those are known."""
     found: list[Stage] = []
     outer = {name: value for name, value in arguments.items() if _PLATFORM.fullmatch(name)}
     for step in instructions(text):
@@ -101,8 +104,11 @@ def stages(text: str, arguments: Mapping[str, str]) -> list[Stage]:
             found[-1].steps.append((step, dict(values)))
         if keyword == "FROM" and words:
             base = expand(words[0], outer)
-            inherited = next((it.values for it in found if it.name == base.lower()), {})
+            of_image = (image_env or {}).get(base, {})
+            inherited = next((it.values for it in found if it.name == base.lower()), of_image)
             found.append(Stage(len(found), "".join(words[2:3]).lower(), base, dict(inherited), flags))
+        elif keyword == "ENV" and words and "=" not in words[0]:
+            values[words[0]] = expand(" ".join(words[1:]), values)
         elif keyword in ("ARG", "ENV"):
             for name, equals, value in (word.partition("=") for word in words):
                 if keyword == "ARG" and name in arguments:

@@ -151,6 +151,46 @@ def test_a_build_has_the_network_of_its_sandbox(machine, shop, here, start, tmp_
     assert shop.shell(line).stdout == "hello\nhello\n$HOME\nnode on linux\n751\nDebian"
 
 
+EVERYDAY = r"""FROM test-volume:1 AS base
+ARG USERNAME=node
+ARG TARGETARCH
+ENV TOOLS /out/tools
+SHELL ["/bin/bash", "-o", "pipefail", "-c"]
+FROM base AS dev
+RUN mkdir -p /out/kept && echo "$USERNAME $TARGETARCH" >/out/args && touch /out/kept/old
+RUN --mount=type=cache,target=$TOOLS/cache --mount=type=tmpfs,target=/out/kept \
+    --mount=type=bind,source=run.sh,target=/out/mnt/deep/run.sh \
+    echo junk >$TOOLS/cache/junk; touch /out/kept/new
+RUN echo "$ODD" >/data/odd
+COPY --chmod=755 conf-* /out/conf/
+COPY <<EOT /out/motd
+hello $USERNAME \$HOME $(date) $PATH "q" a\nb $NOTHING
+EOT
+VOLUME /out/history
+RUN --mount=type=cache,target=$TOOLS/cache mkdir -p /out/history && cp $TOOLS/cache/junk /out/history/
+USER $USERNAME
+WORKDIR /out/app/src
+COPY package.json run.sh .
+COPY yarn.lock* ./
+RUN --mount=type=cache,target=/cache,uid=1000 touch /cache/a made
+"""
+
+
+@pytest.mark.slow
+def test_the_image_is_the_one_that_buildkit_makes(machine, shop):
+    docker("build", "--tag=test-volume:1", "-", input=f"FROM {IMAGE}\nVOLUME /data\nENV ODD='$a \"b\"'")
+    files = dict.fromkeys(("conf-a/sub/a", "conf-a/b", "package.json", "run.sh"), "")
+    files |= {".devcontainer.json": '{"build": {"dockerfile": "Dockerfile"}}'}
+    write(shop, files)
+    (shop.path / "Dockerfile").write_text(EVERYDAY)
+    machine.configure("devcontainer = true\n")
+    assert "runs as root, with the internet" in shop.aibox("create", "--yes").stderr
+
+    line = "cd /out; find . -printf '%M %U:%G %p\\n' | sort; cat args motd /data/odd"
+    theirs = docker("run", "--rm", docker("build", "--quiet", shop.path), "sh", "-c", line)
+    assert shop.shell(line).stdout.strip() == theirs
+
+
 @pytest.mark.slow
 def test_a_published_feature_and_an_images_own_metadata_count(machine, shop, here, start, tmp_path):
     Names({(host := f"{machine.namespace}.test"): here})

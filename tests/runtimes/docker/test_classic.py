@@ -4,9 +4,15 @@ import pytest
 
 from aibox.runtimes.docker import classic
 
+CONFIGS = {
+    "triggers": {"OnBuild": ["ADD http://a /"]},
+    "two-lines": {"User": "me\nADD http://a /"},
+    "volume": {"Volumes": {"/data": {}}, "Env": ['A=$b "c"'], "User": "me"},
+}
+
 
 def describe(name):
-    return {"Id": f"id-of-{name}", "Config": {"OnBuild": ["ADD http://a /"]} if name == "triggers" else {}}
+    return {"Id": f"id-of-{name}", "Config": CONFIGS.get(name)}
 
 
 def rewritten(text, **arguments):
@@ -25,6 +31,7 @@ def rewritten(text, **arguments):
         "ADD $OF_THE_IMAGE /",
         "ONBUILD RUN true",
         "FROM triggers",
+        "FROM two-lines\nWORKDIR /a",
         "ARG A\nFROM ${A#b}",
         "FROM --platform=linux/s390x debian",
         "RUN --network=host true",
@@ -57,4 +64,22 @@ def test_only_the_stages_that_are_needed_stay_and_each_image_is_the_one_that_was
         "FROM id-of-ubuntu AS stage-2",
         'COPY --from=stage-1 --chown=node ["/go", "/go"]',
         'ADD ["a.tar.gz", "/opt/"]',
+    ]
+
+
+def test_a_stage_inherits_arguments_and_no_step_runs_with_a_volume():
+    text = "FROM volume AS base\nARG NAME=me\nVOLUME /home/$NAME\nFROM base\nRUN touch /data/$NAME"
+    assert rewritten(text) == [
+        "FROM scratch AS stage-0",
+        "COPY --from=id-of-volume / /",
+        r'ENV "A"="\$b \"c\""',
+        'SHELL ["/bin/sh", "-c"]',
+        'WORKDIR "/"',
+        "USER me",
+        "ARG NAME=me",
+        "FROM stage-0 AS stage-1",
+        "ARG NAME=me",
+        "RUN touch /data/$NAME",
+        'VOLUME ["/data"]',
+        "VOLUME /home/me",
     ]

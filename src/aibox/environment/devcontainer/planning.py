@@ -165,7 +165,9 @@ def _described(context: Context, found: Definition) -> list[str]:
     from aibox.environment.devcontainer import recipe
 
     closed = context.settings.net in recipe.CLOSED
-    reach = "no network" if closed else "Docker's own network, which reaches private addresses"
+    reach = "no network" if closed else "the internet"
+    if context.settings.net == "open":
+        reach = "Docker's own network, which reaches private addresses"
     lines = [f"It {'; '.join(found.grants)}.", f"Its build runs as root, with {reach}."]
     lines += ["Later edits in the folders that it copies count from `aibox create`."] * bool(found.folders)
     lines += [f"Left out: {', '.join(found.left_out)}."] * bool(found.left_out)

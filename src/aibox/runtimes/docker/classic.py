@@ -2,17 +2,19 @@
 
 That builder lacks mounts, here-documents and `--chmod`, builds every stage, and has no policy that keeps the
 engine from downloading for an ADD. So each instruction is written anew, on one line, or else nothing is.
+It also forgets a stage's arguments in the next, makes each WORKDIR root's, and drops changes in a VOLUME.
 """
 
 import json
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from aibox.core import dockerfile
 from aibox.core.dockerfile import Instruction, Stage
+from aibox.core.names import hash6
 from aibox.runtimes.docker.engine import Engine, Json
 
 NOISE = re.compile(
@@ -20,13 +22,31 @@ NOISE = re.compile(
 )  # in its log
 _PLAIN = (
     *("ARG", "CMD", "ENTRYPOINT", "ENV", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "SHELL"),
-    *("STOPSIGNAL", "USER", "VOLUME", "WORKDIR"),
+    *("STOPSIGNAL", "USER"),
 )
 _SH = ["/bin/sh", "-c"]
 _LOCAL_PATH = re.compile(r"[\w./*?+, -]+")  # with no colon, variable or escape, it cannot become a URL
 _SCRIPT = 'file=/tmp/.aibox-step; printf %s "$1" >$file && chmod +x $file && $file && rm -f $file'
-_PUT_ASIDE = 'for it; do [ ! -e "$it" ] || mv "$it" "$it.aibox-aside" || exit; done'
-_PUT_BACK = 'for it; do rm -rf "$it"; [ ! -e "$it.aibox-aside" ] || mv "$it.aibox-aside" "$it" || exit; done'
+_WILDCARD = re.compile(r"[*?\[]")
+_EMPTY = ".aibox/empty/"
+_CACHES = "/.aibox-caches"
+_FIND_NEW = 'new=$it; until [ -e "$(dirname "$new")" ]; do new=$(dirname "$new"); done'
+# Each mount is its target and, unless it is to be copied there, a folder with its owner and mode.
+_MOUNT = f"""set -e; mkdir -p {_CACHES}; while [ $# != 0 ]; do
+case $1 in /*) it=$1 ;; *) it=$PWD/$1 ;; esac; {_FIND_NEW}
+mkdir -p "$(dirname "$it")"; [ ! -e "$it" ] || mv "$it" "$it.aibox-aside"
+{{ printf '%s\\n' "$it" "$new"; cat {_CACHES}/mounts 2>/dev/null || :; }} >{_CACHES}/more
+mv {_CACHES}/more {_CACHES}/mounts
+[ -z "$2" ] || [ -e "$2" ] || {{ mkdir "$2"; chown "$3" "$2"; chmod "$4" "$2"; }}
+[ -z "$2" ] || ln -s "$2" "$it"; shift 4; done"""
+_UNMOUNT = f"""set -e; while read -r it && read -r new; do
+rm -rf "$it"; [ ! -e "$it.aibox-aside" ] || mv "$it.aibox-aside" "$it"
+while [ "$it" != "$new" ] && it=$(dirname "$it") && rmdir "$it" 2>/dev/null; do :; done
+done <{_CACHES}/mounts; rm -rf {_CACHES}/mounts {_CACHES}/tmpfs-*"""
+_MAKE_FOLDER = f"""[ ! -e "$it" ] || exit 0; {_FIND_NEW}
+case $user in *:*) ;; *[!0-9]*) user=$user:$(id -g "$user") ;; *) user=$user:$user ;; esac
+mkdir -p "$it" && chown -R "$user" "$new"
+"""
 
 
 class NeedsBuildKit(Exception):
@@ -40,7 +60,18 @@ class _Written:
     name: str
     user: str = ""
     shell: list[str] = field(default_factory=lambda: _SH)
+    folder: str = "/"
+    arguments: tuple[str, ...] = ()  # its ARG lines
+    last: tuple[str, ...] = ()  # lines that wait for the end of the last stage
     lines: list[str] = field(default_factory=list)
+
+    @property
+    def is_root(self) -> bool:
+        return self.user in ("", "root", "0")
+
+    def as_root(self, script: str, *words: str) -> list[str]:
+        line = f"RUN {json.dumps([*_SH, script, '-', *words])}"
+        return [line] if self.is_root else ["USER 0", line, f"USER {self.user}"]
 
 
 def platform(engine: Engine) -> dict[str, str]:
@@ -56,10 +87,14 @@ def rewritten(
     """The Dockerfile, and the files that it adds to the context. `stock` is an image that has `chmod`."""
     instructions = list(dockerfile.instructions(text))
     writer = _Writer(describe, stock, arguments["TARGETPLATFORM"])
-    for stage in dockerfile.needed(dockerfile.stages(text, arguments)):
+    image_env = writer.variables_of(dockerfile.needed(dockerfile.stages(text, arguments)))
+    for stage in dockerfile.needed(dockerfile.stages(text, arguments, image_env)):
         writer.add(stage)
+    writer.finish()
     outer = takewhile(lambda it: it.keyword == "ARG", instructions)  # stages can ask for their values
     lines = [*(f"ARG {it.text}" for it in outer), *(line for it in writer.stages for line in it.lines)]
+    if broken := [line for line in lines if re.search(r"\n|\\\s*$", line)]:  # by a value of an image
+        raise NeedsBuildKit(broken[0])
     return writer.files | {"Dockerfile": "\n".join(lines).encode()}
 
 
@@ -69,18 +104,38 @@ class _Writer:
         self.stages: list[_Written] = []
         self.files: dict[str, bytes] = {}
         self._earlier: dict[str, _Written] = {}  # by their own names and numbers
+        self._has_mounts = False
+
+    def variables_of(self, stages: list[Stage]) -> dict[str, dict[str, str]]:
+        """Of each image that one of them starts from."""
+        found, own = {}, {"scratch"}
+        for stage in stages:
+            if stage.base.lower() not in own:
+                env = (self._image(stage.base)["Config"] or {}).get("Env") or []
+                found[stage.base] = dict(pair.partition("=")[::2] for pair in env)
+            own |= {str(stage.number), stage.name}
+        return found
+
+    def finish(self) -> None:
+        for stage in self.stages[-1:]:
+            stage.lines += [*(stage.as_root(f"rm -rf {_CACHES}") if self._has_mounts else ()), *stage.last]
 
     def add(self, stage: Stage) -> None:
         written = _Written(f"stage-{stage.number}")
         if other := [flag for flag in stage.flags if flag != f"--platform={self._platform}"]:
             raise NeedsBuildKit(f"FROM {other[0]}")
+        copied: list[str] = []
         if earlier := self._earlier.get(stage.base.lower()):
-            base, written.user, written.shell = earlier.name, earlier.user, earlier.shell
+            base, written = earlier.name, replace(earlier, name=written.name, lines=[])
         elif (base := stage.base) != "scratch":
             image = self._image(base)
             base, config = image["Id"], image["Config"] or {}
             written.user, written.shell = config.get("User") or "", config.get("Shell") or _SH
-        written.lines += [f"FROM {base} AS {written.name}"]
+            written.folder = config.get("WorkingDir") or "/"
+            if volumes := config.get("Volumes"):  # no step can take one back, so the image is copied
+                base, copied = "scratch", [f"COPY --from={base} / /", *_settings(written, config)]
+                written.last = (f"VOLUME {json.dumps([*volumes])}",)
+        written.lines += [f"FROM {base} AS {written.name}", *copied, *written.arguments]
         for step, values in stage.steps:
             written.lines += list(self._step(written, step, values))
         self.stages.append(written)
@@ -102,7 +157,18 @@ class _Writer:
             yield from self._run(stage, step, values)
         elif step.keyword in ("COPY", "ADD"):
             yield from self._copy(stage, step, values)
+        elif step.keyword == "VOLUME":
+            stage.last += (f"VOLUME {dockerfile.expand(step.text, values)}",)
+        elif step.keyword == "WORKDIR":
+            folder = step.text.replace('"', "")
+            stage.folder = posixpath.join(stage.folder, dockerfile.expand(folder, values))
+            if not stage.is_root:
+                user = stage.user.replace('"', "")
+                yield from stage.as_root(f'it="{folder}" user="{user}"; {_MAKE_FOLDER}')
+            yield f"WORKDIR {step.text}"
         elif step.keyword in _PLAIN:
+            if step.keyword == "ARG":
+                stage.arguments += (f"ARG {step.text}",)
             if step.keyword == "USER":
                 stage.user = step.text
             if step.keyword == "SHELL":
@@ -112,28 +178,34 @@ class _Writer:
             raise NeedsBuildKit(step.keyword)
 
     def _run(self, stage: _Written, step: Instruction, values: Mapping[str, str]) -> Iterator[str]:
-        """A bind mount becomes a copy, for that step alone. A step does as well without any other mount."""
-        copies = {}
+        """For that step alone, a bind mount is a copy, and a cache or a tmpfs a link to a folder."""
+        mounts, copies = {}, []
         for flag in step.flags:
             if not flag.startswith("--mount=") and flag not in ("--network=none", "--network=default"):
                 raise NeedsBuildKit(f"RUN {flag}")
-            if (mount := dockerfile.mount(flag)) and mount.get("type", "bind") == "bind":
-                source = _known(mount.get("source") or mount.get("src") or ".", values)
-                target = _known(
-                    mount.get("target") or mount.get("dst") or mount.get("destination", ""), values
-                )
-                if not (target := posixpath.normpath(target)).strip("./"):
-                    raise NeedsBuildKit(f"RUN {flag}")
-                origin = self._origin(_known(mount["from"], values)) if "from" in mount else ""
-                copies[target] = f"COPY {origin} {json.dumps([source, target])}"
+            mount = dockerfile.mount(_known(flag, values))
+            if not mount or (kind := mount.get("type", "bind")) in ("secret", "ssh"):  # a build has none
+                continue
+            target = posixpath.normpath(
+                mount.get("target") or mount.get("dst") or mount.get("destination", "")
+            )
+            if not target.strip("./") or (kind != "bind" and "from" in mount):
+                raise NeedsBuildKit(f"RUN {flag}")
+            if kind == "bind":
+                origin = self._origin(mount["from"]) if "from" in mount else ""
+                source = mount.get("source") or mount.get("src") or "."
+                copies.append(f"COPY {origin} {json.dumps([source, target])}")
+                mounts[target] = "", "", ""
+            else:
+                owner = f"{mount.get('uid', 0)}:{mount.get('gid', 0)}"
+                folder = f"{_CACHES}/{kind}-{hash6(mount.get('id', target) + owner)}"
+                mounts[target] = folder, owner, mount.get("mode", "1777" if kind == "tmpfs" else "755")
 
-        def as_root(script: str) -> list[str]:
-            line = f"RUN {json.dumps([*_SH, script, '-', *copies])}"
-            return [line] if stage.user in ("", "root", "0") else ["USER 0", line, f"USER {stage.user}"]
-
-        yield from [*as_root(_PUT_ASIDE), *copies.values()] if copies else ()
-        yield f"RUN {_command(step, stage.shell)}"
-        yield from as_root(_PUT_BACK) if copies else ()
+        if mounts:
+            self._has_mounts = True
+            yield from stage.as_root(_MOUNT, *(word for it in sorted(mounts) for word in (it, *mounts[it])))
+        yield from [*copies, f"RUN {_command(step, stage.shell)}"]
+        yield from stage.as_root(_UNMOUNT) if mounts else ()
 
     def _copy(self, stage: _Written, step: Instruction, values: Mapping[str, str]) -> Iterator[str]:
         options = dict(flag.removeprefix("--").partition("=")[::2] for flag in step.flags)
@@ -149,12 +221,20 @@ class _Writer:
         if step.documents:
             sources = [it for it in sources if not it.startswith("<<")]
             sources += [self._file(document, values) for document in step.documents]
+        # This builder knows a folder by its slash alone, and fails if nothing matches.
+        place = posixpath.join(stage.folder, dockerfile.expand(target, values))
+        if len(sources) > 1 or posixpath.normpath(place) == posixpath.normpath(stage.folder):
+            target = posixpath.join(target, "")
+        into_folder = target.endswith("/")
+        if into_folder and not origin and all(map(_WILDCARD.search, sources)) and "chmod" not in options:
+            self.files[_EMPTY] = b""
+            sources.append(_EMPTY)
         if "chmod" not in options:
             yield f"{step.keyword} {origin} {owner} {json.dumps([*sources, target], ensure_ascii=False)}"
             return
         for source in (_known(source, values) for source in sources):  # by way of a stage of its own
             name, mode = f"{stage.name}-mode-{len(self.stages)}", _known(options["chmod"], values)
-            last = "" if re.search(r"[*?\[]", source) else posixpath.basename(posixpath.normpath(source))
+            last = "" if _WILDCARD.search(source) else posixpath.basename(posixpath.normpath(source))
             lines = [
                 f"FROM {self._stock} AS {name}",
                 f"COPY {origin} {json.dumps([source, f'/copied/{last}'])}",
@@ -162,14 +242,28 @@ class _Writer:
             self.stages.append(
                 _Written(name, lines=[*lines, f"RUN {json.dumps(['chmod', '-R', mode, '/copied'])}"])
             )
-            yield f"COPY --from={name} {owner} {json.dumps(['/copied/' + (last or '*'), target])}"
+            copied = f"/copied/{last}" if last or into_folder else "/copied/*"
+            yield f"COPY --from={name} {owner} {json.dumps([copied, target])}"
 
     def _file(self, document: dockerfile.Document, values: Mapping[str, str]) -> str:
-        if not document.quoted and "\\" in document.body:
-            raise NeedsBuildKit(f"COPY <<{document.name}")
         name = f".aibox/documents/{len(self.files)}/{document.name}"
-        self.files[name] = (document.body if document.quoted else _known(document.body, values)).encode()
+        parts = [document.body] if document.quoted else re.split(r"\\(.)", document.body, flags=re.DOTALL)
+        if not document.quoted:  # every other part is an escaped character
+            parts[::2] = [_known(part, values) for part in parts[::2]]
+        self.files[name] = "".join(parts).encode()
         return name
+
+
+def _settings(stage: _Written, config: Json) -> Iterator[str]:
+    """The lines that give a copy of an image what its steps need of the original."""
+
+    def quoted(value: str) -> str:
+        return '"' + re.sub(r'(["\\$])', r"\\\1", value) + '"'
+
+    for name, _, value in (pair.partition("=") for pair in config.get("Env") or ()):
+        yield f"ENV {quoted(name)}={quoted(value)}"
+    yield from [f"SHELL {json.dumps(stage.shell)}", f"WORKDIR {quoted(stage.folder)}"]
+    yield from [f"USER {stage.user}"] if stage.user else ()
 
 
 def _command(step: Instruction, shell: list[str]) -> str:
@@ -185,7 +279,7 @@ def _command(step: Instruction, shell: list[str]) -> str:
 
 
 def _known(text: str, values: Mapping[str, str]) -> str:
-    """With its variables filled in. Those of the base image are not known here."""
-    if "$" in (filled := dockerfile.expand(text, values, unknown="$")):
+    """With its variables filled in, unless one has a form that `expand` lacks."""
+    if re.search(r"\$[{\d@*#?$!-]", filled := dockerfile.expand(text, values)):
         raise NeedsBuildKit(text.strip())
     return filled

@@ -244,5 +244,7 @@ def packed(files: Mapping[str, bytes], archives: Iterable[bytes] = ()) -> bytes:
         for name, content in files.items():
             member = tarfile.TarInfo(name)
             member.size, member.mode = len(content), 0o755 if content.startswith(b"#!") else 0o644
+            if name.endswith("/"):
+                member.type, member.mode = tarfile.DIRTYPE, 0o755
             archive.addfile(member, io.BytesIO(content))
     return data.getvalue()
