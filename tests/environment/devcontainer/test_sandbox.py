@@ -178,7 +178,8 @@ RUN --mount=type=cache,target=/cache,uid=1000 touch /cache/a made
 
 @pytest.mark.slow
 def test_the_image_is_the_one_that_buildkit_makes(machine, shop):
-    docker("build", "--tag=test-volume:1", "-", input=f"FROM {IMAGE}\nVOLUME /data\nENV ODD='$a \"b\"'")
+    base = f"FROM {IMAGE}\nRUN mkdir /data\nVOLUME /data\nENV ODD='$a \"b\"'"
+    docker("build", "--tag=test-volume:1", "-", input=base)
     files = dict.fromkeys(("conf-a/sub/a", "conf-a/b", "package.json", "run.sh"), "")
     files |= {".devcontainer.json": '{"build": {"dockerfile": "Dockerfile"}}'}
     write(shop, files)

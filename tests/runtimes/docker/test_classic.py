@@ -83,3 +83,8 @@ def test_a_stage_inherits_arguments_and_no_step_runs_with_a_volume():
         'VOLUME ["/data"]',
         "VOLUME /home/me",
     ]
+
+
+def test_a_failed_steps_log_is_plain():
+    log = ["Step 2/2 : RUN x", "\x1b[91mx: not found", "\x1b[0m ---> Removed intermediate container"]
+    assert [*classic.readable(log)] == ["Step 2/2 : RUN x", "x: not found"]

@@ -8,7 +8,7 @@ It also forgets a stage's arguments in the next, makes each WORKDIR root's, and 
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
@@ -17,9 +17,9 @@ from aibox.core.dockerfile import Instruction, Stage
 from aibox.core.names import hash6
 from aibox.runtimes.docker.engine import Engine, Json
 
-NOISE = re.compile(
-    r"DEPRECATED: | {12}(BuildKit is|environment-var|Install the|https://docs)| ---> "
-)  # in its log
+_NOISE = re.compile(
+    r"DEPRECATED: | {12}(BuildKit is|environment-var|Install the|https://docs)| ---> |Step .*aibox-caches"
+)
 _PLAIN = (
     *("ARG", "CMD", "ENTRYPOINT", "ENV", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "SHELL"),
     *("STOPSIGNAL", "USER"),
@@ -79,6 +79,12 @@ def platform(engine: Engine) -> dict[str, str]:
     architecture = (engine.get("/version") or {})["Arch"]
     values = {"PLATFORM": f"linux/{architecture}", "OS": "linux", "ARCH": architecture}
     return {side + name: value for side in ("TARGET", "BUILD") for name, value in values.items()}
+
+
+def readable(log: Iterable[str]) -> Iterator[str]:
+    """Without that builder's colours and chatter, or the steps that stand in for mounts."""
+    plain = (re.sub(r"\x1b\[(91|0)m", "", line) for line in log)
+    return (line for line in plain if not _NOISE.match(line))
 
 
 def rewritten(

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cache
-from itertools import filterfalse
 
 from aibox.config.folders import Folders
 from aibox.core import inside, variables
@@ -335,7 +334,7 @@ class Images:
                 text=True,
                 errors="replace",
             ) as process:
-                for line in filterfalse(classic.NOISE.match, process.stdout or ()):
+                for line in classic.readable(process.stdout or ()):
                     log.append(line.rstrip())
                     step.note(re.sub(r"^#\d+ (\d+\.\d+ )?", "", line.strip()))  # BuildKit's own counters
         return "\n".join(log) or "(no output)" if process.returncode else None
