@@ -170,7 +170,7 @@ VOLUME /out/history
 RUN --mount=type=cache,target=$TOOLS/cache mkdir -p /out/history && cp $TOOLS/cache/junk /out/history/
 USER $USERNAME
 WORKDIR /out/app/src
-COPY package.json run.sh .
+COPY package.json Dockerfile .
 COPY yarn.lock* ./
 RUN --mount=type=cache,target=/cache,uid=1000 touch /cache/a made
 """
@@ -187,7 +187,7 @@ def test_the_image_is_the_one_that_buildkit_makes(machine, shop):
     machine.configure("devcontainer = true\n")
     assert "runs as root, with the internet" in shop.aibox("create", "--yes").stderr
 
-    line = "cd /out; find . -printf '%M %U:%G %p\\n' | sort; cat args motd /data/odd"
+    line = "cd /out; find . -printf '%M %U:%G %p\\n' | sort; cat args motd /data/odd app/src/D*"
     theirs = docker("run", "--rm", docker("build", "--quiet", shop.path), "sh", "-c", line)
     assert shop.shell(line).stdout.strip() == theirs
 

@@ -301,6 +301,9 @@ class Images:
         if old := self.id_of(recipe.tag):
             # containerd's image store drops an image that loses its last tag, even under a container.
             self._engine.api.tag(old, "aibox-replaced", old.rpartition(":")[2][:12])
+        if recipe.confinement:  # the project's own Dockerfile may be among the files that it copies
+            files[".aibox/Dockerfile"] = files.pop("Dockerfile")
+            argv.append("--file=.aibox/Dockerfile")
         context = packed(files, recipe.archives)
         if failure := self._run([*argv, "-"], f"Building {recipe.purpose}", context, env):
             raise AiboxError(f"cannot build {recipe.purpose}", hint, log=failure)
