@@ -55,6 +55,7 @@ def test_an_agent_loads_meanwhile_and_a_run_that_ends_there_leaves_nothing(machi
 
         screen.type(f"aibox --yolo -p '{prompt}'")
         until(lambda: waits("agents.start", prompt))
+        screen.expect("^Waiting for another aibox's checkpoint")
         screen.press("C-c")
         until(lambda: not waits("agents.start", prompt))
         screen.type("echo code $?")

@@ -281,7 +281,7 @@ def open_history(context: Context) -> Iterator[History]:
     timeline = Timeline(planning.folder_of(context))
     if not timeline.read():
         raise NotFound(f"{context.project.path} has no checkpoint", _how_to_get_one(context))
-    with timeline.lock, History(timeline, planning.subject_of(context), context.ui) as history:
+    with timeline.await_lock(), History(timeline, planning.subject_of(context), context.ui) as history:
         history.keep_roots()
         yield history
 

@@ -38,7 +38,7 @@ class Checkpoints:
         is_agent, program = run.argv[0] in self._agents, os.path.basename(run.argv[0])
         reason = f"before {program.removeprefix('aibox-')}"
         try:
-            with timeline.lock, debug.Timed("checkpoint"):
+            with timeline.await_lock(), debug.Timed("checkpoint"):
                 if is_agent or timeline.age_s() >= FRESH_S:
                     take(timeline, self._subject, self._open.name, START, reason, shown=True)
                     reason = ""
@@ -67,7 +67,7 @@ class Checkpoints:
             return
         with self._watchdog:
             try:
-                with self._timeline.lock, debug.Timed("checkpoint at the end"):
+                with self._timeline.await_lock(), debug.Timed("checkpoint at the end"):
                     if self._end():
                         self._watchdog.cancel()
                     if self._ending:

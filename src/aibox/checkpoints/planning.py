@@ -40,7 +40,8 @@ def reading_ahead(context: Context, sandbox: Sandbox) -> Iterator[None]:
     history = History(timeline, subject_of(context), context.ui)
 
     def read() -> None:
-        with suppress(AiboxError, OSError), timeline.lock, history:  # the checkpoint meets an error again
+        # The checkpoint meets an error again.
+        with suppress(AiboxError, OSError), timeline.await_lock(), history:
             history.save()
 
     (reader := Thread(target=read, daemon=True)).start()

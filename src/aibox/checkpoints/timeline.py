@@ -11,8 +11,11 @@ import time
 
 from aibox.host.locks import Lock
 from aibox.host.terminal import tell
+from aibox.host.terminal import tell
 
 START, TURN, END = "start", "turn", "end"
+
+_SILENT_WAIT_S = 3
 
 
 class Checkpoint:
@@ -38,6 +41,16 @@ class Timeline:
     def __init__(self, folder: str) -> None:
         self.folder, self.log = folder, f"{folder}/log"
         self.lock = Lock(f"{folder}/lock")
+
+    def await_lock(self) -> Lock:
+        """`lock`, for a command that has the terminal, and so can say why it takes long."""
+        deadline = time.monotonic() + _SILENT_WAIT_S
+        while not self.lock.acquire(wait=False):
+            if time.monotonic() > deadline:
+                tell("Waiting for another aibox's checkpoint. If you suspended that one, `fg` lets it go on.")
+                break
+            time.sleep(0.005)
+        return self.lock
 
     def read(self) -> list[Checkpoint]:
         try:
