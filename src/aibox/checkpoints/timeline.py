@@ -11,7 +11,6 @@ import time
 
 from aibox.host.locks import Lock
 from aibox.host.terminal import tell
-from aibox.host.terminal import tell
 
 START, TURN, END = "start", "turn", "end"
 
