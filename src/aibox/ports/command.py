@@ -12,7 +12,7 @@ from aibox.console.output import Cell, Item, Report, print_table
 from aibox.core.names import Project, Sandbox
 from aibox.ports import servers
 from aibox.ports.servers import Route
-from aibox.runtimes.protocol import Found, Machine
+from aibox.runtimes.protocol import Found, Runtime
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -52,7 +52,7 @@ def ports(cli: typer.Context, json: Json = False) -> None:
     for other in [] if listening else servers.running_nearby(context):
         if other != context.sandbox:
             context.ui.say(f"{other.name} is running. For its ports: {_command_for(other, context.project)}")
-    if found and (note := _note(found, base, context.runtime.machine)):
+    if found and (note := _note(found, base, context.runtime)):
         context.ui.say(note)
 
 
@@ -100,10 +100,13 @@ def _command_for(sandbox: Sandbox, here: Project) -> str:
     return shlex.join(["aibox", *folder, *workspace, "ports"])
 
 
-def _note(found: Found, base: str | None, machine: Machine | None) -> str | None:
+def _note(found: Found, base: str | None, runtime: Runtime) -> str | None:
+    machine = runtime.machine
     way_in = "`aibox ports forward [HOST_PORT:]PORT` brings a port here."
     if found.localhost is not None:
         return None
+    if "shared_sidecars" not in runtime.features:
+        return f"The {runtime.name} runtime has no dev URLs. {way_in}"
     if not base:
         return f"There are no URLs under `--net none`, or while the proxy is not running. {way_in}"
     return f"These URLs answer on {machine.name}. {way_in}" if machine and machine.remote else None

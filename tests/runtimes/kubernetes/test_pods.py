@@ -80,6 +80,43 @@ def test_a_pod_that_cannot_be_as_planned_says_why_and_runs_nothing(machine, shop
     assert pod["spec"]["containers"][1]["resources"]["requests"] == {"cpu": "500m", "memory": "314572800"}
 
 
+def test_ctrl_c_leaves_no_pod_that_waits_for_room(machine, shop):
+    machine.configure('memory = "900g"')
+    waiting = shop.start("run", "true")
+    until(machine.cluster.pods)
+    waiting.send_signal(signal.SIGINT)
+    assert waiting.wait(60) == 130
+    until(lambda: not machine.cluster.pods())
+
+
+def test_a_namespace_that_takes_no_such_pod_is_told_the_way_out(machine, shop):
+    def refusal(words):
+        assert words in shop.run("true", code=125).stderr
+
+    shop.aibox("--workspace", "other", "create")
+    kubectl = machine.cluster.kubectl
+    for limit, way in (("limits.memory=50Gi", "LimitRange"), ("requests.cpu=1m", "a larger quota")):
+        kubectl("create", "quota", "small", f"--hard={limit}")
+        kubectl("wait", "quota/small", "--for=jsonpath={.status.used}")
+        refusal(way)
+        kubectl("delete", "quota", "small")
+    kubectl("label", "namespace", machine.namespace, "pod-security.kubernetes.io/enforce=restricted")
+    refusal("`baseline`")
+
+
+def test_a_claim_that_gets_no_volume_takes_a_class_or_says_how_to_replace_it(machine, shop):
+    def refusal():
+        return shop.run("true", code=125, env={"AIBOX_NAMESPACE": "bare"}).stderr
+
+    assert "aibox config set storage_class" in (said := refusal()) and "delete" not in said
+    # As a cloud's default does, it makes no volume before a pod has its node, and then none to share.
+    late = {"provisioner": "absent.test/disks", "volumeBindingMode": "WaitForFirstConsumer"}
+    machine.cluster.apply(cluster.manifest("StorageClass", machine.namespace, "storage.k8s.io/v1", **late))
+    machine.configure(f'storage_class = "{machine.namespace}"')
+    said = refusal()
+    assert "absent.test/disks" in said and f"--namespace {machine.namespace} delete pvc bare-home" in said
+
+
 def test_a_built_image_comes_from_the_registry(machine, shop):
     machine.configure(f'packages = ["ed"]\nregistry = "{cluster.REGISTRY}"')
     assert shop.shell("ed --version; sudo id -u").stdout.startswith("GNU ed")
@@ -191,6 +228,7 @@ def test_doctor_tries_a_lock_across_nodes_and_status_asks_no_more_for_more(machi
     report = machine.aibox("doctor").stdout
     assert re.search(r"held on node(\d) is seen on node(?!\1)", report) and "FAIL" not in report
     shop.aibox("create")
+    assert "has no dev URLs" in shop.aibox("ports").stderr
     for_one = requests()
     for name in ("second", "third"):
         shop.aibox("--workspace", name, "create")

@@ -18,7 +18,7 @@ from aibox.core.errors import AiboxError
 from aibox.core.ui import Ui
 from aibox.runtimes import shipped, toolbox
 from aibox.runtimes.kubernetes import pods
-from aibox.runtimes.kubernetes.cluster import Cluster, Json, name_of, since
+from aibox.runtimes.kubernetes.cluster import Cluster, Json, is_unbound, name_of, since
 from aibox.runtimes.kubernetes.stream import Stream
 
 KIND = "persistentvolumeclaims"
@@ -83,6 +83,9 @@ class Claim:
                 f"the claim {self.name} is not ReadWriteMany, so pods on two nodes could not share it",
                 "Nothing was run. Replace it with one that is, or set another AIBOX_NAMESPACE.",
             )
+        if self._settings.storage_class and is_unbound(claim) and "storageClassName" not in claim["spec"]:
+            # An earlier run made it, on a cluster with no default. A class can be given, but not changed.
+            self._cluster.patch(KIND, self.name, {"spec": {"storageClassName": self._settings.storage_class}})
         return claim
 
     @cached_property

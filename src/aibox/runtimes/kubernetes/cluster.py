@@ -1,7 +1,9 @@
 """One namespace of a cluster: its objects, and the wait for a pod to come or to go."""
 
+import shlex
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -22,15 +24,24 @@ _LOOK_EVERY_S = 5  # at a pod that does not change, and at its events
 _NOT_PULLED = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 # Reasons of events: a node or a volume is coming.
 _PROMISES = ("TriggeredScaleUp", "Nominated", "Provisioning")
+_CHECK_NAMESPACE = "Check the namespace of your context, which `kubectl config get-contexts` shows."
+# By words in the cluster's reason. The first that it has counts.
+_WAYS_OUT = {
+    "exceeded quota": "Lower `memory` or `cpus`, stop other workspaces, or ask for a larger quota.",
+    "must specify": "aibox's own containers set no limits, so under this quota the namespace needs a "
+    "LimitRange with default ones.",
+    "violates PodSecurity": "Use a namespace whose Pod Security level is `baseline` or `privileged`.",
+    " cannot ": f"{_CHECK_NAMESPACE} The manual's page on Kubernetes has the Role that aibox needs.",
+    'namespaces "': _CHECK_NAMESPACE,
+}
 
 
 class ClusterError(AiboxError):
     def __init__(self, status: int, reason: str) -> None:
-        hint = "Nothing was run."
+        way = next((way for words, way in _WAYS_OUT.items() if words in reason), "")
+        hint = f"Nothing was run. {way}".strip()
         if status == 401:
             hint = "Sign in to the cluster again, so that `kubectl get pods` works."
-        elif status == 403 and " cannot " in reason:
-            hint += " The manual's page on Kubernetes has the Role that aibox needs."
         super().__init__(f"the cluster refuses: {reason}", hint)
         self.status = status
 
@@ -101,9 +112,10 @@ class Cluster:
         made = self.create("pods", manifest)
         try:
             return self.await_pod(self._states(name_of(manifest), made), what)
-        except AiboxError:
+        except BaseException:  # Ctrl-C too, or it would wait for room, and then take it for nobody
             if made:
-                self.delete("pods", made, gracePeriodSeconds=1)
+                with suppress(AiboxError):
+                    self.delete("pods", made, gracePeriodSeconds=1)
             raise
 
     def await_pod(self, states: Iterable[Json], what: str) -> Json:
@@ -123,7 +135,7 @@ class Cluster:
                     calm = now
                 patience = _ON_NODE_TIMEOUT_S if pod["spec"].get("nodeName") else _TROUBLE_TIMEOUT_S
                 if now - calm > patience or now - began > _START_TIMEOUT_S:
-                    raise _stuck(pod, what, trouble or "it took too long")
+                    raise self._stuck(pod, what, trouble or "it took too long")
         raise AiboxError(f"the pod of {what} was deleted as it started", "Run the command again.")
 
     def _states(self, name: str, known: Json | None = None) -> Iterator[Json]:
@@ -157,17 +169,32 @@ class Cluster:
                 error.container = container["name"]
                 raise error
         if pod["status"].get("phase") == "Failed":
-            raise _stuck(pod, what, pod["status"].get("message", "it failed"))
+            raise self._stuck(pod, what, pod["status"].get("message", "it failed"))
 
     def _events(self, pod: Json) -> list[Json]:
         """Its own, and those of a claim that it still waits for."""
-        uids = [pod["metadata"]["uid"]]
-        for volume in () if pod["spec"].get("nodeName") else pod["spec"]["volumes"]:
-            name = volume.get("persistentVolumeClaim", {}).get("claimName")
-            claim = self.get("persistentvolumeclaims", name) if name else None
-            uids += [claim["metadata"]["uid"]] if claim and claim["status"].get("phase") != "Bound" else []
+        uids = [one["metadata"]["uid"] for one in (pod, *self._unbound_claims(pod))]
         routes = (f"{self.api.route('events')}?fieldSelector=involvedObject.uid%3D{uid}" for uid in uids)
         return [event for route in routes for event in self.api.ask("GET", route)[1].get("items") or ()]
+
+    def _unbound_claims(self, pod: Json) -> Iterator[Json]:
+        for volume in () if pod["spec"].get("nodeName") else pod["spec"]["volumes"]:
+            name = volume.get("persistentVolumeClaim", {}).get("claimName")
+            if name and (claim := self.get("persistentvolumeclaims", name)) and is_unbound(claim):
+                yield claim
+
+    def _stuck(self, pod: Json, what: str, trouble: str) -> AiboxError:
+        if node := pod["spec"].get("nodeName"):
+            return AiboxError(f"{what} does not start on the node {node}: {trouble}", "Nothing was run.")
+        way = "Lower `memory` or `cpus`, stop other workspaces, or add a node."
+        for claim in self._unbound_claims(pod):
+            way = "Name a class that has ReadWriteMany, with `aibox config set storage_class NAME`."
+            if (current := claim["spec"].get("storageClassName")) is not None:
+                access = self.api.access
+                place = ["--context", access["context"], "--namespace", access["namespace"]]
+                way += f" The empty claim keeps its class `{current}`, so then delete it:\n  "
+                way += shlex.join(["kubectl", *place, "delete", "pvc", name_of(claim)])
+        return AiboxError(f"the cluster cannot schedule {what}: {trouble}", f"Nothing was run. {way}")
 
 
 def selector(labels: dict[str, str]) -> str:
@@ -188,6 +215,11 @@ def is_lost(pod: Json) -> bool:
     return ready.get("ContainersReady", False) and not ready.get("Ready")
 
 
+def is_unbound(claim: Json) -> bool:
+    """It has never had a volume, and so holds nothing."""
+    return not claim["spec"].get("volumeName")
+
+
 def has_ended(pod: Json) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 
@@ -202,12 +234,3 @@ def _trouble(pod: Json, events: list[Json]) -> str:
     warnings = (event for event in events[-1:] if event.get("reason", "").startswith("Failed"))
     unsolved = (one for one in (*waiting, *warnings) if one.get("reason") != "FailedScheduling")
     return next(filter(None, (one.get("message") for one in unsolved)), "")
-
-
-def _stuck(pod: Json, what: str, trouble: str) -> AiboxError:
-    if node := pod["spec"].get("nodeName"):
-        return AiboxError(f"{what} does not start on the node {node}: {trouble}", "Nothing was run.")
-    way = "Lower `memory` or `cpus`, stop other workspaces, or add a node."
-    if "PersistentVolumeClaim" in trouble:
-        way = "Set `storage_class` to one that has ReadWriteMany, then delete that claim, which is empty."
-    return AiboxError(f"the cluster cannot schedule {what}: {trouble}", f"Nothing was run. {way}")

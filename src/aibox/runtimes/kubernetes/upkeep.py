@@ -45,8 +45,11 @@ class ClusterUpkeep(Upkeep):
         if lacking := [
             f"{verb} {kind}" for kind, verbs in RIGHTS.items() for verb in verbs if not self._may(verb, kind)
         ]:
+            has_none = len(lacking) == sum(map(len, RIGHTS.values()))
             raise AiboxError(
-                f"in this namespace you may not {', '.join(lacking)}",
+                "you have no rights in this namespace, or it does not exist"
+                if has_none
+                else f"in this namespace you may not {', '.join(lacking)}",
                 "Ask for the Role on the manual's page on Kubernetes.",
             )
         yield Check("Rights", "you have all that aibox needs")
