@@ -80,13 +80,14 @@ def test_a_pod_that_cannot_be_as_planned_says_why_and_runs_nothing(machine, shop
     assert pod["spec"]["containers"][1]["resources"]["requests"] == {"cpu": "500m", "memory": "314572800"}
 
 
-def test_ctrl_c_leaves_no_pod_that_waits_for_room(machine, shop):
+def test_an_interrupted_start_leaves_no_pod_that_waits_for_room(machine, shop):
     machine.configure('memory = "900g"')
-    waiting = shop.start("run", "true")
-    until(machine.cluster.pods)
-    waiting.send_signal(signal.SIGINT)
-    assert waiting.wait(60) == 130
-    until(lambda: not machine.cluster.pods())
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        waiting = shop.start("run", "true")
+        until(machine.cluster.pods)
+        waiting.send_signal(number)
+        assert waiting.wait(60) == 128 + number
+        until(lambda: not machine.cluster.pods())
 
 
 def test_a_namespace_that_takes_no_such_pod_is_told_the_way_out(machine, shop):

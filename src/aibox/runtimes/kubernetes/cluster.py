@@ -1,9 +1,12 @@
 """One namespace of a cluster: its objects, and the wait for a pod to come or to go."""
 
 import shlex
+import signal
+import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -109,14 +112,15 @@ class Cluster:
 
     def run_pod(self, manifest: Json, what: str) -> Json:
         """Make a pod unless it exists, and return it once it is up. One that does not come up is deleted."""
-        made = self.create("pods", manifest)
-        try:
-            return self.await_pod(self._states(name_of(manifest), made), what)
-        except BaseException:  # Ctrl-C too, or it would wait for room, and then take it for nobody
-            if made:
-                with suppress(AiboxError):
-                    self.delete("pods", made, gracePeriodSeconds=1)
-            raise
+        with _exit_on_signals():
+            made = self.create("pods", manifest)
+            try:
+                return self.await_pod(self._states(name_of(manifest), made), what)
+            except BaseException:  # Ctrl-C too, or it would wait for room, and then take it for nobody
+                if made:
+                    with suppress(AiboxError):
+                        self.delete("pods", made, gracePeriodSeconds=1)
+                raise
 
     def await_pod(self, states: Iterable[Json], what: str) -> Json:
         began = calm = asked = time.monotonic()  # `calm` is when it last had no trouble
@@ -234,3 +238,17 @@ def _trouble(pod: Json, events: list[Json]) -> str:
     warnings = (event for event in events[-1:] if event.get("reason", "").startswith("Failed"))
     unsolved = (one for one in (*waiting, *warnings) if one.get("reason") != "FailedScheduling")
     return next(filter(None, (one.get("message") for one in unsolved)), "")
+
+
+@contextmanager
+def _exit_on_signals() -> Iterator[None]:
+    """A `kill` or a closed terminal unwinds the block, where it would end this process on the spot."""
+    ending = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    taken = [number for number in ending if signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
