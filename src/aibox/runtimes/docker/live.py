@@ -62,8 +62,9 @@ class LiveSandbox:
                 return self._known_init
         self._known_init, found = None, self.shares_kernel() and self._running(self._target.container)
         if found and not oci_runtime.of(found):
-            init = Process(found["State"]["Pid"])
-            self._known_init = init if found["Path"].encode() in init.read("cmdline") else None
+            with suppress(OSError):  # it has just ended, or this user may not see it
+                init = Process(found["State"]["Pid"])
+                self._known_init = init if found["Path"].encode() in init.read("cmdline") else None
         return self._known_init
 
     def cover(self, wanted: Sequence[Mount], *, hold: bool) -> None:
