@@ -252,7 +252,8 @@ def test_review_a_workspace_and_a_run(machine, agents, shop, browser):
         expect(pane.get_by_role("status")).to_contain_text("Undone")
         assert git(shop, "status", "--short") == " M cart.py\n?? late.txt\n?? mine.txt\n"
         assert MARKUP in (shop.path / "cart.py").read_text()
-        assert post(page, address, "undo", project=str(shop.path), run=1, seen="earlier").status == 412
+        latest = shop.json("checkpoints")["checkpoints"][0]["id"]
+        assert post(page, address, "undo", project=str(shop.path), run=latest, seen="earlier").status == 412
         assert (
             post(page, address, "start", project=str(machine.home), agent="claude", prompt="").status == 404
         )
