@@ -39,7 +39,7 @@ def run():
             Contender("`aibox run true`", enter, target=1.2),
             *(Contender(peer.name, partial(peer.enter, shop)) for peer in peers),
             Contender("`aibox --help`", command(shop, "aibox", "--help"), target=4),
-            rounds=20,
+            rounds=40,
         )
         memory("An idle sandbox", shop.status["memory_bytes"], 20)
         compare(

@@ -1,6 +1,10 @@
 """The `aibox` command: try the warm path, else the full command line."""
 
+# ruff: noqa: E402
 import gc
+
+gc.set_threshold(200_000)  # imports make many objects and no garbage, so the usual rate is wasted work
+
 import os
 import sys
 from contextlib import suppress
@@ -55,8 +59,6 @@ def _run() -> int:
 
             if ran_warm(invocation):
                 os._exit(0)
-        # Imports make many objects and no garbage, so collecting as often as usual is wasted work.
-        gc.set_threshold(200_000)
         sys.setswitchinterval(0.0005)  # a thread that talks to the engine must not wait for those imports
         debug.log("cold launch" if invocation.launches else "no launch: another command")
         from aibox.cli.main import run

@@ -5,6 +5,7 @@ On the warm path, so it imports little. The connection stays open for the run, s
 
 import marshal
 import os
+from contextlib import suppress
 from socket import AF_UNIX, socket
 
 from aibox.core.calls import Check
@@ -27,8 +28,9 @@ _KEPT_VARIABLES = ("PATH", "HOME", "LANG", "LC_", "TMPDIR", "XDG_", "DOCKER_", "
 class Tripwire:
     """A companion. `folder` is the project's own in aibox's state."""
 
-    def __init__(self, _: Run, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, run: Run, folder: str) -> None:
+        self._folder, self._ended = folder, False
+        run.on_end.append(self._end)  # so the watcher looks while the other companions do
 
     def __enter__(self) -> None:
         self._connection, (refusal, notice) = _request("begin", self._folder)
@@ -38,9 +40,15 @@ class Tripwire:
             self._connection.close()
             raise AiboxError(refusal, "Nothing was run. Run `aibox stop`, then try again.")
 
+    def _end(self) -> None:
+        if not self._ended:
+            _send(self._connection, "end", self._folder)
+        self._ended = True
+
     def __exit__(self, *_: object) -> None:
         try:
-            reply = _exchange(self._connection, "end", self._folder)
+            self._end()
+            reply = _receive(self._connection)
             self._connection.close()
             if not reply:  # it was killed, or made way for a newer one
                 connection, reply = _request("end", self._folder)
@@ -82,20 +90,25 @@ def _request(verb: str, folder: str, checks: tuple[Check, ...] = ()) -> tuple[so
             connection = _connect(place)
         except OSError as error:
             raise AiboxError(f"cannot start the watcher: {error}", "Nothing was run.") from error
-        if reply := _exchange(connection, verb, folder, checks):
+        _send(connection, verb, folder, checks)
+        if reply := _receive(connection):
             return connection, reply
         connection.close()
     raise AiboxError("the watcher of the project's hooks does not answer", f"Its log is {place}/{LOG}.")
 
 
-def _exchange(
-    connection: socket, verb: str, folder: str, checks: tuple[Check, ...] = ()
-) -> tuple[str, str] | None:
+def _send(connection: socket, verb: str, folder: str, checks: tuple[Check, ...] = ()) -> None:
+    terminal = ""
+    with suppress(OSError):  # it was closed
+        terminal = os.ttyname(2) if os.isatty(2) else ""
+    with suppress(OSError):  # the watcher has gone, and `_receive` finds that out
+        connection.settimeout(_TIMEOUT_S)
+        connection.sendall(marshal.dumps((VERSION, verb, folder, checks if verb == "check" else terminal)))  # type: ignore[arg-type]
+
+
+def _receive(connection: socket) -> tuple[str, str] | None:
     """The reply is a refusal and a notice. Either may be empty."""
     try:
-        connection.settimeout(_TIMEOUT_S)
-        terminal = os.ttyname(2) if os.isatty(2) else ""
-        connection.sendall(marshal.dumps((VERSION, verb, folder, checks if verb == "check" else terminal)))  # type: ignore[arg-type]
         data = b""
         while not data.endswith(b"\0\0"):
             if not (more := connection.recv(1 << 16)):

@@ -32,6 +32,7 @@ class Checkpoints:
         self._open = OpenRun(self._timeline)
         self._watchdog: Watchdog | None = None
         self._ending: Lock | None = None
+        self._is_unsure = False
 
     def __enter__(self) -> None:
         run, timeline = self._run, self._timeline
@@ -52,6 +53,8 @@ class Checkpoints:
         else:
             # It also saves the end of a run that is killed, or whose terminal is closed.
             self._watchdog = Watchdog(self._end_in_background)
+            if reason and not run.options.detach:
+                run.on_end.append(self._glance_early)
         self._began = time.monotonic()
         handler = calls.to(on_request, timeline.folder, self._subject, self._agents, self._open.name)
         run.handlers["checkpoint"] = handler, _REQUESTS_PER_MINUTE
@@ -61,6 +64,15 @@ class Checkpoints:
     def _hold_ending(self) -> None:
         self._ending = self._timeline.ending(self._run.program_id)
         self._ending.acquire()
+
+    def _glance_early(self) -> None:
+        """While the watcher looks. Only a doubt holds afterwards, since the watcher may change files."""
+        stamps = Stamps.load(self._timeline.folder)
+        self._is_unsure = stamps is not None and self._glance(stamps) == UNSURE
+
+    def _glance(self, stamps: Stamps) -> str:
+        most = _QUICK_LOOK * (1 + (time.monotonic() - self._began) // 0.2)
+        return stamps.glance(self._open.began_ns - _CLOCK_TICK_NS, most)
 
     def __exit__(self, *_: object) -> None:
         if self._watchdog is None:
@@ -82,11 +94,12 @@ class Checkpoints:
     def _end(self) -> bool:
         """False if that is left to the watchdog."""
         reason, _ = self._open.read()
-        if (stamps := Stamps.load(self._timeline.folder)) is None:
+        if reason and self._is_unsure:
+            stamps, verdict = None, UNSURE
+        elif (stamps := Stamps.load(self._timeline.folder)) is None:
             verdict = CHANGED
         elif reason and not self._ending:
-            most = _QUICK_LOOK * (1 + (time.monotonic() - self._began) // 0.2)
-            verdict = stamps.glance(self._open.began_ns - _CLOCK_TICK_NS, most)
+            verdict = self._glance(stamps)
         else:
             verdict = stamps.compare()
 

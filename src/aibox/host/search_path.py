@@ -12,12 +12,17 @@ _BOTH = "_AIBOX_PATHS"
 def users() -> list[str]:
     """What the user's shell has."""
     narrowed, _, whole = os.environ.get(_BOTH, "").partition("\n")
-    return whole.split(os.pathsep) if narrowed == os.environ.get("PATH") else os.get_exec_path()
+    return whole.split(os.pathsep) if narrowed == os.environ.get("PATH") else _current()
 
 
 def narrow(folders: list[str]) -> None:
     """From now on, this process and its children look in these alone."""
-    if folders != os.get_exec_path():
+    if folders != _current():
         path = os.pathsep.join(folders) or os.defpath
         os.environ[_BOTH] = f"{path}\n{os.pathsep.join(users())}"
         os.environ["PATH"] = path
+
+
+def _current() -> list[str]:
+    """As `os.get_exec_path`, which imports `warnings`."""
+    return os.environ.get("PATH", os.defpath).split(os.pathsep)
