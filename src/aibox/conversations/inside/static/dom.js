@@ -37,6 +37,14 @@ export const fold = (text) =>
 
 export const folderName = (path) => path?.split("/").findLast(Boolean) ?? "no project";
 
+/** Each path's folder name, with as many of its parents as it takes to tell it from the others. */
+export function shortNames(paths) {
+  const ends = (path) => path.split("/").map((_, at, parts) => parts.slice(-at - 1).join("/"));
+  const uses = new Map();
+  for (const end of paths.flatMap(ends)) uses.set(end, (uses.get(end) ?? 0) + 1);
+  return new Map(paths.map((path) => [path, ends(path).find((end) => end && uses.get(end) === 1) ?? path]));
+}
+
 export function age(time) {
   const seconds = (Date.now() - time) / 1000;
   for (const [unit, length] of [["d", 86400], ["h", 3600], ["m", 60]]) {

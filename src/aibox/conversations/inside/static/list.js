@@ -1,7 +1,7 @@
 // The list and its keys. It follows the server, filters as the user types, and draws only as far as they scroll.
 
 import { get } from "./api.js";
-import { arrange, byId, fold, isLive, make, notice, plural } from "./dom.js";
+import { arrange, byId, fold, isLive, make, notice, plural, shortNames } from "./dom.js";
 import * as reader from "./reader.js";
 import { go, here, link } from "./route.js";
 import { isBlocked, Row } from "./row.js";
@@ -78,14 +78,6 @@ function fillProjectMenu() {
   select.dataset.paths = paths.join("\0");
   const option = (value, text) => make("option", { value, selected: value === here().project }, text);
   select.replaceChildren(option("", "All projects"), ...paths.map((path) => option(path, labels.get(path))));
-}
-
-/** Each path's folder name, with as many of its parents as it takes to tell it from the others. */
-function shortNames(paths) {
-  const ends = (path) => path.split("/").map((_, at, parts) => parts.slice(-at - 1).join("/"));
-  const uses = new Map();
-  for (const end of paths.flatMap(ends)) uses.set(end, (uses.get(end) ?? 0) + 1);
-  return new Map(paths.map((path) => [path, ends(path).find((end) => end && uses.get(end) === 1) ?? path]));
 }
 
 function draw() {

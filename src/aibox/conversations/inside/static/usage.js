@@ -1,7 +1,7 @@
 // Tokens and their cost: totals, a chart in which a day can be picked, and tables.
 
 import { get } from "./api.js";
-import { arrange, byId, make } from "./dom.js";
+import { arrange, byId, make, shortNames } from "./dom.js";
 
 const KINDS = {
   input_tokens: "Input",
@@ -60,11 +60,12 @@ function draw() {
   const unpriced = [...new Set(rows.filter((row) => !isPriced(row)).map((row) => row.model))];
   const missing = unpriced.length && ` They leave out ${unpriced.join(", ")}: the setting "prices" can give a price.`;
   const projects = grouped(rows, (row) => row.project);
+  const names = shortNames([...projects.keys()].filter(Boolean));
   drawChart(rows);
   arrange(byId("report"), [
     make("div.totals", {}, priced && tile("Estimated cost", cost(rows), gap(rows)), ...tiles),
     figure,
-    table("Project", projects, (path) => shortestName(path, [...projects.keys()]), priced),
+    table("Project", projects, (path) => names.get(path) ?? "no project", priced),
     table("Model", grouped(rows, (row) => `${row.agent} · ${row.model}`), String, priced),
     make("p.quiet", {}, priced ? "Costs are estimates at API list prices." : "", priced && missing),
   ]);
@@ -82,14 +83,6 @@ function grouped(rows, key) {
   const groups = new Map();
   for (const row of rows) (groups.get(key(row)) ?? groups.set(key(row), []).get(key(row))).push(row);
   return groups;
-}
-
-/** The folder's name, with as many of those above it as tell it from the others. */
-function shortestName(path, paths) {
-  if (!path) return "no project";
-  const parts = path.split("/");
-  const endings = parts.map((_, at) => parts.slice(-1 - at).join("/"));
-  return endings.find((end) => end && !paths.some((other) => other !== path && other?.endsWith(`/${end}`))) ?? path;
 }
 
 function drawChart(rows) {
