@@ -21,7 +21,7 @@ from aibox.core.disposable import in_disposable
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Plan
-from aibox.core.text import one_line, plural, size
+from aibox.core.text import listed, one_line, plural, size
 from aibox.core.tree import LARGE_BYTES
 from aibox.core.ui import Ui
 from aibox.dotfiles.bundle import Unfit, config_home, contents
@@ -100,7 +100,9 @@ def send_snapshot(
             snapshot.checkout.ref if snapshot.checkout else "",
         )
     if unreadable := snapshot.unreadable:
-        ui.warn(f"the copy lacks {plural(len(unreadable), 'path')} that you cannot read: {_some(unreadable)}")
+        ui.warn(
+            f"the copy lacks {plural(len(unreadable), 'path')} that you cannot read: {listed(unreadable, 3)}"
+        )
     if created.unseeded:
         shown = ", ".join(f"~/{one_line(name)}" for name in created.unseeded)
         ui.say(f"The copy's home starts without {shown}: over {size(lifecycle.MAX_FOLDER_BYTES)}.")
@@ -124,13 +126,9 @@ def _clean_checkout(context: Context, excludes: str) -> Iterator[CleanCheckout |
             checkout = check_out(admitted.repository, path, ref, excludes, Path(scratch))
         if files := checkout.unfiltered:
             context.ui.warn(
-                f"aibox runs no git filter, such as LFS, so these are as git stores them: {_some(files)}"
+                f"aibox runs no git filter, such as LFS, so these are as git stores them: {listed(files, 3)}"
             )
         yield checkout
-
-
-def _some(paths: list[str]) -> str:
-    return ", ".join(map(one_line, paths[:3])) + ", ..." * (len(paths) > 3)
 
 
 def _snapshot_of(context: Context, path: str) -> "Snapshot":
