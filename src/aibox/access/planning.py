@@ -20,7 +20,7 @@ from aibox.config import patterns
 from aibox.config.model import Share
 from aibox.context import Context
 from aibox.core import calls, inside, plan
-from aibox.core.errors import AiboxError
+from aibox.core.errors import AiboxError, Unsupported
 from aibox.core.files import beneath, folder_beneath
 from aibox.core.guard import Guard
 from aibox.core.plan import MAX_MOUNTS, Mount, Plan, mask
@@ -45,6 +45,12 @@ def with_access(context: Context, plan: Plan) -> Plan:
     own = _project_targets(plan)
     added = extra_mounts(context, plan, own)
     credentials, looked_for = credential_masks([*plan.mounts, *added])
+    if "ssh" in settings.share and "host_files" not in context.runtime.features:
+        raise Unsupported(
+            f"the {context.runtime.name} runtime cannot share your SSH agent",
+            "Nothing was run. Take `ssh` out of `--share` or the setting `share`. Push with `--share gh`, "
+            "or from here after `aibox work apply NAME --branch BRANCH`.",
+        )
     shared = plan_shares(settings.share)
     inputs, checks = [*plan.inputs, *looked_for], plan.checks
 

@@ -68,7 +68,7 @@ class Include:
     settings: "list[Setting | Include]"
 
 
-def add_config(bundle: Bundle, folders: list[str], *, ssh: bool) -> str:
+def add_config(bundle: Bundle, folders: list[str], *, ssh: bool, can_share: bool = True) -> str:
     """Returns its path inside. `folders` are the host's that the sandbox sees, and `ssh` is the share."""
     reader = _Reader(bundle, folders)
     system = [one for path in _system_files() for one in reader.read(path)]
@@ -84,9 +84,8 @@ def add_config(bundle: Bundle, folders: list[str], *, ssh: bool) -> str:
     text = _text([*_OURS, *writer.translate(settings), *_OURS_LAST])
 
     if not signs and last.get("commit.gpgsign", "").lower() in ("true", "yes", "on", "1"):
-        how = (
-            "With `--share ssh` they are signed." if last.get("gpg.format") == "ssh" else "GPG stays outside."
-        )
+        by_ssh = "With `--share ssh` they are signed." if can_share else "Your SSH agent stays outside."
+        how = by_ssh if last.get("gpg.format") == "ssh" else "GPG stays outside."
         bundle.notes.append(f"Commits in the sandbox are unsigned. {how}")
     named = {re.sub(r"(?s)\..*\.", ".*.", key) for key, _ in _flat(own) if key in writer.left_out}
     missed = set(filter(_CHANGES_CONTENT.fullmatch, named))

@@ -37,7 +37,8 @@ def with_dotfiles(context: Context, plan: Plan, placeholders: Mapping[str, str])
         note_written(context.folders, folder)
 
     seen = [mount.target for mount in plan.mounts if mount.mode != "hidden"]
-    env = {"GIT_CONFIG_SYSTEM": git.add_config(bundle, seen, ssh="ssh" in settings.share)}
+    ssh, can_share = "ssh" in settings.share, "host_files" in context.runtime.features
+    env = {"GIT_CONFIG_SYSTEM": git.add_config(bundle, seen, ssh=ssh, can_share=can_share)}
 
     packages = Packages(bundle, {**{name: f"${{{name}}}" for name in settings.env}, **placeholders})
     for token in packages.tokens.values():
