@@ -1,10 +1,11 @@
 """Run a program in a pod."""
 
 import os
+import time
 from collections.abc import Callable
 
 from aibox.core import debug, inside
-from aibox.core.errors import KILLED, Gone
+from aibox.core.errors import KILLED, AiboxError, Gone
 from aibox.host.terminal import tell, write
 from aibox.runtimes import foreground
 from aibox.runtimes.entry import UNFILTERED, Filters, Gate, Streams
@@ -13,6 +14,9 @@ from aibox.runtimes.kubernetes.wire import Api, is_up
 
 CONTAINER = "sandbox"
 _LAUNCHER = "lib/aibox/runtimes/kubernetes/inside/launcher.py"  # in the toolbox
+_WAS_OUT_OF_MEMORY = "grep -qs '^oom_kill [1-9]' /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/*oom*"
+_OUT_OF_MEMORY = "the program was killed, and this sandbox has run out of memory. Raise the `memory` setting."
+_REPORT_TIMEOUT_S = 5  # for a node to report that a container has ended
 
 
 def run(
@@ -49,12 +53,29 @@ class Target:
         return Exec(Target(self.cluster, self.pod, self.toolbox, "0:0", "/"), argv, {}, None)
 
     def explain_kill(self) -> None:
-        api = Api.at(self.cluster)
-        status, pod = api.ask("GET", api.route("pods", self.pod))
-        if "OOMKilled" in str(pod.get("status")):
-            tell("warning: this sandbox has run out of memory. Raise the `memory` setting.")
-        elif status == 404 or (status == 200 and not is_up(pod)):
-            tell("warning: the sandbox's pod has ended. Its files are kept, and the next run brings it back.")
+        """The cluster tells of memory only once the container has ended. Until then, its cgroup does."""
+        with open(os.devnull, "wb") as nowhere:
+            try:
+                look = self.as_root(["/bin/sh", "-c", _WAS_OUT_OF_MEMORY])
+                look.start()
+                look.carry(None, nowhere.fileno(), nowhere.fileno())
+                warning = "" if look.wait() else _OUT_OF_MEMORY
+            except AiboxError:
+                warning = self._why_ended()
+        if warning:
+            tell(f"warning: {warning}")
+
+    def _why_ended(self) -> str:
+        api, deadline = Api.at(self.cluster), time.monotonic() + _REPORT_TIMEOUT_S
+        while True:
+            status, pod = api.ask("GET", api.route("pods", self.pod))
+            if "OOMKilled" in str(pod.get("status")):
+                return _OUT_OF_MEMORY
+            if status == 404 or (status == 200 and not is_up(pod)):
+                return "the sandbox's pod has ended. Its files are kept, and the next run brings it back."
+            if time.monotonic() > deadline:
+                return ""
+            time.sleep(0.3)
 
 
 class Exec:
