@@ -49,7 +49,8 @@ class Settings:
         "Variables for every program. A project's table adds to the top-level one.",
     ] = field(default_factory=dict)
     memory: Annotated[
-        rules.Memory | None, 'The most memory that a sandbox may use, such as "8g". Unset: 75% of Docker\'s.'
+        rules.Memory | None,
+        'The most memory that a sandbox may use, such as "8g". Unset: 75% of Docker\'s, or 8g in a pod.',
     ] = None
     cpus: Annotated[rules.Cpus | None, "The most CPUs that a sandbox may use."] = None
     pids: Annotated[rules.Pids | None, "The most processes and threads in a sandbox. Unset: 8192."] = None

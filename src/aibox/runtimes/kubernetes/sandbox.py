@@ -19,8 +19,10 @@ from aibox.runtimes.kubernetes.inside import activity, bridge
 
 NETWORK = "network"
 NFTABLES, POLICY = "nftables", "policy"  # the means of holding a pod to its `net`
-# What the scheduler sets aside for a sandbox that has no limits.
+# What the scheduler sets aside for a sandbox with no `memory` or `cpus`.
 _USUAL_REQUESTS = {"cpu": "100m", "memory": "512Mi"}
+# Roomy, since under cgroup v2 a node ends all of a container's programs when one of them reaches it.
+_USUAL_LIMITS = {"memory": "8Gi"}
 
 
 def name(cluster: Cluster, sandbox: Sandbox) -> str:
@@ -130,4 +132,4 @@ def _whose(sandbox: Sandbox) -> dict[str, str]:
 def _resources(limits: Limits) -> Json:
     given = {"memory": str(limits.memory_bytes)} if limits.memory_bytes else {}
     given |= {"cpu": f"{round(limits.cpus * 1000)}m"} if limits.cpus else {}
-    return {"requests": _USUAL_REQUESTS | given, "limits": given}
+    return {"requests": _USUAL_REQUESTS | given, "limits": _USUAL_LIMITS | given}
