@@ -11,7 +11,7 @@ from aibox import __version__
 from aibox.cli.commands import COMMANDS, SUGGESTIONS, overview
 from aibox.core import calls
 from aibox.core.arguments import Invocation
-from aibox.core.errors import OldLayout, UsageError
+from aibox.core.errors import NotHere, OldLayout, UsageError
 from aibox.core.text import did_you_mean
 from aibox.host import launch_cache
 
@@ -66,6 +66,11 @@ def _dispatch_or_migrate(context: "Context", invocation: Invocation) -> int:
     """A command opens the store before it changes anything, so it can be run again after a migration."""
     try:
         return _dispatch(context, invocation)
+    except NotHere as error:
+        from aibox.ssh import elsewhere
+
+        error.hint = "\n".join([error.hint, *elsewhere.hints(context)])
+        raise
     except OldLayout:
         pass
     from aibox.backup.command import on_first_use

@@ -71,5 +71,9 @@ class NotFound(AiboxError):
     """Nothing has the name that was given."""
 
 
+class NotHere(AiboxError):
+    """The chosen engine has no such workspace or detached program. Another may."""
+
+
 class OldLayout(AiboxError):
     """The store needs a migration first."""

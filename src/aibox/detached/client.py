@@ -4,7 +4,7 @@ import shlex
 import subprocess
 
 from aibox.context import Context
-from aibox.core.errors import AiboxError, Gone, UsageError
+from aibox.core.errors import AiboxError, Gone, NotHere, UsageError
 from aibox.core.names import Project, Sandbox, valid_label
 from aibox.core.text import one_line, size
 from aibox.detached import warm
@@ -132,7 +132,7 @@ def _only_program(context: Context, workspace: str | None) -> str:
         if workspace and found:
             hint = f"Another project has one. Add: -C {shlex.quote(found[-1][0].project.path)}"
         where = f" in a workspace {workspace}" if workspace else ""
-        raise AiboxError(f"{context.project.path} has no detached program{where}", hint)
+        raise NotHere(f"{context.project.path} has no detached program{where}", hint)
     running = [program for program in here if program.running]
     if len(running) > 1:
         raise UsageError(

@@ -113,17 +113,17 @@ def _prepared(context: Context, plan: Plan, program: str | None) -> Iterator[Lau
     with _stops_explained(context), ExitStack() as held:
         with folders.changing(sandbox):
             launch_cache.withdraw(sandbox.project.path, sandbox.workspace)
-            if sandbox.workspace:
-                from aibox.workspaces import create
+            with ExitStack() as start:
+                if sandbox.workspace:
+                    from aibox.workspaces import create
 
-                with runtime.ahead(plan) if context.options.copy else nullcontext():
-                    plan = create.provide(context, plan)
-            planning.make_mount_points(plan, folders.state)
-            with (
-                checkpoints.reading_ahead(context, sandbox) if program else nullcontext(),
-                context.ui.step("Starting the sandbox", routine=True),
-                runtime.store.shared(),
-            ):
+                    with runtime.ahead(plan) if context.options.copy else nullcontext():
+                        plan = create.provide(context, plan, start)
+                planning.make_mount_points(plan, folders.state)
+                if program:
+                    start.enter_context(checkpoints.reading_ahead(context, sandbox))
+                start.enter_context(context.ui.step("Starting the sandbox", routine=True))
+                start.enter_context(runtime.store.shared())
                 started = gateway.set_up(context, plan, proxy.with_url(runtime.start(plan)))
                 links = [
                     *firewall.set_up(context, plan, started),

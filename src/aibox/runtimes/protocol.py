@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Protocol
+from typing import Literal, Protocol
 
 from aibox.core import calls
 from aibox.core.errors import AiboxError, Unsupported
@@ -18,6 +18,8 @@ from aibox.core.text import tally
 from aibox.core.tree import Entry
 from aibox.runtimes.entry import UNFILTERED, Entrance, Filters, Streams
 from aibox.store.client import Store
+
+SandboxState = Literal["running", "waiting", "stopped"]
 
 # A run that has only just begun holds the `using` lock before it shows as a process.
 STARTING = ("a program that is just starting",)
@@ -57,10 +59,15 @@ class Found:
     on_host_network: bool = False  # its ports are this machine's own
     # Set if its ports are at this machine's localhost. On a network of its own, each one's number there.
     localhost: Mapping[int, int] | None = None
+    waits_for: str = ""  # set if it counts as `running`, but no program can run in it
     # The rest is filled in only on request, since it costs a look into each sandbox.
     since: datetime | None = None
     programs: tuple[str, ...] = ()
     memory_bytes: int | None = None
+
+    @property
+    def state(self) -> SandboxState:
+        return "waiting" if self.waits_for else "running" if self.running else "stopped"
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from aibox.network import gateway
 from aibox.runtimes import entry
 from aibox.sandboxes import survey
 from aibox.sandboxes.status import SandboxItem
+from aibox.ssh import elsewhere
 from aibox.store.inside import projects
 from aibox.workspaces import copies
 from aibox.workspaces.expiry import in_project
@@ -67,6 +68,8 @@ def stop(
         only = _listed_as(context, name) or _in_workspace(context, name).sandbox
     names = ", ".join(distinct_names(_stop(context, only)).values())
     context.ui.say(f"Stopped {names}." if names else "Nothing was running.")
+    if everything or not names:
+        elsewhere.say(context, lambda one: only in (None, one), context.runtimes)
 
 
 def rm(
@@ -92,6 +95,8 @@ def rm(
     names = ", ".join(sandbox.name for sandbox in remove(context, purge=purge))
     also = ", with all that the store had of it" if purge else ""
     context.ui.say(f"Removed {names}{also}." if names else f"There is no sandbox {context.sandbox.name}.")
+    if not names:
+        elsewhere.say(context, lambda one: one == context.sandbox)
     if (
         purge
         and not context.sandbox.workspace

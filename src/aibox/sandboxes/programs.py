@@ -22,6 +22,7 @@ from aibox.core.text import duration, one_line
 from aibox.detached import client
 from aibox.detached.inside import records
 from aibox.runtimes.protocol import Runtime
+from aibox.ssh import elsewhere
 
 TIMED_OUT = 124  # as timeout(1) exits
 _JOB_S = 5  # a job holds the store's lock, so a long wait is many short ones
@@ -75,7 +76,8 @@ def ps(
     json: Json = False,
 ) -> None:
     """List the detached programs of every project, and what each agent waits for."""
-    found = [each for runtime in context_of(cli).runtimes for each in runtime.store.listing(attention.survey)]
+    context = context_of(cli)
+    found = [each for runtime in context.runtimes for each in runtime.store.listing(attention.survey)]
     found.sort(key=lambda each: each.program.started)
     shown = [each for each in found if everything or each.program.running]
     if json:
@@ -86,7 +88,8 @@ def ps(
             print(line)
     else:
         hint = "`aibox ps --all` lists those that have ended" if found else "`aibox --detach` starts one"
-        print(f"No detached program is running. {hint}.")
+        print(f"No detached program is running. {hint}.", flush=True)
+        elsewhere.say(context, asked=context.runtimes)
 
 
 def wait(

@@ -4,7 +4,7 @@ import sys
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple, Self
 
 import typer
 
@@ -16,10 +16,11 @@ from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.names import Sandbox
 from aibox.core.text import duration, harmless, one_line, plural, size, tally
+from aibox.runtimes.protocol import SandboxState
 from aibox.sandboxes import survey
 from aibox.sandboxes.programs import place, questions, state_cell
 from aibox.sandboxes.survey import Listed, Machines
-from aibox.ssh import hosts
+from aibox.ssh import elsewhere, hosts
 from aibox.workspaces import expiry
 
 if TYPE_CHECKING:
@@ -34,7 +35,8 @@ class SandboxItem(Item):
     workspace: str | None
     runtime: str
     machine: str | None
-    state: Literal["running", "stopped"]
+    state: SandboxState
+    waits_for: str | None
     container: str | None
     ssh_host: str | None
     url_base: str | None
@@ -56,7 +58,8 @@ class SandboxItem(Item):
             workspace=found.sandbox.workspace,
             runtime=listed.runtime,
             machine=listed.machine,
-            state="running" if found.running else "stopped",
+            state=found.state,
+            waits_for=found.waits_for or None,
             container=found.container,
             ssh_host=listed.ssh_host,
             url_base=listed.url_base,
@@ -109,6 +112,11 @@ def status(
 
             copies.sweep(context)
         result = survey.status(context.runtimes, show)
+        if not json:
+            empty = not result.sandboxes
+            elsewhere.say(
+                context, lambda one: empty or elsewhere.is_of_project(context, one), context.runtimes
+            )
     if json:
         items, warnings = [*map(SandboxItem.of, result.sandboxes)], machines.warnings if machines else []
         StatusReport(sandboxes=items, disk_totals=dict(result.disk_totals), warnings=warnings).print()
@@ -132,6 +140,8 @@ def _print(sandboxes: list[Listed], more: list[str]) -> None:
     if urls := [row for item in items for row in _urls(item)]:
         print()
         print_table(["NAME", "URL"], urls)
+    if waiting := [f"{item.name} waits for {item.waits_for}" for item in items if item.waits_for]:
+        print("", *map(one_line, waiting), sep="\n")
     for item in items:
         if item.host_runs_changed:
             listed = "".join(f"\n  {one_line(name)}" for name in item.host_runs_changed)

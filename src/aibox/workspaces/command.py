@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 import typer
 
@@ -21,7 +21,8 @@ from aibox.core.errors import AiboxError, NotFound, UsageError
 from aibox.core.names import Sandbox, valid_label
 from aibox.core.text import duration, lines, one_line, plural, tally
 from aibox.host.user import git_settings
-from aibox.runtimes.protocol import system_files
+from aibox.runtimes.protocol import SandboxState, system_files
+from aibox.ssh import elsewhere
 from aibox.workspaces import copies, expiry, messages, mounts
 from aibox.workspaces.expiry import in_project
 from aibox.workspaces.inside import changes, history
@@ -49,7 +50,7 @@ class Conflicts(AiboxError):
 class WorkspaceItem(Item):
     name: str
     path: str
-    state: Literal["running", "stopped"]
+    state: SandboxState
     changed_files: int
     commits: dict[str, int]  # new ones, by branch
     stashes: int
@@ -94,7 +95,8 @@ def work(cli: typer.Context) -> None:
 @app.command("list")
 def list_all(cli: typer.Context, json: Json = False) -> None:
     """List the workspaces and kept copies, with the work in each."""
-    listed = list(_list_workspaces(context_of(cli)))
+    context = context_of(cli)
+    listed = list(_list_workspaces(context))
     if json:
         WorkReport(workspaces=[item for item, _ in listed]).print()
     elif listed:
@@ -110,6 +112,9 @@ def list_all(cli: typer.Context, json: Json = False) -> None:
         print_table(["NAME", "STATE", "WORK", "EXPIRES" * any(item.expires for item, _ in listed)], rows)
     else:
         print(f"No workspace yet. {messages.HOW_TO_MAKE_ONE}")
+    if not json:
+        sys.stdout.flush()
+        elsewhere.say(context, lambda one: bool(one.workspace) and one.project == context.project)
 
 
 @app.command()
@@ -238,7 +243,7 @@ def _list_workspaces(context: Context) -> Iterator[tuple[WorkspaceItem, Work]]:
     runtime, project = context.runtime, context.project
     with context.ui.step("Looking through the workspaces", routine=True):
         works = runtime.store.listing(changes.survey, project.path)
-    running = {found.sandbox for found in runtime.find() if found.running}
+    running = {found.sandbox: found.state for found in runtime.find() if found.running}
     for work in works:
         sandbox = Sandbox(project, work.name)
         ends = expiry.of(context, sandbox)
@@ -248,7 +253,7 @@ def _list_workspaces(context: Context) -> Iterator[tuple[WorkspaceItem, Work]]:
         item = WorkspaceItem(
             name=work.name,
             path=project.path,
-            state="running" if sandbox in running else "stopped",
+            state=running.get(sandbox, "stopped"),
             changed_files=len(work.files),
             commits={c.place + c.ref: c.count for c in work.commits if not c.is_stash},
             stashes=work.stashes,

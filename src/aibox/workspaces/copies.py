@@ -14,7 +14,7 @@ from typing import IO
 
 from aibox.config import closed, lineage
 from aibox.context import Context
-from aibox.core.errors import AiboxError
+from aibox.core.errors import AiboxError, NotHere
 from aibox.core.files import write_whole
 from aibox.core.names import Project, Sandbox
 from aibox.core.text import did_you_mean
@@ -66,9 +66,17 @@ def sweep(context: Context, *, report: bool = True) -> None:
 
 
 def drop(
-    context: Context, sandbox: Sandbox, *, unless_work: bool, still_applied: bool = False
+    context: Context,
+    sandbox: Sandbox,
+    *,
+    unless_work: bool,
+    still_applied: bool = False,
+    keep_settings: bool = False,
 ) -> Work | None:
-    """Stop a workspace and delete it, or return the work that prevents that. The caller holds `changing`."""
+    """Stop a workspace and delete it, or return the work that prevents that. The caller holds `changing`.
+
+    Its remembered kits and network are also those of a workspace of that name on another engine.
+    """
     from aibox.workspaces.apply import WorkspaceClient
 
     runtime, path, name = context.runtime, sandbox.project.path, str(sandbox.workspace)
@@ -96,7 +104,7 @@ def drop(
     # A large copy needs a reaper anyway, which finds its marker and removes the sandbox too.
     if dropped.kept_for is None and not (dropped.in_trash and context.options.copy):
         runtime.remove(sandbox, salvage=False)
-        forget(context, sandbox)
+        (hosts.forget if keep_settings else forget)(context, sandbox)
         _marker(context, sandbox).unlink(missing_ok=True)
     if dropped.in_trash:
         _start_reaper(context, subprocess.DEVNULL)
@@ -116,7 +124,7 @@ def names(context: Context) -> list[str]:
 def missing(context: Context, name: str) -> AiboxError:
     known = names(context)
     hint = f"It has: {', '.join(known)}." if known else messages.HOW_TO_MAKE_ONE
-    return AiboxError(f"{context.project.path} has no workspace {name}", did_you_mean(name, known) + hint)
+    return NotHere(f"{context.project.path} has no workspace {name}", did_you_mean(name, known) + hint)
 
 
 def forget(context: Context, sandbox: Sandbox) -> None:

@@ -5,7 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -18,7 +18,7 @@ from aibox.config import patterns
 from aibox.context import Context
 from aibox.core import tree
 from aibox.core.disposable import in_disposable
-from aibox.core.errors import AiboxError
+from aibox.core.errors import AiboxError, Gone
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Plan
 from aibox.core.text import listed, one_line, plural, size
@@ -26,6 +26,7 @@ from aibox.core.tree import LARGE_BYTES
 from aibox.core.ui import Ui
 from aibox.dotfiles.bundle import Unfit, config_home, contents
 from aibox.host.user import git_settings
+from aibox.ssh import elsewhere
 from aibox.store import layout
 from aibox.store.client import Store, Wiring
 from aibox.workspaces import expiry, messages
@@ -40,8 +41,11 @@ _BLOCK_BYTES = 4096
 TICK_NS = 2 * 10**9  # of the coarsest file systems' clocks
 
 
-def provide(context: Context, plan: Plan) -> Plan:
-    """Create the plan's workspace if need be, and mount the parts that it was created with."""
+def provide(context: Context, plan: Plan, start: ExitStack) -> Plan:
+    """Create the plan's workspace if need be, and mount the parts that it was created with.
+
+    A new one is dropped again if `start` ends with an error.
+    """
     sandbox, store = plan.sandbox, context.runtime.store
     path, name = sandbox.project.path, str(sandbox.workspace)
     expiry.cancel(context, sandbox)  # a copy that is used again stays
@@ -52,7 +56,9 @@ def provide(context: Context, plan: Plan) -> Plan:
         with _clean_checkout(context, excludes) as checkout:
             snapshot = replace(_snapshot_of(context, path), checkout=checkout, is_copy=context.options.copy)
             created = send_snapshot(store, context.ui, sandbox, snapshot, excludes, owner, mounted)
-        _mention_similar_name(context, name)
+        if not context.options.copy:  # that is concluded in any case
+            start.enter_context(_dropped_on_failure(context))
+            _mention_similar_name(context, name)
     elif context.options.base not in (None, created.base_ref):
         raise AiboxError(
             f"{name} was made from {created.base_ref or 'the folder'}, and --base is for a new one",
@@ -107,6 +113,21 @@ def send_snapshot(
         shown = ", ".join(f"~/{one_line(name)}" for name in created.unseeded)
         ui.say(f"The copy's home starts without {shown}: over {size(lifecycle.MAX_FOLDER_BYTES)}.")
     return created
+
+
+@contextmanager
+def _dropped_on_failure(context: Context) -> Iterator[None]:
+    """Or it would be listed for nothing, and the next try would get an old snapshot."""
+    try:
+        yield
+    except Gone:  # it did start, and its log says why it stopped
+        raise
+    except BaseException:
+        from aibox.workspaces import copies
+
+        with suppress(AiboxError):  # most likely the same error again
+            copies.drop(context, context.sandbox, unless_work=True, keep_settings=True)
+        raise
 
 
 @contextmanager
@@ -165,8 +186,10 @@ def _refuse_hidden(context: Context, name: str, files: list[str]) -> None:
 
 def _mention_similar_name(context: Context, name: str) -> None:
     """A mistyped name makes a new workspace, which the user must not take for the intended one."""
-    if not context.options.copy and (nearest := get_close_matches(name, expiry.in_project(context), 1, 0.7)):
+    if nearest := get_close_matches(name, expiry.in_project(context), 1, 0.7):
         context.ui.say(f"Made the new workspace {name}. There is also {nearest[0]}.")
+    for hint in elsewhere.hints(context, lambda one: one == context.sandbox):
+        context.ui.say(f"Made the new workspace {name} here. Another machine has one too. {hint}")
 
 
 def _global_ignore_rules(project: str) -> str:

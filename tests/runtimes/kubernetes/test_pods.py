@@ -65,6 +65,7 @@ def test_a_pod_that_cannot_be_as_planned_says_why_and_runs_nothing(machine, shop
         machine.configure(setting)
         said = shop.run("true", code=125).stderr
         until(lambda: not machine.cluster.pods())
+        assert machine.json("status")["sandboxes"] == shop.json("work", "list")["workspaces"] == []
         return said
 
     assert "Insufficient memory" in refusal('memory = "900g"')
@@ -85,9 +86,56 @@ def test_an_interrupted_start_leaves_no_pod_that_waits_for_room(machine, shop):
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         waiting = shop.start("run", "true")
         until(machine.cluster.pods)
+        if number == signal.SIGINT:
+            said = machine.aibox("status").stdout
+            assert re.search(r"shop-main +waiting .*shop-main waits for a node: .*Insufficient", said, re.S)
         waiting.send_signal(number)
         assert waiting.wait(60) == 128 + number
         until(lambda: not machine.cluster.pods())
+        assert machine.json("status")["sandboxes"] == []
+
+
+def test_memory_is_limited_and_a_program_that_is_killed_for_it_is_told_so(machine, shop):
+    limit = "cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes; kill -9 $$"
+    killed = shop.shell(limit, code=137)
+    assert int(killed.stdout) == 8 << 30 and "warning" not in killed.stderr
+    machine.configure('memory = "200m"')
+    assert "run out of memory" in shop.run("python3", "-c", "b'x' * (400 << 20)", code=137).stderr
+    machine.configure('memory = "900g"')
+    shop.run("true", code=125)
+    assert shop.status["state"] == "stopped"  # only a new workspace goes with a failed start
+
+
+def test_without_the_runtime_commands_say_where_the_workspace_is(machine, shop):
+    def on_docker(*args, code=0):
+        return shop.aibox(*args, env={"AIBOX_RUNTIME": "docker"}, code=code).stderr
+
+    hint, name = "aibox --runtime kubernetes --context lab", detach(shop, "run", "sleep", "600")
+    for args in (["work", "apply", "main"], ["peek", "main"], ["peek", name], ["stop", "main"]):
+        assert hint in on_docker(*args, code=1)
+    for args in (["status"], ["ps"], ["work", "list"], ["stop"], ["rm"]):
+        assert hint in on_docker(*args)
+    assert hint not in shop.aibox("status").stderr
+    shop.aibox("work", "drop", "main", "--yes")
+    assert hint not in on_docker("status")
+
+
+def test_the_ssh_agent_is_refused_by_name_and_never_advised(machine, shop):
+    said = shop.aibox("--share", "ssh", "run", "true", code=125).stderr
+    assert "cannot share your SSH agent" in said and "ssh-agent" not in said
+    (machine.home / ".gitconfig").write_text("[commit]\ngpgsign = true\n[gpg]\nformat = ssh\n")
+    assert "unsigned. Your SSH agent stays outside." in shop.aibox("plan").stdout
+
+
+def test_under_a_quota_that_counts_limits_only_cpus_is_asked_for(machine, shop):
+    kubectl = machine.cluster.kubectl
+    kubectl("create", "quota", "team", "--hard=limits.memory=16Gi,limits.cpu=6,requests.memory=4Gi")
+    kubectl("wait", "quota/team", "--for=jsonpath={.status.used}")
+    assert "aibox config set cpus" in shop.run("true", code=125).stderr
+    machine.configure('cpus = 0.3\nnet = "allowlist"\nallow_hosts = ["public.test"]')
+    assert shop.shell("curl -sf public.test/hello | tee note").stdout == "hello\n"
+    shop.aibox("work", "apply", "main")
+    assert (shop.path / "note").read_text() == "hello\n"
 
 
 def test_a_namespace_that_takes_no_such_pod_is_told_the_way_out(machine, shop):
@@ -96,11 +144,14 @@ def test_a_namespace_that_takes_no_such_pod_is_told_the_way_out(machine, shop):
 
     shop.aibox("--workspace", "other", "create")
     kubectl = machine.cluster.kubectl
-    for limit, way in (("limits.memory=50Gi", "LimitRange"), ("requests.cpu=1m", "a larger quota")):
-        kubectl("create", "quota", "small", f"--hard={limit}")
-        kubectl("wait", "quota/small", "--for=jsonpath={.status.used}")
-        refusal(way)
-        kubectl("delete", "quota", "small")
+    kubectl("create", "quota", "small", "--hard=requests.cpu=1m")
+    kubectl("wait", "quota/small", "--for=jsonpath={.status.used}")
+    refusal("a larger quota")
+    kubectl("delete", "quota", "small")
+    small = {"limits": [{"type": "Container", "max": {"memory": "2Gi"}}]}
+    machine.cluster.apply(cluster.manifest("LimitRange", "small", spec=small))
+    refusal("Set `memory` and `cpus`")
+    kubectl("delete", "limitrange", "small")
     kubectl("label", "namespace", machine.namespace, "pod-security.kubernetes.io/enforce=restricted")
     refusal("`baseline`")
 

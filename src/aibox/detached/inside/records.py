@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 
 from aibox.core import inside, presence
-from aibox.core.errors import AiboxError
+from aibox.core.errors import AiboxError, NotHere
 from aibox.core.files import create_beneath, folder_beneath, remove_tree
 from aibox.core.names import hash6
 from aibox.store import layout
@@ -53,7 +53,7 @@ def sandbox_of(name: str) -> str | None:
 
 
 def unknown(name: str) -> AiboxError:
-    return AiboxError(f"there is no detached program {name}", "`aibox ps --all` lists them.")
+    return NotHere(f"there is no detached program {name}", "`aibox ps --all` lists them.")
 
 
 def create_folder(sandbox: str, home: Path = HOME) -> Path:

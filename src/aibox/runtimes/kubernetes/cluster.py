@@ -14,7 +14,7 @@ from typing import Any
 from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError
 from aibox.core.ui import Ui
-from aibox.runtimes.kubernetes import kubeconfig
+from aibox.runtimes.kubernetes import kubeconfig, quota
 from aibox.runtimes.kubernetes.wire import Api, is_up, quoted
 
 Json = dict[str, Any]
@@ -31,8 +31,9 @@ _CHECK_NAMESPACE = "Check the namespace of your context, which `kubectl config g
 # By words in the cluster's reason. The first that it has counts.
 _WAYS_OUT = {
     "exceeded quota": "Lower `memory` or `cpus`, stop other workspaces, or ask for a larger quota.",
-    "must specify": "aibox's own containers set no limits, so under this quota the namespace needs a "
-    "LimitRange with default ones.",
+    "must specify limits.cpu": "Its quota counts cores, so give each sandbox some: aibox config set cpus 2",
+    " usage per ": "Set `memory` and `cpus` to what its LimitRange allows.",
+    " limit to request ratio ": "Set `memory` and `cpus` to what its LimitRange allows.",
     "violates PodSecurity": "Use a namespace whose Pod Security level is `baseline` or `privileged`.",
     " cannot ": f"{_CHECK_NAMESPACE} The manual's page on Kubernetes has the Role that aibox needs.",
     'namespaces "': _CHECK_NAMESPACE,
@@ -110,10 +111,21 @@ class Cluster:
                 if time.monotonic() > deadline or has_ended(now):
                     self.delete("pods", pod, gracePeriodSeconds=0)
 
+    def admit(self, pod: Json, *, trial: bool = False) -> tuple[Json, Json | None]:
+        """Create a pod, with the limits that a quota insists on. Returns what was sent, and what was made."""
+        try:
+            return pod, self.request("POST", self.api.route("pods") + "?dryRun=All" * trial, pod, allow=409)
+        except ClusterError as error:
+            if (limited := quota.with_limits(pod, error.message)) != pod:
+                return self.admit(limited, trial=trial)
+            if trial:  # the pod that it would replace may be what fills the quota
+                return pod, None
+            raise
+
     def run_pod(self, manifest: Json, what: str) -> Json:
         """Make a pod unless it exists, and return it once it is up. One that does not come up is deleted."""
         with _exit_on_signals():
-            made = self.create("pods", manifest)
+            made = self.admit(manifest)[1]
             try:
                 return self.await_pod(self._states(name_of(manifest), made), what)
             except BaseException:  # Ctrl-C too, or it would wait for room, and then take it for nobody
@@ -226,6 +238,19 @@ def is_unbound(claim: Json) -> bool:
 
 def has_ended(pod: Json) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed")
+
+
+def waits_for(pod: Json) -> str:
+    """Nothing, if it is up."""
+    if is_up(pod):
+        return ""
+    if not (node := pod["spec"].get("nodeName")):
+        what = "a node"
+    elif is_lost(pod):
+        what = f"the node {node}, which does not answer"
+    else:
+        what = f"its pod to {'end' if pod['metadata'].get('deletionTimestamp') else 'start'} on {node}"
+    return ": ".join(filter(None, [what, _trouble(pod, [])]))
 
 
 def _trouble(pod: Json, events: list[Json]) -> str:

@@ -31,6 +31,7 @@ from aibox.runtimes.kubernetes.cluster import (
     name_of,
     selector,
     since,
+    waits_for,
 )
 from aibox.runtimes.kubernetes.helpers import Helpers
 from aibox.runtimes.kubernetes.inside import activity
@@ -45,8 +46,8 @@ Publish = Callable[[Plan], str]  # builds its image, pushes that to `registry`, 
 
 _FEATURES: tuple[Feature, ...] = ("allowlist", "firewall", "limits", "oci_runtime", "sidecars")
 _REMEDIES: dict[Feature, str] = {
-    "host_files": "A pod sees no file of this machine. Send it a copy of the project with --workspace NAME "
-    "or --copy, and leave out `mounts` and `--share ssh`.",
+    "host_files": "A pod sees no file of this machine, so it takes no `mounts`, and only a copy of the "
+    "project: --workspace NAME or --copy.",
     "images": "Nodes pull the images that aibox builds from a registry. Name one that you can push to, with "
     "`aibox config set registry HOST/NAME`.",
 }
@@ -158,7 +159,11 @@ class KubernetesRuntime(Runtime):
         # A pod that is coming or going counts, so that `stop` deletes it and a restore waits for it.
         running = {boxes.sandbox_of(pod): pod for pod in live if not has_ended(pod)}
         names = {boxes.sandbox_of(one): name_of(one) for one in (*records, *live)}
-        found = [Found(sandbox, sandbox in running, name) for sandbox, name in names.items()]
+        waiting = {sandbox: waits_for(pod) for sandbox, pod in running.items()}
+        found = [
+            Found(sandbox, sandbox in running, name, waits_for=waiting.get(sandbox, ""))
+            for sandbox, name in names.items()
+        ]
         up = {sandbox.id: pod for sandbox, pod in running.items() if is_up(pod)}
         seen = self.store.call(activity.survey, [*up]) if detailed and up else {}
         return [

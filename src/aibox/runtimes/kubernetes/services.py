@@ -92,6 +92,9 @@ class Services:
         with self._folders.lock("services"):
             found = cluster.get("deployments", name)
             if not (found and found["spec"]["replicas"] and _setup_of(found["spec"]["template"]) == setup):
+                # A Deployment is accepted even if its pod is not, so that is tried first.
+                tried = pods.pod(name, labels, template["spec"])
+                template["spec"] = cluster.admit(tried, trial=True)[0]["spec"]
                 # Two at once would both listen on the sockets in the store.
                 made_of = {"replicas": 1, "strategy": {"type": "Recreate"}, "revisionHistoryLimit": 0}
                 made_of |= {"selector": {"matchLabels": labels}, "template": template}
