@@ -15,6 +15,7 @@ COMMANDS = {
     "agents.turn": "aibox.agents.inside.checkpoint:before_turn",
     "background.attach": "aibox.detached.inside.attach:main",
     "background.control": "aibox.detached.inside.control:main",
+    "background.job": "aibox.runtimes.inside.background_job:main",
     "background.keeper": "aibox.detached.inside.pty_host:main",
     "channel": "aibox.runtimes.inside.channel:main",
     "conversations.command": "aibox.conversations.inside.command:main",

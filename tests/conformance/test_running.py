@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from base64 import b64encode
 
 import pytest
 
@@ -130,3 +131,55 @@ def test_a_folder_that_was_replaced_is_the_one_that_is_used(shop):
     shop.path.with_name("moved").rename(shop.machine.root / "elsewhere")
     shop.run("touch", "newest")
     assert os.listdir(shop.path) == ["newest"]
+
+
+def test_a_pipeline_neither_reads_the_clipboard_nor_puts_a_drop_on_it(machine, shop, terminal):
+    (secret := machine.home / "secret.png").touch()
+    query, copy = "\x1b]52;c;?\x07", f"\x1b]52;c;{b64encode(bytes(secret)).decode()}\x07"
+    (shop.path / "query").write_text(query)
+    (shop.path / "copy").write_text(copy)
+    shop.run("true")
+    screen = terminal(shop)
+    screen.tmux("set", "-g", "set-clipboard", "on", ";", "set-buffer", "a password")
+    screen.type("aibox run sh -c 'cat query; head -1 >heard' | tee log; echo code $?")
+    screen.expect(r"\]52;")  # the reply's echo
+    screen.type("typed")
+    screen.expect("code 0")
+    assert (shop.path / "heard").read_text() == "\x1b]52;;\x07typed\n"
+    assert (shop.path / "log").read_text() == query
+
+    for line in ("cat copy | aibox run cat", "aibox run sh -c 'cat copy >&2; cat copy' >copied"):
+        screen.tmux("set-buffer", "a password")
+        screen.type(f"{line}; echo ended {len(line)}")
+        screen.expect(f"^ended {len(line)}")
+        assert screen.tmux("show-buffer") == f" {secret}"
+    assert (shop.path / "copied").read_text() == copy
+
+    # Nor does it ask for the shell to hear, or signal the rest of its job.
+    screen.type(
+        "clear; (aibox run sh -c 'cat query >&2; kill 0'; echo left) | cat; read -t 0.2; echo $REPLY."
+    )
+    screen.expect(r"\Aleft\n\.\n")
+
+
+def test_a_background_job_stops_when_it_reads_and_not_before(shop, terminal):
+    shop.run("true")
+    screen = terminal(shop)
+    screen.type("aibox run sh -c 'echo ready; until [ -e go ]; do sleep 0.1; done; exit 3' &")
+    screen.expect("ready\n")
+    screen.type("touch go; wait $!; echo code $?")
+    screen.expect("^code 3")
+
+    screen.type("clear; aibox run cat >kept & wait")
+    screen.expect(r"Stopped[\s\S]*host\$")
+    screen.type("clear; bg; wait; echo again")
+    screen.expect(r"Stopped[\s\S]*^again")
+    screen.type("clear; fg; echo code $?")
+    screen.expect("^aibox run cat")
+    screen.type("typed")
+    until(lambda: (shop.path / "kept").read_text() == "typed\n")
+    screen.press("C-d")
+    screen.expect("^code 0")
+
+    screen.type("clear; aibox run cat & wait; kill %%; while kill -0 $!; do sleep 0.1; done; echo gone")
+    screen.expect("^gone")

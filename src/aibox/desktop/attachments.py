@@ -37,7 +37,7 @@ class Attachments:
 
     def from_drop(self, text: str) -> list[str]:
         def check(_is_image: bool) -> None:
-            # A sandbox may have set the clipboard past `copies.py`, as from a pipeline.
+            # A sandbox may have set the clipboard past `copies.py`, as through `tee`.
             if any(text.split() == copied.split() for copied in clipboard.texts()):
                 raise AiboxError("a pasted path brings no file. Drop the file, or use `aibox cp`")
 
@@ -134,5 +134,5 @@ def _reporting(step: Callable[[], list[str]]) -> list[str]:
     except (AiboxError, OSError, ValueError) as error:
         line = f"aibox: {one_line(error.message if isinstance(error, AiboxError) else str(error))}"
         with suppress(OSError):
-            terminal.write(1, f"\x1b7\x1b[H\x1b[0;7m{line}\x1b[m\x1b[K\x1b8".encode())
+            terminal.write(terminal.output(), f"\x1b7\x1b[H\x1b[0;7m{line}\x1b[m\x1b[K\x1b8".encode())
         return []

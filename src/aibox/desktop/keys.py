@@ -12,6 +12,7 @@ from select import select
 
 from aibox.core.arguments import Options
 from aibox.desktop.copies import Copies
+from aibox.host import terminal
 from aibox.runtimes.entry import Entrance, Filters
 
 START, END = b"\x1b[200~", b"\x1b[201~"  # of a bracketed paste
@@ -49,17 +50,17 @@ def of_run(entrance: Entrance, project: str, options: Options, mark: str) -> Fil
         except Exception:  # such as an import after aibox was upgraded. No key may end the run
             return []
 
-    return Keys(attach, attach), Copies(project)
+    return Keys(attach, attach), Copies(project, terminal.is_ours)
 
 
 class Keys:
-    """Turns what was read from the terminal on stdin into what its program gets.
+    """Turns what was read from the terminal into what its program gets.
 
     `on_key` and `on_drop` return the paths to paste instead, or none to leave the input as it is.
     """
 
     def __init__(self, on_key: Callable[[], list[str]], on_drop: Callable[[str], list[str]]) -> None:
-        self._on_key, self._on_drop = on_key, on_drop
+        self._on_key, self._on_drop, self._stream = on_key, on_drop, terminal.find() or 0
         self._open = b""  # stands for the unfinished sequence that was passed on last
         self._quiet_since: float | None = 0.0  # None if the last read left input behind
 
@@ -114,11 +115,11 @@ class Keys:
         return self._on_drop(os.fsdecode(text)) if may_be else []
 
     def _has_more(self, timeout_s: float) -> bool:
-        return bool(select([0], [], [], timeout_s)[0])
+        return bool(select([self._stream], [], [], timeout_s)[0])
 
     def _read(self) -> bytes:
         try:
-            return os.read(0, MAX_DROP_BYTES)
+            return os.read(self._stream, MAX_DROP_BYTES)
         except OSError:  # it was closed
             return b""
 

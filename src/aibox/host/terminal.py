@@ -4,11 +4,14 @@ import fcntl
 import os
 import sys
 import termios
+from collections.abc import Callable
 from select import select
 
 TYPE_CHECKING = False  # `typing` is too slow to import
 if TYPE_CHECKING:
     from typing import Any
+
+POLL_S = 0.2  # `fg` sends no signal to a job that is running
 
 # Each part does nothing to a terminal that is in its usual state.
 _RESET = (
@@ -39,12 +42,32 @@ def write(stream: int, data: bytes) -> None:
             select([], [stream], [])
 
 
-def in_foreground() -> bool:
+def show(stream: int, data: bytes, shown: Callable[[bytes], bytes]) -> None:
+    """A sandbox's output: through the filter to a terminal, and exact to a pipe or a file."""
+    write(stream, shown(data) if os.isatty(stream) else data)
+
+
+def find() -> int | None:
+    """The first standard stream that is a terminal."""
+    return next(filter(os.isatty, (0, 1, 2)), None)
+
+
+def output() -> int:
+    """The stream by which to write on it."""
+    return next(filter(os.isatty, (1, 2, 0)), 1)
+
+
+def in_foreground(stream: int = 0) -> bool:
     """False in a background job, which the kernel stops if it reads the terminal."""
     try:
-        return os.tcgetpgrp(0) == os.getpgrp()
+        return os.tcgetpgrp(stream) == os.getpgrp()
     except OSError:
         return True  # not our controlling terminal, so job control does not apply
+
+
+def is_ours() -> bool:
+    """In a pipeline or the background, the terminal belongs to another program."""
+    return os.isatty(0) and os.isatty(1) and in_foreground()
 
 
 def can_ask(_: object = None) -> bool:
@@ -62,8 +85,7 @@ class SavedMode:
     """The terminal's mode before a program runs. A program that is killed cannot restore it itself."""
 
     def __init__(self) -> None:
-        # In a pipeline or the background, the terminal belongs to another program.
-        self._mode = termios.tcgetattr(1) if os.isatty(0) and os.isatty(1) and in_foreground() else None
+        self._mode = termios.tcgetattr(1) if is_ours() else None
 
     def __bool__(self) -> bool:
         return self._mode is not None
@@ -96,19 +118,24 @@ class SavedMode:
 class RawMode:
     """Pass every key on as it is typed: the terminal on the other side edits lines and raises signals."""
 
+    def __init__(self, stream: int = 0, *, shared: bool = False) -> None:
+        """Output stays as it is on a terminal that is `shared` with the rest of a pipeline."""
+        self._stream, self._shared = stream, shared
+
     def __enter__(self) -> None:
-        self._saved = termios.tcgetattr(0)
-        mode = termios.tcgetattr(0)
+        self._saved = termios.tcgetattr(self._stream)
+        mode = termios.tcgetattr(self._stream)
         mode[0] &= ~(
             termios.BRKINT | termios.ICRNL | termios.INLCR | termios.IGNCR | termios.ISTRIP | termios.IXON
         )
-        mode[1] &= ~termios.OPOST
+        if not self._shared:
+            mode[1] &= ~termios.OPOST
         mode[3] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
         mode[6][termios.VMIN], mode[6][termios.VTIME] = 1, 0
-        termios.tcsetattr(0, termios.TCSANOW, mode)
+        termios.tcsetattr(self._stream, termios.TCSANOW, mode)
 
     def __exit__(self, *_: object) -> None:
         try:
-            termios.tcsetattr(0, termios.TCSANOW, self._saved)
+            termios.tcsetattr(self._stream, termios.TCSANOW, self._saved)
         except termios.error:
             return  # it was closed

@@ -9,8 +9,8 @@ from aibox.access import secrets
 from aibox.core import calls, inside, variables
 from aibox.core.arguments import Invocation
 from aibox.core.calls import Call
+from aibox.host import terminal
 from aibox.host.launch_cache import LaunchCache
-from aibox.host.terminal import tell
 from aibox.runtimes import entry
 from aibox.runtimes.entry import Run
 
@@ -60,11 +60,19 @@ def launch(cache: LaunchCache, invocation: Invocation, start_folder: str) -> int
 
 
 def _filters(run: Run) -> entry.Filters:
-    if not os.isatty(0):
+    """They load at the gate, when the host would only be waiting."""
+    if terminal.find() is None:
         return entry.UNFILTERED
-    from aibox.desktop import keys
+    loaded: list[Callable[[bytes], bytes]] = []
 
-    return keys.of_run(run.entrance, run.project, run.options, f"{inside.CHANNEL}={run.env[inside.CHANNEL]}")
+    def load() -> None:
+        from aibox.desktop import keys
+
+        mark = f"{inside.CHANNEL}={run.env[inside.CHANNEL]}"
+        loaded.extend(keys.of_run(run.entrance, run.project, run.options, mark))
+
+    run.gate.append(load)
+    return lambda typed: loaded[0](typed), lambda shown: loaded[1](shown)
 
 
 @contextmanager
@@ -89,7 +97,7 @@ def deferred(run: Run, companion: Call) -> Iterator[None]:
 @contextmanager
 def notice(_: Run, line: str) -> Iterator[None]:
     """A companion that only says a line first."""
-    tell(line)
+    terminal.tell(line)
     yield
 
 

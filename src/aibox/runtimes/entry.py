@@ -54,9 +54,9 @@ def run(
     """Run a program in the project folder, and return its exit code. Raises Gone if it cannot be started.
 
     Without `streams` it is the user's program: it gets their terminal and signals, and ends with this
-    process. `started` is called once it runs, and from then on this process may have threads. If stdin and
-    stdout are the terminal, both go through `filters`. With `streams` it is a command of aibox's own,
-    which any thread may run.
+    process. `started` is called once it runs, and from then on this process may have threads. What comes from
+    a terminal or goes to one passes `filters`. With `streams` it is a command of aibox's own, which any
+    thread may run.
     """
     module = f"aibox.runtimes.{entrance[0]}.enter"
     __import__(module)

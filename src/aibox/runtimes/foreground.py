@@ -2,7 +2,9 @@
 
 import os
 import signal
+import time
 from collections.abc import Callable
+from select import select
 
 from aibox.core import inside
 from aibox.core.errors import AiboxError
@@ -26,8 +28,11 @@ def run(
 ) -> int:
     name = os.urandom(6).hex()
     env = env | {"AIBOX_RUN": name}
-    background = os.isatty(0) and not terminal.in_foreground()
-    tty = os.isatty(0) and os.isatty(1) and not background
+    tty, background = terminal.is_ours(), not terminal.in_foreground()
+    reading = f"{inside.RUN}/{name}.reading"
+    if background:
+        at = argv.index(inside.ENTER) + 1
+        argv = [*argv[:at], inside.GUEST, "background.job", reading, *argv[at:]]
     # A terminal has one stream for both outputs, so `2>file` needs a way of its own.
     if tty and not os.isatty(2):
         env["AIBOX_STDERR"] = f"{inside.RUN}/{name}.stderr"
@@ -35,7 +40,12 @@ def run(
         env["AIBOX_SIZE"] = "rows {} cols {}".format(*size)
     program = target.program(argv, env, size)
 
-    saved = terminal.SavedMode()
+    saved, signalled = terminal.SavedMode(), False
+
+    def forward(number: int, _: object) -> None:
+        nonlocal signalled
+        signalled = True
+        _send(target, name, signal.Signals(number))
 
     def hang_up() -> None:
         saved.rescue()
@@ -52,7 +62,7 @@ def run(
             raise
         program.await_announcement()
         for forwarded in _FORWARDED:
-            signal.signal(forwarded, lambda number, _: _send(target, name, signal.Signals(number)))
+            signal.signal(forwarded, forward)
         started()
         try:
             if tty:
@@ -62,7 +72,13 @@ def run(
                 with terminal.RawMode():
                     _carry_with_terminal(program, target, env.get("AIBOX_STDERR"), filters)
             else:
-                program.carry(None if background else 0, 1, 2)
+                if background:
+                    from threading import Thread
+
+                    Thread(
+                        target=_stop_on_read, args=(target, reading, lambda: signalled), daemon=True
+                    ).start()
+                program.carry(0, 1, 2, filters)
         except BrokenPipeError:
             _send(target, name, signal.SIGPIPE)
             return 141
@@ -86,6 +102,23 @@ def _carry_with_terminal(
     thread.start()
     program.carry(0, 1, 2, filters)
     thread.join(2)  # a child in the background may keep the pipe open
+
+
+def _stop_on_read(target: "ExecTarget", pipe: str, signalled: Callable[[], bool]) -> None:
+    """Stop as a local job does once it reads, until `fg`. After `kill %1` it must go on, to end."""
+    told, telling = os.pipe()
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            while not select([told], [], [], 0)[0]:  # it gives up on a program that is slow to start
+                reader = target.as_root([f"{inside.BIN}/aibox-drain", pipe])
+                reader.start()
+                reader.carry(None, telling, nowhere.fileno())
+    except (AiboxError, OSError):
+        return  # the sandbox has stopped
+    if os.read(told, 1) == b"r":
+        while not (terminal.in_foreground() or signalled()):
+            os.kill(0, signal.SIGTTIN)
+            time.sleep(terminal.POLL_S)
 
 
 def _send(target: "ExecTarget", name: str, sent: signal.Signals) -> None:

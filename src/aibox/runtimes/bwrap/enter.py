@@ -13,7 +13,6 @@ from aibox.runtimes.bwrap.spawn import Run, Target
 from aibox.runtimes.entry import Filters, Gate, Streams, Watchdog
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-_FROM_TERMINAL = 0x80  # SI_KERNEL
 
 
 def run(
@@ -50,9 +49,8 @@ def _foreground(
     awaited = {*forwarded, signal.SIGCHLD}
     argv = ["/usr/bin/env", f"--default-signal={','.join(map(str, awaited))}", inside.ENTER, *argv]
     saved = terminal.SavedMode()
-    pty = Pty() if saved else None  # in a pipeline or the background, other programs share the terminal
+    pty = None if (user := terminal.find()) is None else Pty(user)  # no program gets the user's own
     streams = pty.streams if pty else (0, 1, 2)
-    tty = next((stream for stream in streams if os.isatty(stream)), None)
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
@@ -60,7 +58,7 @@ def _foreground(
         waiting, word = os.pipe()
         with open(waiting), open(word, "wb", buffering=0) as opening:
             lead = pty.lead if pty else None
-            spawned = Run(target, argv, env, streams, own_session=tty is None, lead=lead, gate=waiting)
+            spawned = Run(target, argv, env, streams, own_session=not pty, lead=lead, gate=waiting)
             # Nothing is forwarded yet. If a signal ends this process, the pipe's end ends the program.
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             try:
@@ -81,13 +79,10 @@ def _foreground(
 
         with Watchdog(hang_up, keep_stdout=bool(saved)) as watchdog:
             started()
-            if pty:
-                status = _carry(pty, job, forwarded, filters)
-            else:
-                status = _wait(spawned, job, awaited, hears_terminal=tty is not None)
+            status = _carry(pty, job, forwarded, filters) if pty else _wait(spawned, job, awaited)
             watchdog.cancel()
-        if tty is not None:
-            job.leave(tty)
+        if pty:
+            job.leave(pty.slave)
         code = spawned.outcome(status)
         saved.restore(code)  # a shell resets the mode only if its own child dies of a signal
         return code
@@ -104,12 +99,16 @@ def _carry(pty: Pty, job: "_Job", forwarded: set[int], filters: Filters) -> int:
     def on_signal(number: int, _: object) -> None:
         if number == signal.SIGWINCH:
             pty.resize()
+        elif number == signal.SIGTSTP:  # Ctrl-Z in a pipeline. This process follows once that has stopped
+            with suppress(ProcessLookupError):
+                os.killpg(pty.group, number)
         elif number == signal.SIGHUP:
             job.hang_up()
         else:
             job.signal(number)
 
-    before = {number: signal.signal(number, on_signal) for number in (*forwarded, signal.SIGWINCH)}
+    stops = [signal.SIGTSTP] if signal.getsignal(signal.SIGTSTP) != signal.SIG_IGN else []
+    before = {number: signal.signal(number, on_signal) for number in (*forwarded, *stops, signal.SIGWINCH)}
     mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, forwarded)
     try:
         pty.resize()
@@ -122,9 +121,7 @@ def _carry(pty: Pty, job: "_Job", forwarded: set[int], filters: Filters) -> int:
             signal.signal(number, handler)
 
 
-def _wait(spawned: Run, job: "_Job", awaited: set[int], *, hears_terminal: bool) -> int:
-    missed = signal.sigpending()  # these came before the program started
-
+def _wait(spawned: Run, job: "_Job", awaited: set[int]) -> int:
     def report_end(waiter: int) -> None:
         with suppress(ChildProcessError):
             os.waitid(os.P_PID, spawned.pid, os.WEXITED | os.WNOWAIT)
@@ -143,8 +140,7 @@ def _wait(spawned: Run, job: "_Job", awaited: set[int], *, hears_terminal: bool)
                 return status
         elif caught.si_signo == signal.SIGHUP:
             job.hang_up()
-        elif not (hears_terminal and caught.si_code == _FROM_TERMINAL) or caught.si_signo in missed:
-            missed.discard(caught.si_signo)
+        else:
             job.signal(caught.si_signo)
 
 
@@ -168,17 +164,8 @@ class _Job:
                 process.signal(signal.SIGCONT)
 
     def leave(self, tty: int) -> None:
-        """Take the terminal back. What stays behind with it open could read what the user types next."""
+        """End what stays behind with the terminal open, as it would with a window that is closed."""
         device = os.fstat(tty).st_rdev
         for process in processes.within("mnt", self._mounts):
             if process.holds(device):
                 process.signal(signal.SIGKILL)
-        # A shell inside takes the foreground, and cannot give it back to a group outside its namespace.
-        try:
-            foreground = os.tcgetpgrp(tty)
-            if foreground == self._program != os.getpgrp():
-                mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTTOU})
-                os.tcsetpgrp(tty, os.getpgrp())
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        except OSError:
-            return  # it was closed, or is not our controlling terminal

@@ -1,5 +1,6 @@
 """One `docker exec`: create it, carry its streams, and get its exit code."""
 
+import os
 import time
 from contextlib import suppress
 from select import select
@@ -8,7 +9,7 @@ from socket import socket as Socket
 
 from aibox.core import debug, inside
 from aibox.core.errors import KILLED, AiboxError, Gone
-from aibox.host.terminal import write
+from aibox.host.terminal import POLL_S, in_foreground, show
 from aibox.runtimes.docker.wire import BLOCK, Connection, read
 from aibox.runtimes.entry import UNFILTERED, Filters
 
@@ -143,11 +144,15 @@ class Exec:
             while True:
                 pieces, self._early = self._early + self._unpack(), []
                 for is_stdout, data in pieces:
-                    write(stdout if is_stdout else stderr, shown(data))
-                sources = [socket.fileno()] + ([stdin] if stdin is not None and not outgoing else [])
-                readable, writable, _ = select(sources, [socket.fileno()] if outgoing else [], [])
-                if stdin in readable and (data := read(stdin)):
-                    outgoing = typed(data)
+                    show(stdout if is_stdout else stderr, data, shown)
+                sources, sinks = [socket.fileno()], [socket.fileno()] if outgoing else []
+                in_front = stdin is None or in_foreground(stdin)
+                sources += [stdin] if stdin is not None and in_front and not outgoing else []
+                readable, writable, _ = select(sources, sinks, [], None if in_front else POLL_S)
+                if stdin in readable and not in_foreground(stdin):
+                    pass  # after Ctrl-Z and `bg`, this is the shell's
+                elif stdin in readable and (data := read(stdin)):
+                    outgoing = typed(data) if os.isatty(stdin) else data
                 elif stdin in readable:
                     stdin = None
                     if not self._tty:  # with a terminal, the engine would take that for the end of it all

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from aibox.core import debug, inside
 from aibox.core.errors import KILLED, AiboxError, Gone
-from aibox.host.terminal import tell, write
+from aibox.host.terminal import show, tell
 from aibox.runtimes import foreground
 from aibox.runtimes.entry import UNFILTERED, Filters, Gate, Streams
 from aibox.runtimes.kubernetes.stream import NOT_RUN, Stream
@@ -119,7 +119,7 @@ class Exec:
             for pieces in (self._early, self._stream.pieces(stdin, typed)):
                 for is_stdout, data in pieces:
                     data, ended, code = data.partition(self._farewell)
-                    write(stdout if is_stdout else stderr, shown(data))
+                    show(stdout if is_stdout else stderr, data, shown)
                     if ended and code[:3].isdigit() and not (streams := streams - 1):
                         self._code = int(code[:3])
                         return

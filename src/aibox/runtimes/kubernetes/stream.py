@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from select import select
 
 from aibox.core.errors import KILLED, AiboxError, Gone
+from aibox.host.terminal import POLL_S, in_foreground
 from aibox.runtimes.kubernetes.wire import Api, Unreachable, quoted
 
 TYPE_CHECKING = False
@@ -69,8 +70,11 @@ class Stream:
             self._receive()
             self._flush()
             busy = bool(self._sending or self._queued)
-            sources = [number, *self._wake[:1], *([stdin] if stdin is not None and not busy else [])]
-            seconds = 0 if self._arrived or self._ended else silence_s or _PING_EVERY_S
+            in_front = stdin is None or in_foreground(stdin)
+            sources = [number, *self._wake[:1]]
+            sources += [stdin] if stdin is not None and in_front and not busy else []
+            pause = silence_s or (_PING_EVERY_S if in_front else 5 * POLL_S)  # each ends in a ping
+            seconds = 0 if self._arrived or self._ended else pause
             readable, writable, _ = select(sources, [number] if busy else [], [], seconds)
             if seconds and not (readable or writable):
                 if silence_s:
@@ -78,8 +82,10 @@ class Stream:
                 self._queued.append(self._kinds.Ping())
             if self._wake and self._wake[0] in readable:
                 os.read(self._wake[0], 4096)
+            if stdin in readable and not in_foreground(stdin):
+                continue  # after Ctrl-Z and `bg`, this is the shell's
             if stdin in readable and (data := _read(stdin)):
-                self.send(typed(data))
+                self.send(typed(data) if os.isatty(stdin) else data)
             elif stdin in readable:
                 stdin = None
                 if not self._tty:
