@@ -10,6 +10,7 @@ import pytest
 from aibox.runtimes.bwrap import system
 from tests.support.internet import AUTHORITY
 from tests.support.machine import AIBOX
+from tests.support.waiting import until
 
 
 def tool(path, line):
@@ -169,3 +170,51 @@ def test_job_control_works_and_the_terminal_takes_no_typing(shop, terminal):
     (shop.path / "push.py").write_text("import fcntl, termios\nfcntl.ioctl(0, termios.TIOCSTI, b'#')\n")
     screen.type(f"clear; aibox run {system.python()} push.py")
     screen.expect(r"Operation not permitted[\s\S]*host\$")
+
+
+def test_a_redirected_file_can_be_used_only_as_it_was_given(machine, shop):
+    (notes := machine.home / "notes").write_text("private\n")
+    (listing := machine.home / "list").write_text("one\ntwo\n" + "three\n" * 100_000)
+    (shop.path / "try").write_text(
+        "read word; echo $word; dd if=/dev/stdout iflag=nonblock status=none of=/tmp/seen 2>/dev/null\n"
+        "grep private /tmp/seen; : >/dev/stdin; : >/dev/stdout\n"
+        "(until [ -e go ]; do sleep 0.05; done; echo late) &"
+    )
+    script = f"""
+        exec <~/list
+        {AIBOX} run sh try >>~/notes
+        {AIBOX} run sh -c 'read word; echo $word; wc -l >&2' >~/log 2>&1
+        {AIBOX} run cat <~/list >~/copy
+        ! {AIBOX} run ls /dev/stdin/ <~
+    """
+    subprocess.run(["sh", "-ec", script], cwd=shop.path, env=machine.env, check=True, timeout=600)
+    assert (machine.home / "log").read_text().endswith("two\n100000\n")
+    assert (machine.home / "copy").read_text() == listing.read_text() != ""
+    (shop.path / "go").touch()
+    until(lambda: notes.read_text().endswith("late\n"), notes.read_text)
+    assert notes.read_text().startswith("private\n") and notes.read_text().count("private") == 1
+
+
+def test_a_pipeline_has_a_terminal_of_its_own_that_works_like_the_users(shop, terminal):
+    shop.run("true")
+    screen = terminal(shop)
+    screen.type("aibox run sh -c 'echo ready; until [ -e go ]; do sleep 0.1; done; echo on; sleep 600' | cat")
+    screen.expect("^ready")
+    screen.press("C-z")
+    screen.expect(r"Stopped[\s\S]*host\$")
+    screen.type("touch go; fg; echo code $?")
+    screen.expect("^on$")
+    screen.press("C-c")
+    screen.expect(r"host\$ *\n*\Z")
+
+    prompt = "stty -echo </dev/tty; echo word? >/dev/tty; read word </dev/tty; echo ${#word}"
+    screen.type(f"clear; echo got $(echo | aibox run sh -c '{prompt}')")
+    screen.expect(r"^word\?")
+    screen.type("hidden")
+    screen.expect(r"\Aword\?\ngot 6")
+
+    screen.type("clear; aibox run bash -c 'echo ready; until read -t 0; do sleep 0.1; done; rev' | cat")
+    screen.expect(r"\Aready")
+    screen.type("polled")
+    screen.press("C-d")
+    screen.expect(r"^dellop\nhost\$")

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from aibox.core import inside, processes
 from aibox.host import terminal
+from aibox.runtimes.bwrap import redirects
 from aibox.runtimes.bwrap.pty import Pty
 from aibox.runtimes.bwrap.spawn import Run, Target
 from aibox.runtimes.entry import Filters, Gate, Streams, Watchdog
@@ -26,7 +27,8 @@ def run(
 ) -> int:
     target = Target(*entrance)
     if streams is None:
-        return _foreground(target, argv, env, started, filters, gate)
+        with redirects.piped() as streams:
+            return _foreground(target, argv, env, streams, started, filters, gate)
     command = Run(target, [inside.ENTER, *argv], env, streams, own_session=True)
     try:
         return command.outcome(os.waitpid(command.pid, 0)[1])
@@ -39,6 +41,7 @@ def _foreground(
     target: Target,
     argv: list[str],
     env: dict[str, str],
+    streams: Streams,
     started: Callable[[], None],
     filters: Filters,
     gate: Gate,
@@ -49,8 +52,8 @@ def _foreground(
     awaited = {*forwarded, signal.SIGCHLD}
     argv = ["/usr/bin/env", f"--default-signal={','.join(map(str, awaited))}", inside.ENTER, *argv]
     saved = terminal.SavedMode()
-    pty = None if (user := terminal.find()) is None else Pty(user)  # no program gets the user's own
-    streams = pty.streams if pty else (0, 1, 2)
+    pty = None if (user := terminal.find()) is None else Pty(user, streams)  # none gets the user's own
+    streams = pty.streams if pty else streams
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)

@@ -17,7 +17,7 @@ from contextlib import nullcontext, suppress
 from select import select
 
 from aibox.host import terminal
-from aibox.runtimes.entry import Filters
+from aibox.runtimes.entry import Filters, Streams
 
 _BLOCK = 1 << 16
 _WANTS_TERMINAL = (signal.SIGTTIN, signal.SIGTTOU)
@@ -26,7 +26,7 @@ _LINES = termios.ICANON | termios.ECHO
 
 
 class Pty:
-    def __init__(self, user: int) -> None:
+    def __init__(self, user: int, streams: Streams) -> None:
         """`user` is a stream of the user's terminal."""
         self._user, self._output, self._shared = user, terminal.output(), not terminal.is_ours()
         self._has_keys = not self._shared
@@ -37,7 +37,7 @@ class Pty:
             mode[1] &= ~termios.OPOST  # the user's terminal does that
         termios.tcsetattr(self.slave, termios.TCSANOW, mode)
         self.resize()
-        stdin, stdout, stderr = (self.slave if os.isatty(stream) else stream for stream in (0, 1, 2))
+        stdin, stdout, stderr = (self.slave if os.isatty(stream) else stream for stream in streams)
         self.streams = stdin, stdout, stderr
         self.session = self.group = 0
         self._unsent, self._files = b"", [self._master]
@@ -79,7 +79,8 @@ class Pty:
         """Stop as the program did, and return how it is to go on."""
         wants_keys = stop in _WANTS_TERMINAL
         if not (wants_keys and terminal.in_foreground(self._user)):
-            handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+            if callable(handler := signal.getsignal(signal.SIGTSTP)):
+                signal.signal(signal.SIGTSTP, signal.SIG_DFL)
             os.kill(0, stop if wants_keys else signal.SIGTSTP)
             signal.signal(signal.SIGTSTP, handler)
             self.resize()
