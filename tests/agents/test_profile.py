@@ -434,3 +434,54 @@ def test_a_plugin_comes_without_its_secrets(home, folder):
         assert setup.files[layers.name_of(f"{folder}/tidy/{name}")].decode() == cleaned
     named = [f"~/{folder}/tidy/.mcp.json", f"~/{folder}/tidy/run.sh", f"the Markdown in ~/{folder}"]
     assert {*setup.left_out} == {f"a part of {where}: it looks like a secret" for where in named}
+
+
+ISSUED = "ghp_" + "x7Kq2Lm9Zr4Tb8Vn1Wc5Yd3Hf6Jg0PsAe2Ru"
+PUBLIC_KEY = "AIza" + "Sy7Kq2Lm9Zr4Tb8Vn1Wc5Yd3Hf6Jg0PsAe2"
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "secret"),
+    [
+        ("tool", b"\x7fELF\0\0github_token%b\0rest", ISSUED),
+        ("tool", b"\x7fELF\0\0%b\0rest", PUBLIC_KEY),
+        ("node_modules/x/config.js", b"token = '%b'", ISSUED),
+        (
+            "node_modules/.prisma/client/index.js",
+            b"url = 'postgres://me:%b@db.example.com'",
+            "hunter2hunter2",
+        ),
+        ("bundle.js", b"x = 1;\n" * 150_000 + b"key = '%b'", PUBLIC_KEY),
+        ("notes.json", b" " * 1_000_000 + b'{"password": "%b"}', "hunter2hunter2"),
+    ],
+    ids=lambda it: it[:20] if isinstance(it, str) else "",
+)
+def test_a_secret_is_found_in_any_file_and_each_version_is_searched_once(home, name, data, secret):
+    (file := home / ".claude/skills/mine" / name).parent.mkdir(parents=True)
+    file.write_bytes(data % secret.encode())
+    setup = collected(home)
+    assert setup.files[f"skills/mine/{name}"] == data % redact.MARK.ljust(len(secret), "_").encode()
+    assert setup.left_out[0].startswith("a part of ~/.claude/skills/mine/")
+
+    as_if_clean = {key: [] for key in setup.searched}
+    assert not collected(home, searched=as_if_clean).left_out
+    file.write_bytes(data % secret.encode() + b"\n")
+    assert collected(home, searched=as_if_clean).left_out
+
+
+def test_text_in_utf_16_is_searched_too(home):
+    (file := home / ".claude/skills/a.ps1").parent.mkdir(parents=True)
+    file.write_text(f"\ufeff$é = '{ISSUED}'", "utf-16-le")
+    assert collected(home).files["skills/a.ps1"].decode("utf-16") == f"$é = '{redact.MARK:_<40}'"
+
+
+def test_what_libraries_ship_and_need_stays_whole(home):
+    texts = {
+        "package.json": '{"dependencies": {"js-token": "1.2.3-beta"}, "password": "Passwort"}',
+        "index.js": f"firebase('{PUBLIC_KEY}'); parse('http://user:pass@host'); npm_config_global_prefix2",
+        "test/key.js": "-----BEGIN PRIVATE KEY-----\n" + "MIIEvQIBADANBg" * 9,
+        "wasm.js": "'AGFzbQ+AKIAQQFqIQIgASAC/AKIAAAAAQQAAAAEAAAAB+sk-" + "x7Kq2Lm9" * 40 + "'",
+        "native.node": "\0npm_package_versionsha256task-scheduler-with-a-long-name2\0",
+    }
+    setup = collected(home, {f".claude/skills/node_modules/x/{name}": it for name, it in texts.items()})
+    assert sorted(setup.files.values()) == sorted(map(str.encode, texts.values()))

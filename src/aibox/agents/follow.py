@@ -2,6 +2,7 @@
 
 import json
 import os
+from binascii import crc32
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -36,11 +37,14 @@ def read(context: Context, projects: Sequence[str] = (), trusted: Trusted | None
     from aibox.agents.inside.profile.collect import collect  # slow, and not every cold launch needs it
 
     home, agents = Path.home(), [*context.agents.values()]
-    source = Source(
-        home, agents, str(home), os.environ, context.guard.objection, trusted or context.trusted()
-    )
+    record, key = f"{_CACHE}-searched-{crc32(os.fsencode(str(projects))):x}", "spans"
+    trusted, searched = trusted or context.trusted(), launch_cache.recall(record, key).get(key, {})
+    source = Source(home, agents, str(home), os.environ, context.guard.objection, trusted, searched)
     with context.ui.step("Reading your agents' set-ups", routine=True):
         setup = collect(source, projects)
+    if setup.searched != searched:
+        launch_cache.remember(record, key, {key: setup.searched}, [], context.began)
+    setup.searched = {}
     moving = calls.to(state.variables, *(name for it in context.agents.values() for name in it.setup_moved))
     setup.checks.append((moving, calls.make(moving, None)))
     return setup

@@ -3,6 +3,7 @@
 import re
 
 MARK = "LEFT_OUT_BY_AIBOX"
+Span = tuple[int, int]
 
 _NAME = re.compile(
     r"token(?!s)|secret|passw|credential|authorization|cookie|api[-_]?key|(^|[-_])(key|pat|pass|pwd)$|auth$",
@@ -10,15 +11,21 @@ _NAME = re.compile(
 )
 _WORD = r"(?:token|secret|password|passwd|api[-_]?key|access[-_]?key|_pat)"
 _RANDOM = r"(?=[a-zA-Z]*\d)(?=\d*[a-zA-Z])[a-zA-Z\d]"  # a run of both letters and digits starts here
+_JWT = r"(eyJ(?<!\weyJ)[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,})"
+_PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY-----((?:[\s\w+/=]|\\n){64,})"
+_WEBHOOK = r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{30,})"
+_PREFIXES = (
+    *("gh[pousr]_", "github_pat_", "glpat-", "npm_", "pypi-", "xox[abeprs]-", "xapp-", "sk_live_"),
+    *("rk_live_", "lin_api_", "ntn_", "sbp_", "figd_", "tvly-"),
+)
 # In each pattern the last group is the secret. The first list is safe to use on code and prose.
 _ANYWHERE = [
-    r"\b((?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|hf_|xox[abeprs]-|xapp-|sk-|[sr]k_live_"
-    r"|lin_api_|ntn_|sbp_|figd_|tvly-|AIza|ATATT)(?=[\w-]*\d)(?=[\w-]*[a-zA-Z\d]{16})[\w-]{20,})",
+    rf"\b((?:{'|'.join(_PREFIXES)}|sk-|hf_|AIza|ATATT)(?=[\w-]*\d)(?=[\w-]*[a-zA-Z\d]{{16}})[\w-]{{20,}})",
     r"\b((?:AKIA|ASIA)(?!\w*EXAMPLE)[A-Z\d]{16})\b",
-    r"\b(eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,})",
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----((?:[\s\w+/=]|\\n){64,})",
+    _JWT,
+    _PRIVATE_KEY,
     r"://[^\s/:@]{0,99}:([^\s/@$<{%*][^\s/@{]{0,199})@[\w\[]",
-    r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{30,})",
+    _WEBHOOK,
     r"(?=[TSPABtspa_b])"  # more than twice as quick with this, and plugins have megabytes
     rf"(?i:{_WORD}[\"']?(?:=|\s*[:=]\s*[\"'])|Bearer )"
     rf"((?=[\w+/.=-]{{16}})[\w+/-]{{0,20}}?{_RANDOM}{{12}}[\w+/.=-]*)(?![\w(])",
@@ -40,6 +47,21 @@ _IN_SHELL = [
 ]
 # A member of JSON, YAML or TOML.
 _MEMBER = rf"""(?im){_WORD}["']? *[:=] *["']?((?!\d+\b)\w[^\s"',]{{5,}})(?=["']|\r?$)"""
+# For compiled and bundled code, where names and base64 look like anything. Each starts with a literal, which
+# is many times as quick. A short prefix must start a word, while a database joins its fields with no gap.
+_BODY, _STARTS = r"[\w-]{20,250}+(?![\w+/-])", r"{0}(?<![\w+/-]{0})".format
+_ISSUED = [
+    *(f"({prefix}{_BODY})" for prefix in (*_PREFIXES, *map(_STARTS, ("sk-", "hf_", "ATATT")))),
+    *(rf"({_STARTS(prefix)}(?!\w*EXAMPLE)(?!\w*AAA)[A-Z2-7]{{16}})(?![\w+/])" for prefix in ("AKIA", "ASIA")),
+]
+_MAY_BE_PUBLIC = [rf"({_STARTS('AIza')}[\w-]{{35}})(?![\w+/-])", _JWT]  # libraries ship these, and need them
+_SHAPES = {
+    "library": _ISSUED,
+    "binary": [*_ISSUED, *_MAY_BE_PUBLIC],
+    "bundle": [*_ISSUED, *_MAY_BE_PUBLIC, _PRIVATE_KEY, _WEBHOOK],
+    "text": _ANYWHERE,
+    "data": [*_ANYWHERE, _MEMBER],
+}
 _UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$", re.I)
 _OPAQUE = re.compile(rf"(?<![a-zA-Z\d]){_RANDOM}{{24}}")
 _HOLDS_NOTHING = re.compile(
@@ -62,6 +84,34 @@ def from_script(text: str) -> str:
 
 def from_data(text: str) -> str:
     return _without([*_ANYWHERE, _MEMBER], text)
+
+
+def find(data: bytes, kind: str) -> list[Span]:
+    """Where the secrets are, in a file of a kind in `_SHAPES`. Nothing is decoded or copied."""
+    return sorted(
+        found.span(1)
+        for pattern in _SHAPES[kind]
+        for found in re.finditer(pattern.encode(), data)
+        if pattern not in _ISSUED or _looks_drawn(found[1])
+    )
+
+
+def cut(data: bytes, spans: list[Span]) -> bytes:
+    """A binary keeps its offsets, since no secret that is found there is shorter than the mark."""
+    pieces: list[bytes] = []
+    done = 0
+    for start, end in spans:
+        if end > done:
+            pieces += data[done:start], MARK.encode().ljust(end - max(start, done), b"_")
+            done = end
+    return b"".join([*pieces, data[done:]]) if pieces else data
+
+
+def _looks_drawn(token: bytes) -> bool:
+    """At random, so that it often changes between digits, capitals and small letters. Words do not."""
+    runs = re.findall(rb"[a-z]+|[A-Z]+|\d+", longest := max(re.split(rb"[-_]", token), key=len))
+    is_mixed = len(longest) >= 16 and len(runs) * 4 > len(longest) and any(map(bytes.isdigit, runs))
+    return is_mixed or token.startswith((b"AKIA", b"ASIA"))
 
 
 def is_opaque(value: str) -> bool:

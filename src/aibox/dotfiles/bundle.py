@@ -59,9 +59,11 @@ class Bundle:
         for name, source in self._walk(path):
             if (data := contents(source)) is None:
                 continue
-            if (
-                clean := data if b"\0" in data else os.fsencode(redact.from_script(os.fsdecode(data)))
-            ) != data:
+            if b"\0" in data:
+                clean = redact.cut(data, redact.find(data, "binary"))
+            else:
+                clean = os.fsencode(redact.from_script(os.fsdecode(data)))
+            if clean != data:
                 self.notes.append(f"{short(name)} comes without the secrets in it.")
             found[str(place / name.relative_to(path))] = File(clean, os.access(source, os.X_OK))
             if len(found) > MAX_FILES or sum(len(one.data) for one in found.values()) > MAX_FILE_BYTES:

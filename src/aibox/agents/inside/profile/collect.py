@@ -36,6 +36,7 @@ _JUNK = (".git", ".venv", "__pycache__", ".DS_Store", ".system", ".in_use")
 _VARIABLE_TABLES = ("env", "environment", "set", "headers", "http_headers", "oauth")
 _RULE_TABLES = ("permissions", "sandbox")  # these mostly name what is to be kept from the agent
 _DATA_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".ini", ".conf", ".cfg")
+_BUNDLE_SUFFIXES = (".js", ".cjs", ".mjs", ".map")
 _MARKETPLACES = (".claude-plugin", ".agents/plugins")
 _FOLDER_OPTIONS = ("cwd", "--directory", "--project", "--prefix", "--from", "cd")
 _IMPORT = re.compile(r"(?<![\w`])@((?:\\ |[^\s`)])+)")
@@ -353,13 +354,30 @@ class Collector:
         self._seen.add(place)
         with self._or_left_out(real):
             data, name = self.source.read(real), layers.name_of(place)
-            if not (len(data) > _MAX_TEXT_BYTES or b"\0" in data or "/node_modules/" in place):
+            if len(data) > _MAX_TEXT_BYTES or b"\0" in data or "/node_modules/" in place:
+                data = self._searched(data, place)
+            else:
                 text = self._adapted(data.decode(errors="surrogateescape"), real, place, path)
                 data = text.encode(errors="surrogateescape")
             self._size += len(data)
             self.setup.files[name] = data
             if self.source.trusted.probe(real).stat().st_mode & 0o100:
                 self.setup.programs.add(name)
+
+    def _searched(self, data: bytes, place: str) -> bytes:
+        """Less its secrets. These files are large or many, so each version is searched once."""
+        if data.startswith(b"\xff\xfe") and not len(data) % 2:  # as PowerShell saves text
+            plain = data[2:].decode("utf-16-le", "surrogatepass").encode(errors="surrogatepass")
+            text = self._searched(plain, place).decode(errors="surrogatepass")
+            return data[:2] + text.encode("utf-16-le", "surrogatepass")
+        kind = _kind(data, place)
+        if (spans := self.source.searched.get(key := f"{kind} {layers.digest(data)}")) is None:
+            spans = redact.find(data, kind)
+        self.setup.searched[key] = spans
+        if spans:  # libraries' tests have many, so those take one line
+            where = "".join(place.partition("/node_modules/")[:2]) if kind == "library" else place
+            self.leave_out(f"a part of ~/{where}", "it looks like a secret")
+        return redact.cut(data, spans)
 
     def _adapted(self, original: str, real: Path, place: str, path: Path | None) -> str:
         without_secrets = redact.from_data if place.endswith(_DATA_SUFFIXES) else redact.from_text
@@ -403,6 +421,18 @@ class Collector:
 
     def _short(self, path: Path | str) -> str:
         return str(path).replace(f"{self.source.home}/", "~/")
+
+
+def _kind(data: bytes, place: str) -> str:
+    """How to search a file. In node_modules, tools write the user's settings under hidden names."""
+    _, installed, below = place.rpartition("/node_modules/")
+    if installed and not re.match(r"\.(?!bin/)|.*/\.npmrc$", below):
+        return "library"
+    if b"\0" in data:
+        return "binary"
+    if not installed and place.endswith(_BUNDLE_SUFFIXES):
+        return "bundle"
+    return "data" if not installed and place.endswith(_DATA_SUFFIXES) else "text"
 
 
 def _is_the_hosts(variable: str) -> bool:

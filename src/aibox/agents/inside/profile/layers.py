@@ -17,6 +17,7 @@ from typing import IO
 
 from aibox.core.calls import Check
 from aibox.core.files import create_beneath, folder_beneath
+from aibox.core.redact import Span
 from aibox.core.walk import Item, scan
 from aibox.store import layout
 from aibox.store.inside.job import Job
@@ -46,6 +47,7 @@ class Setup:
     urls: list[str] = field(default_factory=list)  # of its other servers
     base_urls: dict[str, list[str]] = field(default_factory=dict)  # those of models, by agent
     variables: dict[str, str] = field(default_factory=dict)  # those that its settings give an agent
+    searched: dict[str, list[Span]] = field(default_factory=dict)  # for the next `Source`
     inputs: set[str] = field(default_factory=set)  # it holds for as long as none of these paths changes
     checks: list[Check] = field(default_factory=list)  # and these give the same results
 

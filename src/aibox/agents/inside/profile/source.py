@@ -10,6 +10,7 @@ from pathlib import Path
 from aibox.agents.inside.profile.layers import MAX_FILE_BYTES
 from aibox.core.agent import Agent
 from aibox.core.files import beneath, open_beneath
+from aibox.core.redact import Span
 from aibox.core.trusted import Trusted
 
 # Logins, and records of what an agent did, beside those that its record names.
@@ -38,6 +39,7 @@ class Source:
     env: Mapping[str, str] = field(default_factory=dict)
     objection: Callable[[str], str | None] = lambda path: None
     trusted: Trusted = field(default_factory=Trusted)
+    searched: dict[str, list[Span]] = field(default_factory=dict)  # secrets, by a file's kind and digest
     confined: bool = False  # for a sandbox's own home, out of which nothing may lead
 
     @cached_property
