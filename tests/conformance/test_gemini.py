@@ -2,7 +2,16 @@
 
 import pytest
 
+from tests.support.internet import AUTHORITY
 from tests.support.waiting import until
+
+DECRYPT = """
+const [os, fs, crypto] = ["os", "fs", "crypto"].map(require)
+const text = fs.readFileSync(`${os.homedir()}/.gemini/gemini-credentials.json`, "utf8")
+const [nonce, tag, data] = text.split(":").map((part) => Buffer.from(part, "hex"))
+const key = crypto.scryptSync("gemini-cli-oauth", `${os.hostname()}-${os.userInfo().username}-gemini-cli`, 32)
+console.log(String(crypto.createDecipheriv("aes-256-gcm", key, nonce).setAuthTag(tag).update(data)))
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -55,3 +64,26 @@ def test_it_works_unattended_and_is_found_billed_moved_and_resumed_at_its_prompt
     becomes("working")
     (shop.path / "go").touch()
     becomes("waiting")
+
+
+@pytest.mark.slow
+def test_a_key_that_is_typed_into_its_dialog_moves_to_the_gateway(machine, shop):
+    def shows(text):
+        until(lambda: text in machine.aibox("peek", name).stdout, lambda: machine.aibox("peek", name).stdout)
+
+    def saved():
+        (shop.path / "decrypt.js").write_text(DECRYPT)
+        return shop.run("node", "decrypt.js", code=None).stdout
+
+    machine.configure(f'ca_certs = ["{AUTHORITY}"]')
+    machine.aibox("create", "--yes", cwd=shop.path)
+    settings = '{"security": {"auth": {"selectedType": "gemini-api-key"}}}'
+    shop.shell("mkdir -p ~/.gemini; cat >~/.gemini/settings.json", input=settings)
+    name = shop.aibox("--detach", "run", "gemini").stdout.strip()
+    shows("Enter Gemini API Key")
+    machine.aibox("send", name, "made-up-typed-key")
+    until(lambda: "aibox-kept-" in saved(), saved)
+    assert "made-up" not in saved()
+    machine.aibox("stop", name)
+    assert "done" in shop.run("gemini", "--yolo", "-p", "RUN: touch made").stdout
+    assert (shop.path / "made").exists()

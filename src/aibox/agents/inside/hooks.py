@@ -48,6 +48,10 @@ class Hooks:
     mcp_servers: Callable[[Start], list[str]] = lambda start: []
     # Name the providers that its settings send to another server than the `keyring` knows.
     own_servers: Callable[[Start], Collection[str]] = lambda start: ()
+    # Turn the text of a `keyring` file that is no plain JSON into entries. Raises Unreadable.
+    open_keyring: Callable[[str], str] = lambda text: text
+    # From that file's text and the changed entries, make its new text.
+    close_keyring: Callable[[str, str], str] = lambda text, entries: entries
     # Tell whether it is working, and in which conversation.
     observe: "Observer | None" = None
     # Split a model request, for the summary of `--capture`.

@@ -40,7 +40,7 @@ class KeyringSync:
         ask: Callable[[str, Json, str], Json] = ask_gateway,
     ) -> None:
         self._agent, self._keyring, self._start, self._ask = agent, keyring, start, ask
-        self._path, self._synced = start.home / keyring.file, ""
+        self._path, self._synced, self._hooks = start.home / keyring.file, "", hooks_of(agent.name)
 
     def begin(self) -> None:
         """Before the agent connects, since a connection that it kept would not pass the gateway."""
@@ -66,21 +66,22 @@ class KeyringSync:
         with suppress(OSError, settings.Unreadable):
             self.sync()
 
-    def _hand_over(self, text: str) -> None:
+    def _hand_over(self, saved: str) -> None:
+        text = self._hooks.open_keyring(saved)
         new = list(self._real_logins(settings.parse(text.encode(), settings.parse_jsonc)))
         used = sorted({found["name"] for found in PLACEHOLDER.finditer(text)})
         message = {"agent": self._agent.name, "new": new, "used": used}
         answers = self._ask(self._keyring.all_hosts[0], message, SYNC_PATH)["placeholders"]
         if new:
             with settings.locking(self._path):
-                text = current = self._text()
+                text = current = self._hooks.open_keyring(saved := self._text())
                 for login, placeholders in zip(new, answers, strict=True):
                     for kind, token in login["tokens"].items():
                         text = text.replace(json.dumps(token), json.dumps(placeholders[kind]))
                 if text != current:
-                    settings.write_text(self._path, text)
+                    settings.write_text(self._path, self._hooks.close_keyring(saved, text))
         else:
-            self._synced = text
+            self._synced = saved
 
     def _text(self) -> str:
         try:
@@ -96,7 +97,7 @@ class KeyringSync:
     def _real_logins(self, content: Json) -> Iterator[Json]:
         """Less those that the agent sends to a server which the record does not know."""
         entries = content.get(self._keyring.table) if self._keyring.table else content
-        elsewhere = hooks_of(self._agent.name).own_servers(self._start)
+        elsewhere = self._hooks.own_servers(self._start)
         for name, entry in entries.items() if isinstance(entries, dict) else ():
             hosts = next((it for key, it in self._keyring.hosts.items() if fnmatchcase(name, key)), None)
             if not (hosts and isinstance(entry, dict)) or name in elsewhere or entry.get("enterpriseUrl"):

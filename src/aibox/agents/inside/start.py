@@ -16,6 +16,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from string import Template
@@ -70,7 +71,7 @@ def main(args: list[str]) -> int:
         return 130
 
     ended, share = threading.Event(), partial(share_login, agent, start)
-    sharer = threading.Thread(target=_keep_sharing, args=(held.sync if held else share, ended))
+    sharer = threading.Thread(target=_keep_sharing, args=([it.sync for it in held] or [share], ended))
     sharer.start()
     try:
         publisher = Publisher(agent.name, hooks.observe, start.home, agent.title)
@@ -83,8 +84,8 @@ def main(args: list[str]) -> int:
     finally:
         ended.set()
         sharer.join()
-    if held:
-        held.end()
+    for it in held:
+        it.end()
     _tell_how_to_resume(agent, start, publisher.conversation)
     if code == 0 and agent.logout and tuple(args[: len(agent.logout)]) == agent.logout and start.login:
         # The agent deleted only this home's links.
@@ -127,8 +128,7 @@ def sync_logins(names: list[str]) -> int:
     for agent in map(_record, names):
         if agent.keyring:  # its hosts wait until it runs
             KeyringSync(agent, agent.keyring, _start(agent)).end()
-        else:
-            _begin_sync(agent, _start(agent))
+        _begin_sync(replace(agent, keyring=None), _start(agent))
     return 0
 
 
@@ -143,19 +143,18 @@ def _start(agent: Agent) -> Start:
     )
 
 
-def _begin_sync(agent: Agent, start: Start) -> LoginSync | KeyringSync | None:
-    """None unless the gateway holds the login."""
-    held: LoginSync | KeyringSync
+def _begin_sync(agent: Agent, start: Start) -> list[LoginSync | KeyringSync]:
+    """For each kind of its logins that the gateway holds."""
+    held: list[LoginSync | KeyringSync] = []
     if start.login or not os.path.isdir(inside.GATEWAY):
-        return None
+        return held
     if agent.login:
-        held = LoginSync(agent, agent.login, start)
-    elif agent.keyring:
-        held = KeyringSync(agent, agent.keyring, start)
-    else:
-        return None
+        held.append(LoginSync(agent, agent.login, start))
+    if agent.keyring:
+        held.append(KeyringSync(agent, agent.keyring, start))
     try:
-        held.begin()
+        for it in held:
+            it.begin()
     except OSError as error:
         print(f"aibox: could not fetch {agent.title}'s login from the gateway: {error}", file=sys.stderr)
     return held
@@ -235,12 +234,13 @@ def _is_whole(path: Path, login: bytes) -> bool:
     return False
 
 
-def _keep_sharing(share: Callable[[], None], ended: threading.Event) -> None:
+def _keep_sharing(steps: list[Callable[[], None]], ended: threading.Event) -> None:
     last = False
     while not last:
         last = ended.wait(2)
-        with suppress(OSError, settings.Unreadable):
-            share()
+        for step in steps:
+            with suppress(OSError, settings.Unreadable):
+                step()
 
 
 def run_agent(argv: list[str], env: dict[str, str], started: Callable[[int], None]) -> int:

@@ -1,15 +1,20 @@
-"""Gemini CLI's hooks: its settings, its logout and its live state."""
+"""Gemini CLI's hooks: its settings, its logout, its saved key and its live state."""
 
 import json
+import os
+import pwd
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from aibox.agents.inside import checkpoint, events, status
 from aibox.agents.inside.hooks import RequestPart, Start
 from aibox.agents.inside.settings import (
     Json,
+    Unreadable,
     has_login,
     merge_defaults,
     parse_jsonc,
@@ -22,6 +27,9 @@ from aibox.agents.inside.settings import (
 )
 from aibox.agents.inside.status import Observation, Run, Tail, conversation_id
 from aibox.core import processes
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 _FINISHED = ("success", "error", "cancelled")
 # These finish at once, or start a process. One that does neither is waiting for the user's consent.
@@ -145,6 +153,42 @@ def share_login(start: Start) -> None:
         with suppress(FileNotFoundError):
             if (start.login / ACCOUNTS).stat().st_mtime > (start.login / CREDENTIALS).stat().st_mtime:
                 (start.login / CREDENTIALS).unlink()
+
+
+def own_servers(start: Start) -> list[str]:
+    return ["google"] if start.env.get("GOOGLE_GEMINI_BASE_URL") else []
+
+
+def open_keyring(text: str) -> str:
+    if text and (saved := json.loads(_decrypted(text)).get("gemini-cli-api-key", {}).get("default-api-key")):
+        return json.dumps({"google": {"key": json.loads(saved).get("token", {}).get("accessToken")}})
+    return ""
+
+
+def close_keyring(text: str, entries: str) -> str:
+    old, new = (json.loads(it)["google"]["key"].encode() for it in (open_keyring(text), entries))
+    sealed = _cipher().encrypt(nonce := os.urandom(12), _decrypted(text).replace(old, new), None)
+    return f"{nonce.hex()}:{sealed[-16:].hex()}:{sealed[:-16].hex()}"
+
+
+def _decrypted(text: str) -> bytes:
+    from cryptography.exceptions import InvalidTag
+
+    try:
+        nonce, tag, data = map(bytes.fromhex, text.split(":"))
+        return _cipher().decrypt(nonce, data + tag, None)
+    except (ValueError, KeyError, InvalidTag) as error:
+        raise Unreadable("it cannot be decrypted") from error
+
+
+@cache
+def _cipher() -> "AESGCM":
+    """With no keychain, Gemini encrypts its file by a key that any program here can make."""
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # slow, and few have such a file
+    from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
+
+    salt = f"{os.uname().nodename}-{pwd.getpwuid(os.geteuid()).pw_name}-gemini-cli"
+    return AESGCM(Scrypt(salt.encode(), 32, 1 << 14, 8, 1).derive(b"gemini-cli-oauth"))
 
 
 def request_parts(request: Json) -> Iterator[RequestPart]:
