@@ -1,5 +1,7 @@
 """The rules as data. Nothing here opens a connection."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,8 +9,9 @@ from hypothesis import strategies as st
 from aibox.core import host_rules
 from aibox.core.firewall import Firewall
 from aibox.core.host_rules import Rule
+from aibox.network import advice
 from aibox.network.inside import policy
-from aibox.network.inside.messages import Policy, Refusal
+from aibox.network.inside.messages import LogEntry, Policy, Refusal
 
 
 def verdict(rules, host, port=443, leads_to=None):
@@ -175,3 +178,22 @@ def test_one_rule_covers_another(wider, narrower, covers):
 def test_a_likely_slip_is_refused_with_what_was_meant(slip, advice):
     with pytest.raises(ValueError, match=advice):
         host_rules.entry(slip)
+
+
+@pytest.mark.parametrize(
+    ("host", "is_private"),
+    [
+        *((name, True) for name in ("wiki", "metadata.cloud.internal", "git.corp", "db.eu.company.test")),
+        *((name, False) for name in ("www.elsewhere.test", "elsewhere.test", "www.company.test")),
+    ],
+)
+def test_a_name_that_only_the_proxy_resolves_is_closed_if_it_seems_private(monkeypatch, host, is_private):
+    dns = dict.fromkeys(("company.test", "www.company.test"), ("203.0.113.7",))
+    monkeypatch.setattr(policy, "resolve", lambda _, name, port: [*dns.get(name, ())])
+    rules = Policy("internet", proxies={"all_proxy": "http://proxy.test"})
+    if is_private:
+        with pytest.raises(Refusal, match="private"):
+            policy.permitted(rules, host, 443, True)
+        said = advice.by_gateway([LogEntry(0, "CONNECT", host, 443, "private", 0, 0)])
+        rules = replace(rules, firewall=Firewall(allow=(said.rpartition("aibox net allow ")[2],)))
+    assert policy.permitted(rules, host, 443, True) == [*dns.get(host, ())]

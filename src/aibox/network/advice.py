@@ -32,6 +32,8 @@ def by_gateway(
                 address = Rule.of(logged.address, logged.port)
                 exact = str(address if presets else Rule(address.host, logged.port))
                 needs[f"{name} (at the private address {logged.address})"] = exact
+            elif logged.refused == "private":
+                needs[f"{name} (which only your proxy knows)"] = name
     return _advice(f"The {'allowlist' if presets else 'gateway'} refused", needs, directory)
 
 

@@ -12,6 +12,17 @@ from aibox.core.host_rules import WEB_PORTS, Rule
 from aibox.network.inside.messages import Policy, Reason, Refusal
 
 _parsed = lru_cache(4096)(Rule.parse)
+_LOCAL_ENDINGS = (
+    ".local",
+    ".localdomain",
+    ".internal",
+    ".intranet",
+    ".private",
+    ".corp",
+    ".home",
+    ".lan",
+    ".arpa",
+)
 _WORDS = {
     "unlisted": "is not on the allowlist",
     "denied": "is denied",
@@ -52,6 +63,10 @@ def permitted(policy: Policy, host: str, port: int, secure: bool) -> list[str]:
         ranges = tuple(entry for entry in policy.allow if not isinstance(_parsed(entry).host, str))
         firewall = replace(firewall, allow=ranges, lent=policy.lent)
     addresses = resolve(policy, host, port)
+    if not addresses and policy.net == "internet" and proxy_for(policy, host, port, secure):
+        is_named = listed((*firewall.allow, *firewall.lent), host, port)
+        if not is_named and _seems_private(policy, host, port):
+            raise _refusal(host, port, "private")
     for address in addresses:
         if listed(policy.deny, address, port, ()):
             raise _refusal(host, port, "denied")
@@ -60,6 +75,18 @@ def permitted(policy: Policy, host: str, port: int, secure: bool) -> list[str]:
         if not reached or (is_loopback(address) and not lent):
             raise _refusal(host, port, "private", address)
     return addresses
+
+
+def _seems_private(policy: Policy, host: str, port: int) -> bool:
+    """For a name that only the proxy can resolve. To refuse all would close networks with no public DNS.
+
+    So it goes by the ending, or by our DNS, which would know a public name in a domain that it knows.
+    """
+    labels = host.split(".")
+    domains = (".".join(labels[-count:]) for count in (2, 3) if count < len(labels))
+    return (
+        len(labels) == 1 or host.endswith(_LOCAL_ENDINGS) or any(resolve(policy, it, port) for it in domains)
+    )
 
 
 def resolve(policy: Policy, host: str, port: int) -> list[str]:
