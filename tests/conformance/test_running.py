@@ -166,7 +166,7 @@ def test_a_background_job_stops_when_it_reads_and_not_before(shop, terminal):
     shop.run("true")
     screen = terminal(shop)
     screen.type("aibox run sh -c 'echo ready; until [ -e go ]; do sleep 0.1; done; exit 3' &")
-    screen.expect("ready\n")
+    screen.expect("ready *$")
     screen.type("touch go; wait $!; echo code $?")
     screen.expect("^code 3")
 

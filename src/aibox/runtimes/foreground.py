@@ -7,6 +7,7 @@ from collections.abc import Callable
 from select import select
 
 from aibox.core import inside
+from aibox.core.arguments import AGENT_NAMES
 from aibox.core.errors import AiboxError
 from aibox.host import terminal
 from aibox.runtimes.entry import Filters, Gate, Watchdog
@@ -28,10 +29,10 @@ def run(
 ) -> int:
     name = os.urandom(6).hex()
     env = env | {"AIBOX_RUN": name}
-    tty, background = terminal.is_ours(), not terminal.in_foreground()
-    reading = f"{inside.RUN}/{name}.reading"
-    if background:
-        at = argv.index(inside.ENTER) + 1
+    tty, at, reading = terminal.is_ours(), argv.index(inside.ENTER) + 1, f"{inside.RUN}/{name}.reading"
+    # An agent in a pipeline needs that stdin too: given a pipe, it waits for more of its prompt.
+    as_job = os.isatty(0) and not tty and (not terminal.in_foreground() or argv[at] in AGENT_NAMES)
+    if as_job:
         argv = [*argv[:at], inside.GUEST, "background.job", reading, *argv[at:]]
     # A terminal has one stream for both outputs, so `2>file` needs a way of its own.
     if tty and not os.isatty(2):
@@ -72,7 +73,7 @@ def run(
                 with terminal.RawMode():
                     _carry_with_terminal(program, target, env.get("AIBOX_STDERR"), filters)
             else:
-                if background:
+                if as_job:
                     from threading import Thread
 
                     Thread(
