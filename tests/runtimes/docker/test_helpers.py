@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from aibox.runtimes.docker import endpoint
+from aibox.runtimes.docker.engine import Engine
 from tests.support.machine import docker
 from tests.support.waiting import until
 
@@ -30,6 +32,7 @@ def test_jobs_share_one_offline_helper_that_heals_and_that_stop_all_removes(mach
 
     docker("pause", first["Id"])
     assert status_at_once()["Id"] == first["Id"]
+    Engine(endpoint.resolve(None), machine.namespace).unpause(first["Id"])  # as whoever comes second
     docker("kill", "--signal=TERM", first["Id"])  # it ends as when idle, while new jobs arrive
     assert status_at_once()["Id"] != first["Id"]
 

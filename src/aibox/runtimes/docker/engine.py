@@ -9,6 +9,7 @@ import json
 import os
 import shutil
 import tarfile
+import time
 from binascii import crc32
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
@@ -171,6 +172,21 @@ class Engine:
         with suppress(EngineError):  # a concurrent run was quicker
             self.post(f"/containers/{container}/stop", t=timeout_s)
         self.discard(container)
+
+    def unpause(self, container: str, patience_s: float = 0) -> None:
+        """Let it go on, unless whoever paused it does so in that time."""
+        deadline = time.monotonic() + patience_s
+        while time.monotonic() < deadline and self._is_paused(container):
+            time.sleep(0.05)
+        try:
+            self.post(f"/containers/{container}/unpause")
+        except EngineError:
+            if self._is_paused(container):
+                raise
+
+    def _is_paused(self, container: str) -> bool:
+        found = self.get(f"/containers/{container}/json")
+        return bool(found and found["State"]["Paused"])
 
     def discard(self, container: str) -> None:
         """Remove a container, if it is still there."""

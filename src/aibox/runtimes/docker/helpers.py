@@ -129,8 +129,7 @@ class Helpers:
             elif found["State"]["Status"] == "created":
                 self._engine.post(f"/containers/{found['Id']}/start")
             elif found["State"]["Status"] == "paused":
-                with suppress(EngineError):  # whoever comes second gets a 500
-                    self._engine.post(f"/containers/{found['Id']}/unpause")
+                self._engine.unpause(found["Id"])
             elif not found["State"]["Running"]:
                 self._engine.discard(found["Id"])  # started again, it would be removed under its job
         except EngineError as error:

@@ -19,6 +19,7 @@ from aibox.runtimes.docker.engine import Engine
 from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.docker.file_sharing import FileSharing
 from aibox.runtimes.docker.helpers import Helpers
+from aibox.runtimes.docker.live import COVERING_S
 from aibox.runtimes.docker.networks import Networks
 from aibox.store.client import Store
 from aibox.store.inside import projects
@@ -152,7 +153,7 @@ class Lifecycle:
 
     def _start(self, found: Container, plan: Plan) -> Container:
         if found.status == "paused":
-            self._engine.post(f"/containers/{found.id}/unpause")
+            self._engine.unpause(found.id, COVERING_S)
         limits.update(self._engine, found.id, found.limits, plan.limits)
         if not found.running:
             nested.remove(self._engine, self._name(plan.sandbox))  # of its last run

@@ -24,6 +24,7 @@ from aibox.runtimes.docker.execute import Target
 from aibox.runtimes.docker.failures import EngineError
 
 CLOSED = "aibox.closed"  # a nested sidecar's label: its own read-only folders, with their identities
+COVERING_S = 3  # a launch leaves a container paused for this long, since the watcher may be covering a file
 _GIVEN = "/given"  # where a helper has the host's paths
 _ANSWER_S, _MAX_OUTPUT = 1, 1 << 22
 
@@ -79,7 +80,7 @@ class LiveSandbox:
                 if hold and not found["State"]["Paused"]:
                     with suppress(EngineError):  # a rootless engine may have no freezer
                         self._engine.post(f"/containers/{found['Id']}/pause")
-                        held.callback(self._unpause, found["Id"])
+                        held.callback(self._engine.unpause, found["Id"])
             for found, mounts in missing:
                 self._cover(found, mounts, nested=found is beside)
 
@@ -157,10 +158,6 @@ class LiveSandbox:
             if found and found["State"]["Running"]:
                 return found
         return None
-
-    def _unpause(self, container: str) -> None:
-        with suppress(EngineError):  # a launch or a stop came first
-            self._engine.post(f"/containers/{container}/unpause")
 
     def _help(
         self, found: Json, argv: list[str], binds: list[Mount], rights: Json, stdin: bytes = b""

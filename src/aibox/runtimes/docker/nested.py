@@ -34,7 +34,7 @@ class NestedSidecars:
         if not (found and found.running and found.labels["aibox.beside"] == f"{box.id} {box.started}"):
             return None
         if found.status == "paused":
-            self._engine.post(f"/containers/{found.id}/unpause")
+            self._engine.unpause(found.id, live.COVERING_S)
         limits.update(self._engine, found.id, found.limits, plan.limits)
         return found
 
