@@ -10,6 +10,7 @@ import pytest
 from aibox.agents.inside import attention, status
 from aibox.agents.inside.claude import hooks as claude
 from aibox.agents.inside.codex import hooks as codex
+from aibox.agents.inside.copilot import hooks as copilot
 from aibox.agents.inside.status import Observation, Run
 from aibox.core import presence, processes
 from aibox.core.names import hash6
@@ -111,6 +112,16 @@ def test_an_agent_of_the_users_own_works_while_its_screen_changes(tmp_path, monk
             records.Snapshot(Program("abc123-aaaa", [], "", 0, drawn=time.time() - ago), ""), tmp_path
         )
         assert next(observations).working == working
+
+
+@pytest.mark.parametrize("last", [("permission.completed", "abort"), ("abort", "permission.completed")])
+def test_copilot_waits_after_a_refusal_whichever_record_comes_first(tmp_path, last):
+    log = tmp_path / f".copilot/session-state/{ONE}/events.jsonl"
+    log.parent.mkdir(parents=True)
+    stamp, data = datetime.now(UTC).isoformat(), {"permissionRequest": {"kind": "shell"}}
+    kinds = ("assistant.turn_start", "permission.requested", *last)
+    log.write_text("".join(json.dumps({"timestamp": stamp, "type": it, "data": data}) + "\n" for it in kinds))
+    assert next(copilot.observe(Run(os.getpid(), [], tmp_path, time.time() - 9))) == Observation(False, ONE)
 
 
 def test_codex_works_from_the_start_of_a_turn_to_its_end(tmp_path, monkeypatch):

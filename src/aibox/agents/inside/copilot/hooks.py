@@ -46,7 +46,9 @@ def _after(record: Json, seen: Observation) -> Observation:
             return Observation(
                 blocked="answer", question=events.text(given.get("question") or given.get("message"))
             )
-        case "user.message" | "assistant.turn_start" | "permission.completed":
+        case "user.message" | "assistant.turn_start":
+            return Observation(working=True)
+        case "permission.completed" if seen.blocked:  # a refusal's can come after the abort
             return Observation(working=True)
         case "tool.execution_complete" if seen.blocked == "answer":
             return Observation(working=True)
