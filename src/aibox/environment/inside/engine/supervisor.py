@@ -89,9 +89,11 @@ def wake(_: list[str]) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         again, failures = False, 0
-        while failures < _TRIES and _run(again):  # the watcher may have killed it, even as it started
-            again, failures = again or places.READY.exists(), 0 if places.READY.exists() else failures + 1
-            time.sleep(0.2)
+        # The host takes a sidecar with no child for asleep, which it is not between two starts.
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE):
+            while failures < _TRIES and _run(again):  # the watcher may have killed it, even as it started
+                again, failures = again or places.READY.exists(), 0 if places.READY.exists() else failures + 1
+                time.sleep(0.2)
         if not places.READY.exists():
             _refuse_clients(failure(os.pread(1, 1 << 20, 0).decode(errors="replace"), Path("/proc/sys")))
         _sleep()
