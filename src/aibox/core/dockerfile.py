@@ -10,6 +10,7 @@ from itertools import takewhile
 
 _VARIABLE = re.compile(r"\$(?:(?P<bare>[A-Za-z_]\w*)|\{(?P<name>\w+)(?:(?P<how>:?[-+?])(?P<word>[^}]*))?\})")
 _PLATFORM = re.compile("(TARGET|BUILD)(PLATFORM|OS|ARCH)")  # arguments that need no ARG before a FROM
+_URL = re.compile(r"\w+://|git@")
 _HEREDOC_OR_STRING = re.compile(r"""(?<!\S)\d*<<(-?)(["']?)([A-Za-z_][\w.-]*)\2|"(?:\\.|[^"\\])*"|'[^']*'""")
 
 
@@ -62,7 +63,7 @@ def reads(text: str, arguments: Mapping[str, str], target: str | None) -> Reads:
     """
     found = list(_needs(stages(text, arguments), target))
     sources = [source for it in found if isinstance(it, Stage) for source in it.sources]
-    downloads = [source for source in sources if re.match(r"\w+://|git@", source)]
+    downloads = [source for source in sources if _URL.match(source)]
     images = dict.fromkeys(it for it in found if isinstance(it, str))
     return Reads(list(images), [it for it in sources if it not in downloads], downloads)
 
@@ -130,6 +131,42 @@ def stages(
     return found
 
 
+def platform(architecture: str) -> dict[str, str]:
+    """The arguments that BuildKit gives every build."""
+    values = {"PLATFORM": f"linux/{architecture}", "OS": "linux", "ARCH": architecture}
+    return {side + name: value for side in ("TARGET", "BUILD") for name, value in values.items()}
+
+
+def reading_from(folder: str, text: str) -> str:
+    """The same Dockerfile, for a context whose files have moved into that folder."""
+
+    def moved(source: str) -> str:
+        if source.startswith("<<") or _URL.match(source):
+            return source
+        # BuildKit takes `..` at the top for `.`. With `--parents`, it keeps what follows a `/./`.
+        source = re.sub(r"""^(["']?)(\.{0,2}/|\.\.$)*""", r"\1", source)
+        return f"{folder}/{'./' * ('/./' not in source)}{source}"
+
+    def moved_mount(flag: str) -> str:
+        options = mount(flag)
+        if not options or "from" in options or options.get("type", "bind") != "bind":
+            return flag
+        options["source"] = moved(options.pop("src", options.get("source", "")))
+        return "--mount=" + ",".join(f"{name}={value}".removesuffix("=") for name, value in options.items())
+
+    lines = []
+    for step in instructions(text):
+        rest = step.text
+        if step.keyword in ("COPY", "ADD") and not any(flag.startswith("--from=") for flag in step.flags):
+            is_json = re.match(r'\[\s*"', rest)
+            words = step.words if is_json else rest.split()
+            words[:-1] = map(moved, words[:-1])
+            rest = json.dumps(words, ensure_ascii=False) if is_json else " ".join(words)
+        lines.append(" ".join([step.keyword, *map(moved_mount, step.flags), rest]))
+        lines += [document.body + document.name for document in step.documents]
+    return "\n".join(lines)
+
+
 def mount(flag: str) -> dict[str, str]:
     """The options of a RUN's flag. Empty if that is no mount."""
     name, _, options = flag.replace('"', "").partition("=")
@@ -152,8 +189,8 @@ def instructions(text: str) -> Iterator[Instruction]:
 
 
 def _body(lines: Iterator[str], end: str, dash: str) -> str:
-    body = takewhile(lambda line: line.strip() != end, lines)
-    return "".join((line.lstrip("\t") if dash else line) + "\n" for line in body)
+    body = takewhile(lambda line: line != end, (line.lstrip("\t") if dash else line for line in lines))
+    return "".join(f"{line}\n" for line in body)
 
 
 def expand(text: str, values: Mapping[str, str], unknown: str = "") -> str:

@@ -92,8 +92,8 @@ def test_the_build_gets_only_what_it_copies_and_approval_covers_that(read):
     ARG FILE
     COPY --chown=1:1 ${FILE}*.txt ["odd] /app/
     RUN <<END
-    copy README.md nothing
     END
+    copy README.md nothing\nEND
     FROM golang AS tools
     RUN --mount=type=cache,target=/c --mount=source=go.mod,target=/go.mod true
     FROM base AS dev
@@ -112,6 +112,12 @@ def test_the_build_gets_only_what_it_copies_and_approval_covers_that(read):
 
     assert read(config, files | {"src/app.py": "new"}).snapshot.digests == found.snapshot.digests
     assert read(config, files | {"go.mod": "new"}).snapshot.digests != found.snapshot.digests
+
+
+def test_a_stage_may_be_named_for_the_processor(read):
+    text = "FROM debian AS on-amd64\nCOPY a /\nFROM on-amd64 AS on-arm64\nFROM on-$TARGETARCH"
+    found = read(*built_from(text, a=""))
+    assert (found.images, [*found.context]) == (["debian"], ["a"])
 
 
 def test_a_copied_folder_stays_as_it_was_approved_less_what_is_hidden_since(read, tmp_path):

@@ -156,12 +156,29 @@ ARG USERNAME=node
 ARG TARGETARCH
 ENV TOOLS /out/tools
 SHELL ["/bin/bash", "-o", "pipefail", "-c"]
+FROM base AS tools-amd64
+FROM base AS tools-arm64
+FROM tools-$TARGETARCH AS tools
+COPY conf-a /built
 FROM base AS dev
+ARG ODD=argument # a comment
+COPY . /out/whole
+COPY --from=tools /built/none* /out/whole/
+COPY --from=tools /built/none* /out/nothing
+COPY --from=tools --chown=node /built/s* /out/folder
+COPY ../p*.json /out/renamed
+COPY --chmod=700 ../*.* /out/folder
+RUN <<END
+echo $ODD >/out/outranks; cat >/out/inner <<'  END'
+a
+  END
+END
+RUN --mount=target=/mnt ls -A /mnt >/out/bound
 RUN mkdir -p /out/kept && echo "$USERNAME $TARGETARCH" >/out/args && touch /out/kept/old
 RUN --mount=type=cache,target=$TOOLS/cache --mount=type=tmpfs,target=/out/kept \
     --mount=type=bind,source=run.sh,target=/out/mnt/deep/run.sh \
     echo junk >$TOOLS/cache/junk; touch /out/kept/new
-RUN echo "$ODD" >/data/odd
+RUN echo "$PLAIN" >/data/odd
 COPY --chmod=755 conf-* /out/conf/
 COPY <<EOT /out/motd
 hello $USERNAME \$HOME $(date) $PATH "q" a\nb $NOTHING
@@ -178,7 +195,7 @@ RUN --mount=type=cache,target=/cache,uid=1000 touch /cache/a made
 
 @pytest.mark.slow
 def test_the_image_is_the_one_that_buildkit_makes(machine, shop):
-    base = f"FROM {IMAGE}\nRUN mkdir /data\nVOLUME /data\nENV ODD='$a \"b\"'"
+    base = f"FROM {IMAGE}\nRUN mkdir /data\nVOLUME /data\nENV ODD='$a \"b\"' PLAIN='$c'"
     docker("build", "--tag=test-volume:1", "-", input=base)
     files = dict.fromkeys(("conf-a/sub/a", "conf-a/b", "package.json", "run.sh"), "")
     files |= {".devcontainer.json": '{"build": {"dockerfile": "Dockerfile"}}'}
@@ -188,6 +205,7 @@ def test_the_image_is_the_one_that_buildkit_makes(machine, shop):
     assert "runs as root, with the internet" in shop.aibox("create", "--yes").stderr
 
     line = "cd /out; find . -printf '%M %U:%G %p\\n' | sort; cat args motd /data/odd app/src/D*"
+    line += " outranks inner bound; printenv ODD"
     theirs = docker("run", "--rm", docker("build", "--quiet", shop.path), "sh", "-c", line)
     assert shop.shell(line).stdout.strip() == theirs
 

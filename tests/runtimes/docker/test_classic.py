@@ -2,6 +2,7 @@
 
 import pytest
 
+from aibox.core import dockerfile
 from aibox.runtimes.docker import classic
 
 CONFIGS = {
@@ -54,7 +55,7 @@ def test_only_the_stages_that_are_needed_stay_and_each_image_is_the_one_that_was
       # a comment
       && true
     FROM $BASE
-    COPY --from=1 --chown=node /go /go
+    COPY --from=1 --chown=:node /go /go
     ADD a.tar.gz /opt/
     """
     assert rewritten(text, BASE="ubuntu") == [
@@ -62,7 +63,7 @@ def test_only_the_stages_that_are_needed_stay_and_each_image_is_the_one_that_was
         "FROM id-of-golang AS stage-1",
         'RUN echo "a <<b" && true',
         "FROM id-of-ubuntu AS stage-2",
-        'COPY --from=stage-1 --chown=node ["/go", "/go"]',
+        'COPY --from=stage-1 --chown=0:node ["/go", "/go"]',
         'ADD ["a.tar.gz", "/opt/"]',
     ]
 
@@ -83,6 +84,38 @@ def test_a_stage_inherits_arguments_and_no_step_runs_with_a_volume():
         'VOLUME ["/data"]',
         "VOLUME /home/me",
     ]
+
+
+def test_a_pattern_may_match_nothing_in_a_stage_too():
+    assert rewritten("FROM debian AS a\nFROM debian\nCOPY --from=a /x/./*.so /lib/")[1:] == [
+        "FROM stage-0 AS aside-1",
+        "COPY .aibox-empty/ /.aibox-empty/",
+        "FROM id-of-debian AS stage-1",
+        'COPY --from=aside-1 ["x/*.so", ".aibox-empty/", "/lib/"]',
+    ]
+
+
+def test_an_argument_outranks_a_variable_of_the_image_for_the_build_alone():
+    lines = rewritten("ARG A=for-$TARGETPLATFORM\nFROM volume\nARG A\nRUN true")
+    assert lines[:2] == ["ARG TARGETPLATFORM", "ARG A=for-$TARGETPLATFORM"]
+    assert lines[-4:-2] == ['ENV "A"="for-linux/amd64"', "RUN true"]
+    assert lines[-1] == r'ENV "A"="\$b \"c\""'
+
+
+@pytest.mark.parametrize(
+    ("line", "moved"),
+    [
+        ("COPY . /x", "COPY p/./. /x"),
+        ('ADD --chown=1 ["../a b", "/c", "/x/"]', 'ADD --chown=1 ["p/./a b", "p/./c", "/x/"]'),
+        ("COPY --parents a/./b .git* /x", "COPY --parents p/a/./b p/./.git* /x"),
+        ("RUN --mount=target=/x,rw true", "RUN --mount=target=/x,rw,source=p/./ true"),
+        ("RUN --mount=from=a,target=/x --mount=type=cache,target=/y true", None),
+        ("COPY --from=a . /x", None),
+        ("COPY <<A /x\nCOPY . /\n  A\nA", None),
+    ],
+)
+def test_the_projects_files_are_copied_from_a_folder_that_has_none_of_aiboxs(line, moved):
+    assert dockerfile.reading_from("p", line) == (moved or line)
 
 
 def test_a_failed_steps_log_is_plain():

@@ -1,6 +1,7 @@
 """Read a project's dev container, and keep only what stays inside a sandbox."""
 
 import json
+import os
 import posixpath
 import re
 import tarfile
@@ -13,6 +14,7 @@ from aibox.core import dockerfile
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath
 from aibox.core.names import hash6
+from aibox.core.text import listed
 from aibox.environment import manifest
 from aibox.environment.devcontainer.model import AT_START, ONCE, Build, Config, Metadata, Variables, checked
 from aibox.environment.devcontainer.snapshot import HINT, Entry, Snapshot, unignored
@@ -78,7 +80,7 @@ class Definition:
         copied = [path for path, entry in self.context.items() if entry.kind != tarfile.DIRTYPE]
         parts = {
             "starts from": self.images,
-            "copies in": [*copied[:5], *[f"{len(copied) - 5} more files"] * (len(copied) > 5)],
+            "copies in": [listed(copied, 5)] * bool(copied),
             "adds the features": list(self.features),
             "sets": list(self.service_env.containerEnv | config.containerEnv | config.remoteEnv),
             "runs": [key for key in (*ONCE, *AT_START) if config.commands(key)],
@@ -134,7 +136,8 @@ def _read_build(found: Definition, build: Build, file: str, context: str) -> Non
     arguments = {name: value for name, value in build.args.items() if name not in steering}
     found.dockerfile, found.build = snapshot.text(file), Build(args=arguments, target=build.target)
 
-    reads = dockerfile.reads(found.dockerfile, arguments, build.target)
+    given = dockerfile.platform("arm64" if os.uname().machine in ("arm64", "aarch64") else "amd64")
+    reads = dockerfile.reads(found.dockerfile, given | arguments, build.target)
     if not reads.images:
         raise AiboxError(f"{file} has no {f'stage {build.target}' if build.target else 'FROM line'}", HINT)
     if reads.downloads:

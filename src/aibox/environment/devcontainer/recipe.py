@@ -21,7 +21,7 @@ from pydantic import TypeAdapter
 from aibox.agents import install
 from aibox.config.folders import record_file
 from aibox.context import Context
-from aibox.core import inside, variables
+from aibox.core import dockerfile, inside, variables
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath, write_whole
 from aibox.core.plan import Confinement, Net, Recipe
@@ -34,6 +34,7 @@ from aibox.store.client import Reach, Wiring
 
 CLOSED: tuple[Net, ...] = ("none", "allowlist")  # a build cannot be held to a list, so it gets no network
 _USERS = ("containerUser", "remoteUser")  # features install for them
+_PROJECT = "project"  # in the context, so that `COPY . .` takes none of aibox's files
 _DOCKERFILE = "aibox.Dockerfile"
 _FIRST_FEATURE_STAGE = "FROM $_DEV_CONTAINERS_BASE_IMAGE AS dev_containers_feature_content_normalize"
 _LINK = '[ -e "$1" ] || { mkdir -p "${1%/*}/" && ln -s "$2" "$1"; } || :'
@@ -117,9 +118,11 @@ def make(found: Definition, prepared: Prepared, net: Net) -> Recipe:
         "at_start": [(key, part.commands(key)) for key in AT_START for part in parts if part.commands(key)],
     }
     features = f"FROM scratch AS {reference_cli.FEATURES}\nCOPY .aibox/features /\n"
+    own = dockerfile.reading_from(_PROJECT, prepared.generated.dockerfile)
+    files = {f"{_PROJECT}/{path}": entry for path, entry in found.context.items()}
     steps = [
         "ARG _AIBOX",  # a `# syntax` line counts only before the first instruction
-        prepared.generated.dockerfile.replace(_FIRST_FEATURE_STAGE, features + _FIRST_FEATURE_STAGE),
+        own.replace(_FIRST_FEATURE_STAGE, features + _FIRST_FEATURE_STAGE),
         "USER root\nWORKDIR /",
         f"RUN {json.dumps(['/bin/sh', '-c', f'mkdir -p -m 1777 {start.FOLDER}; {_link(found)}'])}",
         *_variables({name: value for part in parts for name, value in part.containerEnv.items()}),
@@ -135,7 +138,7 @@ def make(found: Definition, prepared: Prepared, net: Net) -> Recipe:
         hint,
         {"Dockerfile": "\n".join(steps).encode(), f".aibox/{start.SPEC}": json.dumps(spec).encode()},
         arguments=found.build.args | prepared.generated.arguments,
-        archives=(packed(found.context), prepared.features),
+        archives=(packed({_PROJECT: Entry(tarfile.DIRTYPE)} | files), prepared.features),
         confinement=Confinement(owner=found.snapshot.project, offline=net in CLOSED),
     )
 

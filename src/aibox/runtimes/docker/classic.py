@@ -2,7 +2,8 @@
 
 That builder lacks mounts, here-documents and `--chmod`, builds every stage, and has no policy that keeps the
 engine from downloading for an ADD. So each instruction is written anew, on one line, or else nothing is.
-It also forgets a stage's arguments in the next, makes each WORKDIR root's, and drops changes in a VOLUME.
+It also forgets a stage's arguments in the next, lets no ARG outrank an ENV, makes each WORKDIR root's, and
+drops changes in a VOLUME.
 """
 
 import json
@@ -15,7 +16,7 @@ from itertools import takewhile
 from aibox.core import dockerfile
 from aibox.core.dockerfile import Instruction, Stage
 from aibox.core.names import hash6
-from aibox.runtimes.docker.engine import Engine, Json
+from aibox.runtimes.docker.engine import Json
 
 _NOISE = re.compile(
     r"DEPRECATED: | {12}(BuildKit is|environment-var|Install the|https://docs)| ---> |Step .*aibox-caches"
@@ -28,7 +29,8 @@ _SH = ["/bin/sh", "-c"]
 _LOCAL_PATH = re.compile(r"[\w./*?+, -]+")  # with no colon, variable or escape, it cannot become a URL
 _SCRIPT = 'file=/tmp/.aibox-step; printf %s "$1" >$file && chmod +x $file && $file && rm -f $file'
 _WILDCARD = re.compile(r"[*?\[]")
-_EMPTY = ".aibox/empty/"
+_EMPTY = ".aibox-empty/"
+_MATCHES = "/.aibox-matches/"
 _CACHES = "/.aibox-caches"
 _FIND_NEW = 'new=$it; until [ -e "$(dirname "$new")" ]; do new=$(dirname "$new"); done'
 # Each mount is its target and, unless it is to be copied there, a folder with its owner and mode.
@@ -47,6 +49,12 @@ _MAKE_FOLDER = f"""[ ! -e "$it" ] || exit 0; {_FIND_NEW}
 case $user in *:*) ;; *[!0-9]*) user=$user:$(id -g "$user") ;; *) user=$user:$user ;; esac
 mkdir -p "$it" && chown -R "$user" "$new"
 """
+# Move what the pattern $1 matched to $2. That names a file only if one file matched, and no folder is there.
+_PLACE = f"""set -e; one=$(ls -A {_MATCHES}); [ -d "$2" ] || [ ! -f "{_MATCHES}$one" ] || case $one in $1)
+mkdir -p "$(dirname "$2")"; mv "{_MATCHES}$one" "$2" ;; esac
+for it in {_MATCHES}* {_MATCHES}.[!.]*; do [ -e "$it" ] || [ -h "$it" ] || continue
+[ -d "$2" ] || {{ mkdir -p "$2"; chown "$(stat -c %u:%g {_MATCHES})" "$2"; }}; cp -a "$it" "$2/"; done
+rm -rf {_MATCHES}"""
 
 
 class NeedsBuildKit(Exception):
@@ -61,7 +69,10 @@ class _Written:
     user: str = ""
     shell: list[str] = field(default_factory=lambda: _SH)
     folder: str = "/"
+    has_shell: bool = False
     arguments: tuple[str, ...] = ()  # its ARG lines
+    env: Mapping[str, str] = field(default_factory=dict)  # as the image is to have it
+    outranked: frozenset[str] = frozenset()  # of those, the ones that an ARG has set since
     last: tuple[str, ...] = ()  # lines that wait for the end of the last stage
     lines: list[str] = field(default_factory=list)
 
@@ -69,16 +80,20 @@ class _Written:
     def is_root(self) -> bool:
         return self.user in ("", "root", "0")
 
+    def follow(self, step: Instruction, before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+        """Note the variables that a step has set. Returns the lines that let an ARG's value count."""
+        if step.keyword == "ENV":
+            names = {word.partition("=")[0] for word in step.words if "=" in word} | {*step.words[:1]}
+            self.env = {**self.env, **{name: after[name] for name in names & after.keys()}}
+            self.outranked -= names
+            return []
+        changed = [name for name in self.env if after.get(name) != before.get(name)]
+        self.outranked |= {*changed}
+        return [_env(name, after[name]) for name in changed]
+
     def as_root(self, script: str, *words: str) -> list[str]:
         line = f"RUN {json.dumps([*_SH, script, '-', *words])}"
         return [line] if self.is_root else ["USER 0", line, f"USER {self.user}"]
-
-
-def platform(engine: Engine) -> dict[str, str]:
-    """The arguments that BuildKit gives every build."""
-    architecture = (engine.get("/version") or {})["Arch"]
-    values = {"PLATFORM": f"linux/{architecture}", "OS": "linux", "ARCH": architecture}
-    return {side + name: value for side in ("TARGET", "BUILD") for name, value in values.items()}
 
 
 def readable(log: Iterable[str]) -> Iterator[str]:
@@ -97,8 +112,9 @@ def rewritten(
     for stage in dockerfile.needed(dockerfile.stages(text, arguments, image_env)):
         writer.add(stage)
     writer.finish()
-    outer = takewhile(lambda it: it.keyword == "ARG", instructions)  # stages can ask for their values
-    lines = [*(f"ARG {it.text}" for it in outer), *(line for it in writer.stages for line in it.lines)]
+    outer = [it.text for it in takewhile(lambda it: it.keyword == "ARG", instructions)]
+    used = [name for name in dockerfile.platform("") if name in str(outer)]
+    lines = [*(f"ARG {it}" for it in (*used, *outer)), *(line for it in writer.stages for line in it.lines)]
     if broken := [line for line in lines if re.search(r"\n|\\\s*$", line)]:  # by a value of an image
         raise NeedsBuildKit(broken[0])
     return writer.files | {"Dockerfile": "\n".join(lines).encode()}
@@ -117,14 +133,14 @@ class _Writer:
         found, own = {}, {"scratch"}
         for stage in stages:
             if stage.base.lower() not in own:
-                env = (self._image(stage.base)["Config"] or {}).get("Env") or []
-                found[stage.base] = dict(pair.partition("=")[::2] for pair in env)
+                found[stage.base] = _variables(self._image(stage.base)["Config"] or {})
             own |= {str(stage.number), stage.name}
         return found
 
     def finish(self) -> None:
         for stage in self.stages[-1:]:
             stage.lines += [*(stage.as_root(f"rm -rf {_CACHES}") if self._has_mounts else ()), *stage.last]
+            stage.lines += [_env(name, stage.env[name]) for name in sorted(stage.outranked)]
 
     def add(self, stage: Stage) -> None:
         written = _Written(f"stage-{stage.number}")
@@ -138,12 +154,14 @@ class _Writer:
             base, config = image["Id"], image["Config"] or {}
             written.user, written.shell = config.get("User") or "", config.get("Shell") or _SH
             written.folder = config.get("WorkingDir") or "/"
+            written.env, written.has_shell = _variables(config), True
             if volumes := config.get("Volumes"):  # no step can take one back, so the image is copied
-                base, copied = "scratch", [f"COPY --from={base} / /", *_settings(written, config)]
+                base, copied = "scratch", [f"COPY --from={base} / /", *_settings(written)]
                 written.last = (f"VOLUME {json.dumps([*volumes])}",)
         written.lines += [f"FROM {base} AS {written.name}", *copied, *written.arguments]
-        for step, values in stage.steps:
-            written.lines += list(self._step(written, step, values))
+        after = [*(values for _, values in stage.steps[1:]), stage.values]
+        for (step, values), later in zip(stage.steps, after, strict=False):
+            written.lines += [*self._step(written, step, values), *written.follow(step, values, later)]
         self.stages.append(written)
         self._earlier |= dict.fromkeys((str(stage.number), stage.name), written)
 
@@ -219,7 +237,7 @@ class _Writer:
             raise NeedsBuildKit(f"{step.keyword} {' '.join(step.flags) if unknown else step.text}")
         *sources, target = step.words
         origin = self._origin(_known(options["from"], values)) if "from" in options else ""
-        owner = f"--chown={options['chown']}" if "chown" in options else ""
+        owner = f"--chown={re.sub('^:', '0:', options['chown'])}" if "chown" in options else ""
         if step.keyword == "ADD":
             sources = [_known(source, values) for source in sources]
             if origin or "chmod" in options or not all(map(_LOCAL_PATH.fullmatch, sources)):
@@ -227,29 +245,40 @@ class _Writer:
         if step.documents:
             sources = [it for it in sources if not it.startswith("<<")]
             sources += [self._file(document, values) for document in step.documents]
-        # This builder knows a folder by its slash alone, and fails if nothing matches.
+        # This builder knows a folder by its slash alone, and fails if a pattern matches nothing, or several.
         place = posixpath.join(stage.folder, dockerfile.expand(target, values))
         if len(sources) > 1 or posixpath.normpath(place) == posixpath.normpath(stage.folder):
             target = posixpath.join(target, "")
-        into_folder = target.endswith("/")
-        if into_folder and not origin and all(map(_WILDCARD.search, sources)) and "chmod" not in options:
-            self.files[_EMPTY] = b""
-            sources.append(_EMPTY)
+        sources = [_plain_pattern(it, values) for it in sources]
+        patterns = [it for it in sources if _WILDCARD.search(it)]
+        placing, spare = [], []
+        if patterns and stage.has_shell and not target.endswith("/"):
+            place = _known(posixpath.join(stage.folder, target), values)
+            placing, target = stage.as_root(_PLACE, posixpath.basename(patterns[0]), place), _MATCHES
+        if patterns and target.endswith("/"):  # an empty folder, as a source that is always there
+            self.files[_EMPTY], spare = b"", [_EMPTY]
+            if origin:
+                origin = self._aside(origin.removeprefix("--from="), f"COPY {_EMPTY} /{_EMPTY}")
         if "chmod" not in options:
-            yield f"{step.keyword} {origin} {owner} {json.dumps([*sources, target], ensure_ascii=False)}"
+            words = json.dumps([*sources, *spare, target], ensure_ascii=False)
+            yield from [f"{step.keyword} {origin} {owner} {words}", *placing]
             return
-        for source in (_known(source, values) for source in sources):  # by way of a stage of its own
-            name, mode = f"{stage.name}-mode-{len(self.stages)}", _known(options["chmod"], values)
+        for source in (_known(source, values) for source in sources):
             last = "" if _WILDCARD.search(source) else posixpath.basename(posixpath.normpath(source))
-            lines = [
-                f"FROM {self._stock} AS {name}",
-                f"COPY {origin} {json.dumps([source, f'/copied/{last}'])}",
-            ]
-            self.stages.append(
-                _Written(name, lines=[*lines, f"RUN {json.dumps(['chmod', '-R', mode, '/copied'])}"])
+            with_mode = self._aside(
+                self._stock,
+                f"COPY {origin} {json.dumps([source, *([] if last else spare), f'/copied/{last}'])}",
+                f"RUN {json.dumps(['chmod', '-R', _known(options['chmod'], values), '/copied'])}",
             )
-            copied = f"/copied/{last}" if last or into_folder else "/copied/*"
-            yield f"COPY --from={name} {owner} {json.dumps([copied, target])}"
+            copied = f"/copied/{last}" if last or target.endswith("/") else "/copied/*"
+            yield f"COPY {with_mode} {owner} {json.dumps([copied, target])}"
+        yield from placing
+
+    def _aside(self, base: str, *lines: str) -> str:
+        """Add a stage that comes before the present one, and return the flag that copies from it."""
+        name = f"aside-{len(self.stages)}"
+        self.stages.append(_Written(name, lines=[f"FROM {base} AS {name}", *lines]))
+        return f"--from={name}"
 
     def _file(self, document: dockerfile.Document, values: Mapping[str, str]) -> str:
         name = f".aibox/documents/{len(self.files)}/{document.name}"
@@ -260,16 +289,23 @@ class _Writer:
         return name
 
 
-def _settings(stage: _Written, config: Json) -> Iterator[str]:
+def _settings(stage: _Written) -> Iterator[str]:
     """The lines that give a copy of an image what its steps need of the original."""
-
-    def quoted(value: str) -> str:
-        return '"' + re.sub(r'(["\\$])', r"\\\1", value) + '"'
-
-    for name, _, value in (pair.partition("=") for pair in config.get("Env") or ()):
-        yield f"ENV {quoted(name)}={quoted(value)}"
-    yield from [f"SHELL {json.dumps(stage.shell)}", f"WORKDIR {quoted(stage.folder)}"]
+    yield from (_env(name, value) for name, value in stage.env.items())
+    yield from [f"SHELL {json.dumps(stage.shell)}", f"WORKDIR {_quoted(stage.folder)}"]
     yield from [f"USER {stage.user}"] if stage.user else ()
+
+
+def _variables(config: Json) -> dict[str, str]:
+    return dict(pair.partition("=")[::2] for pair in config.get("Env") or ())
+
+
+def _env(name: str, value: str) -> str:
+    return f"ENV {_quoted(name)}={_quoted(value)}"
+
+
+def _quoted(value: str) -> str:
+    return '"' + re.sub(r'(["\\$])', r"\\\1", value) + '"'
 
 
 def _command(step: Instruction, shell: list[str]) -> str:
@@ -282,6 +318,13 @@ def _command(step: Instruction, shell: list[str]) -> str:
     return json.dumps(
         [*_SH, _SCRIPT, "-", first.body] if first.body.startswith("#!") else [*shell, first.body]
     )
+
+
+def _plain_pattern(source: str, values: Mapping[str, str]) -> str:
+    """This builder compares a pattern with whole paths, so one with a `./` or a `//` would match nothing."""
+    if not _WILDCARD.search(dockerfile.expand(source, values)):
+        return source
+    return posixpath.normpath(f"/{_known(source, values)}").lstrip("/")
 
 
 def _known(text: str, values: Mapping[str, str]) -> str:

@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass
 from functools import cache
 
 from aibox.config.folders import Folders
-from aibox.core import inside, variables
+from aibox.core import dockerfile, inside, variables
 from aibox.core.errors import AiboxError
 from aibox.core.kit import MANIFEST, Kit
 from aibox.core.plan import Image, Recipe
@@ -115,8 +115,8 @@ def _custom(image: Image) -> Recipe:
         ("your Dockerfile.extra", image.extra.strip() and f"{image.extra}\nUSER root", False),
     ):
         if steps:
-            dockerfile = f"{steps}\n{_NOTE_PACKAGES}".encode()
-            recipe = Recipe("custom", purpose, hint, {"Dockerfile": dockerfile}, recipe, needs_apt=apt)
+            text = f"{steps}\n{_NOTE_PACKAGES}".encode()
+            recipe = Recipe("custom", purpose, hint, {"Dockerfile": text}, recipe, needs_apt=apt)
     return recipe
 
 
@@ -125,9 +125,9 @@ def with_packages(parent: Recipe, packages: Sequence[str]) -> Recipe:
     names = " ".join(sorted(packages))
     # One that came from a file or another repository must not hold up the rest.
     singly = f"for name in {names}; do apt-get install -y $name || echo $name >>{APT_MISSING}; done"
-    dockerfile = f"{_APT_UPDATE} && (apt-get install -y {names} || {singly})"
+    text = f"{_APT_UPDATE} && (apt-get install -y {names} || {singly})"
     return Recipe(
-        "restored", "the apt packages that this sandbox had", "", {"Dockerfile": dockerfile.encode()}, parent
+        "restored", "the apt packages that this sandbox had", "", {"Dockerfile": text.encode()}, parent
     )
 
 
@@ -285,7 +285,7 @@ class Images:
         if recipe.confinement:
             env |= confinement.client_variables(self._folders.cache)
         if network and self._guard:
-            given = classic.platform(self._engine) | arguments
+            given = dockerfile.platform((self._engine.get("/version") or {})["Arch"]) | arguments
             try:
                 text = files["Dockerfile"].decode(errors="replace")
                 files |= classic.rewritten(text, given, self._provided, self._guard.stock.tag)
@@ -301,9 +301,6 @@ class Images:
         if old := self.id_of(recipe.tag):
             # containerd's image store drops an image that loses its last tag, even under a container.
             self._engine.api.tag(old, "aibox-replaced", old.rpartition(":")[2][:12])
-        if recipe.confinement:  # the project's own Dockerfile may be among the files that it copies
-            files[".aibox/Dockerfile"] = files.pop("Dockerfile")
-            argv.append("--file=.aibox/Dockerfile")
         context = packed(files, recipe.archives)
         if failure := self._run([*argv, "-"], f"Building {recipe.purpose}", context, env):
             raise AiboxError(f"cannot build {recipe.purpose}", hint, log=failure)
