@@ -14,7 +14,7 @@ from aibox.context import Context
 from aibox.core import inside, variables
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath, open_beneath
-from aibox.core.plan import NETS, Limits, Mount, Nested, Plan, Recipe, Sidecar
+from aibox.core.plan import NETS, Mount, Nested, Plan, Recipe, Sidecar
 from aibox.environment.inside.engine import owners, places
 from aibox.host import repository
 from aibox.host.launch_cache import LaunchCache
@@ -96,14 +96,7 @@ def with_engine(context: Context, plan: Plan) -> Plan:
         env={**_ENV, **plan.env},
         image=replace(plan.image, overlays=(*plan.image.overlays, recipe())),
         sidecars=(*plan.sidecars, sidecar),
-        limits=_halved(plan.limits),
     )
-
-
-def _halved(limits: Limits) -> Limits:
-    """The sandbox and its engine each get these, since Docker cannot put two containers under one limit."""
-    memory, cpus, pids = limits.memory_bytes, limits.cpus, limits.pids
-    return Limits(memory and memory // 2, cpus and max(cpus / 2, 0.01), pids and pids // 2)
 
 
 def _git_folder(plan: Plan) -> list[Mount]:

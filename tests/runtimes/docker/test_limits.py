@@ -1,7 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 
 from aibox.core.errors import Unsupported
-from aibox.core.plan import Limits
+from aibox.core.plan import Limits, Mount, Nested
 from aibox.runtimes.docker import limits
 
 # What `docker info` says of an engine.
@@ -40,3 +42,14 @@ def test_an_engine_hears_only_of_the_cgroups_that_it_has():
 def test_limits_read_back_as_they_were_set_or_as_their_defaults(wanted, held):
     limits.require(WHOLE, wanted)
     assert limits.of(limits.host_config(WHOLE, wanted)) == held
+
+
+@pytest.mark.parametrize(
+    ("wanted", "half"),
+    [(Limits(), Limits(3 * 2**30, None, 4096)), (Limits(2**30, 1.5, 100), Limits(2**29, 0.75, 50))],
+)
+def test_a_sandbox_and_its_engine_keep_to_its_limits_together(wanted, half):
+    link = Mount("link", "/link", "rw")
+    plan = SimpleNamespace(limits=wanted, sidecars=[SimpleNamespace(nested=Nested(None, link))])
+    assert limits.for_each(WHOLE, plan, [link]) == half
+    assert limits.for_each(WHOLE, plan, []) == wanted, "live programs keep it as it was without one"

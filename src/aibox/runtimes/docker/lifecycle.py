@@ -154,7 +154,8 @@ class Lifecycle:
     def _start(self, found: Container, plan: Plan) -> Container:
         if found.status == "paused":
             self._engine.unpause(found.id, COVERING_S)
-        limits.update(self._engine, found.id, found.limits, plan.limits)
+        own = limits.for_each(self._engine.info, plan, found.mounts)
+        limits.update(self._engine, found.id, found.limits, own)
         if not found.running:
             nested.remove(self._engine, self._name(plan.sandbox))  # of its last run
             # `docker network prune` takes the networks of stopped containers.

@@ -1,7 +1,9 @@
 """A sandbox's limits on memory, CPU and processes. `info` is the engine's `/info`."""
 
+from collections.abc import Collection
+
 from aibox.core.errors import Unsupported
-from aibox.core.plan import Limits
+from aibox.core.plan import Limits, Mount, Plan
 from aibox.runtimes.docker.engine import Engine, Json
 
 # Far above real work, and low enough that a runaway program leaves the machine usable.
@@ -24,6 +26,15 @@ def require(info: Json, limits: Limits) -> None:
             f"Nothing was run. Run `aibox config unset {lacking[0]}`, or give the engine that cgroup. "
             "A rootless one needs cgroup v2, with its controllers delegated by systemd.",
         )
+
+
+def for_each(info: Json, plan: Plan, mounts: Collection[Mount]) -> Limits:
+    """Half, if a sandbox with these mounts has a nested sidecar. Docker has no limit over two containers."""
+    if not any(one.nested and one.nested.link in mounts for one in plan.sidecars):
+        return plan.limits
+    whole = of(host_config(info, plan.limits))
+    memory, cpus, pids = whole.memory_bytes, whole.cpus, whole.pids
+    return Limits(memory and memory // 2, cpus and max(cpus / 2, 0.01), pids and max(pids // 2, 1))
 
 
 def host_config(info: Json, limits: Limits) -> dict[str, int]:

@@ -35,7 +35,8 @@ class NestedSidecars:
             return None
         if found.status == "paused":
             self._engine.unpause(found.id, live.COVERING_S)
-        limits.update(self._engine, found.id, found.limits, plan.limits)
+        own = limits.for_each(self._engine.info, plan, box.mounts)
+        limits.update(self._engine, found.id, found.limits, own)
         return found
 
     def config(self, sidecar: Sidecar, nested: Nested, box: Container, plan: Plan) -> Json:
@@ -65,7 +66,7 @@ class NestedSidecars:
                 "MaskedPaths": [],
                 "ReadonlyPaths": [],
                 "LogConfig": {"Type": "json-file", "Config": {"max-size": "1m"}},
-                **limits.host_config(self._engine.info, plan.limits),
+                **limits.host_config(self._engine.info, limits.for_each(self._engine.info, plan, box.mounts)),
             },
         }
 
