@@ -3,6 +3,7 @@
 import hashlib
 import os.path
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -25,7 +26,14 @@ class Project:
 
     @property
     def slug(self) -> str:
+        """In the names of containers, which take only ASCII."""
         return re.sub(r"[^a-z0-9-]", "-", os.path.basename(self.path).lower())
+
+    @property
+    def name(self) -> str:
+        """For people: the slug, but in the folder's own script. macOS may store its accents apart."""
+        folder = unicodedata.normalize("NFC", os.path.basename(self.path).lower())
+        return re.sub(r"(?=[ -~])[^a-z0-9]", "-", "".join(it if it.isprintable() else "-" for it in folder))
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,13 @@ class Sandbox:
     @property
     def name(self) -> str:
         """For people. Two projects may share one: see `distinct_names`."""
-        return self.project.slug + self._suffix
+        return self.project.name + self._suffix
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        """Other names that it answers to: with its hash, and in ASCII."""
+        slug = self.project.slug
+        return f"{self.project.name}-{self.id}", f"{slug}-{self.id}", slug + self._suffix
 
     def container(self, namespace: str) -> str:
         return f"{namespace}-{self.project.slug}-{self.id}"
@@ -59,7 +73,7 @@ def distinct_names(sandboxes: Iterable[Sandbox]) -> dict[Sandbox, str]:
     for _ in range(2):  # a folder may be called what another has just become
         counts = Counter(names.values())
         shared = {sandbox.project for sandbox, name in names.items() if counts[name] > 1}
-        names |= {one: f"{one.project.slug}-{one.id}" for one in names if one.project in shared}
+        names |= {one: f"{one.project.name}-{one.id}" for one in names if one.project in shared}
     return names
 
 

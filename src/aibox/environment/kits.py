@@ -15,7 +15,7 @@ from aibox.core.files import write_whole
 from aibox.core.kit import MANIFEST, Kit
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Plan
-from aibox.core.text import did_you_mean, one_line
+from aibox.core.text import did_you_mean, listed
 from aibox.core.ui import Offer
 from aibox.environment import engine
 from aibox.environment.inside import services
@@ -65,7 +65,7 @@ def offers(context: Context) -> Iterator[Offer]:
     if engine.NAME not in (kept := recall(context, Sandbox(context.project))) and context.runtime.can_nest():
         yield Offer(
             f"kit {engine.NAME} {project}",
-            [f"{', '.join(signs[:3])}: the sandbox gets a Docker engine of its own (--kit docker)"],
+            [f"{listed(signs, 3)}: the sandbox gets a Docker engine of its own (--kit docker)"],
             lambda: remember(context, Sandbox(context.project), [*kept, engine.NAME]),
         )
 
@@ -183,8 +183,7 @@ def _why_asking(kit: Kit, before: dict[str, str] | None) -> str:
     if before is None:
         return "has files outside aibox's config folder, where a sandbox may write"
     changed = sorted({name for name, _ in before.items() ^ kit.digests.items()})
-    shown = ", ".join(map(one_line, changed[:8])) + ", ..." * (len(changed) > 8)
-    return f"has changed since you agreed to it ({shown})"
+    return f"has changed since you agreed to it ({listed(changed, 8)})"
 
 
 def _ask(context: Context, question: str) -> None:

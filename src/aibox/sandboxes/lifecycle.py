@@ -110,7 +110,7 @@ def rm(
 def _listed_as(context: Context, name: str) -> Sandbox | None:
     """The sandbox that `aibox status` shows by this name. A workspace of this project comes first."""
     shown = distinct_names(found.sandbox for runtime in context.runtimes for found in runtime.find())
-    named = [one for one in shown if name in (shown[one], f"{one.project.slug}-{one.id}")]
+    named = [one for one in shown if name == shown[one]] or [one for one in shown if name in one.aliases]
     if len(named) != 1 or context.options.workspace or name in copies.names(context):
         return None
     return named[0]

@@ -34,7 +34,7 @@ def search(name: str, options: Options, ui: Ui) -> SshHost:
     context = Context(options, ui)
     listed = survey.sandboxes(context.runtime)
     entries = HostRegistry(context.folders.ssh).entries()
-    same_name = [str(item.ssh_host) for item in listed if name in (item.name, item.found.sandbox.name)]
+    same_name = [str(item.ssh_host) for item in listed if name in (item.name, *item.found.sandbox.aliases)]
     if entry := entries.get(name) or (len(same_name) == 1 and entries.get(same_name[0].removesuffix(DOMAIN))):
         return entry
     nearest = did_you_mean(name, entries).replace("?", f"{DOMAIN}?")

@@ -16,7 +16,7 @@ from aibox.context import Context
 from aibox.core.errors import AiboxError, Declined, Unsupported
 from aibox.core.files import beneath
 from aibox.core.plan import Plan, Recipe
-from aibox.core.text import one_line
+from aibox.core.text import listed, one_line
 from aibox.core.ui import Offer
 from aibox.environment.devcontainer import approval
 from aibox.environment.devcontainer.inside import start
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 _PLACES = (".devcontainer/devcontainer.json", ".devcontainer.json", ".devcontainer/*/devcontainer.json")
 START = start.VARIABLE
-_SHOWN = 8
 
 
 def with_devcontainer(context: Context, plan: Plan) -> Plan:
@@ -39,7 +38,7 @@ def with_devcontainer(context: Context, plan: Plan) -> Plan:
         return plan
     snapshot = _snapshot(context, plan)
     if not (found := _read(context, snapshot)):
-        note = f"{one_line(plan.sandbox.project.slug)} has no devcontainer.json, and so no dev container."
+        note = f"{plan.sandbox.project.name} has no devcontainer.json, and so no dev container."
         return replace(plan, inputs=(*plan.inputs, *snapshot.inputs), notes=(*plan.notes, note))
     if "images" not in context.runtime.features:
         raise Unsupported(
@@ -157,7 +156,7 @@ def _applied(context: Context, plan: Plan, found: Definition, prepared: Prepared
 
 def _with_notes(plan: Plan, keys: list[str], whose: str = "", but: list[str] | None = None) -> Plan:
     named = ", ".join(dict.fromkeys(key for key in keys if key not in (but or ())))
-    note = one_line(f"The dev container of {plan.sandbox.project.slug} goes without these{whose}: {named}.")
+    note = one_line(f"The dev container of {plan.sandbox.project.name} goes without these{whose}: {named}.")
     return replace(plan, notes=(*plan.notes, note)) if named and note not in plan.notes else plan
 
 
@@ -177,8 +176,7 @@ def _described(context: Context, found: Definition) -> list[str]:
 def _ask(context: Context, found: Definition, changed: list[str]) -> None:
     why = "lies where a sandbox may write"
     if changed:
-        shown = ", ".join(changed[:_SHOWN]) + ", ..." * (len(changed) > _SHOWN)
-        why = f"has changed since you agreed to it ({shown})"
+        why = f"has changed since you agreed to it ({listed(changed, 8)})"
     try:
         heading = one_line(f"The dev container {found.path} {why}.")
         context.ui.confirm("\n".join([heading, *_described(context, found), "Use it?"]))

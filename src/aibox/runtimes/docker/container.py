@@ -19,6 +19,7 @@ from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.entry import Entrance
 from aibox.store import layout
+from aibox.store.inside.projects import label_candidates
 
 COMPARE = "compare"  # has the entrypoint exit with the code of aibox-unchanged. Older containers lack it
 
@@ -138,7 +139,7 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
     entrypoint = f"{toolbox.current(engine.namespace)}/bin/aibox-start"
     config = {
         "Image": image,
-        "Hostname": sandbox.project.slug[:63],
+        "Hostname": next(label_candidates(os.path.basename(sandbox.project.path), sandbox.project.hash6)),
         "User": "0",
         "WorkingDir": "/",
         "Entrypoint": [entrypoint, str(uid), str(gid), COMPARE],
@@ -157,7 +158,7 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
             "CapDrop": ["NET_RAW"],
             # Under SELinux the project would be unreadable, and relabelling it would change the user's files.
             "SecurityOpt": ["label=disable"],
-            **limits.host_config(engine.info, plan.limits),
+            **limits.host_config(engine.info, limits.for_each(engine.info, plan, plan.mounts)),
         },
     }
     name = sandbox.container(engine.namespace)
