@@ -1,5 +1,7 @@
 """The table of commands. A command's module is imported only when it is used, which keeps aibox quick."""
 
+import shutil
+import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -149,6 +151,7 @@ SUGGESTIONS = {
     "kill": "`aibox stop` ends a sandbox's programs.",
 }
 
+_NAME_WIDTH = 18
 OPTIONS = {
     "-C DIR": "Use the project in DIR, not the one in the current folder.",
     "-e NAME[=VALUE]": "Set a variable for this run. Repeatable.",
@@ -175,9 +178,14 @@ def overview() -> str:
 
 
 def _section(title: str, rows: Mapping[str, str]) -> str:
-    return f"{title}:\n" + "".join(f"  {name:<18} {text}\n" for name, text in rows.items())
+    return f"{title}:\n" + "".join(f"  {name:<{_NAME_WIDTH}} {text}\n" for name, text in rows.items())
 
 
 def show(command: str = "") -> None:
     """Show the list of commands, or the help of one."""
-    print(overview(), end="")
+    import textwrap
+
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    for line in overview().splitlines():
+        hanging = " " * (_NAME_WIDTH + 3) * line.startswith("  ")
+        print(textwrap.fill(line, width, subsequent_indent=hanging, break_long_words=False))

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from aibox import __version__
-from aibox.cli.commands import COMMANDS, SUGGESTIONS, overview
+from aibox.cli.commands import COMMANDS, SUGGESTIONS, show
 from aibox.core import calls
 from aibox.core.arguments import Invocation
 from aibox.core.errors import NotHere, OldLayout, UsageError
@@ -44,7 +44,7 @@ def run(invocation: Invocation) -> int:
         print(f"aibox {__version__}")
         return 0
     if options.help and invocation.command in (None, "help"):
-        print(overview(), end="")
+        show()
         return 0
 
     _start_job_early(invocation)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,11 +18,12 @@ from aibox.core.text import harmless, one_line
 
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.table import Table
+    from rich.text import Text
 
 Cell = str | tuple[str, str]  # with a Rich style
 Line = list[tuple[str, str]]  # pieces of text, each with a Rich style
-_IDS = ("ID", "ATTACH")  # headers of what is copied into a command, and so must not wrap
+_WORD = re.compile(r"\S*://\S* *|[~/]*[^ /]+/? *|[/ ]+")  # a path may wrap after a slash, but no URL
+_MIN_CUT = 12  # cells of a column that is cut
 _COLOURS = {"+": "32", "-": "31", "@": "36", "d": "1"}
 
 
@@ -55,35 +57,56 @@ def _as_json(value: Item | datetime) -> object:
 def console() -> "Console":
     from rich.console import Console
 
-    return Console(width=_columns(), highlight=False, markup=False, emoji=False)
+    return Console(width=min(_columns(), 10_000), highlight=False, markup=False, emoji=False)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, cut_last: bool = False) -> "Table":
-    """Cells wrap on a narrow terminal. With `cut_last`, those of the last column are cut instead."""
-    from rich.table import Table
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> "Text":
+    """For a view that Rich draws."""
     from rich.text import Text
 
-    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headers))
-    for header in headers:
-        grid.add_column(header, overflow="fold", no_wrap=header in _IDS)
-    for row in rows:
-        texts = [Text(text, style) for text, style in _pieces(row)]
-        if cut_last:
-            texts[-1].no_wrap, texts[-1].overflow = True, "ellipsis"
-        grid.add_row(*texts)
-    return grid
+    return Text("\n").join(Text.assemble(*line) for line in _fitted(headers, [*map(_pieces, rows)]))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, cut_last: bool = False) -> None:
-    """Rich's tables are slow to import and to draw, so they serve only where cells must wrap."""
-    lines = aligned(headers, rows := list(rows))
-    if all(_width("".join(text for text, _ in line)) <= _columns() for line in lines):
-        print_lines(lines)
-        return
-    out = console()
-    with out.capture() as drawn:
-        out.print(table(headers, rows, cut_last=cut_last))
-    print("\n".join(line.rstrip(" ") for line in drawn.get().split("\n")), end="")
+    """Cells wrap on a narrow terminal. With `cut_last`, those of the last column are cut instead."""
+    _print(_fitted(headers, [*map(_pieces, rows)], cut_last))
+
+
+def _fitted(headers: Sequence[str], rows: list[Line], cut_last: bool = False) -> list[Line]:
+    """No word is split. Where the columns have no room for that, each row is a block with a cell a line."""
+    grid = [[(header, "bold") for header in headers]] * any(headers) + rows
+    columns = [[text for text, _ in column] for column in zip_longest(*grid, fillvalue=("", ""))]
+    room, widths = _columns() - 2 * (len(columns) - 1), [max(map(_width, column)) for column in columns]
+    if sum(widths) <= room:
+        return aligned(headers, rows)
+    least = [max(_width(line) for text in column for line in _wrapped(text, 1)) for column in columns]
+    if cut_last:
+        least[-1] = min(widths[-1], _MIN_CUT)
+    if sum(least) > room and any(headers):
+        blocks = ([[name, cell] for name, cell in zip(grid[0], row, strict=False) if cell[0]] for row in rows)
+        return _fitted([], [line for block in blocks for line in ([], *block)][1:])
+    widths = [max(low, min(width, room)) for low, width in zip(least, widths, strict=True)]
+    while sum(widths) > room and (loose := [at for at, low in enumerate(least) if widths[at] > low]):
+        widths[max(loose, key=widths.__getitem__)] -= 1
+    lines: list[Sequence[Cell]] = []
+    for row in grid:
+        if cut_last:
+            row = [*row[:-1], (shortened(row[-1][0], widths[-1]), row[-1][1])]
+        cells = (
+            [(line, style) for line in _wrapped(text, width if sum(least) <= room else room - widths[0])]
+            for (text, style), width in zip(row, widths, strict=False)
+        )
+        lines += zip_longest(*cells, fillvalue=("", "")) if row else [[]]
+    return aligned([], lines)
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    lines = [""]
+    for word in _WORD.findall(text):
+        if lines[-1] and _width(lines[-1] + word.rstrip()) > width:
+            lines.append("")
+        lines[-1] += word
+    return [line.rstrip() for line in lines]
 
 
 def aligned(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> list[Line]:
@@ -103,8 +126,12 @@ def aligned(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> list[Line
 
 def print_lines(lines: Iterable[Line]) -> None:
     """On a terminal they are styled, and cut to its width."""
+    _print((_cut(line, _columns()) for line in lines) if sys.stdout.isatty() else lines)
+
+
+def _print(lines: Iterable[Iterable[tuple[str, str]]]) -> None:
     if sys.stdout.isatty():
-        lines = ([(_styled(text, style), "") for text, style in _cut(line, _columns())] for line in lines)
+        lines = ([(_styled(text, style), "") for text, style in line] for line in lines)
     print("".join("".join(text for text, _ in line) + "\n" for line in lines), end="", flush=True)
 
 
@@ -119,7 +146,7 @@ def _pieces(row: Sequence[Cell]) -> Line:
 
 def _columns() -> int:
     """In a pipe nothing is cut or wrapped, so that grep finds whole paths."""
-    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
 
 
 def _width(text: str) -> int:

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -41,6 +41,7 @@ Limit = Annotated[
     ),
 ]
 
+_MIN_COLUMNS = 70  # with fewer, the whole table would leave a title no room
 _HEADERS = ["ID", "AGE", "STATE", "AGENT", "PROJECT", "MSGS", "TITLE"]
 _WAITS = {"prompt": "done", "permission": "permission", "answer": "question"}
 _STYLES = {"working": "green", "done": "cyan", "permission": "bold yellow", "question": "bold yellow"}
@@ -202,7 +203,9 @@ def _print_table(conversations: Sequence[Conversation], all_ids: Sequence[str]) 
     on_terminal = sys.stdout.isatty()
     lengths = _unique_prefix_lengths(all_ids) if on_terminal else {}
     rows = (_cells(each, lengths.get(each.id), on_terminal) for each in conversations)
-    header, *lines = aligned(_HEADERS, rows)
+    is_narrow = on_terminal and shutil.get_terminal_size().columns < _MIN_COLUMNS
+    kept = [not (is_narrow and name in ("AGE", "AGENT", "MSGS")) for name in _HEADERS]
+    header, *lines = aligned([*compress(_HEADERS, kept)], ([*compress(row, kept)] for row in rows))
     shown = [header]
     for each, line in zip(conversations, lines, strict=True):
         shown += [line, _match(each.match, on_terminal)] if each.match else [line]
