@@ -118,6 +118,16 @@ def test_settings_that_were_checked_once_cost_no_slow_import(offline, command):
     assert not re.findall(r"\| +(pydantic|rich\.console|docker|requests|tomlkit)$", said, re.MULTILINE)
 
 
+@pytest.mark.parametrize("module", ["gc", "aibox.launch.warm", "aibox.cli.main"])
+def test_ctrl_c_during_any_import_gives_no_traceback(offline, tmp_path, module):
+    press = f"event == 'import' and args[0] == '{module}' and os.kill(os.getpid(), 2)"
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import os, sys; sys.addaudithook(lambda event, args: {press})"
+    )
+    done = offline.aibox("status", env={"PYTHONPATH": str(tmp_path)}, code=None)
+    assert done.returncode in (130, -2) and not done.stderr
+
+
 def test_a_mistyped_command_gets_the_nearest(offline):
     assert "Did you mean status?" in offline.aibox("stauts", code=2).stderr
     assert "aibox 'fix the bug'" in offline.aibox("--yolo", "fix", "the", "bug", code=2).stderr
