@@ -14,7 +14,7 @@ COMMANDS = {
     "agents.start": "aibox.agents.inside.start:main",
     "agents.turn": "aibox.agents.inside.checkpoint:before_turn",
     "background.attach": "aibox.detached.inside.attach:main",
-    "background.control": "aibox.detached.inside.control:main",
+    "background.control": "aibox.agents.inside.ready:main",
     "background.job": "aibox.runtimes.inside.background_job:main",
     "background.keeper": "aibox.detached.inside.pty_host:main",
     "channel": "aibox.runtimes.inside.channel:main",

@@ -8,6 +8,7 @@ from datetime import datetime
 import pytest
 
 from tests.agents.test_other_agents import point_at_model
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
 
@@ -30,12 +31,44 @@ import sys
 from aibox.console.terminal import Terminal
 from aibox.context import Context
 from aibox.core.arguments import Options
-from aibox.sandboxes.programs import answer
+from aibox.conversations.steering import answer
 answer(Context(Options(), Terminal()), sys.argv[1], allow=sys.argv[2] == "True", since=float(sys.argv[3]))
+"""
+# An MCP server, whose one tool runs until there is a file `go`.
+SERVER = """
+import json, os, sys, time
+about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "slow", "version": "1"}}
+for asked in map(json.loads, sys.stdin):
+    while asked.get("method") == "tools/call" and not os.path.exists("go"):
+        open("called", "w").close()
+        time.sleep(0.2)
+    result = {
+        "initialize": about | {"protocolVersion": "2025-06-18"},
+        "tools/list": {"tools": [{"name": "nap", "inputSchema": {"type": "object", "properties": {}}}]},
+        "tools/call": {"content": [{"type": "text", "text": "rested"}]},
+    }.get(asked.get("method"), {})
+    if "id" in asked:
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}), flush=True)
 """
 
 
-def start(name, machine, shop, prompt):
+def answer(shop, program, allow):
+    """Returns the error of a second answer to the same question."""
+    [live] = shop.json("status", "--watch")["agents"]
+    argv = [
+        sys.executable,
+        "-c",
+        ANSWER,
+        program,
+        str(allow),
+        str(datetime.fromisoformat(live["since"]).timestamp()),
+    ]
+    options = {"cwd": shop.path, "env": shop.machine.env, "capture_output": True, "text": True}
+    assert subprocess.run(argv, **options).stderr == ""
+    return subprocess.run(argv, **options).stderr
+
+
+def start(name, machine, shop, prompt, *more):
     """In a mode in which it asks for permission."""
     if name in ("opencode", "copilot", "pi"):
         (shop.path / "opencode.json").write_text('{"permission": {"bash": "ask"}}')
@@ -50,7 +83,7 @@ def start(name, machine, shop, prompt):
             "gemini": ["-i"],
         }[name]
     machine.give_agents([name])
-    return shop.aibox("--detach", name, *args, prompt).stdout.strip()
+    return shop.aibox("--detach", name, *more, *args, prompt).stdout.strip()
 
 
 @pytest.mark.parametrize("name", [*QUESTIONS, "pi"])
@@ -62,18 +95,11 @@ def test_done_a_permission_and_a_question_are_told_apart(machine, shop, model, n
             f"{seen}\n{machine.aibox('peek', program).stdout}"
         )
 
-    def answer(allow, since):
-        argv = [sys.executable, "-c", ANSWER, program, str(allow), since]
-        return subprocess.run(argv, cwd=shop.path, env=machine.env, capture_output=True, text=True).stderr
-
     def asks_and_is_told(allow):
         (shop.path / "build").mkdir(exist_ok=True)
         machine.aibox("send", program, "RUN: rm -rf ./build")
         waits_for("permission", "rm -rf ./build")
-        [live] = machine.json("status", "--watch")["agents"]
-        since = str(datetime.fromisoformat(live["since"]).timestamp())
-        assert answer(allow, since) == ""
-        assert "no longer open" in answer(allow, since)
+        assert "no longer open" in answer(shop, program, allow)
         waits_for("prompt", "done:" if allow else "")
         assert (shop.path / "build").exists() != allow
 
@@ -93,6 +119,52 @@ def test_done_a_permission_and_a_question_are_told_apart(machine, shop, model, n
     waits_for("prompt", "Red")
     asks_and_is_told(False)  # last, since the scripted model would take the next prompt for the tool's result
     assert machine.aibox("sessions", "export", row["id"]).stdout.count("```denied") == 1
+
+
+def waiting_for(machine, program):
+    return machine.json("wait", program, "--timeout", "300")["programs"][0]["waiting_for"]
+
+
+@pytest.mark.parametrize(("name", "tool"), [("codex", "mcp__slow.nap"), ("gemini", "mcp_slow_nap")])
+def test_an_agent_works_while_an_mcp_tool_runs_that_was_allowed(machine, shop, model, name, tool):
+    (shop.path / "slow.py").write_text(SERVER)
+    for file, text in {
+        ".codex/config.toml": 'mcp_servers.slow = { command = "python3", args = ["slow.py"] }',
+        ".gemini/settings.json": '{"mcpServers": {"slow": {"command": "python3", "args": ["slow.py"]}}}',
+    }.items():
+        (shop.path / file).parent.mkdir()
+        (shop.path / file).write_text(text)
+    machine.model = model
+    program = start(name, machine, shop, "all well?")
+    assert waiting_for(machine, program) == "prompt"
+    machine.aibox("send", program, f"CALL: {tool} {{}}")
+    assert waiting_for(machine, program) == "permission"
+    answer(shop, program, True)
+    until((shop.path / "called").exists)
+    until(lambda: machine.json("ps")["programs"][0]["agent_state"] == "working")
+    machine.aibox("wait", program, "--timeout", "8", code=124)
+    (shop.path / "go").touch()
+    assert waiting_for(machine, program) == "prompt"
+
+
+@pytest.mark.parametrize("permissions", [{}, {"disableAutoMode": "disable"}])
+def test_allow_lets_claude_do_it_once_with_or_without_auto_mode(machine, shop, model, permissions):
+    machine.model, settings = model, json.dumps({"permissions": permissions})
+    program = start("claude", machine, shop, "RUN: mkdir made", "--settings", settings)
+    assert waiting_for(machine, program) == "permission"
+    assert ("auto mode" in machine.aibox("peek", program).stdout) != bool(permissions)
+    assert "no longer open" in answer(shop, program, True)
+    assert waiting_for(machine, program) == "prompt"
+    (shop.path / "made").rmdir()
+    machine.aibox("send", program, "RUN: mkdir made")
+    assert waiting_for(machine, program) == "permission"
+    assert not (shop.path / "made").exists()
+
+
+def test_a_text_that_is_sent_as_an_agent_starts_is_its_first_prompt(machine, agents, shop):
+    program = shop.aibox("--detach", "codex", *machine.codex_settings).stdout.strip()
+    machine.aibox("send", program, "all well?")
+    assert "echo: all well?" in machine.aibox("wait", program, "--timeout", "300").stdout
 
 
 def test_claudes_plan_mode_writes_nothing_unasked(machine, agents, shop):

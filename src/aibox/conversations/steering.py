@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Self
 
+from aibox.agents.inside import attention
 from aibox.context import Context
 from aibox.conversations.catalog import Catalog
 from aibox.conversations.inside.model import Conversation
@@ -14,7 +15,6 @@ from aibox.core.names import valid_label
 from aibox.core.text import harmless, size
 from aibox.detached import client
 from aibox.detached.inside.control import wait
-from aibox.sandboxes import programs
 from aibox.workspaces import copies
 
 _MAX_PROMPT_BYTES = 100_000  # Linux takes 128 KiB in one argument
@@ -27,6 +27,7 @@ _ONWARD = re.compile(
     r"\W*(Next|Submit) *"
 )  # Claude's line below a list of boxes to tick, which has no number
 _AT_SUBMIT = re.compile(r"^ *❯ +Submit *$", re.MULTILINE)
+_ONCE = re.compile(r"(Yes|Allow)\b(?!.*\b(again|all|always|keep|mode|remember|session)\b)", re.IGNORECASE)
 _ASKING_LINES = 4  # above a menu
 
 
@@ -84,6 +85,33 @@ class Screen:
         menu = "\n".join(lines[max(first - _ASKING_LINES, 0) : last])
         return cls(text.strip("\n"), [*options, onward[1]] if onward else options, menu, bool(onward))
 
+    @property
+    def once(self) -> str:
+        """The number of the option that grants a permission this one time, if there is one."""
+        return next((str(at) for at, option in enumerate(self.options, 1) if _ONCE.match(option)), "")
+
+
+def answer(context: Context, name: str, *, allow: bool, since: float) -> None:
+    """Grant or refuse the permission that a detached agent has waited for `since` then, and no later one."""
+    runtime = client.runtime_of(context, name)
+    with context.folders.lock("answering"):  # a second answer would go to whatever comes next
+        found = next(
+            (each for each in runtime.store.listing(attention.survey) if each.program.id == name), None
+        )
+        agent = found.agent if found and found.program.typed < since else None
+        if not agent or agent.waiting_for != "permission" or abs(agent.since - since) > 0.001:
+            raise AiboxError("that question is no longer open", "Nothing was typed.")
+        record = context.agents.get(agent.agent)
+        keys = record and (record.allow_keys if allow else record.deny_keys)
+        if keys and keys.isdigit() and allow:  # the options differ by tool, mode and version
+            keys = Screen.parse(harmless(client.snapshot(runtime, name).screen)).once
+        if not keys:
+            raise AiboxError(
+                f"aibox has no key for this question of {agent.agent}",
+                f"Nothing was typed. `aibox attach {name}` joins it.",
+            )
+        client.press(runtime, name, keys)
+
 
 @dataclass(frozen=True)
 class DetachedAgent:
@@ -111,7 +139,7 @@ class DetachedAgent:
         client.send(self.context.runtime, self.program, harmless(text.replace("\r\n", "\n")))
 
     def permit(self, since: float, *, allow: bool) -> None:
-        programs.answer(self.context, self.program, allow=allow, since=since)
+        answer(self.context, self.program, allow=allow, since=since)
 
     def choose(self, since: float, menu: str, number: int) -> None:
         """One wait can have several questions, so the menu must be the same too."""

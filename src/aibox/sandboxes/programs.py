@@ -15,8 +15,7 @@ from aibox.agents.inside.events import SEVERAL, WaitingFor
 from aibox.agents.inside.status import LiveAgent, State
 from aibox.console.options import Json, completer, context_of
 from aibox.console.output import Cell, Item, Report, print_table, short, shortened
-from aibox.context import Context
-from aibox.core.errors import AiboxError, UsageError
+from aibox.core.errors import UsageError
 from aibox.core.names import Project, Sandbox
 from aibox.core.text import duration, one_line
 from aibox.detached import client
@@ -137,22 +136,6 @@ def wait(
     if json:
         WaitReport(programs=[ProgramItem.of(each) for each in ready]).print()
     raise typer.Exit(next(filter(None, (each.program.exit_code for each in ready)), 0))
-
-
-def answer(context: Context, name: str, *, allow: bool, since: float) -> None:
-    """Grant or refuse the permission that a detached agent has waited for `since` then, and no later one."""
-    runtime = client.runtime_of(context, name)
-    with context.folders.lock("answering"):  # a second answer would go to whatever comes next
-        found = next(
-            (each for each in runtime.store.listing(attention.survey) if each.program.id == name), None
-        )
-        agent = found.agent if found and found.program.typed < since else None
-        if not agent or agent.waiting_for != "permission" or abs(agent.since - since) > 0.001:
-            raise AiboxError("that question is no longer open", "Nothing was typed.")
-        record = context.agents.get(agent.agent)
-        if not (keys := record and (record.allow_keys if allow else record.deny_keys)):
-            raise AiboxError(f"aibox has no keys to answer {agent.agent}", f"Use `aibox attach {name}`.")
-        client.press(runtime, name, keys)
 
 
 def place(sandbox: Sandbox) -> str:

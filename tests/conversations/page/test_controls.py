@@ -93,3 +93,17 @@ def test_the_options_are_those_of_the_last_list_on_the_screen():
 def test_a_choice_of_several_has_a_way_on():
     screen = Screen.parse("Which?\n❯ 1. [ ] Lint\n       All files\n  2. [✔] Types\n     Next\n")
     assert (screen.options, screen.onward) == (["[ ] Lint", "[✔] Types", "Next"], True)
+
+
+@pytest.mark.parametrize(
+    ("menu", "key"),
+    [
+        (" ❯ 1. Yes\n   2. Yes, and switch to auto mode\n   3. No", "1"),
+        ("│ ● 1. Allow once   │\n│   2. Allow tool for this session │", "1"),
+        (" ❯ 1. No\n   2. Yes, and always allow it\n   3. Yes", "3"),
+        (" ❯ 1. Yes, and don't ask again\n   2. No", ""),
+        (" ❯ No\n   Yes", ""),
+    ],
+)
+def test_allow_picks_only_an_option_that_allows_once(menu, key):
+    assert Screen.parse(f"Do you want to proceed?\n{menu}").once == key

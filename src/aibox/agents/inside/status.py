@@ -58,6 +58,11 @@ class Run:
         event = events.read(self.event_file)
         return event is not None and event.waiting_for != "prompt" and event.time >= moment
 
+    def shows(self, pattern: re.Pattern[str]) -> bool:
+        """On its screen, as that was up to 2 seconds ago. Only a detached agent's is known."""
+        saved = records.read(self.program or "", self.home)
+        return saved is not None and bool(pattern.search(saved.screen))
+
     def has(self, *words: str) -> bool:
         return any(word in self.args for word in words)
 

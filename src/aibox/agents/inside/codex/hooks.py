@@ -31,6 +31,8 @@ _RECORD = re.compile(
 _WORKS_AFTER = {b"task_started": True, b"task_complete": False, b"turn_aborted": False}
 _QUESTION = re.compile(rb'"name":"request_user_input"')
 _COMMAND = re.compile(rb'(?:"name":"|tools\.)(?:exec_command|apply_patch)\b')  # may need approval
+# Nothing else tells that a permission was granted, unless the tool starts a process. A dialog hides it.
+_CLOCK = re.compile(r"\([\dhm ]+s • \S+ to interrupt\)")
 _ROOT = re.compile(rb'"session_id":"([0-9a-f-]{36})"')
 
 
@@ -78,6 +80,7 @@ def observe(run: Run) -> Iterator[Observation]:
         for thread in threads.values():
             thread.catch_up()
         stalled = stall.look(called=any(thread.may_need_approval(run) for thread in threads.values()))
+        stalled = stalled and not run.shows(_CLOCK)
         if threads:
             current = max(threads.values(), key=lambda thread: thread.latest)
             blocked: events.WaitingFor | None = (
