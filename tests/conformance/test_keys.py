@@ -10,6 +10,7 @@ import pytest
 from tests.network.outside import Site
 from tests.support import gateway
 from tests.support.internet import AUTHORITY
+from tests.support.machine import docker
 
 ANTHROPIC, OPENAI = "sk-ant-real-0123456789", "sk-real-9876543210"
 IN_HEADER = "gw-real-0123456789-0"
@@ -104,9 +105,14 @@ def test_a_base_url_streams_and_it_alone_gets_the_key(machine, shop, here, start
     line = f"{ask} $ANTHROPIC_BASE_URL/hello; {ask} -x 127.77.0.1:3128 {here}:{other.port};"
     line += "echo $ANTHROPIC_API_KEY"
     env = {"ANTHROPIC_BASE_URL": f"http://localhost:{local.port}"}
-    said = shop.aibox("--net", "none", "shell", line, env=env).stdout
-    assert said.startswith("hello\n") and "refused" in said and "aibox-placeholder" in said
-    assert [headers["x-api-key"] for _, headers in local.requests] == [ANTHROPIC] and len(other.requests) == 2
+    done = shop.aibox("--net", "none", "shell", line, env=env)
+    assert done.stdout.startswith("hello\n") and "refused" in done.stdout and len(other.requests) == 2
+    [key], placeholder = [headers["x-api-key"] for _, headers in local.requests], done.stdout.split()[-1]
+    assert "aibox-placeholder" in placeholder
+    if machine.runtime == "docker" and "rootless" in docker("info", "--format={{.SecurityOptions}}"):
+        assert placeholder.endswith(key) and "gets no API key" in done.stderr
+    else:
+        assert key == ANTHROPIC
 
 
 ECHO = "https://echo.public.test/echo"
