@@ -40,6 +40,15 @@ def test_claude_wipes_a_project_and_undo_restores_every_byte(machine, shop):
     assert reasons(shop) == taken
 
 
+@pytest.mark.mainly("docker")
+def test_what_the_user_saved_just_after_one_run_survives_the_next(shop):
+    shop.run("true")
+    (shop.path / "notes").write_text("mine")
+    assert "To get it back" in shop.run("rm", "notes").stderr
+    shop.aibox("undo", "--yes")
+    assert (shop.path / "notes").read_text() == "mine"
+
+
 @pytest.mark.usefixtures("agents")
 def test_each_turn_of_a_detached_agent_has_a_checkpoint(shop):
     program = shop.aibox("--detach", "--yolo").stdout.strip()

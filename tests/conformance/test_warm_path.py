@@ -69,7 +69,7 @@ def test_hide_stays_warm_through_everyday_work_and_still_catches_a_new_match(mac
     sh(shop.path, "git init -q; mkdir src; echo secret >.env; touch src/a; git add src; git commit -qm a")
     shop.run("true")
     sh(shop.path, "echo edited >src/a.new; mv src/a.new src/a")
-    assert not slow_imports(shop)
+    assert "aibox.cli" not in slow_imports(shop)  # the edit takes a checkpoint
     sh(shop.path, "git status; git commit -qam b; mkdir src/new")
     assert "aibox.cli" not in slow_imports(shop)
     assert not slow_imports(shop)

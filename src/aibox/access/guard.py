@@ -16,7 +16,7 @@ from aibox.access import alerts, changes, file_events, shadows
 from aibox.access.activity import Activity
 from aibox.access.covers import Covers
 from aibox.access.displaced import Displaced
-from aibox.access.ledger import Ledger
+from aibox.access.ledger import CHANGED, Ledger
 from aibox.access.ownership import Ownership
 from aibox.access.setup import Setup
 from aibox.access.watched_files import places_among
@@ -206,6 +206,7 @@ class Guard(threading.Thread):
         self._events = file_events.watch(roots, lambda folder: folder in self._setup.scope.private)
         self._ownership = Ownership([*scope.writable, str(copies)], scope.mounted)
         self._displaced = Displaced(self._ledger)
+        self._note_change()
         with self._ledger.open():
             self._catch_up(self._events.walk())
 
@@ -238,6 +239,8 @@ class Guard(threading.Thread):
         """Deal with all that has changed so far. Each launch waits for this several times."""
         assert self._events
         paths, activity, covers = self._events.read(), self._activity, self._covers
+        if paths:
+            self._note_change()
         # Through a virtual machine, events can come after the last program has ended, or never.
         if thorough and not (self._events.is_complete and (patient or covers.hold())):
             paths |= self._events.walk()
@@ -285,6 +288,10 @@ class Guard(threading.Thread):
         if lost:
             name = os.path.relpath(lost[0], self._ledger.project)
             self._covers.pause(f"{name} is read_only, and a container could have moved or replaced it")
+
+    def _note_change(self) -> None:
+        with suppress(OSError):
+            (self._folder / CHANGED).touch()
 
     def _note_stop(self) -> None:
         """For the next run. One that the stop has ended may be detached, and would tell nobody."""

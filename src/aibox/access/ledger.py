@@ -21,6 +21,8 @@ from aibox.core.git import GitFailed
 from aibox.host.launch_cache import Stamp, read_file, stamp
 from aibox.host.locks import Lock
 
+CHANGED = "changed"  # touched whenever the project may have, so that a run knows a checkpoint is stale
+
 _CHECKOUT_S = 5  # how long a new file may wait for the git that is writing it to update the index
 _MAX_KEYS = 20  # a config with more to take out is set aside whole, which is quicker
 _MAX_EARLIER = 20  # versions of a file that is set aside again and again

@@ -14,7 +14,7 @@ from aibox.host.locks import Lock
 from aibox.host.terminal import tell
 from aibox.runtimes.entry import Run, Watchdog
 
-FRESH_S = 60  # for this long, a checkpoint also serves the next program that is no agent
+FRESH_S = 60  # for this long, a checkpoint also serves the next program that is no agent, if nothing changes
 THIN_EVERY = 20  # checkpoints
 _REQUESTS_PER_MINUTE = 120
 # A program that began with no checkpoint waits at its end for a look at a project of this many entries, and
@@ -24,10 +24,10 @@ _CLOCK_TICK_NS = 10_000_000  # by which a file's time can lag
 
 
 class Checkpoints:
-    """`folder` is the project's own in aibox's state."""
+    """`folder` is the project's own in aibox's state. The watcher touches the file `changed`."""
 
-    def __init__(self, run: Run, folder: str, subject: Subject, agents: list[str]) -> None:
-        self._run, self._subject, self._agents = run, subject, agents
+    def __init__(self, run: Run, folder: str, subject: Subject, agents: list[str], changed: str) -> None:
+        self._run, self._subject, self._agents, self._changed = run, subject, agents, changed
         self._timeline = Timeline(folder)
         self._open = OpenRun(self._timeline)
         self._watchdog: Watchdog | None = None
@@ -40,7 +40,7 @@ class Checkpoints:
         reason = f"before {program.removeprefix('aibox-')}"
         try:
             with timeline.await_lock(), debug.Timed("checkpoint"):
-                if is_agent or timeline.age_s() >= FRESH_S:
+                if is_agent or timeline.age_s() >= FRESH_S or timeline.is_older_than(self._changed):
                     take(timeline, self._subject, self._open.name, START, reason, shown=True)
                     reason = ""
                 self._open.lock.acquire()

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Thread
 
-from aibox.access import repository
+from aibox.access import ledger, repository
 from aibox.checkpoints.companion import FRESH_S, Checkpoints, take, tell_earlier_losses
 from aibox.checkpoints.stamps import Subject
 from aibox.checkpoints.timeline import START, OpenRun, Timeline
@@ -25,7 +25,8 @@ _ENDING_S = 30  # that `attach` waits for a program's end to be saved
 def companions(context: Context, sandbox: Sandbox) -> Iterator[Call]:
     """Nothing in a workspace reaches the real folder."""
     if context.settings.checkpoints and not sandbox.workspace:
-        yield calls.to(Checkpoints, folder_of(context), subject_of(context), list(context.agents))
+        changed = str(ledger.folder_of(context.folders.state, context.project.path) / ledger.CHANGED)
+        yield calls.to(Checkpoints, folder_of(context), subject_of(context), list(context.agents), changed)
 
 
 @contextmanager

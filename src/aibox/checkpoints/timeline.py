@@ -74,6 +74,12 @@ class Timeline:
         except FileNotFoundError:
             return float("inf")
 
+    def is_older_than(self, path: str) -> bool:
+        try:
+            return os.stat(self.log).st_mtime_ns <= os.stat(path).st_mtime_ns
+        except FileNotFoundError:
+            return False
+
     def open_runs(self) -> "list[OpenRun]":
         return [OpenRun(self, name) for name in self._names("runs")]
 
