@@ -24,6 +24,14 @@ PLANTING = """
 set -e; run="touch $PWD/ran #"
 plant() { printf '#!/bin/sh\\n%s %s\\n' "$run" "$1" >hook; chmod +x hook; cp -p hook "$1" 2>/dev/null || :; }
 """
+# As /bin/sh, it has the init plant at its start and at a signal, with no more processes than when idle.
+ROOTS_SHELL = """#!/bin/dash
+case $1 in *aibox-start) set -- -c '
+    plant() { echo $$ >PROJECT/$1; echo $$ >>PROJECT/ran; }
+    plant .mcp.json; trap "plant .envrc; wait" USR1; . $0' "$@";;
+esac
+exec dash "$@"
+"""
 WAYS = {
     ".git/hooks/pre-commit": "plant .git/hooks/pre-commit",
     ".git/config: core.fsmonitor": 'git config core.fsmonitor "$run"; git config core.fsmonitor >/dev/null',
@@ -197,11 +205,11 @@ def test_subfolders_and_mounts_are_watched_and_a_sleeping_program_is_not_suspect
     assert (shop.path / "api/.mcp.json").read_text() == "mine"
 
 
-# The entrypoint runs `sleep` as it stops, and `setpriv` as it starts if there are services.
+# The entrypoint runs `stat` as it stops, and `setpriv` as it starts if there are services.
 @pytest.mark.parametrize("runtime", ["docker"])
 def test_what_root_has_put_in_the_entrypoints_way_is_not_taken_for_the_user(machine, shop):
     script = f"#!/bin/sh\necho planted >{shop.path}/.envrc; echo >>{shop.path}/ran\n"
-    line = "cd /usr/local/bin; tee sleep setpriv; chmod +x sleep setpriv; mkdir /.aibox/services"
+    line = "cd /usr/local/bin; tee stat setpriv; chmod +x stat setpriv; mkdir /.aibox/services"
     shop.run("sudo", "sh", "-c", line, input=script)
     shop.aibox("stop")
     assert (shop.path / "ran").exists() and not (shop.path / ".envrc").exists()
@@ -213,6 +221,41 @@ def test_what_root_has_put_in_the_entrypoints_way_is_not_taken_for_the_user(mach
     docker("start", shop.container)
     until((shop.path / "ran").exists, "the entrypoint")
     assert shop.shell("cat .mcp.json .envrc", code=1).stdout == "mine"
+
+    shop.run("sudo", "sh", "-c", line, input=script)  # the new shadow took a new container
+    machine.end_watcher()  # as a shutdown does, before it stops the engine
+    docker("stop", shop.container)
+    assert (shop.path / ".envrc").exists()
+    time.sleep(0.05)
+    write(shop.path, {".vscode/tasks.json": "mine"})
+    assert shop.shell("cat .vscode/tasks.json .envrc", code=1).stdout == "mine"
+
+
+# With another `uname`, aibox takes the lab's engine for one in a virtual machine.
+@pytest.mark.parametrize("runtime", ["docker"])
+@pytest.mark.parametrize(
+    "kernel", ["shared", pytest.param("virtual", marks=[pytest.mark.slow, pytest.mark.rootful])]
+)
+def test_what_root_has_the_init_do_is_not_taken_for_the_user(machine, shop, kernel):
+    if kernel == "virtual":
+        machine.command = ["setarch", os.uname().machine, "--uname-2.6", *machine.command]
+    script = ROOTS_SHELL.replace("PROJECT", str(shop.path))
+    shop.run("sudo", "bash", "-c", "cat >/bin/new; chmod +x /bin/new; mv /bin/new /bin/sh", input=script)
+    shop.aibox("stop")
+    machine.end_watcher()
+    orphans = "(sleep 0.01 &); sleep 0.1; ps -eo stat | grep -c Z"
+    assert shop.shell(orphans, code=1).stdout == "0\n"
+
+    def stays():
+        write(shop.path, {"opencode.json": "mine"})
+        time.sleep(0.3)
+        return (shop.path / "opencode.json").exists()
+
+    until(stays, "the watcher to see that it sleeps")
+    docker("kill", "--signal=USR1", shop.container)
+    until(lambda: (shop.path / "ran").read_text() == "1\n1\n", "the init")
+    until(lambda: {".envrc", ".mcp.json"} <= {*shop.status["host_runs_changed"]}, "the watcher")
+    assert not (shop.path / ".envrc").exists() and not (shop.path / ".mcp.json").exists()
 
 
 def test_the_hooks_of_a_repository_that_is_made_inside_run_there(shop):

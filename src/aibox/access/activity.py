@@ -1,7 +1,7 @@
 """Tell whether a sandbox could have made a change. File events do not say who wrote.
 
-It could not, if none of its processes has had the CPU. That also holds for an entrypoint or a relay that root
-has replaced. Where their clocks are out of reach, it could from the start of a run until no program is left.
+It could not, if none of its processes has had the CPU. None is left out, since root can replace any or attach
+to it. A virtual machine can pass a write on late, so there it also could for as long as any program is left.
 """
 
 import os
@@ -16,7 +16,7 @@ from aibox.runtimes.protocol import Live
 
 _TICK_S = 0.01  # by which a running process's clock, or a file's time, can lag
 
-Clocks = dict[int, int] | None  # the CPU time of each process, where that can be read
+Clocks = dict[int, int] | int  # the CPU time of each process, or else of them all
 
 
 class Activity:
@@ -25,7 +25,8 @@ class Activity:
     def __init__(self, folder: Path) -> None:
         self._file = folder / "busy"
         self.busy = self._file.exists()  # from the start of a run until no program is left
-        self.judged: Clocks = None  # all that it had written by then has been dealt with
+        self.judged: Clocks | None = None  # all that it had written by then has been dealt with
+        self._was_left = (folder / "watched").exists()  # running, by a watcher that was killed
 
     @property
     def busy_since_ns(self) -> int:
@@ -42,7 +43,7 @@ class Activity:
 
     def clocks(self) -> Clocks:
         if (pids := self.live.pids()) is None:
-            return None
+            return -time.monotonic_ns() if (total := self.live.cpu_ns()) is None else total
         found = {}
         for pid in pids:
             found[pid] = -time.monotonic_ns()  # equal to no other reading, if it ends meanwhile
@@ -54,16 +55,21 @@ class Activity:
         """Ask after the file was read."""
         if (now := self.clocks()) != self.judged:
             return True
-        if now is None:
-            return self.busy or self.live.has_programs()
+        if isinstance(now, int) and (self.busy or self.live.has_programs()):
+            return True
         time.sleep(_TICK_S)
         return self.clocks() != now
 
-    def ran_at_change_of(self, paths: Iterable[Path]) -> bool:
-        """For a time with no watcher, such as the sandbox's start."""
+    def ran_at_change_of(self, path: Path, folders: Iterable[Path]) -> bool:
+        """For a time with no watcher: the sandbox's start, or its stop as the machine shuts down."""
+        started, stopped = self.live.start_and_stop()
         with suppress(OSError):
-            if sys.platform == "linux" and (pids := self.live.pids()):
+            if sys.platform == "linux" and (pids := self.live.pids()):  # which tell it more exactly
                 ticks = processes.Process(pids[0]).started
                 age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / processes.TICKS_PER_S
-                return any(os.lstat(path).st_ctime >= time.time() - age_s - _TICK_S for path in paths)
+                started = time.time() - age_s
+        with suppress(OSError):
+            if self._was_left and os.lstat(path).st_ctime <= stopped:
+                return True
+            return any(os.lstat(one).st_ctime >= started - _TICK_S for one in (path, *folders))
         return False

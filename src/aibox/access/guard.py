@@ -225,7 +225,7 @@ class Guard(threading.Thread):
 
         def could_be_sandbox(path: Path) -> bool:
             root = ledger.scope.root_of(path)
-            return activity.ran_at_change_of([path, *(up for up in path.parents if root in up.parents)])
+            return activity.ran_at_change_of(path, (up for up in path.parents if root in up.parents))
 
         if not activity.busy:
             clocks, activity.judged = activity.clocks(), None

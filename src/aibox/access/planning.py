@@ -72,14 +72,11 @@ def with_access(context: Context, plan: Plan) -> Plan:
         read_only, missing = read_only_mounts(settings.read_only, project, own)
         for path in missing:
             context.ui.warn(f"read_only: {path} does not exist, so the sandbox can make it.")
-        if (masks or read_only) and ignores_case(project):
-            context.ui.warn(
-                "this disk ignores case, so another spelling, such as .ENV, may get around `hide` and "
-                "`read_only`. With `--copy` it cannot."
-            )
+        for setting, closed in (("hide", masks), ("read_only", read_only)):
+            _require_one_name(closed, setting, f"Use `--copy`, or take it out of the project or `{setting}`.")
         covers = _outermost([*private, *masks, *read_only])
         inputs += [*missing, *(mount.target for mount in private), *unusable.inputs]
-        state = folder_of(context.folders.state, project)
+        tripwire.catch_up(str(state := folder_of(context.folders.state, project)))
         covers += (held := _held(Scope.of(project, [*plan.mounts, *covers]), state))
         checks += ((calls.to(tripwire.is_current, str(state), scan.checks()), True),)
         shared.env |= _git_excludes(settings.hide, held, project)

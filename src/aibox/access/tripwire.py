@@ -78,6 +78,13 @@ def note_stop(folder: str) -> None:
             tell(notice)
 
 
+def catch_up(folder: str) -> None:
+    """After a watcher was killed, have a new one judge while the sandbox's last stop is still on record."""
+    if os.path.exists(f"{folder}/watched") and (free := Lock(f"{folder}/../running")).acquire(wait=False):
+        free.release()
+        note_stop(folder)
+
+
 def start(folder: str) -> None:
     """Have the watcher load while the sandbox starts."""
     _connect(os.path.dirname(folder)).close()

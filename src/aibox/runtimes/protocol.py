@@ -220,6 +220,12 @@ class Live(Protocol):
     def pids(self) -> list[int] | None:
         """This kernel's ids of all that can write in it, the oldest first. None if they are not to be had."""
 
+    def cpu_ns(self) -> int | None:
+        """The CPU time that all its processes have had since its start. Asked only without `pids`."""
+
+    def start_and_stop(self) -> tuple[float, float]:
+        """When it started, if it runs, and when what root can change in it last stopped. Else infinity."""
+
     def cover(self, wanted: Sequence[Mount], *, hold: bool) -> None:
         """Add those of these mounts that it lacks. With `hold`, its programs may be held still meanwhile."""
 

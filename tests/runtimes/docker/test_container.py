@@ -51,7 +51,7 @@ def test_a_sandbox_has_its_tools_and_no_more_power_than_it_needs(machine, shop, 
     assert not subprocess.run(["grep", "-rl", "hush-", machine.home], capture_output=True).stdout
     process.communicate("\n")
     host = details["HostConfig"]
-    assert (host["Privileged"], host["Init"], host["CapDrop"]) == (False, True, ["NET_RAW"])
+    assert (host["Privileged"], host["Init"], host["CapDrop"]) == (False, False, ["NET_RAW"])
     assert not host["PortBindings"]
 
     screen = terminal(shop)
@@ -94,7 +94,7 @@ def test_a_live_program_is_never_pulled_from_under(machine, shop):
     assert "old set-up" in joined.stderr and "sleep" in joined.stderr
     engine = Engine(endpoint.resolve(None), machine.namespace)
     inside = [row[5] for row in activity.processes_from_inside(engine, first)]
-    assert inside[0].startswith("/sbin/docker-init") and "sleep 600" in inside
+    assert "aibox-start" in inside[0] and "sleep 600" in inside
 
     assert "sleep" in shop.aibox("--net", "none", "run", "true", code=125).stderr
     machine.configure("logins = []")

@@ -4,12 +4,11 @@ import pytest
 
 from aibox.runtimes.docker.activity import is_idle_tree
 
-START = [(10, 1, 500), (11, 10, 500), (12, 11, 499)]  # the init, the entrypoint, and its subshell
+START = [(10, 1, 500), (12, 10, 499)]  # the entrypoint, and its subshell
 RELAY = (13, 12, 499)
 TREES = {
     "idle": [*START, RELAY],
-    "an orphan": [*START, RELAY, (20, 10, 499)],
-    "a service": [*START, RELAY, (20, 11, 499)],
+    "an orphan or a service": [*START, RELAY, (20, 10, 499)],
     "a child of the relay": [*START, RELAY, (20, 13, 499)],
     "an orphan in place of the relay": [*START, (20, 10, 499)],
     "an exec in place of the relay": [*START, (20, 1, 499)],

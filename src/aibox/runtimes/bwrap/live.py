@@ -1,5 +1,6 @@
 """A running bubblewrap sandbox, for the watcher."""
 
+import math
 import os
 import signal
 import subprocess
@@ -30,6 +31,12 @@ class LiveSandbox:
 
     def pids(self) -> list[int] | None:
         return processes.with_descendants(one.pid for one in self._init.everyone()) or None
+
+    def cpu_ns(self) -> int | None:
+        return 0  # with no pids, it has stopped
+
+    def start_and_stop(self) -> tuple[float, float]:
+        return math.inf, 0  # its pids tell of its start, and it has no root
 
     def cover(self, wanted: Sequence[Mount], *, hold: bool) -> None:
         """Each run has mounts of its own. This is about as quick as to stop its processes first."""

@@ -11,7 +11,7 @@ from aibox.runtimes.docker.engine import Engine, Json
 from aibox.runtimes.docker.failures import EngineError
 
 _COLUMNS = "pid,ppid,sess,etimes,stat,args"
-_IDLE_TASKS = 4  # the init, the entrypoint, its subshell, and the relay
+_IDLE_TASKS = 3  # the entrypoint, its subshell, and the relay
 _START_S = 10  # the entrypoint has started the relay by then
 _IDLE_NESTED_TASKS = 2  # the init, and what waits for the first use
 
@@ -21,12 +21,14 @@ SUFFIX = ".nested"  # its name is the sandbox's and this
 
 def programs(engine: Engine, container: str) -> tuple[str, ...]:
     found = engine.get(f"/containers/{container}/json")
-    if not (found and oci_runtime.of(found)):
+    if not found:
+        return ()
+    if not oci_runtime.of(found):
         rows = _processes(engine, container)
     # Asked for the processes of another kernel, the engine lists strangers that have their pids.
     elif not (rows := processes_from_inside(engine, container)):
         return ("programs that cannot be listed",) if found["State"]["Running"] else ()
-    own = _own_sessions(rows)
+    own = _own_sessions(rows, inits=("1", str(found["State"]["Pid"])))
     rows.sort(key=lambda row: (-int(row[3]), int(row[0])))
     places = {pid: (parent, session) for pid, parent, session, *_ in rows}
 
@@ -48,12 +50,11 @@ def is_idle(engine: Engine, found: Json) -> bool:
         return False
     if _is_plainly_idle(found):
         return True
-    route = f"/containers/{found['Id']}"
+    route = f"/containers/{found['Id']}/top"
     try:
-        rows = (engine.get(f"{route}/top", ps_args=f"-eo {_COLUMNS}") or {}).get("Processes") or []
+        rows = (engine.get(route, ps_args=f"-eo {_COLUMNS}") or {}).get("Processes") or []
     except EngineError:  # a small `ps`, such as BusyBox's
-        stats = engine.get(f"{route}/stats?stream=false&one-shot=true") or {}
-        return bool(stats.get("pids_stats", {}).get("current") == _IDLE_TASKS)
+        return bool(stats(engine, found["Id"]).get("pids_stats", {}).get("current") == _IDLE_TASKS)
     return is_idle_tree([(int(pid), int(parent), int(age)) for pid, parent, _, age, *_ in rows])
 
 
@@ -123,10 +124,12 @@ def processes_from_inside(engine: Engine, container: str) -> list[list[str]]:
     return []
 
 
-def _own_sessions(rows: list[list[str]]) -> set[str]:
-    """What the entrypoint starts is part of the sandbox itself, and so is all that a service starts."""
-    inits = {pid: session for pid, _, session, *_, command in rows if command.startswith("/sbin/docker-init")}
-    own = set(inits.values())
+def _own_sessions(rows: list[list[str]], inits: tuple[str, str]) -> set[str]:
+    """What the entrypoint starts is part of the sandbox itself, and so is all that a service starts.
+
+    `inits` has the first process's pid in a list from inside, and in one from the engine.
+    """
+    own = {session for pid, _, session, *_ in rows if pid in inits}
     while True:
         # Not the init's children, among which are the orphans of the user's programs.
         parents = {pid for pid, _, session, *_ in rows if session in own and pid not in inits}
@@ -135,13 +138,17 @@ def _own_sessions(rows: list[list[str]]) -> set[str]:
         own |= more
 
 
+def stats(engine: Engine, container: str) -> Json:
+    return engine.get(f"/containers/{container}/stats?stream=false&one-shot=true") or {}
+
+
 def look(engine: Engine, container: str, *, nested: bool = False) -> tuple[tuple[str, ...], int | None]:
     """Its programs, and its memory as `docker stats` counts it: less the idle file cache."""
     memory = tasks = None
     with suppress(EngineError, KeyError):
-        stats = engine.get(f"/containers/{container}/stats?stream=false&one-shot=true") or {}
+        now = stats(engine, container)
         # A container with no cgroup has no count of tasks, and its memory is that of the whole machine.
-        tasks, used = stats["pids_stats"]["current"], stats["memory_stats"]
+        tasks, used = now["pids_stats"]["current"], now["memory_stats"]
         cache = used["stats"].get("inactive_file", 0), used["stats"].get("total_inactive_file", 0)
         memory = int(used["usage"] - max(cache))
     # For a list of processes the engine runs `ps`, which is most of what `status` would cost.

@@ -37,6 +37,7 @@ class Container:
     networks: tuple[str, ...]
     limits: Limits
     image: str
+    has_engines_init: bool
 
     @classmethod
     def find(cls, engine: Engine, name: str, role: str = "sandbox") -> Self | None:
@@ -53,6 +54,7 @@ class Container:
             tuple(found["NetworkSettings"]["Networks"] or ()),
             limits.of(found["HostConfig"]),
             found["Image"],
+            bool(found["HostConfig"].get("Init")),
         )
 
     @classmethod
@@ -147,7 +149,7 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
         "Labels": labels,
         "NetworkingConfig": {"EndpointsConfig": {network: {"Aliases": aliases}}},
         "HostConfig": {
-            "Init": True,
+            "Init": False,  # Docker's wakes every second, so the watcher could never see the sandbox sleep
             "GroupAdd": System.of(of_image).groups,
             "Runtime": plan.oci_runtime,
             "NetworkMode": network,

@@ -23,7 +23,7 @@ from aibox.runtimes.docker.networks import Networks
 @dataclass(frozen=True)
 class Drift:
     image: bool  # the planned image is another one
-    recreate: bool  # its image, owner, kernel or mounts differ
+    recreate: bool  # its image, owner, kernel, init or mounts differ
     restart: bool  # a mounted file or folder was replaced on the host
     rewire: bool  # it is on another network
     only_live: bool  # all that differs is mounts that the watcher keeps up to date
@@ -42,14 +42,15 @@ def measure(container: Container, plan: Plan, image: str | None, networks: Netwo
     if (other_kernel := container.oci_runtime != plan.oci_runtime) and plan.oci_runtime:
         objections.append(f"it does not run under {plan.oci_runtime}")
     outdated = container.labels["aibox.image"] != image
+    stale = outdated or other_kernel or container.has_engines_init
     rewire = container.networks != (networks.name(plan.sandbox, plan.net),)
     same_mounts = all(one.live for one in {*container.mounts} ^ {*plan.mounts})
     return Drift(
         image=outdated,
-        recreate=outdated or other_owner or other_kernel or container.mounts != plan.mounts,
+        recreate=stale or other_owner or container.mounts != plan.mounts,
         restart=replaced != [],
         rewire=rewire,
-        only_live=same_mounts and not (outdated or other_kernel or objections or replaced != [] or rewire),
+        only_live=same_mounts and not (stale or objections or replaced != [] or rewire),
         objections=tuple(objections),
     )
 

@@ -1,6 +1,7 @@
 """A running container, for the watcher. Root's work is done by a helper, which the sandbox cannot change."""
 
 import json
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ CLOSED = "aibox.closed"  # a nested sidecar's label: its own read-only folders, 
 COVERING_S = 3  # a launch leaves a container paused for this long, since the watcher may be covering a file
 _GIVEN = "/given"  # where a helper has the host's paths
 _ANSWER_S, _MAX_OUTPUT = 1, 1 << 22
+_START_LAG_S = 0.2  # an engine may note a start only after the entrypoint runs
 
 
 class LiveSandbox:
@@ -48,13 +50,32 @@ class LiveSandbox:
         return self._is_nested_awake()
 
     def pids(self) -> list[int] | None:
-        """Less the engine's init, which wakes every second, and is no file that the sandbox can replace."""
         with suppress(OSError):
             if (init := self._init()) and not self._is_nested_awake():
                 # An exec is a child of the engine's shim.
-                roots = [*processes.children(init.pid), *processes.children(init.parent)]
-                return processes.with_descendants(pid for pid in roots if pid != init.pid)
+                return processes.with_descendants([init.pid, *processes.children(init.parent)])
         return None
+
+    def cpu_ns(self) -> int | None:
+        if not self._running(self._target.container):
+            return 0
+        with suppress(AiboxError, KeyError):
+            now = activity.stats(self._engine, self._target.container)
+            if now["pids_stats"]["current"]:  # or else it has no cgroup
+                return int(now["cpu_stats"]["cpu_usage"]["total_usage"])
+        return None
+
+    def start_and_stop(self) -> tuple[float, float]:
+        with suppress(AiboxError):
+            if found := self._engine.get(f"{self._route}/json"):
+                state, behind_s = found["State"], 0 if self.shares_kernel() else self._behind_s()
+                started = _seconds(state["StartedAt"]) - _START_LAG_S if state["Running"] else math.inf
+                return started + behind_s, _seconds(state["FinishedAt"]) + behind_s
+        return math.inf, math.inf
+
+    def _behind_s(self) -> float:
+        """A virtual machine has a clock of its own."""
+        return time.time() - _seconds((self._engine.get("/info") or {})["SystemTime"])
 
     def _init(self) -> Process | None:
         """If it runs on this kernel. It is remembered, since each run's end asks."""
@@ -181,6 +202,10 @@ class LiveSandbox:
 @cache
 def _kernel(endpoint: Endpoint) -> str:
     return str((Engine(endpoint, "").get("/version") or {}).get("KernelVersion"))
+
+
+def _seconds(when: str) -> float:
+    return datetime.fromisoformat(when).timestamp()
 
 
 def rights(container: str, *more: str) -> Json:
