@@ -32,6 +32,24 @@ def test_where_the_disk_ignores_case_and_accents_are_spelled_two_ways_so_do_patt
     assert not matches("cles.txt", False)
 
 
+@pytest.mark.parametrize(
+    ("config", "name"),
+    [
+        ('hide = [".env"]', "code/shop/.env"),
+        ('read_only = ["notes"]', "code/shop/notes"),
+        ('mounts = ["~/.m2"]', ".m2/settings.xml"),
+    ],
+)
+def test_what_another_spelling_would_reach_is_refused(planner, config, name):
+    planner.files(f"../../{name}")
+    path = planner.home / name
+    if not (other := path.with_name(path.name.swapcase())).exists():
+        assert planner.modes(config)
+        other.hardlink_to(path)  # as a disk that ignores case has it
+    with pytest.raises(AiboxError, match=f"cannot protect {path}: its disk ignores case"):
+        planner.modes(config)
+
+
 def test_patterns_mean_what_they_do_to_git(planner):
     planner.files(*FILES)
     planner.git("init")

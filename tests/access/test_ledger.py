@@ -254,11 +254,35 @@ def test_a_change_under_a_mount_is_the_users_only_where_mounts_hold(shop, mounts
 
 
 def test_a_disk_that_ignores_case_is_told_from_one_that_does_not(tmp_path):
-    write(tmp_path, {"shop/2026/notes": ""})
-    if not (tmp_path / "SHOP").exists():
-        assert not ignores_case(f"{tmp_path}/shop")
-        (tmp_path / "SHOP").symlink_to("shop")
-    assert ignores_case(f"{tmp_path}/shop") and ignores_case(f"{tmp_path}/shop/2026")
+    write(tmp_path, {"notes": ""})
+    if not (tmp_path / "NOTES").exists():
+        sh(tmp_path, "ln -s notes NOTES")
+        assert not ignores_case(f"{tmp_path}/notes"), "a sandbox can make such a link"
+        sh(tmp_path, "ln -f notes NOTES")
+    assert ignores_case(f"{tmp_path}/notes") and ignores_case(f"{tmp_path}/notes/2026")
+
+
+def test_a_name_that_only_unicode_folds_to_a_watched_one_is_watched(shop):
+    name = ".claude/\u017fettings.json"  # on a Mac, this long s is an s
+    assert name in shop.run(f"""mkdir .claude; echo '{{"hooks": {{}}}}' >{name}""")
+    assert places_among(["/a/.v\u017fcode"]) == places_among(["/a/.vscode"])
+
+
+def test_a_purge_keeps_all_that_is_held_back_and_nothing_else(shop):
+    shop.run("echo mine >.git/hooks/pre-push")  # the user's, while the sandbox was active
+    hooks, config = shop.shadow(".git/hooks"), shop.shadow(".git/config")
+    sh(hooks, f"echo planted >pre-push; git config -f {config} core.pager more")
+    shop.ledger.save()
+    changes.purge(shop.ledger)
+    assert sorted(os.listdir(shop.ledger.folder)) == ["ledger", "lock"]
+    assert shop.pending == [".git/config: core.pager", ".git/hooks/pre-push", ".git/hooks/pre-push~1"]
+    assert "planted" not in sh(shop.shadow(".git/hooks"), "cat * || :"), "the next sandbox starts clean"
+
+    with shop.ledger.open() as ledger:
+        changes.settle(ledger, changes.pending(ledger), accept=True)
+    assert sh(shop.path, "cat .git/hooks/pre-push~1; git config core.pager").split() == ["mine", "more"]
+    changes.purge(shop.ledger)
+    assert os.listdir(shop.ledger.folder) == ["lock"]
 
 
 def test_the_watcher_answers_under_a_path_too_long_for_a_socket(tmp_path):

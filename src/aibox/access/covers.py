@@ -151,7 +151,7 @@ class Covers:
         if not (lapsed := [mount for mount in wanted if now[mount] and now[mount] not in known[mount]]):
             return
         try:
-            self.masks.require_room()
+            self.masks.require_possible()
             self._activity.live.cover(lapsed, hold=self._activity.busy)
         except AiboxError as error:
             if isinstance(error, Uncovered):

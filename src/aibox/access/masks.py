@@ -11,6 +11,7 @@ from aibox.config import patterns, renamed
 from aibox.core.errors import AiboxError
 from aibox.core.files import beneath
 from aibox.core.plan import MAX_MOUNTS, Mount
+from aibox.host.paths import ignores_case
 
 
 class Masks:
@@ -55,6 +56,8 @@ class Masks:
             if beneath(path, shown) and not any(beneath(part, [path]) for part in shown)
         ]
 
-    def require_room(self) -> None:
+    def require_possible(self) -> None:
         if len(self._hidden) > MAX_MOUNTS:
             raise AiboxError(f"`hide` has more than {MAX_MOUNTS} matches")
+        if any(map(ignores_case, self._hidden)):
+            raise AiboxError("its disk ignores case, so `hide` needs `--copy`")

@@ -51,6 +51,7 @@ def with_access(context: Context, plan: Plan) -> Plan:
             "Nothing was run. Take `ssh` out of `--share` or the setting `share`. Push with `--share gh`, "
             "or from here after `aibox work apply NAME --branch BRANCH`.",
         )
+    _require_one_name(credentials, "mounts", "In `mounts`, name only folders that do not hold that file.")
     shared = plan_shares(settings.share)
     inputs, checks = [*plan.inputs, *looked_for], plan.checks
 
@@ -97,6 +98,15 @@ def with_access(context: Context, plan: Plan) -> Plan:
         inputs=tuple(inputs),
         checks=checks,
     )
+
+
+def _require_one_name(covers: list[Mount], setting: str, advice: str) -> None:
+    """A mount is on one name. To a virtual machine's kernel, `.ENV` is another, and opens the real file."""
+    if path := next((mount.target for mount in covers if ignores_case(mount.target)), None):
+        raise AiboxError(
+            f"{setting}: cannot protect {path}: its disk ignores case, so another spelling would reach it",
+            f"Nothing was run. {advice} A case-sensitive volume works too.",
+        )
 
 
 def _held(scope: Scope, state: Path) -> list[Mount]:

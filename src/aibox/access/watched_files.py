@@ -43,14 +43,14 @@ Place = tuple[Path, str]
 
 def is_watched(path: str) -> bool:
     """Whether a path in a project is one of FILES, in any folder."""
-    return any(fnmatchcase(f"/{path.lower()}", f"*/{pattern}") for pattern in FILES)
+    return any(fnmatchcase(f"/{path.casefold()}", f"*/{pattern}") for pattern in FILES)
 
 
 def places_among(paths: Iterable[str]) -> set[Place]:
     files, repositories = set(), set()
     for path in paths:
         folder, _, name = path.rpartition("/")
-        if (name := name.lower()) in _FIRST_NAMES:
+        if (name := name.casefold()) in _FIRST_NAMES:
             files.add((Path(folder), name))
         elif name in _REPOSITORY_NAMES:
             repositories.add(Path(folder))
@@ -191,7 +191,7 @@ class Scan:
                     path / name
                     for path in paths
                     for name in (self._list(path) if "*" in part else [part])
-                    if fnmatchcase(name.lower(), part)
+                    if fnmatchcase(name.casefold(), part)
                 ]
             for path in paths:
                 self._add(path, kind, checkout)

@@ -31,13 +31,13 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).lower()
 
 
-def ignores_case(folder: str) -> bool:
+def ignores_case(path: str) -> bool:
     """Whether its disk does, as those of macOS and Windows usually do."""
-    parent, name = os.path.split(folder)
+    parent, name = os.path.split(path)
     if name == name.swapcase():  # it has no letter to try
         return ignores_case(parent) if name else sys.platform == "darwin"
     try:
-        return os.path.samefile(folder, os.path.join(parent, name.swapcase()))
+        return os.path.samestat(os.lstat(path), os.lstat(os.path.join(parent, name.swapcase())))
     except OSError:
         return False
 
