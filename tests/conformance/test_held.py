@@ -174,7 +174,7 @@ def test_the_users_own_changes_are_seen_inside_and_stay_protected(repository):
 def test_a_new_file_of_the_users_is_named_at_once_and_comes_back_by_itself(repository, terminal):
     shop, screen = repository, terminal(repository, columns=250)
     screen.type("aibox shell 'git config core.pager more; echo $((6 * 7)); while sleep 0.01; do :; done'")
-    screen.expect("42")
+    screen.expect("^42")
     write(shop.path, {".mcp.json": "mine"})
     screen.expect(r"brings it back: aibox -C \S+ review .mcp.json")
     assert "nothing is held back at typo" in shop.aibox("review", "typo", code=1).stderr
@@ -183,6 +183,12 @@ def test_a_new_file_of_the_users_is_named_at_once_and_comes_back_by_itself(repos
     write(shop.path, {".mcp.json": "edited"})
     assert shop.run("cat", ".mcp.json").stdout == "edited"
     assert shop.status["host_runs_changed"] == [".git/config: core.pager"]
+
+    write(shop.path, {"opencode.json": "mine"})
+    until(lambda: not (shop.path / "opencode.json").exists(), "the watcher")
+    assert "core.pager, opencode.json" in shop.aibox("rm", "--purge", "--yes").stderr
+    shop.aibox("review", "--accept", "--yes", "opencode.json")
+    assert shop.shell("cat opencode.json; git config core.pager", code=1).stdout == "mine"
 
 
 def test_subfolders_and_mounts_are_watched_and_a_sleeping_program_is_not_suspected(machine, shop):

@@ -13,6 +13,7 @@ from aibox.access.inside import git_settings
 from aibox.access.ledger import Ledger
 from aibox.access.shadows import Shadow
 from aibox.access.versions import Version
+from aibox.core.files import remove_tree
 from aibox.core.git import GitFailed
 from aibox.core.text import listed, one_line
 
@@ -135,6 +136,23 @@ def note_applied(ledger: Ledger, before: Mapping[str, str], more: Iterable[str])
     record.applied = sorted({*record.applied, *changed})
     record.told |= {change.digest for change in _noticed(ledger)}
     return sorted(os.path.relpath(name, ledger.project) for name in changed)
+
+
+def purge(ledger: Ledger) -> None:
+    """Forget a removed sandbox's shadows and all else, but for what is held back, which may be the user's."""
+    with ledger.open():
+        record = ledger.record
+        for change in [one for one in _in_shadows(ledger) if one.keys]:
+            settings = git_settings.changes(versions.text_of(change.old), versions.text_of(change.new))
+            name = str(change.path)
+            record.settings_aside[name] = {**settings, **record.settings_aside.get(name, {})}
+        ledger.set_shadows([])
+        record.told = set()
+        ledger.save()
+        kept = ("lock", "ledger") if ledger.set_aside else ("lock",)
+        for name in ("setup", *os.listdir(ledger.folder)):  # with no setup, the watcher lets go
+            if name not in kept:
+                remove_tree(ledger.folder / name)
 
 
 def settle(ledger: Ledger, changes: list[Change], *, accept: bool) -> None:

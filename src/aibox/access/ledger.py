@@ -16,7 +16,7 @@ from aibox.access.shadows import Kind, Shadow
 from aibox.access.tracked import Tracked
 from aibox.access.versions import Version
 from aibox.access.watched_files import Item, Place, Scan, Scope, pointed_at, template_hook
-from aibox.core.files import beneath, folder_beneath, open_beneath, remove_tree, write_whole
+from aibox.core.files import beneath, folder_beneath, open_beneath, write_whole
 from aibox.core.git import GitFailed
 from aibox.host.launch_cache import Stamp, read_file, stamp
 from aibox.host.locks import Lock
@@ -35,14 +35,6 @@ def folder_of(state: Path, project: str) -> Path:
 
 def state_of(folder: Path) -> Path:
     return folder.parents[1]
-
-
-def forget(state: Path, project: str) -> None:
-    """Delete all that was held back. It is moved first, since the watcher may still be writing in it."""
-    remove_tree(removed := (folder := folder_of(state, project)).with_suffix(".removed"))
-    with suppress(FileNotFoundError):
-        folder.rename(removed)
-    remove_tree(removed)
 
 
 @dataclass
@@ -131,7 +123,7 @@ class Ledger:
             base = gone.base()
             for name, version in gone.own().items() if base is not None else ():
                 if version != (base or {}).get(name) and versions.is_whole(version):
-                    self.record.aside[str(gone.path / name)] = version
+                    self.add_aside(gone.path / name, version)
                     gone.write_own(name, (base or {}).get(name))
         self.record.shadows = [(str(shadow.path), shadow.kind) for shadow in shadows]
 
@@ -167,8 +159,9 @@ class Ledger:
         failure = None
         for shadow in self.shadows:
             try:
-                displaced = shadow.sync().items()
-                self.record.aside |= {str(path): one for path, one in displaced if versions.is_whole(one)}
+                for path, version in shadow.sync().items():
+                    if versions.is_whole(version):
+                        self.add_aside(path, version)
             except OSError as error:
                 failure = error
         if failure:
@@ -343,7 +336,7 @@ class Ledger:
         if record.noticed.pop(name, False) is not False:
             self.trust(path, old)
 
-    def keep(self, root: Path, path: Path, version: Version) -> None:
+    def add_aside(self, path: Path, version: Version) -> None:
         """It may be the user's, so it replaces no earlier version. Those become NAME~1, NAME~2 and so on."""
         self.follow_writers()
         aside, name = self.record.aside, str(path)
@@ -351,7 +344,11 @@ class Ledger:
             names = (f"{name}~{number}" for number in range(1, _MAX_EARLIER + 1))
             aside[next((one for one in names if aside.get(one, earlier) == earlier), name)] = earlier
         aside[name] = version
-        if followed := self._followed.pop(name, None):
+
+    def keep(self, root: Path, path: Path, version: Version) -> None:
+        """Set aside a real file, and follow what is still written to it."""
+        self.add_aside(path, version)
+        if followed := self._followed.pop(name := str(path), None):
             followed[0].close()
         if versions.is_file(version) and len(self._followed) < _MAX_FOLLOWED:
             with suppress(OSError), open_beneath(root, str(path.relative_to(root))) as file:

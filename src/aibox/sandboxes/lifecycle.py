@@ -97,11 +97,12 @@ def rm(
     context.ui.say(f"Removed {names}{also}." if names else f"There is no sandbox {context.sandbox.name}.")
     if not names:
         elsewhere.say(context, lambda one: one == context.sandbox)
-    if (
-        purge
-        and not context.sandbox.workspace
-        and (kept := timeline_of(context, context.project.path)).read()
-    ):
+    if not purge or context.sandbox.workspace:
+        return
+    pending = changes.pending(_ledger(context).load())
+    if held := changes.names((one for one in pending if one.held), context.project.path):
+        context.ui.say(one_line(f"What was held back stays, for `aibox review`: {', '.join(held)}"))
+    if (kept := timeline_of(context, context.project.path)).read():
         context.ui.say(
             f"Its checkpoints stay, for `aibox undo`. To be rid of them, delete {short(kept.folder)}"
         )
@@ -192,17 +193,16 @@ def remove(context: Context, *, purge: bool) -> list[Sandbox]:
         images = ", its Docker images and volumes" * any(home.docker_bytes for home in homes.values())
         used = size(sum(home.disk_bytes for home in homes.values()))
         question += f" Its home and conversations{images}{also} ({used}) are deleted for good."
-        path = target.project.path
-        pending = changes.pending(ledger.Ledger(ledger.folder_of(context.folders.state, path), path).load())
-        if not target.workspace and (held := changes.names((one for one in pending if one.held), path)):
-            question += one_line(f" So is what waits for `aibox review`: {', '.join(held)}.")
     else:
         question += " Its home and conversations are kept."
     context.ui.confirm(question)
 
+    tripwire.catch_up(str(_ledger(context).folder))
     for sandbox in targets:
         discard(context, sandbox, salvage=not purge)
         gateway.forget(context, sandbox, purge=purge)
+    if not target.workspace:
+        tripwire.note_stop(str(_ledger(context).folder))
     repository.forget(context, target)
     if homes:
         with context.folders.changing(target):
@@ -210,8 +210,12 @@ def remove(context: Context, *, purge: bool) -> list[Sandbox]:
     for sandbox in targets if purge else ():
         copies.forget(context, sandbox)
     if purge and not target.workspace:
-        ledger.forget(context.folders.state, target.project.path)
+        changes.purge(_ledger(context))
     return targets
+
+
+def _ledger(context: Context) -> ledger.Ledger:
+    return ledger.Ledger(ledger.folder_of(context.folders.state, context.project.path), context.project.path)
 
 
 def discard(context: Context, sandbox: Sandbox, *, salvage: bool) -> None:
