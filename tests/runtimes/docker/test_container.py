@@ -219,6 +219,7 @@ def test_an_install_with_no_network_says_so(shop):
     assert "cannot install Claude Code" in failed and "ECONNREFUSED" in failed
 
 
+@pytest.mark.rootful  # `docker top` takes cgroups
 def test_an_idle_sandbox_is_known_by_its_count_of_tasks(shop):
     """Otherwise each `status` and each run's end has the engine run `ps`."""
     shop.shell("curl -s http://public.test/hello || true")
