@@ -36,3 +36,12 @@ def endless(job) -> None:
     while True:
         job.progress(0)
         time.sleep(0.01)
+
+
+def pid(job) -> int:
+    return os.getpid()
+
+
+def one_line(job) -> int:
+    job.output.write(job.input.readline())
+    return os.getpid()

@@ -11,9 +11,10 @@ from unittest.mock import Mock
 
 import pytest
 
+from aibox.config.folders import Folders
 from aibox.core.errors import AiboxError, Crashed, NotFound
 from aibox.runtimes.inside.helper import BEGUN
-from aibox.store.client import Child, Wiring, run_job
+from aibox.store.client import Child, Store, Wiring, run_job
 from tests.store import jobs
 from tests.support.waiting import until
 
@@ -48,6 +49,28 @@ def test_each_way_to_fail_is_told_apart():
     assert died.value.log == "last words"
     with pytest.raises(ZeroDivisionError):
         run(jobs.endless, step=Mock(progress=lambda *_: 1 / 0))
+
+
+def test_jobs_in_a_series_share_a_process_until_one_fails_or_ends_its_streams(tmp_path):
+    folders = Folders("test", *[tmp_path] * 5)
+    store, said = Store("", folders, lambda _: Child([*TOOLBOX, "job", "/nowhere"]), lambda: True), []
+
+    def one_line(feed):
+        wiring = Wiring(feed, lambda stream: said.append(stream.readline()), delimited=True)
+        return store.stream(wiring, jobs.one_line)
+
+    with store.series():
+        first = store.call(jobs.pid)
+        assert one_line(lambda stream: stream.write(b"hi\n")) == store.call(jobs.pid) == first
+        with pytest.raises(NotFound):
+            store.call(jobs.refuse)
+        assert (second := store.call(jobs.pid)) != first
+        store.stream(Wiring(lambda it: it.write(b"all"), lambda it: said.append(it.read())), jobs.echo)
+        assert (third := store.call(jobs.pid)) != second and said == [b"hi\n", b"all"]
+        with pytest.raises(ZeroDivisionError):  # and the job is not left waiting for its line
+            one_line(lambda _: 1 / 0)
+        last = store.call(jobs.pid)
+    assert not any(Path(f"/proc/{pid}").exists() for pid in (first, second, third, last))
 
 
 def start_in_helper(lock):

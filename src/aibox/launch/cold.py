@@ -73,7 +73,7 @@ def _jobs_ahead(context: Context) -> ExitStack:
             from aibox.workspaces.inside import lifecycle
 
             jobs.enter_context(store.ahead(lifecycle.create if context.options.copy else lifecycle.find))
-        if not os.path.exists(context.folders.using(context.sandbox).path):  # its first launch
+        elif not os.path.exists(context.folders.using(context.sandbox).path):  # its first launch
             jobs.enter_context(store.ahead(projects.prepare))
         if context.settings.follow_setup:
             jobs.enter_context(store.ahead(layers.digests))
@@ -111,7 +111,7 @@ def _prepared(context: Context, plan: Plan, program: str | None) -> Iterator[Lau
     fetched = {name: fetched[name] for name in plan.fetched}
 
     with _stops_explained(context), ExitStack() as held:
-        with folders.changing(sandbox):
+        with folders.changing(sandbox), runtime.store.series():
             launch_cache.withdraw(sandbox.project.path, sandbox.workspace)
             with ExitStack() as start:
                 if sandbox.workspace:

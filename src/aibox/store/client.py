@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,6 +25,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _BUFFER = 1 << 18
+_REUSE_S = 10  # a process that has waited longer for its next job may have lost its connection
 
 
 class Older:
@@ -62,6 +64,7 @@ class Wiring:
     answer: Callable[..., bool] | None = None  # for `Job.ask`, in place of `feed`
     step: Step | None = None  # shows its progress
     reach: Reach = Reach()
+    delimited: bool = False  # neither the job nor `drain` reads to the end, so its streams can serve another
 
 
 class Process(Protocol):
@@ -104,6 +107,8 @@ class Store:
         self._start, self._is_ready = start, is_ready
         self._ahead: dict[str, Future[Process | None]] = {}
         self._alone = threading.Event()
+        self._in_series = False
+        self._idle: list[tuple[float, Process]] = []  # each with when its last job ended
 
     @contextmanager
     def shared(self) -> Iterator[None]:
@@ -147,6 +152,17 @@ class Store:
             if (unused := self._ahead.pop(module, None)) and (process := unused.result()):
                 process.close()
 
+    @contextmanager
+    def series(self) -> Iterator[None]:
+        """For a block of several jobs: a process that has done one takes the next, which spares its start."""
+        self._in_series = True
+        try:
+            yield
+        finally:
+            self._in_series = False
+            while self._idle:
+                self._idle.pop()[1].close()
+
     def call(self, job: Callable[Concatenate[Job, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.stream(Wiring(), job, *args, **kwargs)
 
@@ -160,10 +176,26 @@ class Store:
         self, wiring: Wiring, job: Callable[Concatenate[Job, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R:
         with self.shared():
-            early = self._ahead.pop(job.__module__, None) if wiring.reach == Reach() else None
-            return run_job(
-                (early and early.result()) or self._start(wiring.reach), wiring, job, *args, **kwargs
-            )
+            if wiring.reach != Reach():
+                return run_job(self._start(wiring.reach), wiring, job, *args, **kwargs)
+            early = self._ahead.pop(job.__module__, None)
+            process = (early and early.result()) or self._reused() or self._start(Reach())
+            if not self._in_series or ((wiring.feed or wiring.drain) and not wiring.delimited):
+                return run_job(process, wiring, job, *args, **kwargs)
+            try:
+                result = _run(process, wiring, job, args, kwargs, last=False)
+            except BaseException:
+                process.close()
+                raise
+            self._idle.append((time.monotonic(), process))
+            return result
+
+    def _reused(self) -> Process | None:
+        with suppress(IndexError):
+            while (newest := self._idle.pop())[0] < time.monotonic() - _REUSE_S:
+                newest[1].close()
+            return newest[1]
+        return None
 
 
 def run_job(
@@ -175,12 +207,19 @@ def run_job(
     **kwargs: P.kwargs,
 ) -> R:
     """Have `process` run a job. Its result is checked against its annotation."""
+    with closing(process):
+        return _run(process, wiring, job, args, kwargs, last=True)
+
+
+def _run(
+    process: Process, wiring: Wiring, job: Callable[..., R], args: object, kwargs: object, *, last: bool
+) -> R:
     name = f"job {job.__module__.rpartition('.')[2]}.{job.__name__}"
     call = {"module": job.__module__, "function": job.__name__, "args": args, "kwargs": kwargs}
     output = _Output(process, wiring)
-    with debug.Timed(name, announce=True), closing(process), ThreadPoolExecutor(1) as thread:
+    with debug.Timed(name, announce=True), ThreadPoolExecutor(1) as thread:
         try:
-            fed = thread.submit(_feed, process.input, call | {"fed": bool(wiring.feed)}, wiring)
+            fed = thread.submit(_feed, process.input, call | {"fed": bool(wiring.feed), "last": last}, wiring)
             import msgspec  # while the job runs
 
             if wiring.drain:
@@ -190,7 +229,8 @@ def run_job(
             process.kill()
             raise
         finally:
-            _shut(process.input, SHUT_RDWR)  # frees a feed that the job no longer reads
+            if last or "result" not in output.outcome:
+                _shut(process.input, SHUT_RDWR)  # frees a feed that the job no longer reads
         fed.result()
         if "error" in output.outcome:
             raise AiboxError.unpack(*output.outcome["error"])
@@ -205,7 +245,8 @@ def run_job(
     return cast("R", msgspec.convert(output.outcome["result"], get_type_hints(job)["return"], strict=False))
 
 
-def _feed(connection: socket, request: object, wiring: Wiring) -> None:
+def _feed(connection: socket, request: dict[str, object], wiring: Wiring) -> None:
+    ends = bool(wiring.feed)  # other jobs take the end of their input for the end of the host process
     try:
         # A job that fails stops reading, and its own error says more than the broken pipe.
         with suppress(BrokenPipeError), io.BufferedWriter(_Input(connection), _BUFFER) as stream:
@@ -213,8 +254,9 @@ def _feed(connection: socket, request: object, wiring: Wiring) -> None:
             stream.flush()
             if wiring.feed:
                 wiring.feed(stream)
+        ends = ends and bool(request["last"])
     finally:
-        if wiring.feed:  # other jobs take the end of their input for the end of the host process
+        if ends:
             _shut(connection, SHUT_WR)
 
 
@@ -261,7 +303,8 @@ class _Output(io.RawIOBase):
     def skip(self) -> None:
         """Read on until the outcome is known."""
         self._is_drained = True
-        deque(self._pieces, maxlen=0)
+        if not self.outcome:
+            deque(self._pieces, maxlen=0)
 
     def _stdout(self) -> Iterator[bytes]:
         stderr = bytearray()

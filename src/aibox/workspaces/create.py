@@ -92,7 +92,7 @@ def send_snapshot(
     parts = {part: str(place) for part, place in snapshot.parts.items()}
     path = sandbox.project.path
     with ui.step(f"Copying {os.path.basename(path)}") as step:
-        wiring = Wiring(feed=lambda pipe: snapshot.send(pipe, step.progress), drain=snapshot.take_offer)
+        wiring = Wiring(lambda pipe: snapshot.send(pipe, step.progress), snapshot.take_offer, delimited=True)
         created = store.stream(
             wiring,
             lifecycle.create,

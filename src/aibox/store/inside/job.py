@@ -3,7 +3,7 @@
 A job takes a `Job` and JSON values, and returns JSON values or dataclasses of them. The host names the
 function on a line of stdin, and may name its module on an earlier one. The rest of stdin, and stdout, are the
 job's own streams. Progress, the outcome and questions go to stderr as marked JSON lines. Answers are stdin.
-Unless the host feeds the job, it keeps stdin open to the end.
+Unless the host feeds the job, it keeps stdin open to the end. Another job may follow one that is not `last`.
 """
 
 import dataclasses
@@ -14,6 +14,7 @@ import os
 import select
 import sys
 import time
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -68,13 +69,18 @@ def main(args: list[str]) -> int:
     gc.set_threshold(50_000)  # imports and scans make many objects, and little garbage
     stdin = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a child process would wait for its end
-    request: dict[str, Any] = {}
-    while "function" not in request:
-        if not (line := stdin.readline()).endswith(b"\n"):
-            return 1  # the host was killed before it asked
+    while (line := stdin.readline()).endswith(b"\n"):
         module = import_module((request := json.loads(line))["module"])
-    function = getattr(module, request["function"])
-    job = Job(Path(args[0]), stdin, sys.stdout.buffer, request["fed"])
+        if "function" in request:
+            job = Job(Path(args[0]), stdin, sys.stdout.buffer, request["fed"])
+            if (code := _run(getattr(module, request["function"]), job, request)) or request.get(
+                "last", True
+            ):
+                return code
+    return 1  # the host has no more, or was killed before it asked
+
+
+def _run(function: Callable[..., object], job: Job, request: dict[str, Any]) -> int:
     try:
         result = function(job, *request["args"], **request["kwargs"])
         job.output.flush()
