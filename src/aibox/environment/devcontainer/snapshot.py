@@ -17,8 +17,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from pathspec import PathSpec
-
 from aibox.config import toml_reader
 from aibox.config.patterns import Matcher
 from aibox.core import inside
@@ -219,6 +217,8 @@ def unpacked(data: bytes) -> dict[str, Entry]:
 
 def unignored(dockerignore: str) -> Callable[[str, bool], bool]:
     """Whether a path from the context's top is in the context, or is a folder that may hold what is."""
+    from pathspec import PathSpec  # slow, and every cold launch imports this module
+
     rules = []
     for line in map(str.strip, dockerignore.split("\n")):
         pattern = posixpath.normpath(line.removeprefix("!").strip()).lstrip("/")

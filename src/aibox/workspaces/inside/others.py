@@ -7,9 +7,10 @@ import fnmatch
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 
 from aibox.agents.inside import settings
 from aibox.agents.inside.profile import layers
@@ -54,21 +55,23 @@ _AGENT_DATA_FOLDERS = (
 )
 
 
-def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(fnmatch.translate, patterns)))
+def _any_of(patterns: Iterable[str]) -> Callable[[str], object]:
+    """Compiled at first use: that is slow, and the host imports this module only to name its jobs."""
+    compiled = cache(lambda: re.compile("|".join(map(fnmatch.translate, patterns))))
+    return lambda path: compiled().match(path)
 
 
-_BOOKKEEPING = _any_of(
+_is_tools_own = _any_of(
     [
         *(f"~/{name}" for name in (*_IGNORED_IN_HOME.split(), *layout.HOME_CACHES)),
         *(f"~/{name}" for agent in _AGENTS for name in (*agent.transient, *agent.files)),
         *(f"/tmp/{name}" for name in _IGNORED_IN_TMP.split()),
     ]
 )
-_IN_AGENT_FOLDER = _any_of(_AGENT_FOLDERS)
-_AGENT_DATA = _any_of(_AGENT_DATA_FOLDERS.split())
-_DOCUMENT = _any_of(f"*.{ending}" for ending in _RESULT_SUFFIXES.split())
-_IN_RESULT_FOLDER = _any_of(f"*/{name}/*" for name in _RESULT_FOLDERS.split())
+_in_agent_folder = _any_of(_AGENT_FOLDERS)
+_is_agent_data = _any_of(_AGENT_DATA_FOLDERS.split())
+_is_document = _any_of(f"*.{ending}" for ending in _RESULT_SUFFIXES.split())
+_in_result_folder = _any_of(f"*/{name}/*" for name in _RESULT_FOLDERS.split())
 
 
 @dataclass
@@ -108,7 +111,7 @@ def find(workspace: Workspace, base: Base, found: Scan) -> OtherFiles:
             result.stamps |= {path: at for path, at in _stamps(workspace, start, skip) if path not in counted}
     for common in base.tips:
         result.stamps |= _stamps(
-            workspace, common, lambda path, is_folder: is_folder or not _DOCUMENT.match(path)
+            workspace, common, lambda path, is_folder: is_folder or not _is_document(path)
         )
         if config := tree.read_one(workspace.folder, f"{common}/config"):
             result.stamps[config.path] = _digest(body_or_digest(config))
@@ -154,15 +157,15 @@ def in_dependencies(path: str) -> bool:
 
 def _is_bookkeeping(path: str, is_folder: bool) -> bool:
     """Whether a path (`~/...` or absolute) is a tool's own data. For a folder, that covers its contents."""
-    if _BOOKKEEPING.match(path):
+    if _is_tools_own(path):
         return True
-    if not _IN_AGENT_FOLDER.match(path):
+    if not _in_agent_folder(path):
         return False
     if is_folder:
         # Claude names a folder after the project's path, with a dash first, and that may end in anything.
         name = path.rpartition("/")[2]
-        return bool(_AGENT_DATA.match(name)) and name[0] != "-" and "/scratchpad/" not in path
-    return not (_DOCUMENT.match(path) or _IN_RESULT_FOLDER.match(path))
+        return bool(_is_agent_data(name)) and name[0] != "-" and "/scratchpad/" not in path
+    return not (_is_document(path) or _in_result_folder(path))
 
 
 def _holds_dependencies(folder: str) -> bool:
