@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -17,6 +18,7 @@ from aibox.runtimes.entry import Run
 _CHANNEL_DELAY_S = 0.1  # it costs an exec, which a program that ends at once is spared
 _CHANNEL_CLOSE_S = 1  # the longest that a run waits for its channel to end
 _SCRIPT_DELAY_S = 1  # a script's program seldom asks for anything, so a brief one is spared threads too
+_MOST_SCRIPT_DELAY_S = 10
 
 
 def launch(cache: LaunchCache, invocation: Invocation, start_folder: str) -> int:
@@ -31,6 +33,7 @@ def launch(cache: LaunchCache, invocation: Invocation, start_folder: str) -> int
     if (is_agent := run.argv[0] in cache.agents) and inside.CHECKPOINTS in env:
         env[inside.CHECKPOINTS] = inside.CHECKPOINT_TAKEN
     is_script = not (options.detach or os.isatty(0) or is_agent)
+    began = time.monotonic()
 
     with accompanied(run, cache.companions), _channel(run) as open_channel, ExitStack() as alarm:
 
@@ -43,7 +46,8 @@ def launch(cache: LaunchCache, invocation: Invocation, start_folder: str) -> int
                 begin_threads()
                 return
             signal.signal(signal.SIGALRM, begin_threads)
-            signal.alarm(_SCRIPT_DELAY_S)
+            # Where entering is slow, so is the program's own start, and the channel would cost as much again.
+            signal.alarm(min(_SCRIPT_DELAY_S + int(time.monotonic() - began), _MOST_SCRIPT_DELAY_S))
             alarm.callback(signal.alarm, 0)
 
         if not options.detach:
