@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-_PATIENCE_S = (1, 3, 6, 20)  # for each try at a question
+_PATIENCE_S = ((1, 3, 6), (3,), (17,))  # for each try at a question, by connection
 
 
 class SidecarClient:
@@ -42,16 +42,17 @@ class SidecarClient:
     def ask(self, question: bytes) -> bytes | None:
         """It is asked again, since a question may get mixed with another, or be answered before we listen."""
         tag = os.urandom(8).hex().encode() + b" "
-        for attempt, seconds in enumerate(_PATIENCE_S):
+        for attempt, tries in enumerate(_PATIENCE_S):
             if (attempt or not self._pod) and not self.running():
                 break
             with suppress(Gone), closing(Stream(self._cluster, self._pod, self._container, [])) as stream:
-                stream.send(tag + question + b"\n")
                 output = b""
-                for is_stdout, data in stream.pieces(silence_s=seconds):
-                    *lines, output = (output + data * is_stdout).split(b"\n")
-                    if answers := [line for line in lines if line.startswith(tag)]:
-                        return answers[0].removeprefix(tag)
+                for seconds in tries:
+                    stream.send(tag + question + b"\n")
+                    for is_stdout, data in stream.pieces(silence_s=seconds):
+                        *lines, output = (output + data * is_stdout).split(b"\n")
+                        if answers := [line for line in lines if line.startswith(tag)]:
+                            return answers[0].removeprefix(tag)
         return None
 
     def run(self, argv: list[str], streams: tuple[int, int, int]) -> int:
