@@ -110,7 +110,7 @@ class Claim:
         made_of = pods.spec(
             cluster,
             old.architecture,
-            pods.container("setup", self.image, sleep, [writable]),
+            pods.container("setup", self.image, sleep, [writable], resources=pods.serving_all()),
             terminationGracePeriodSeconds=1,
         )
         with self._ui.step("Putting aibox's own programs on the cluster") as step:
