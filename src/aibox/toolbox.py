@@ -49,7 +49,7 @@ COMMANDS = {
     "pod.init": "aibox.runtimes.kubernetes.inside.init:main",
     "pod.network": "aibox.runtimes.kubernetes.inside.network:main",
     "pod.offline": "aibox.runtimes.kubernetes.inside.offline:main",
-    "pod.programs": "aibox.runtimes.kubernetes.inside.activity:print_programs",
+    "pod.programs": "aibox.runtimes.kubernetes.inside.report:print_programs",
     "ports.imported": "aibox.ports.inside.imported:main",
     "ports.listing": "aibox.ports.inside.listing:main",
     "ports.relay": "aibox.network.inside.relay:main",

@@ -22,12 +22,11 @@ def stock_image(node_version: int) -> str:
     return f"node:{node_version}-bookworm"
 
 
-def completed(command: list[str], python: str) -> list[str]:
-    """The command, once the stock image has what system.sh adds. `python` is the toolbox's interpreter."""
-    unpack = (
-        f"tar --extract --skip-old-files --keep-directory-symlink --directory=/ --file={python}/system.tar"
-    )
-    return ["sh", "-ec", f'{unpack}; exec "$@"', "sh", *command]
+def completed(command: list[str], toolbox: str) -> list[str]:
+    """The command, once the stock image has what system.sh adds."""
+    link = f"ln -s {toolbox}/bin {toolbox}/lib {toolbox}/python /.aibox/"
+    unpack = "tar -x --skip-old-files --keep-directory-symlink -C / -f /.aibox/python/system.tar"
+    return ["sh", "-ec", f'{link}; {unpack}; exec "$@"', "sh", *command]
 
 
 def claim_name(cluster: Cluster) -> str:

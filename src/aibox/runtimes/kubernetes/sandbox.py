@@ -15,7 +15,7 @@ from aibox.runtimes.kubernetes import pods
 from aibox.runtimes.kubernetes.claim import Installed
 from aibox.runtimes.kubernetes.cluster import Cluster, Json
 from aibox.runtimes.kubernetes.enter import CONTAINER
-from aibox.runtimes.kubernetes.inside import activity, bridge
+from aibox.runtimes.kubernetes.inside import bridge, report
 
 NETWORK = "network"
 NFTABLES, POLICY = "nftables", "policy"  # the means of holding a pod to its `net`
@@ -79,13 +79,13 @@ def manifest(
     own = [
         pods.TOOLBOX,
         sockets | {"readOnly": True},
-        {"name": "claim", "subPath": f"activity/{sandbox.id}", "mountPath": activity.OWN_ACTIVITY},
+        {"name": "claim", "subPath": f"activity/{sandbox.id}", "mountPath": report.FOLDER},
         {"name": "shm", "mountPath": "/dev/shm"},
     ]
     programs = pods.container(
         CONTAINER,
         image,
-        pods.completed(init, f"{current}/python") if image == stock else init,
+        pods.completed(init, current) if image == stock else init,
         [*own, *way_in, *planned.values()],
         resources=_resources(plan.limits),
         env=[{"name": inside.OWN_KERNEL, "value": "1"}] if plan.oci_runtime else [],

@@ -52,7 +52,7 @@ class Services:
             pod = cluster.run_pod(pods.pod(name, cluster.labels("helper"), made_of), "a look at the image")
             argv = [toolbox.guest(installed.version), command]
             if image == self._claim.image:
-                argv = pods.completed(argv, f"{toolbox.current(cluster.owner)}/python")
+                argv = pods.completed(argv, toolbox.current(cluster.owner))
             try:
                 with closing(Stream(cluster.api.folder, name, "image", argv)) as stream:
                     pieces = list(stream.pieces())

@@ -6,18 +6,18 @@ whomever, it saves what was put outside the mounts.
 
 import os
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from aibox.core import inside, mounts
-from aibox.runtimes.kubernetes.inside import activity, bridge
+from aibox.core import inside
+from aibox.runtimes.kubernetes.inside import report
 
 _READY = Path(inside.RUN, "ready")
-_LOOK_EVERY_S = 0.5
+_BRIDGE = Path(inside.GATEWAY, "socket")
+_LOOK_EVERY_S, _AS_IT_STARTS_S = 0.5, 0.04
 _SET_UP_NS = 3600 * 10**9  # far more than a container takes from its making until it is ready
 _SIGNALS = {signal.SIGTERM, signal.SIGCHLD}
 
@@ -28,23 +28,24 @@ def main(args: list[str]) -> int:
     _READY.parent.mkdir(exist_ok=True)
     _READY.parent.chmod(0o1777)
     # The container `network` makes this once its rules are in force. If it cannot, nothing ever runs here.
-    while not Path(inside.GATEWAY, bridge.SOCKET).exists():
-        time.sleep(0.02)
+    while not _BRIDGE.exists():
+        time.sleep(_AS_IT_STARTS_S)
     start = [f"{toolbox}/bin/aibox-start", uid, gid]
-    entrypoint = subprocess.Popen(start, env=os.environ | {"AIBOX_RELAY": "--no-ports"})
+    env = os.environ | {"AIBOX_RELAY": "--no-ports"}
+    entrypoint = os.posix_spawn(start[0], start, env, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
     while not _READY.exists():
-        if entrypoint.poll() is not None:
+        if entrypoint in _collect():
             return 1
-        time.sleep(0.01)
+        time.sleep(_AS_IT_STARTS_S)
     set_up_ns = _READY.stat().st_ctime_ns
 
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-    report = activity.Report()
-    while entrypoint.pid not in _collect():
-        report.renew()
+    programs = report.Report()
+    while entrypoint not in _collect():
+        programs.renew()
         if (received := signal.sigtimedwait(_SIGNALS, _LOOK_EVERY_S)) and received.si_signo == signal.SIGTERM:
             _READY.unlink(missing_ok=True)
-            os.kill(entrypoint.pid, signal.SIGTERM)  # it gives the programs a moment to end
+            os.kill(entrypoint, signal.SIGTERM)  # it gives the programs a moment to end
     with suppress(ProcessLookupError):
         os.kill(-1, signal.SIGKILL)
     _save_system_files(set_up_ns)
@@ -60,6 +61,7 @@ def _collect() -> list[int]:
 
 
 def _save_system_files(since_ns: int) -> None:
+    from aibox.core import mounts
     from aibox.runtimes.inside import salvage
     from aibox.store.inside.job import Job
 
@@ -80,4 +82,4 @@ def _save_system_files(since_ns: int) -> None:
 
     if paths := list(changed("/")):
         saved = salvage.salvage(Job(Path(inside.HOME), sys.stdin.buffer, sys.stdout.buffer), paths)
-        activity.leave_packages(saved.packages)
+        report.leave_packages(saved.packages)

@@ -80,7 +80,7 @@ def main() -> int:
     env = {name: value for name, _, value in (one.partition(b"=") for one in (*of_image, *settings))}
 
     while argv[0] == _ENTER and not posix.access(_READY, posix.F_OK):
-        time.sleep(0.01)
+        time.sleep(0.04)
     uid, gid = map(int, user.split(b":"))
     for stream in (0, 1, 2):
         posix.fchown(stream, uid, -1)  # or the program could not open /dev/stdout
