@@ -6,8 +6,8 @@
 import json
 import os
 import re
+import site
 import subprocess
-import sys
 import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -123,7 +123,8 @@ def _urls(text: str, start: str) -> list[str]:
 
 def _pips_own() -> list[str]:
     """The index that pip uses unless told otherwise, and the second host that holds its files."""
-    sys.path += ["/usr/lib/python3/dist-packages", f"{inside.SYSTEM}/share"]
+    for folder in ("/usr/lib/python3/dist-packages", f"{inside.SYSTEM}/share"):
+        site.addsitedir(folder)
     try:
         index = import_module("pip._internal.models.index").PyPI
     except (ImportError, AttributeError):

@@ -11,7 +11,7 @@ apt-get install -y --download-only --no-install-recommends -o Dir::Cache::archiv
 for package in /debs/*.deb; do dpkg-deb --extract "$package" /system; done
 
 cd /system
-rm -rf usr/share/doc usr/share/locale usr/share/man
+rm -rf usr/lib/python3.*/lib2to3 usr/share/bug usr/share/doc usr/share/lintian usr/share/locale usr/share/man
 printf '[global]\nbreak-system-packages = true\n' >etc/pip.conf
 printf 'Defaults !fqdn, !use_pty\nALL ALL=(ALL:ALL) NOPASSWD:SETENV: ALL\n' >etc/sudoers.d/aibox
 chmod 440 etc/sudoers.d/aibox
@@ -21,10 +21,14 @@ for file in zshenv zshrc; do
 done
 tar --create . | tar --extract --directory / --skip-old-files --keep-directory-symlink
 
-# The bulk stays in the toolbox. Links are to single files, which apt can replace.
-mkdir -p /python/system/zsh
+# The bulk stays in the toolbox, last on a search path or behind links to single files, which apt can replace.
+mkdir -p /python/system/modules /python/system/zsh
 find usr/share/zsh/functions -type f -exec mv -t /python/system/zsh {} +
-for file in $(find usr/bin usr/share/python-wheels -type f -size +500k ! -perm /4000); do
+rm -r usr/share/zsh/functions
+# Their metadata stays, or pip would take them for its own, and try to delete them on an upgrade.
+find usr/lib/python3/dist-packages/* -prune -type d ! -name '*-info' -exec mv -t /python/system/modules {} +
+echo /.aibox/python/system/modules >usr/lib/python3/dist-packages/aibox.pth
+for file in $(find bin sbin usr/bin usr/sbin usr/share/python-wheels -type f -size +100k ! -perm /4000 ! -name zsh); do
   mv "$file" /python/system/
   ln -s "/.aibox/python/system/${file##*/}" "$file"
 done
