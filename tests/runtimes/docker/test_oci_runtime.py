@@ -50,6 +50,12 @@ def git(project, *words):
     return subprocess.run(["git", "-C", project.path, *words], capture_output=True, text=True).stdout
 
 
+@pytest.mark.slow
+def test_a_new_workspace_that_cannot_start_is_not_kept(shop):
+    shop.aibox("--workspace", "new", "run", "true", env={"AIBOX_OCI_RUNTIME": "kata"}, code=125)
+    assert shop.json("status")["sandboxes"] == shop.json("work", "list")["workspaces"] == []
+
+
 @pytest.mark.rootful
 @pytest.mark.usefixtures("gvisor")
 def test_aibox_works_under_gvisor_and_stops_what_it_cannot_cover(machine, shop, agents):

@@ -264,7 +264,9 @@ class KubernetesRuntime(Runtime):
         try:
             _require_no_token(pod)
             if not self._answers(plan.sandbox):
-                raise _NotHeld(cluster.api.log(name_of(pod), boxes.NETWORK))
+                raise _NotHeld(
+                    cluster.api.log(name_of(pod), boxes.NETWORK) or "the pod gave no answer in time"
+                )
         except AiboxError:
             cluster.remove_pods([pod])
             raise
