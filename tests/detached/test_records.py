@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from aibox.core import presence
+from aibox.core import inside, presence
 from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
 from aibox.core.names import hash6
@@ -15,6 +15,7 @@ from aibox.detached.inside.records import Program, Snapshot
 from aibox.store import layout
 from aibox.store.inside import projects
 from aibox.store.inside.job import Job
+from tests.support.waiting import until
 
 SHOP, BLOG = hash6("/shop"), hash6("/blog")
 
@@ -40,6 +41,15 @@ def test_a_program_runs_for_as_long_as_its_pty_host_holds_the_lock(tmp_path):
     assert records.programs(tmp_path)[0].running
     os.close(lock)
     assert records.programs(tmp_path)[0].exit_code == 137
+
+
+def test_in_a_pod_with_its_own_kernel_a_program_runs_for_as_long_as_it_renews_a_lease(tmp_path, monkeypatch):
+    monkeypatch.setenv(inside.OWN_KERNEL, inside.IN_A_POD)
+    lock = record(tmp_path, f"{SHOP}-aaaa", code=None) / records.LOCK
+    os.close(presence.hold(lock))  # no other node sees it
+    os.utime(f"{lock}.lease", (0, 0))
+    assert records.programs(tmp_path)[0].exit_code == 137
+    until(lambda: records.programs(tmp_path)[0].running)
 
 
 def test_a_sandbox_cannot_claim_the_id_of_another(job):

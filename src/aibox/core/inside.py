@@ -33,6 +33,7 @@ GATEWAY_ADDRESS, GATEWAY_PORT = "127.77.0.1", 3128  # where the relay to the gat
 NESTED_ROOT, NESTED_IDS = 1_900_000_000, 65536
 
 OWN_KERNEL = "AIBOX_OWN_KERNEL"  # set in a sandbox that has an `oci_runtime`, from its entrypoint on
+IN_A_POD = "pod"  # its value on Kubernetes
 # Names a file descriptor, on which a program waits for the host's word before it changes anything.
 GATE, GO, NO_GO = "AIBOX_GATE", b"aibox-go\n", b"aibox-no\n"
 CHANNEL = "AIBOX_CHANNEL"  # names the socket of the run's channel to the host, if it has one

@@ -2,7 +2,8 @@
 
 A pid means nothing outside its sandbox, and is used again after a restart. So the process holds a `flock`,
 which the kernel frees however it ends. A sandbox's own kernel keeps its locks to itself, so there the
-process also listens on a socket beside the lock.
+process also listens on a socket beside the lock. No socket reaches another node, so in a pod it renews a
+lease.
 """
 
 import errno
@@ -11,6 +12,8 @@ import json
 import os
 import socket
 import stat
+import time
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -18,7 +21,8 @@ from aibox.core import inside
 from aibox.core.files import folder_beneath, open_beneath
 
 _MAX_RECORD_BYTES = 4_000_000
-_SOCKET = ".socket"
+_SOCKET, _LEASE = ".socket", ".lease"
+_RENEW_S, _LEASE_S = 2, 15
 
 
 def hold(path: Path) -> int:
@@ -33,7 +37,12 @@ def hold(path: Path) -> int:
 
 def show_outside(lock: Path) -> None:
     """Have a lock that this process holds show beyond the sandbox's kernel, until the process ends."""
-    if inside.OWN_KERNEL in os.environ:
+    if os.environ.get(inside.OWN_KERNEL) == inside.IN_A_POD:
+        from threading import Thread
+
+        (lease := lock.with_name(lock.name + _LEASE)).touch()
+        Thread(target=_renew, args=(lease,), daemon=True).start()
+    elif inside.OWN_KERNEL in os.environ:
         (path := lock.with_name(lock.name + _SOCKET)).unlink(missing_ok=True)
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(str(path))
@@ -47,7 +56,16 @@ def is_held(root: Path, relative: str) -> bool:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)
+    with suppress(OSError), open_beneath(root, relative + _LEASE) as lease:  # opened, so that NFS asks anew
+        return abs(time.time() - os.fstat(lease.fileno()).st_mtime) < _LEASE_S
     return _has_listener(root, PurePosixPath(relative + _SOCKET))
+
+
+def _renew(lease: Path) -> None:
+    while True:
+        time.sleep(_RENEW_S)
+        with suppress(OSError):
+            os.utime(lease)
 
 
 def _has_listener(root: Path, relative: PurePosixPath) -> bool:

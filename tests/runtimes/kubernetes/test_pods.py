@@ -79,6 +79,8 @@ def test_a_pod_that_cannot_be_as_planned_says_why_and_runs_nothing(machine, shop
     [pod] = machine.cluster.pods().values()
     assert pod["spec"]["runtimeClassName"] == f"{machine.namespace}-plain"
     assert pod["spec"]["containers"][1]["resources"]["requests"] == {"cpu": "500m", "memory": "314572800"}
+    program = shop.aibox("--detach", "run", "sleep", "600").stdout.strip()
+    assert program in shop.shell("find ~/.aibox -name '*.lease'").stdout
 
 
 def test_an_interrupted_start_leaves_no_pod_that_waits_for_room(machine, shop):

@@ -88,7 +88,7 @@ def manifest(
         pods.completed(init, current) if image == stock else init,
         [*own, *way_in, *planned.values()],
         resources=_resources(plan.limits),
-        env=[{"name": inside.OWN_KERNEL, "value": "1"}] if plan.oci_runtime else [],
+        env=[{"name": inside.OWN_KERNEL, "value": inside.IN_A_POD}] if plan.oci_runtime else [],
     )
     network = pods.container(
         NETWORK,
