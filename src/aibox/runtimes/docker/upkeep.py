@@ -22,6 +22,8 @@ from aibox.runtimes.docker.sidecars import DockerSidecars
 from aibox.runtimes.docker.toolbox import Toolbox
 from aibox.runtimes.protocol import Check, DiskUsage, Upkeep
 
+_TRIES = 8
+
 
 class DockerUpkeep(Upkeep):
     def __init__(
@@ -66,7 +68,7 @@ class DockerUpkeep(Upkeep):
             self._ui.say(f"Cleared {plural(cleared, 'image')} that nothing used.")
 
     def disk_usage(self) -> DiskUsage:
-        found = self._engine.get("/system/df?type=image&type=container&type=build-cache") or {}
+        found = _sizes(self._engine, "image", "container", "build-cache")
         containers, by_id = (
             found.get("Containers") or [],
             {one["Id"]: one for one in found.get("Images") or []},
@@ -93,7 +95,7 @@ class DockerUpkeep(Upkeep):
 
     def slow_totals(self) -> dict[str, int]:
         """The engine reads through every volume for this, the user's own too."""
-        found = (self._engine.get("/system/df", type="volume") or {}).get("Volumes") or []
+        found = _sizes(self._engine, "volume").get("Volumes") or []
         return {"volumes": sum(max(item["UsageData"]["Size"], 0) for item in found)}
 
     def unused_images(self) -> tuple[int, int]:
@@ -107,6 +109,16 @@ class DockerUpkeep(Upkeep):
     def _remove_unused(self, keep: Recipe) -> int:
         with self._folders.lock("build"):
             return _remove(self._engine, self._images.unused(keep))
+
+
+def _sizes(engine: Engine, *kinds: str) -> Json:
+    """On containerd's image store the count fails if any container goes meanwhile, so it is asked again."""
+    route = "/system/df?" + "&".join(f"type={kind}" for kind in kinds)
+    for _ in range(_TRIES - 1):
+        with suppress(EngineError):
+            if (found := engine.get(route)) is not None:
+                return found
+    return engine.get(route) or {}
 
 
 def _only_in(engine: Engine, found: list[Json]) -> int:
@@ -138,5 +150,5 @@ def _remove(engine: Engine, found: list[Json]) -> int:
 
 def _cache_records(engine: Engine, *, shared: bool) -> set[str]:
     """A record is shared while an image has its layer."""
-    records = (engine.get("/system/df", type="build-cache") or {}).get("BuildCache") or []
+    records = _sizes(engine, "build-cache").get("BuildCache") or []
     return {record["ID"] for record in records if record["Shared"] == shared}
