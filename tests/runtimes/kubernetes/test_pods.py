@@ -208,6 +208,9 @@ def test_a_kit_is_built_with_private_networks_closed(machine, shop, here, start,
 def test_the_stock_image_is_completed_and_apt_can_replace_what_was_added(shop):
     tools = "rg --version && git lfs version && python -m venv /tmp/venv && zsh -ic 'whence -w _git'"
     assert shop.shell(tools).stdout.endswith("_git: function\n")
+    assert "nano" in shop.shell("$(TERM=xterm git var GIT_EDITOR) --version").stdout
+    assert shop.shell("$(git var GIT_PAGER) --version").stdout.startswith("less")
+    shop.shell("sudo apt install -y ed")  # as on Docker, with no update first
     shop.shell("sudo -E pip install --no-user --upgrade wheel && wheel version")
     shop.shell("sudo apt-get update && sudo apt-get install -y ripgrep && rg --version")
 

@@ -15,6 +15,10 @@ rm -rf usr/lib/python3.*/lib2to3 usr/share/bug usr/share/doc usr/share/lintian u
 printf '[global]\nbreak-system-packages = true\n' >etc/pip.conf
 printf 'Defaults !fqdn, !use_pty\nALL ALL=(ALL:ALL) NOPASSWD:SETENV: ALL\n' >etc/sudoers.d/aibox
 chmod 440 etc/sudoers.d/aibox
+# git runs these two, which the packages' scripts would have linked.
+mkdir -p usr/local/bin
+ln -s /bin/nano usr/bin/editor
+ln -s /usr/bin/less usr/local/bin/pager
 echo 'fpath+=(/.aibox/python/system/zsh)' >>etc/zsh/zshenv
 for file in zshenv zshrc; do
   echo "[[ ! -r /etc/zsh/aibox.$file ]] || . /etc/zsh/aibox.$file" >>etc/zsh/$file
@@ -22,7 +26,7 @@ done
 tar --create . | tar --extract --directory / --skip-old-files --keep-directory-symlink
 
 # The bulk stays in the toolbox, last on a search path or behind links to single files, which apt can replace.
-mkdir -p /python/system/modules /python/system/zsh
+mkdir -p /python/system/modules /python/system/zsh var/lib/apt/lists
 find usr/share/zsh/functions -type f -exec mv -t /python/system/zsh {} +
 rm -r usr/share/zsh/functions
 # Their metadata stays, or pip would take them for its own, and try to delete them on an upgrade.
@@ -31,6 +35,10 @@ echo /.aibox/python/system/modules >usr/lib/python3/dist-packages/aibox.pth
 for file in $(find bin sbin usr/bin usr/sbin usr/share/python-wheels -type f -size +100k ! -perm /4000 ! -name zsh); do
   mv "$file" /python/system/
   ln -s "/.aibox/python/system/${file##*/}" "$file"
+done
+for list in /var/lib/apt/lists/*_*; do
+  cp -p "$list" /python/system/
+  ln -s "/.aibox/python/system/${list##*/}" var/lib/apt/lists/
 done
 tar --create --file /python/system.tar .
 
