@@ -83,6 +83,16 @@ def test_a_pod_that_cannot_be_as_planned_says_why_and_runs_nothing(machine, shop
     assert program in shop.shell("find ~/.aibox -name '*.lease'").stdout
 
 
+def test_a_wrong_node_version_leaves_the_gateway_to_the_other_workspaces(machine, shop, blog):
+    blog.aibox("create")
+    gateway = [*machine.cluster.pods("service")]
+    machine.cluster.kubectl("delete", "pod", *machine.cluster.pods("helper"))
+    machine.configure(f'node_version = 99\nregistry = "{cluster.REGISTRY}"')
+    assert "cannot pull the image node:99-bookworm" in shop.run("true", code=125).stderr
+    assert [*machine.cluster.pods("service")] == gateway
+    assert [item["state"] for item in machine.json("status")["sandboxes"]] == ["running"]
+
+
 def test_an_interrupted_start_leaves_no_pod_that_waits_for_room(machine, shop):
     machine.configure('memory = "900g"')
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

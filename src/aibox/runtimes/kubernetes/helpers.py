@@ -87,7 +87,7 @@ class Helpers:
             [] if reach.slice else [{"name": "claim", "subPath": "activity", "mountPath": ALL_ACTIVITY}]
         )
         wait = [toolbox.guest(installed.version), "helper", "wait", _LOCK, str(IDLE_S)]
-        container = pods.container(_CONTAINER, self._claim.image, wait, [pods.TOOLBOX, store, *activity])
+        container = pods.container(_CONTAINER, pods.SHARED_IMAGE, wait, [pods.TOOLBOX, store, *activity])
         container["resources"] = pods.serving_all()
         # With one process namespace, the pod's own first process collects what jobs leave behind.
         made_of = pods.spec(self._cluster, installed.architecture, container, shareProcessNamespace=True)

@@ -10,7 +10,7 @@ import json
 from collections.abc import Iterable
 
 from aibox.core import inside
-from aibox.core.plan import Mount
+from aibox.core.plan import Image, Mount
 from aibox.runtimes.kubernetes.cluster import GRACE_S, Cluster, Json
 
 SETUP = "aibox.setup"  # a label: the checksum of what a pod was made with
@@ -20,6 +20,10 @@ TOOLBOX: Json = {"name": "claim", "subPath": "toolbox", "mountPath": inside.TOOL
 
 def stock_image(node_version: int) -> str:
     return f"node:{node_version}-bookworm"
+
+
+# For the pods that serve all sandboxes, which one's `node_version` must not replace or break.
+SHARED_IMAGE = stock_image(Image().node_version)
 
 
 def completed(command: list[str], toolbox: str) -> list[str]:

@@ -137,7 +137,7 @@ class Services:
         return self._client(sidecar.name, name_of(cluster.await_pod(states(), f"the {sidecar.name}")))
 
     def _template(self, sidecar: Sidecar, owner: tuple[int, int]) -> Json:
-        cluster, installed, image = self._cluster, self._claim.ensure(), self._claim.image
+        cluster, installed, image = self._cluster, self._claim.ensure(), pods.SHARED_IMAGE
         guest = toolbox.guest(installed.version)
         env = {**sidecar.env, "PATH": f"{guest.rpartition('/')[0]}:/usr/bin:/bin"}
         security = pods.confined(*owner) | {"readOnlyRootFilesystem": True}
