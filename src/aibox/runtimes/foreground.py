@@ -119,7 +119,9 @@ def _stop_on_read(target: "ExecTarget", pipe: str, signalled: Callable[[], bool]
     if os.read(told, 1) == b"r":
         while not (terminal.in_foreground() or signalled()):
             os.kill(0, signal.SIGTTIN)
-            time.sleep(terminal.POLL_S)
+            # In steps, since one passes while stopped, and the main thread takes a signal only as it polls.
+            for _ in range(4):
+                time.sleep(terminal.POLL_S)
 
 
 def _send(target: "ExecTarget", name: str, sent: signal.Signals) -> None:
