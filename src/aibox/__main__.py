@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from aibox.core import arguments, debug
 from aibox.core.errors import UsageError
-from aibox.host.terminal import tell
+from aibox.host import terminal
 from aibox.launch import warm
 
 _COMPLETION = (["--install-completion"], ["--show-completion"])
@@ -31,8 +31,18 @@ def main() -> int:
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()
-        os._exit(code)
+        _exit(code)
     return code
+
+
+def _exit(code: int) -> None:
+    """A shell leaves a loop on Ctrl-C only if its child ends by that signal. It shows the same code."""
+    if code == 130 and terminal.find() is not None:
+        import signal
+
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    os._exit(code)
 
 
 def _run() -> int:
@@ -53,7 +63,7 @@ def _run() -> int:
         if invocation.launches and (code := warm.launch(invocation)) is not None:
             debug.log(f"warm launch: exit code {code}")
             _explain_strays(invocation, code)
-            os._exit(code)  # nothing is buffered, and Python's own shutdown takes milliseconds
+            _exit(code)  # nothing is buffered, and Python's own shutdown takes milliseconds
         if invocation.command in ("peek", "send"):
             from aibox.detached.warm import run as ran_warm
 
@@ -96,7 +106,7 @@ def _parse(argv: list[str]) -> arguments.Invocation:
 def _explain_strays(invocation: arguments.Invocation, code: int) -> None:
     """The agents exit with 1 or 2 for an option that they do not know."""
     for name in invocation.strays if code in (1, 2) else ():
-        tell(f"note: to give {name} to aibox, put it right after `aibox`.")
+        terminal.tell(f"note: to give {name} to aibox, put it right after `aibox`.")
 
 
 def _open_closed_streams() -> None:

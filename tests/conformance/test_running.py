@@ -64,12 +64,14 @@ def test_only_the_chosen_variables_enter(machine, shop):
 def test_a_terminal_works_as_outside(shop, terminal):
     shop.run("true")
     screen = terminal(shop, columns=100, rows=30)
-    screen.type("aibox run sh -c 'while :; do stty size; sleep 0.2; done'; echo code $?")
+    screen.type("while :; do aibox run sh -c 'while :; do stty size; sleep 0.2; done'; done")
     screen.expect("^30 100")
     screen.resize(90, 25)
     screen.expect("^25 90")
-    screen.press("C-c")
+    screen.press("C-c")  # ends the host's loop too
     screen.expect(r"host\$ *$")
+    screen.type("echo code $?")
+    screen.expect("^code 130")
 
     screen.type("clear; aibox run sh -c 'stty raw; echo ready; head -c 1 | od -An -tx1'")
     screen.expect("^ready")
@@ -79,6 +81,13 @@ def test_a_terminal_works_as_outside(shop, terminal):
     screen.type("clear; aibox run sh -c 'test -t 1 && echo terminal; echo aside >&2' 2>log; echo code $?")
     screen.expect("^terminal\ncode 0")
     assert (shop.path / "log").read_text().endswith("aside\n")
+
+    if shop.machine.runtime == "kubernetes":
+        return  # a pod's two outputs travel apart
+    line = "for n in $(seq 50); do echo out $n; echo error $n >&2; done"
+    screen.type(f"clear; aibox run sh -c '{line}' >both 2>&1; echo ended $?")
+    screen.expect("^ended 0")
+    assert (shop.path / "both").read_text().endswith("".join(f"out {n}\nerror {n}\n" for n in range(1, 51)))
 
 
 def test_ending_aibox_ends_the_program(shop):
@@ -181,5 +190,6 @@ def test_a_background_job_stops_when_it_reads_and_not_before(shop, terminal):
     screen.press("C-d")
     screen.expect("^code 0")
 
-    screen.type("clear; aibox run cat & wait; kill %%; while kill -0 $!; do sleep 0.1; done; echo gone")
+    screen.type("clear; aibox run cat & wait; sleep 0.5")  # stopped for longer than it pauses
+    screen.type("kill %%; while kill -0 $!; do sleep 0.1; done; echo gone")
     screen.expect("^gone")

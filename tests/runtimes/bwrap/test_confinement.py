@@ -149,9 +149,11 @@ def test_job_control_works_and_the_terminal_takes_no_typing(shop, terminal):
     screen.expect(r"Stopped[\s\S]*host\$")
     screen.type("bg; touch go")
     screen.expect("^50000")
-    screen.type("fg; echo code $?")
+    screen.type("fg")
     screen.expect(r"^aibox run")
     screen.press("C-c")
+    screen.expect(r"host\$ *\n*\Z")
+    screen.type("echo code $?")
     screen.expect(r"code 130\nhost\$")
 
     # A script that opens a shell in the sandbox gets the terminal back.
