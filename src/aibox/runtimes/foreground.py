@@ -41,11 +41,9 @@ def run(
         env["AIBOX_SIZE"] = "rows {} cols {}".format(*size)
     program = target.program(argv, env, size)
 
-    saved, signalled = terminal.SavedMode(), False
+    saved = terminal.SavedMode()
 
     def forward(number: int, _: object) -> None:
-        nonlocal signalled
-        signalled = True
         _send(target, name, signal.Signals(number))
 
     def hang_up() -> None:
@@ -76,9 +74,11 @@ def run(
                 if as_job:
                     from threading import Thread
 
-                    Thread(
-                        target=_stop_on_read, args=(target, reading, lambda: signalled), daemon=True
-                    ).start()
+                    # After a stop any thread may get the signal, and `forward` waits for this one to wake.
+                    signalled, signalling = os.pipe()
+                    os.set_blocking(signalling, False)
+                    signal.set_wakeup_fd(signalling)
+                    Thread(target=_stop_on_read, args=(target, reading, signalled), daemon=True).start()
                 program.carry(0, 1, 2, filters)
         except BrokenPipeError:
             _send(target, name, signal.SIGPIPE)
@@ -105,7 +105,7 @@ def _carry_with_terminal(
     thread.join(2)  # a child in the background may keep the pipe open
 
 
-def _stop_on_read(target: "ExecTarget", pipe: str, signalled: Callable[[], bool]) -> None:
+def _stop_on_read(target: "ExecTarget", pipe: str, signalled: int) -> None:
     """Stop as a local job does once it reads, until `fg`. After `kill %1` it must go on, to end."""
     told, telling = os.pipe()
     try:
@@ -117,10 +117,9 @@ def _stop_on_read(target: "ExecTarget", pipe: str, signalled: Callable[[], bool]
     except (AiboxError, OSError):
         return  # the sandbox has stopped
     if os.read(told, 1) == b"r":
-        while not (terminal.in_foreground() or signalled()):
+        while not (terminal.in_foreground() or select([signalled], [], [], 0)[0]):
             os.kill(0, signal.SIGTTIN)
-            # In steps, since one passes while stopped, and the main thread takes a signal only as it polls.
-            for _ in range(4):
+            for _ in range(4):  # in steps, since one passes while stopped
                 time.sleep(terminal.POLL_S)
 
 

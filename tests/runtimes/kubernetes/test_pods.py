@@ -107,6 +107,13 @@ def test_an_interrupted_start_leaves_no_pod_that_waits_for_room(machine, shop):
         assert machine.json("status")["sandboxes"] == []
 
 
+def test_a_stopped_job_can_be_killed(shop, terminal):
+    shop.run("true")
+    screen = terminal(shop)
+    screen.type("aibox run cat & wait; sleep 1; kill %%; while kill -0 $!; do sleep 0.1; done; echo gone")
+    screen.expect("^gone")
+
+
 def test_memory_is_limited_and_a_program_that_is_killed_for_it_is_told_so(machine, shop):
     limit = "cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes; kill -9 $$"
     killed = shop.shell(limit, code=137)
