@@ -26,6 +26,7 @@ RUN rm -rf /lib64 /lib/*-linux-gnu* /usr/lib/*-linux-gnu* /lib/ld-linux* /etc/ss
 ENV PATH=/home/app/bin:$PATH GREETING="it's \$5"
 VOLUME /srv/data
 HEALTHCHECK CMD false
+STOPSIGNAL SIGWINCH
 USER app
 ENTRYPOINT ["false"]
 """
@@ -70,6 +71,8 @@ def test_an_image_with_only_busybox_has_agents_sudo_git_urls_and_ssh(machine, sh
         machine.aibox("setup", "ssh")
         assert Ssh(machine)("shop.aibox", "tool; sudo id -u").stdout == "tool it's $5\n0\n"
 
+    shop.aibox("stop")
+    assert docker("inspect", "--format={{.State.ExitCode}}", shop.container) != "137"
     assert "Saved 1 file" in shop.aibox("rm", "--yes").stderr
     assert "Linux" in (refused := shop.aibox("--kit=postgres", "run", "true", code=125).stderr)
     assert "the kit postgres: that takes apt" in refused

@@ -146,6 +146,7 @@ def create(engine: Engine, plan: Plan, image: str, network: str, links: Path, la
         "WorkingDir": "/",
         "Entrypoint": [entrypoint, str(uid), str(gid), COMPARE],
         "Env": [f"{inside.OWN_KERNEL}=1"] if plan.oci_runtime else [],
+        "StopSignal": "SIGTERM",  # the entrypoint, as the init, would ignore an image's own
         "Labels": labels,
         "NetworkingConfig": {"EndpointsConfig": {network: {"Aliases": aliases}}},
         "HostConfig": {
