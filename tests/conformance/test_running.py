@@ -82,6 +82,12 @@ def test_a_terminal_works_as_outside(shop, terminal):
     screen.expect("^terminal\ncode 0")
     assert (shop.path / "log").read_text().endswith("aside\n")
 
+    if shop.machine.runtime != "bwrap":  # where it is a job of the user's shell
+        screen.type("clear; aibox run sh -c 'stty raw; echo ready; head -c 1; kill -STOP $$; echo on'")
+        screen.expect("^ready")
+        screen.press("C-z")
+        screen.expect(r"on\s[\s\S]*host\$")
+
     if shop.machine.runtime == "kubernetes":
         return  # a pod's two outputs travel apart
     line = "for n in $(seq 50); do echo out $n; echo error $n >&2; done"

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from aibox.runtimes.protocol import Exec, ExecTarget
 
 _FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+_CTRL_Z = b"\x1a"
 
 
 def run(
@@ -46,6 +47,15 @@ def run(
     def forward(number: int, _: object) -> None:
         _send(target, name, signal.Signals(number))
 
+    def resuming(keys: bytes) -> bytes:
+        """At Ctrl-Z a program such as `top` stops itself, and inside no shell is there for `fg`."""
+        if keys == _CTRL_Z:
+            from threading import Timer
+
+            (timer := Timer(terminal.POLL_S, _send, (target, name, signal.SIGCONT))).daemon = True
+            timer.start()
+        return filters[0](keys)
+
     def hang_up() -> None:
         saved.rescue()
         _send(target, name, signal.SIGHUP)
@@ -69,7 +79,7 @@ def run(
                 if terminal.size() != size:  # while it waited at the gate
                     program.resize(*terminal.size())
                 with terminal.RawMode():
-                    _carry_with_terminal(program, target, env.get("AIBOX_STDERR"), filters)
+                    _carry_with_terminal(program, target, env.get("AIBOX_STDERR"), (resuming, filters[1]))
             else:
                 if as_job:
                     from threading import Thread
