@@ -87,7 +87,7 @@ def test_a_wrong_node_version_leaves_the_gateway_to_the_other_workspaces(machine
     blog.aibox("create")
     gateway = [*machine.cluster.pods("service")]
     machine.cluster.kubectl("delete", "pod", *machine.cluster.pods("helper"))
-    machine.configure(f'node_version = 99\nregistry = "{cluster.REGISTRY}"')
+    machine.configure("node_version = 99")
     assert "cannot pull the image node:99-bookworm" in shop.run("true", code=125).stderr
     assert [*machine.cluster.pods("service")] == gateway
     assert [item["state"] for item in machine.json("status")["sandboxes"]] == ["running"]

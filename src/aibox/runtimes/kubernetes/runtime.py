@@ -44,7 +44,14 @@ from aibox.store.client import Store
 
 Publish = Callable[[Plan], str]  # builds its image, pushes that to `registry`, and returns its name there
 
-_FEATURES: tuple[Feature, ...] = ("allowlist", "firewall", "limits", "oci_runtime", "sidecars")
+_FEATURES: tuple[Feature, ...] = (
+    "allowlist",
+    "firewall",
+    "limits",
+    "node_version",
+    "oci_runtime",
+    "sidecars",
+)
 _REMEDIES: dict[Feature, str] = {
     "host_files": "A pod sees no file of this machine, so it takes no `mounts`, and only a copy of the "
     "project: --workspace NAME or --copy.",
