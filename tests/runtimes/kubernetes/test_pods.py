@@ -43,6 +43,9 @@ def test_net_holds_though_the_cluster_ignores_network_policies(machine, shop, bl
 
     assert answers(shop, *targets, net="open") == [*targets[:2]]
     assert answers(shop, *targets) == [targets[0]]
+    gateway = machine.cluster.kubectl("get", "services", "--output=jsonpath={.items[0].spec.clusterIP}")
+    said = shop.shell(f"for it in {gateway}:7300 {private}; do curl -s $it; done", code=7).stderr
+    assert private in said and gateway not in said
     # The firewall's container shares this file, and a launch has it look a new name up.
     shop.shell(f"echo {here} other.{name} | sudo tee -a /etc/hosts")
     shop.aibox("net", "allow", f"other.{name}:{private.partition(':')[2]}")

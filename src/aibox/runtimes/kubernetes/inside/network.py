@@ -55,9 +55,16 @@ class PodKeeper(firewall.Keeper):
 class ByNftables(PodKeeper):
     """That needs nothing of the cluster's network. The rules outlast this process."""
 
-    def __init__(self, net: str) -> None:
-        self._net = net
+    def __init__(self, net: str, gateway: str) -> None:
+        self._net, self._gateway = net, gateway
         super().__init__(nftables.listen() if net == "internet" else None)
+
+    def hear(self) -> None:
+        """What the kernel sends for a connection that the bridge has closed has no mark, and is no news."""
+        with self._lock:
+            super().hear()
+            for guarded in self.sandboxes.values():
+                guarded.refused.pop((self._gateway, bridge.PORT), None)
 
     def load(self, chains: dict[str, str]) -> str:
         """Until it has its Firewall, a pod under `internet` reaches only its resolvers."""
@@ -102,7 +109,7 @@ def main(args: list[str]) -> int:
         keeper: PodKeeper = ByPolicy(sandbox, gateway)
         error = policy.prove(gateway, _addresses("NODE_ADDRESSES"))
     else:
-        keeper = ByNftables(net)
+        keeper = ByNftables(net, gateway)
         error = means and keeper.load({})
     if error:
         print(error, file=sys.stderr)
