@@ -37,10 +37,11 @@ def run():
 
 def _peer(machine, shop):
     srt, listed = SandboxRuntime(machine, None), machine.project("listed")
+    apart = machine.project("apart")  # srt makes files in it, and a change would cost aibox a checkpoint
     machine.configure(f'[projects."{listed.path}"]\nnet = "allowlist"\n')
     compare(
         "Against sandbox-runtime",
-        Contender("`srt true`", lambda: srt.enter(shop)),
+        Contender("`srt true`", lambda: srt.enter(apart)),
         Contender("`aibox run true`", command(shop, "aibox", "run", "true"), target=0.3),
         Contender("under the allowlist", command(listed, "aibox", "run", "true"), target=0.3),
         rounds=20,
