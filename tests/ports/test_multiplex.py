@@ -4,7 +4,7 @@ import io
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from threading import Thread
+from threading import Event, Thread
 
 import pytest
 
@@ -57,8 +57,7 @@ def test_a_refused_port_and_a_client_that_leaves_end_the_other_side(connect):
 
 def test_a_sandbox_that_ignores_the_window_is_cut_off():
     frames = io.BytesIO(HEADER.pack(OPEN, 0, 10) + (HEADER.pack(DATA, 0, 1) + b".") * 100)
-    near, far = socket.socketpair()
-    with near, far:
-        Multiplexer(io.BytesIO()).serve(frames, lambda _: far.recv(1) and None)  # it is still connecting
-        assert frames.read()
-        near.send(b".")
+    over = Event()
+    Multiplexer(io.BytesIO()).serve(frames, lambda _: over.wait() and None)  # it is still connecting
+    over.set()
+    assert frames.read()
