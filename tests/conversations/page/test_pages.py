@@ -18,6 +18,15 @@ NO_KEY = dict.fromkeys(
     ["ANTHROPIC_BASE_URL", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]
 )
 SIGN_IN = """echo '{"claudeAiOauth": {"accessToken": "made-up"}}' >/.aibox/logins/claude/.credentials.json"""
+# For as long as that Claude runs, since it may write over its file at any time.
+KEEP_LINK = """
+file=$(grep -l idle ~/.claude/sessions/*.json) || exit
+trap '' HUP
+while [ -e $file ]; do
+    grep -q bridgeSessionId $file || sed -i 's/^{/{"bridgeSessionId":"session_01Ab",/' $file
+    sleep 0.1
+done </dev/null >/dev/null 2>&1 &
+"""
 
 
 def running(machine):
@@ -30,14 +39,8 @@ def running(machine):
 
 def connect(project, page, *options):
     """claude.ai is out of reach, so the id that it would hand out is put where Claude keeps it."""
-    edit = """sed -i '/bridgeSessionId/!s/^{/{"bridgeSessionId":"session_01Ab",/'"""
-    line = f"{edit} $(grep -l idle ~/.claude/sessions/*.json)"
-
-    def has_link():
-        project.run(*options, "sh", "-c", line, code=None)  # each time, since Claude may write over it
-        return page.locator(f"#facts a[href='{LINK}']").count()
-
-    until(has_link, "the row to show its link")
+    until(lambda: project.run(*options, "sh", "-c", KEEP_LINK, code=None).returncode == 0, "an idle Claude")
+    expect(page.locator(f"#facts a[href='{LINK}']")).to_be_visible()
 
 
 def press(page, row, name, *, confirm=False):
