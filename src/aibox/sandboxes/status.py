@@ -150,9 +150,10 @@ def _print(sandboxes: list[Listed], more: list[str]) -> None:
 
 def _row(item: SandboxItem, removed: bool) -> list[Cell]:
     uptime = f" {duration((datetime.now(UTC) - item.started).total_seconds())}" if item.started else ""
+    state = "home only" if removed and not item.workspace else item.state + uptime
     return [
         item.name,
-        ("home only" if removed else item.state + uptime, "green" if item.state == "running" else "dim"),
+        (state, "green" if item.state == "running" else "dim"),
         tally(item.programs),
         size(item.memory_bytes) if item.memory_bytes else "",
         size(item.disk_bytes) + (f" (Docker {size(item.docker_bytes)})" if item.docker_bytes else ""),
