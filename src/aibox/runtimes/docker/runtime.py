@@ -103,10 +103,10 @@ class DockerRuntime(Runtime):
 
     def _network_caveats(self, plan: Plan) -> list[str]:
         socket = self._engine.endpoint.socket
-        if "/.orbstack/" in self.machine.address and plan.net != "none":
+        if "/.orbstack/" in self.machine.address and plan.net == "open":
             return [
-                "OrbStack keeps no networks apart: a sandbox may reach other projects' servers and dev URLs. "
-                "`--net none` does not."
+                "On OrbStack, an open network reaches other open sandboxes, and other projects' dev URLs. "
+                "`--net internet` does not."
             ]
         in_a_vm = (
             sys.platform == "darwin" or "/desktop/" in socket or os.path.isdir("/mnt/wsl/docker-desktop")
