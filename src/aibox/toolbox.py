@@ -58,6 +58,8 @@ COMMANDS = {
     "registries": "aibox.network.inside.registries:main",
     "relay": "aibox.network.inside.relay:main",
     "services": "aibox.environment.inside.services:main",
+    "stdin": "aibox.runtimes.inside.stdin:main",
+    "stdin.report": "aibox.runtimes.inside.stdin:report",
     "sudo": "aibox.runtimes.inside.sudo:main",
     "sudo.serve": "aibox.runtimes.inside.sudo:serve",
     "toolchains.fetch": "aibox.toolchains.inside.activate:fetch",

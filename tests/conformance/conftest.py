@@ -17,7 +17,14 @@ FOR_WORKSPACES = {
     "test_logins.py": ("test_claude_and_codex_sign_in",),
     "test_ports.py": ("test_",),
     "test_results.py": ("test_an_agent_that_changes_nothing",),
-    "test_running.py": ("test_path_owner", "test_only_the_chosen", "test_a_terminal", "test_ending_aibox"),
+    "test_running.py": (
+        "test_path_owner",
+        "test_what_a",
+        "test_a_pass",
+        "test_only_the_chosen",
+        "test_a_terminal",
+        "test_ending_aibox",
+    ),
     "test_stopping.py": ("test_the_terminal",),
 }
 

@@ -42,6 +42,48 @@ def test_path_owner_streams_and_exit_codes_are_as_outside(shop):
     assert (piped.stdout, piped.stderr) == ("y\n141\n", "")
 
 
+@pytest.mark.mainly("docker")
+def test_what_a_program_does_not_read_of_its_stdin_is_left_for_the_next(machine, shop):
+    (machine.home / "list").write_text("one\ntwo\n")
+    script = """
+        exec </dev/null
+        while read -r word; do aibox run echo file $word; done <~/list
+        (echo one; until [ -e ~/go ]; do sleep 0.05; done; echo two) | while read -r word; do
+            aibox run sh -c "echo pipe $word; sleep 0.5" | { head -1; touch ~/go; }
+        done
+        seq 100000 | {
+            aibox run no-such-program || :
+            aibox run sh -c 'read -r word; echo first $word'
+            aibox run sh -c 'exec <&-; sleep 0.2'
+            aibox run wc -l /dev/stdin
+        }
+        state='grep SigIgn /proc/$$/status; env | grep -v ^AIBOX_CHANNEL= | sort'
+        [ "$(echo | aibox run -e LANG=C sh -c "$state")" = "$(aibox run -e LANG=C sh -c "$state")" ]
+        echo alike
+    """
+    path = os.pathsep.join([os.path.dirname(machine.command[0]), machine.env["PATH"]])
+    env = machine.env | {"PATH": path}
+    done = subprocess.run(["sh", "-ec", script], cwd=shop.path, env=env, capture_output=True, timeout=600)
+    assert done.stdout.decode().splitlines() == [
+        *("file one", "file two", "pipe one", "pipe two", "first 1", "99999 /dev/stdin", "alike")
+    ], done.stderr
+
+
+@pytest.mark.mainly("docker")
+def test_a_password_prompt_further_down_a_pipeline_keeps_its_keys(shop, terminal):
+    shop.run("true")
+    screen = terminal(shop)
+    prompt = "head -1; stty -echo <&2; echo word?; sleep 1; read word <&2; stty echo <&2; echo ${#word}; cat"
+    screen.type(f"aibox run sh -c 'echo ready; until [ -e go ]; do sleep 0.1; done; rev' | sh -c '{prompt}'")
+    screen.expect(r"^word\?")
+    screen.type("hidden")
+    screen.expect("^6$")
+    screen.type("typed")
+    screen.press("C-d")
+    shop.run("touch", "go")
+    screen.expect(r"^depyt\nhost\$")
+
+
 def test_only_the_chosen_variables_enter(machine, shop):
     machine.configure('env = { FROM_CONFIG = "yes", PORT = 3000 }')
     (machine.home / ".gitconfig").write_text('[user]\nname = Zoë \\"Z\\" Li\nemail = z@example.com\n')
@@ -88,8 +130,6 @@ def test_a_terminal_works_as_outside(shop, terminal):
         screen.press("C-z")
         screen.expect(r"on\s[\s\S]*host\$")
 
-    if shop.machine.runtime == "kubernetes":
-        return  # a pod's two outputs travel apart
     line = "for n in $(seq 50); do echo out $n; echo error $n >&2; done"
     screen.type(f"clear; aibox run sh -c '{line}' >both 2>&1; echo ended $?")
     screen.expect("^ended 0")

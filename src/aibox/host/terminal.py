@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 POLL_S = 0.2  # `fg` sends no signal to a job that is running
+_LINES = termios.ICANON | termios.ECHO
 
 # Each part does nothing to a terminal that is in its usual state.
 _RESET = (
@@ -68,6 +69,19 @@ def in_foreground(stream: int = 0) -> bool:
 def is_ours() -> bool:
     """In a pipeline or the background, the terminal belongs to another program."""
     return os.isatty(0) and os.isatty(1) and in_foreground()
+
+
+def takes_lines() -> bool:
+    """Whether stdin is the terminal, and no pager or password prompt has that."""
+    try:
+        return bool(termios.tcgetattr(0)[3] & _LINES == _LINES)
+    except termios.error:
+        return False
+
+
+def has_line() -> bool:
+    """Whether one waits there for us. The mode comes first: a prompt restores it after it has read."""
+    return in_foreground() and takes_lines() and bool(select([0], [], [], 0)[0])
 
 
 def can_ask(_: object = None) -> bool:

@@ -4,12 +4,14 @@ import os
 import signal
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from select import select
 
 from aibox.core import inside
 from aibox.core.arguments import AGENT_NAMES
 from aibox.core.errors import AiboxError
 from aibox.host import terminal
+from aibox.runtimes import stdin
 from aibox.runtimes.entry import Filters, Gate, Watchdog
 
 TYPE_CHECKING = False  # `typing` is too slow to import
@@ -35,9 +37,17 @@ def run(
     as_job = os.isatty(0) and not tty and (not terminal.in_foreground() or argv[at] in AGENT_NAMES)
     if as_job:
         argv = [*argv[:at], inside.GUEST, "background.job", reading, *argv[at:]]
+    source: AbstractContextManager[int] = nullcontext(0)
+    if stdin.can_sample() and not argv[at].startswith(inside.BIN):  # aibox's own read it all
+        env["AIBOX_STDIN"], source = name, stdin.as_read(lambda: _count_read(target, name))
+    elif not tty and stdin.is_pipelines_terminal():
+        source = stdin.in_lines(filters[0])
     # A terminal has one stream for both outputs, so `2>file` needs a way of its own.
     if tty and not os.isatty(2):
         env["AIBOX_STDERR"] = f"{inside.RUN}/{name}.stderr"
+    # With none they travel apart, which would mix up the order of their lines in one file.
+    elif not tty and os.fstat(1).st_ino and os.path.sameopenfile(1, 2):
+        env["AIBOX_STDERR"] = "stdout"
     if size := terminal.size() if tty else None:
         env["AIBOX_SIZE"] = "rows {} cols {}".format(*size)
     program = target.program(argv, env, size)
@@ -89,7 +99,8 @@ def run(
                     os.set_blocking(signalling, False)
                     signal.set_wakeup_fd(signalling)
                     Thread(target=_stop_on_read, args=(target, reading, signalled), daemon=True).start()
-                program.carry(0, 1, 2, filters)
+                with source as stream:
+                    program.carry(stream, 1, 2, filters)
         except BrokenPipeError:
             _send(target, name, signal.SIGPIPE)
             return 141
@@ -113,6 +124,18 @@ def _carry_with_terminal(
     thread.start()
     program.carry(0, 1, 2, filters)
     thread.join(2)  # a child in the background may keep the pipe open
+
+
+def _count_read(target: "ExecTarget", name: str) -> int | None:
+    """How much the program read of the sample of its stdin. None if that cannot be told."""
+    from tempfile import TemporaryFile
+
+    with suppress(AiboxError, OSError, ValueError), TemporaryFile() as said:
+        reader = target.as_root([inside.GUEST, "stdin.report", name])
+        reader.start()
+        reader.carry(None, said.fileno(), said.fileno())
+        return max(int(os.pread(said.fileno(), 16, 0)), 0)
+    return None
 
 
 def _stop_on_read(target: "ExecTarget", pipe: str, signalled: int) -> None:

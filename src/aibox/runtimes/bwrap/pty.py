@@ -22,7 +22,6 @@ from aibox.runtimes.entry import Filters, Streams
 _BLOCK = 1 << 16
 _WANTS_TERMINAL = (signal.SIGTTIN, signal.SIGTTOU)
 _TO_FRONT, _GO_ON = b"f", b"."
-_LINES = termios.ICANON | termios.ECHO
 
 
 class Pty:
@@ -74,6 +73,8 @@ class Pty:
                 if not (stop := os.read(self._stops, 1)):
                     return
                 os.write(self._resume, self._follow(stop[0]))
+                while self._shared and self._has_keys and terminal.has_line():
+                    self._take_line(filters)  # in raw mode, a Ctrl-D from before would be a NUL
 
     def _follow(self, stop: int) -> bytes:
         """Stop as the program did, and return how it is to go on."""
@@ -99,7 +100,7 @@ class Pty:
         """Returns True when the job stops or ends, and False when it moves to the front or the back."""
         typed, _ = filters
         while terminal.in_foreground(self._user) == in_front:
-            listens = in_front and not self._unsent and (self._has_keys or _takes_lines())
+            listens = in_front and not self._unsent and (self._has_keys or terminal.takes_lines())
             sources = [self._master, self._stops, *([self._user] if listens else [])]
             sinks = [self._master] if self._unsent else []
             readable, _, _ = select(sources, sinks, [], None if in_front else terminal.POLL_S)
@@ -109,8 +110,8 @@ class Pty:
                 if not (data := os.read(self._user, _BLOCK)):
                     raise ConnectionResetError
                 self._unsent = typed(data)
-            elif self._user in readable and _takes_lines():  # for a program that reads only once it can
-                self._unsent = typed(os.read(0, _BLOCK) or b"\x04")
+            elif self._user in readable and terminal.has_line():
+                self._take_line(filters)  # for a program that reads only once it can
             if self._unsent:
                 with suppress(BlockingIOError):
                     self._unsent = self._unsent[os.write(self._master, self._unsent) :]
@@ -118,19 +119,15 @@ class Pty:
                 self._show(filters, blocks=1)
         return False
 
+    def _take_line(self, filters: Filters) -> None:
+        typed, _ = filters
+        self._unsent += typed(os.read(0, _BLOCK) or b"\x04")
+
     def _show(self, filters: Filters, blocks: int) -> None:
         _, shown = filters
         with suppress(OSError):  # there is no more, or a job has outlived its terminal
             for _ in range(blocks):
                 terminal.write(self._output, shown(os.read(self._master, _BLOCK)))
-
-
-def _takes_lines() -> bool:
-    """Whether stdin is the terminal, and no pager or password prompt has that."""
-    try:
-        return bool(termios.tcgetattr(0)[3] & _LINES == _LINES)
-    except termios.error:
-        return False
 
 
 def _lead(slave: int, spawn: Callable[[], int], stopped: int, resumed: int, *, in_front: bool) -> None:

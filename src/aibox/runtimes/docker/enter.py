@@ -27,9 +27,7 @@ def run(
     gate: Gate,
 ) -> int:
     target = Target(*entrance)
-    # The engine carries the two outputs apart, which would mix up the order of their lines in one file.
-    joined = streams is None and os.fstat(1).st_ino and os.path.sameopenfile(1, 2)
-    argv = ["/bin/sh", "-c", _ANNOUNCE + (" 2>&1" if joined else ""), "sh", inside.ENTER, *_encodable(argv)]
+    argv = ["/bin/sh", "-c", _ANNOUNCE, "sh", inside.ENTER, *_encodable(argv)]
     if streams is None:
         if gate:
             env, gate = env | {inside.GATE: "0"}, [target.require_sidecars, *gate]
