@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from aibox.checkpoints import companion, history, moves, snapshot
+from aibox.checkpoints import companion, history, large_files, moves, snapshot
 from aibox.core.errors import AiboxError
 from tests.checkpoints.plain import Folder, contents
 from tests.support.waiting import until
@@ -39,6 +39,7 @@ def test_only_the_loss_of_work_that_is_nowhere_else_is_told(repo, line):
 def test_what_is_left_out_is_named_once_and_never_touched(repo, offline, monkeypatch):
     monkeypatch.setattr(snapshot, "MAX_FILE_BYTES", 1000)
     monkeypatch.setattr(snapshot, "MAX_LARGE_BYTES", 0)
+    monkeypatch.setattr(large_files.LargeFiles, "_take", lambda *_: None)
     offline.configure('hide = ["*.key"]')
     repo.sh(
         "echo hush >a.key; seq 1000 >big; mkfifo pipe; mkdir node_modules target src/node_modules;"
@@ -59,20 +60,6 @@ def test_what_is_left_out_is_named_once_and_never_touched(repo, offline, monkeyp
     assert repo.sh("cat a.key src/node_modules/x notes~checkpoint; wc -l <notes").split() == [
         *("hush", "tracked", "untracked", "1000")
     ]
-
-
-@pytest.mark.parametrize("line", ["rm b", ": >b", "echo x | dd of=b conv=notrunc status=none"])
-def test_large_files_are_saved_up_to_a_total_and_the_loss_of_another_is_told(folder, monkeypatch, line):
-    monkeypatch.setattr(snapshot, "MAX_FILE_BYTES", 1000)
-    monkeypatch.setattr(snapshot, "MAX_LARGE_BYTES", 5000)
-    folder.sh("seq 1000 >a; seq 2000 >big; mkdir dist; seq 2000 >dist/out")
-    assert "too large" not in folder.run("mv big b; rm dist/out")
-    with folder.running() as ask:
-        folder.sh(f"rm a; {line}")
-        ask()
-    assert "too large to save:\n  b\n" in folder.said and "aibox undo 2" in folder.said
-    assert "b: cannot come back" in folder.undo() and folder.sh("wc -l <a") == "1000"
-    assert folder.run("true") == ""
 
 
 def test_no_link_leads_a_checkpoint_out_of_a_folder_that_keeps_changing(folder):

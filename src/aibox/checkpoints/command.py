@@ -15,9 +15,10 @@ from aibox.access import ledger
 from aibox.access.setup import Setup
 from aibox.checkpoints import planning
 from aibox.checkpoints.history import History
-from aibox.checkpoints.objects import Difference, is_left_out, is_saved
+from aibox.checkpoints.large_files import WHOLE, is_kept
+from aibox.checkpoints.objects import HIDDEN, Difference, is_left_out, is_saved
 from aibox.checkpoints.plan import BESIDE, Past, UndoPlan, Wanted, plan
-from aibox.checkpoints.snapshot import HIDDEN, is_lent
+from aibox.checkpoints.snapshot import is_lent
 from aibox.checkpoints.timeline import Checkpoint, Timeline
 from aibox.checkpoints.undo import Undo
 from aibox.console.options import Json, Yes, context_of, split_paths
@@ -106,9 +107,11 @@ def diff(
         in_git = any(past.in_git(path) and past.matters(path, *sides) for path, sides in changes.items())
         held.close()  # a pager may keep this waiting
         print_patch(patch)
+    if large := sorted(path for path, sides in changes.items() if any(map(is_kept, sides))):
+        context.ui.say("\n".join(["These have changed, and are too large to show:", *lines(large)]))
     if in_git:
         context.ui.say(f"Git's own state has changed since {_title(since)}.")
-    elif not files:
+    elif not (files or large):
         context.ui.say(f"No file has changed since {_title(since)}.")
 
 
@@ -159,7 +162,7 @@ def take_back(
             past, shown = _plan(context, history, id, wanted)
             if shown and not dry_run:
                 _require_none_lent(context, past, shown)
-            if not (shown and shown.changes):
+            if not (shown and shown.paths):
                 _require_known(past, paths)
                 context.ui.say("\n".join(["Nothing to undo.", *(_notes(shown) if shown else ())]))
                 return
@@ -171,7 +174,7 @@ def take_back(
             context.ui.confirm(f"{preview}\nUndo that?")
             lock.acquire()
             past, agreed = _plan(context, history, shown.checkpoint.id, wanted)
-            if not agreed or agreed.changes.keys() - shown.changes.keys() or undoing.is_unfinished:
+            if not agreed or agreed.paths - shown.paths or undoing.is_unfinished:
                 raise AiboxError(
                     "the folder changed meanwhile", "Nothing was changed. Run `aibox undo` again."
                 )
@@ -190,7 +193,7 @@ def take_back(
 
 
 def _require_none_lent(context: Context, past: Past, undo: UndoPlan) -> None:
-    folders = {str(Path(path).parent) for path in undo.changes}
+    folders = {str(Path(path).parent) for path in undo.paths}
     lent = sorted({*undo.lent, *(one for one in folders if is_lent(f"{past.project}/{one}"))})
     if undo.of_containers:
         sandboxes = context.runtime.find(detailed=True)
@@ -216,7 +219,9 @@ def _report(past: Past) -> CheckpointsReport:
         if one.id
     ]
     nodes = past.objects.walk(past.objects.nodes(past.now)["."], "")
-    left_out = {path: node.digest for path, node in nodes if is_left_out(node) and node.digest != HIDDEN}
+    left_out = {
+        path: node.digest for path, node in nodes if is_left_out(node) and node.digest not in (HIDDEN, WHOLE)
+    }
     return CheckpointsReport(checkpoints=items, left_out=left_out)
 
 
@@ -229,10 +234,10 @@ def _plan(context: Context, history: History, id: int | None, wanted: Wanted) ->
 
 
 def _preview(past: Past, undo: UndoPlan) -> str:
-    files = [
-        Change.of(path, is_saved(left), is_saved(was))
-        for path, (left, was) in sorted(past.files(undo.changes).items())
-    ]
+    sides = past.files(undo.changes)
+    going = {*undo.removed, *(path for path, (left, _) in sides.items() if is_saved(left))}
+    coming = {*undo.restored, *(path for path, (_, was) in sides.items() if is_saved(was))}
+    files = [Change.of(path, path in going, path in coming) for path in sorted(going | coming)]
     repositories = sorted({place[0] for path in undo.changes if (place := past.in_git(path))})
     kinds = {"A": "bring back", "M": "change back", "D": "delete"}
     parts = [f"Going back to {_title(undo.checkpoint)} will:"]

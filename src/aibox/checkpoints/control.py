@@ -11,6 +11,7 @@ from functools import cache, cached_property
 
 from aibox.access import harmless, watched_files
 from aibox.checkpoints import git_state
+from aibox.checkpoints.large_files import is_kept
 from aibox.checkpoints.objects import Node, Objects, is_saved
 from aibox.checkpoints.timeline import Checkpoint, spans
 from aibox.core import git, tree
@@ -36,6 +37,8 @@ class ControlFiles:
         self._has_head = cache(self._looks_like_git)
 
     def is_planted(self, path: str, node: Node) -> bool:
+        if is_kept(node):
+            return self._is_control(path, node)
         if not (is_saved(node) and self._is_control(path, node)):
             return False
         if node in (own := self.users_versions(path)):

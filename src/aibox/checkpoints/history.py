@@ -11,16 +11,17 @@ from types import TracebackType
 
 from aibox.checkpoints import loss
 from aibox.checkpoints.companion import THIN_EVERY
+from aibox.checkpoints.large_files import KEPT_DAYS, LargeFiles, State
 from aibox.checkpoints.objects import NoRoom, Objects, no_room
 from aibox.checkpoints.snapshot import Snapshot
 from aibox.checkpoints.stamps import Stamps, Subject
 from aibox.checkpoints.timeline import END, START, Checkpoint, Timeline, spans
 from aibox.core import text, tree
+from aibox.core.disposable import in_disposable
 from aibox.core.errors import AiboxError
 from aibox.core.files import write_whole
 from aibox.core.ui import Silent, Ui
 
-KEPT_DAYS = 30
 KEPT_COUNT = 100
 KEPT_BYTES = 2_000_000_000  # beyond what the folder has now, and what is kept for a loss
 _KEPT_UNCHANGED = 10  # of the checkpoints after which nothing changed
@@ -34,6 +35,7 @@ class History:
         self._folder, self._ui = Path(timeline.folder), ui
 
     def __enter__(self) -> "History":
+        self.large = LargeFiles(self._folder)
         try:
             self.objects = Objects(self._folder)
         except sqlite3.Error as error:
@@ -55,13 +57,16 @@ class History:
 
     def save(self) -> str:
         """Returns the top tree of the folder as it is now. It stays until the next `save`."""
+        self.large = LargeFiles(self._folder)  # the lock may have been let go
         last, logged = Stamps.load(self.timeline.folder), self.timeline.read()
         try:
-            now = self._snapshot(last)
+            now, large = self._snapshot(last)
         except NoRoom:
+            self.large.forget([] if self.timeline.open_runs() else self.large.unneeded())
             self._thin(last.tree if last else None, most_bytes=0)
-            now = self._snapshot(last)
+            now, large = self._snapshot(last)
         self._log_runs(last.tree if last else logged[-1].tree if logged else now.tree, now.tree)
+        self.large.thin(large)
         if self._ui and now.to_name:
             self._ui.warn("\n".join(["checkpoints leave out:", *text.lines(now.to_name)]))
             now.to_name = []
@@ -70,17 +75,22 @@ class History:
             self._thin(now.tree, KEPT_BYTES)
         return now.tree
 
-    def _snapshot(self, last: Stamps | None) -> Stamps:
+    def _snapshot(self, last: Stamps | None) -> tuple[Stamps, set[int]]:
+        """It comes with the ids of its large files."""
         label = "Taking a checkpoint" if last else "Taking the first checkpoint of this folder"
         try:
             with (self._ui or Silent()).step(label, routine=bool(last)) as step:
-                now = Snapshot(self.objects, self.subject, last, step).take()
+                idle = not self.timeline.open_runs()
+                now = (snapshot := Snapshot(self.objects, self.large, self.subject, last, step, idle)).take()
                 self.objects.commit()
-                return now
+                self.large.save()
+                return now, snapshot.kept
         except (NoRoom, OSError, sqlite3.Error) as error:
             if not _is_full(error):
                 raise
             self.objects.roll_back()
+            self.large = LargeFiles(self._folder)
+            self.large.forget(())
             self.objects.keep_only(self._needed_by([one.tree for one in self.timeline.read()], last))
             raise no_room(self._folder) from error
 
@@ -135,11 +145,19 @@ class History:
         running = [logged[first] for first, end in spans(logged).values() if end == len(logged)]
         if running and logged[-1].tree != now:
             last = next(one for one in reversed(logged) if one.id)
-            if (lost := loss.count(self.objects, self.project, logged[-1].tree, now)) > last.lost:
+            lost = self._note_large_loss(logged[-1].tree, now)
+            if (lost := lost + loss.count(self.objects, self.project, logged[-1].tree, now)) > last.lost:
                 last.lost = lost
                 self._rewrite(logged)
                 self.timeline.mark_untold(last.id)
-            self.timeline.note_unsaved(loss.unsaved(self.objects, logged[-1].tree, now))
+
+    def _note_large_loss(self, before: str, after: str) -> int:
+        """Returns how many large files an undo would bring back."""
+        states = self.large.note_lost(self.objects.diff(before, after))
+        states = {path: state for path, state in states.items() if not in_disposable(path)}
+        unsaved = [path for path, state in states.items() if state in (State.GONE, State.OVERWRITTEN)]
+        self.timeline.note_unsaved(unsaved)
+        return len(states) - len(unsaved)
 
     def _is_time_to_thin(self) -> bool:
         listed = [one for one in self.timeline.read() if one.id]

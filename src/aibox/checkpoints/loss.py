@@ -7,8 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from aibox.checkpoints import git_state
-from aibox.checkpoints.objects import Difference, Node, Objects, is_saved
-from aibox.checkpoints.snapshot import HIDDEN, TOO_LARGE
+from aibox.checkpoints.large_files import is_large
+from aibox.checkpoints.objects import HIDDEN, Difference, Node, Objects, is_saved
 from aibox.core.disposable import in_disposable
 from aibox.core.git import Git, GitFailed, split
 from aibox.merge.three_way import mostly_kept
@@ -25,7 +25,7 @@ def count(objects: Objects, project: str, before: str, after: str) -> int:
         path: (old, new)
         for path, (old, new) in changes.items()
         if old and is_saved(old) and old.digest not in still_there
-        if not (new and new.digest in (HIDDEN, TOO_LARGE))
+        if not (new and (new.digest == HIDDEN or is_large(new)))
         if path not in in_git and not (in_disposable(path) or path.endswith(_LITTER))
         if objects.size(old.digest)
     }
@@ -40,18 +40,6 @@ def count(objects: Objects, project: str, before: str, after: str) -> int:
                 if any(old and not new and path in in_git for path, (old, new) in changes.items()):
                     gone.add(folder)  # it is broken
     return len(gone) + sum(not _is_kept(objects, b"", versions) for versions in files.values())
-
-
-def unsaved(objects: Objects, before: str, after: str) -> list[str]:
-    """The files that were deleted or changed, and that were too large to save."""
-    changes = objects.diff(before, after)
-    still_there = {new for _, new in changes.values()}
-    return sorted(
-        path
-        for path, (old, new) in changes.items()
-        if old and old.digest == TOO_LARGE and old not in still_there
-        if not (in_disposable(path) or (new and new.digest == HIDDEN))
-    )
 
 
 def _is_kept(objects: Objects, committed: bytes, versions: Difference) -> bool:

@@ -18,6 +18,7 @@ from aibox.core import text, tree
 from aibox.core.errors import AiboxError
 
 LEFT_OUT = "-"  # a kind of node, whose digest says why
+HIDDEN = "hidden or private"
 _RESERVE_BYTES = 256 << 20  # left free on the disk, or a twentieth of a small one
 _ROOM_CHECK_BYTES = 4 << 20
 _DIGITS = 40
@@ -94,7 +95,7 @@ class Objects:
         return self.add(json.dumps(nodes, sort_keys=True, separators=(",", ":")).encode())
 
     def has_ample_room(self, size: int) -> bool:
-        return shutil.disk_usage(self._folder).free > _RESERVE_BYTES + 4 * size
+        return has_ample_room(self._folder, size)
 
     def commit(self) -> None:
         self._database.commit()
@@ -220,9 +221,15 @@ class Objects:
                 raise no_room(self._folder)
 
 
+def has_ample_room(folder: Path, size: int) -> bool:
+    return shutil.disk_usage(folder).free > _RESERVE_BYTES + 4 * size
+
+
 def no_room(folder: Path) -> NoRoom:
     free = text.size(shutil.disk_usage(folder).free)
-    return NoRoom(f"the disk of {folder} has no room for it ({free} is free)", "Free some space.")
+    return NoRoom(
+        f"the disk of {folder} has no room for it ({free} is free)", "Free some space, as `aibox clean` does."
+    )
 
 
 def root_of(path: str, roots: Nodes) -> str:

@@ -11,8 +11,9 @@ from functools import cache
 from aibox.checkpoints import git_state
 from aibox.checkpoints.control import ControlFiles
 from aibox.checkpoints.history import History
-from aibox.checkpoints.objects import Difference, Node, Objects, is_folder, is_left_out, is_saved
-from aibox.checkpoints.snapshot import CACHE, HIDDEN, LENT, SPECIAL, TOO_LARGE
+from aibox.checkpoints.large_files import TOO_LARGE, State, is_kept, is_large
+from aibox.checkpoints.objects import HIDDEN, Difference, Node, Objects, is_folder, is_left_out, is_saved
+from aibox.checkpoints.snapshot import CACHE, LENT, SPECIAL
 from aibox.checkpoints.timeline import Checkpoint, spans
 from aibox.core import tree
 from aibox.core.errors import NotFound
@@ -37,6 +38,13 @@ class UndoPlan:
     notes: dict[str, str] = field(default_factory=dict)  # what to know about a path
     lent: list[str] = field(default_factory=list)  # what would change too, but a container has it
     of_containers: list[str] = field(default_factory=list)  # folders that go back whole, once none runs
+    # The ids of large files, which no merge reads.
+    removed: dict[str, int] = field(default_factory=dict)
+    restored: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def paths(self) -> set[str]:
+        return {*self.changes, *self.removed, *self.restored}
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,7 @@ class Past:
     def __init__(self, history: History) -> None:
         self.objects, self.project = history.objects, history.project
         self.now = history.save()
+        self.large = history.large
         self.logged = history.timeline.read()
         self._trees = [*(one.tree for one in self.logged), self.now]
         self._spans = spans(self.logged)
@@ -82,7 +91,8 @@ class Past:
         at = self.logged.index(checkpoint)
         later = (one for one in range(at + 1, len(self.logged)) if self.logged[one].run == checkpoint.run)
         end = min(next(later, len(self.logged)), self._spans[checkpoint.run][1])
-        return len(self.files(self.objects.diff(checkpoint.tree, self._trees[end])))
+        changes = self.objects.diff(checkpoint.tree, self._trees[end])
+        return len(self.files(changes)) + sum(any(map(is_kept, sides)) for sides in changes.values())
 
     def files(self, changes: dict[str, Difference]) -> dict[str, Difference]:
         """Without folders, git's own files, and what is left out."""
@@ -110,7 +120,7 @@ class Past:
         """Not a new dependency folder, nor an index that `git status` has refreshed."""
         if path.endswith("/index") and self.in_git(path):
             return not git_state.same_staged(self.objects, old, new)
-        return _is_lent(new) or any(one and not is_left_out(one) for one in (old, new))
+        return _is_lent(new) or any(one and not _is_missing(one) for one in (old, new))
 
 
 def plan(past: Past, checkpoint: Checkpoint, wanted: Wanted, spool: Spool, *, has_engine: bool) -> UndoPlan:
@@ -125,12 +135,18 @@ def plan(past: Past, checkpoint: Checkpoint, wanted: Wanted, spool: Spool, *, ha
     if has_engine and os.geteuid() == 0:
         _add_containers_work(past, undo, wanted)
     undo.changes = {path: sides for path, sides in undo.changes.items() if wanted(path)}
+    for path, (left, was) in list(undo.changes.items()):
+        # What a container left in it is the run's work.
+        if _is_lent(left) and not any(map(is_left_out, (was, there := past.objects.find(past.now, path)))):
+            undo.changes |= _differences(past.objects, path, there, was)
+    control = ControlFiles(past.objects, past.project, past.logged, checkpoint.tree)
+    _plan_large(past, undo, control)
     _skip_left_out(past, undo)
-    _hold_planted(past, undo)
+    _hold_planted(past, undo, control)
     for folder in {place[0] for path in undo.changes if (place := past.in_git(path))}:
         _keep_later_git_work(past, undo, folder)
 
-    now = {path: past.objects.find(past.now, path) for path in undo.changes}
+    now = {path: past.objects.find(past.now, path) for path in undo.changes} | dict.fromkeys(undo.removed)
     undo.changes = {
         path: (left, was)
         for path, (left, was) in undo.changes.items()
@@ -144,6 +160,10 @@ def plan(past: Past, checkpoint: Checkpoint, wanted: Wanted, spool: Spool, *, ha
 
 def _is_lent(node: Node | None) -> bool:
     return bool(node and is_left_out(node) and node.digest == LENT)
+
+
+def _is_missing(node: Node | None) -> bool:
+    return is_left_out(node) and not is_kept(node)
 
 
 def _same(one: Node | None, other: Node | None) -> bool:
@@ -189,15 +209,58 @@ def _add_containers_work(past: Past, undo: UndoPlan, wanted: Wanted) -> None:
 def _differences(objects: Objects, folder: str, now: Node | None, was: Node | None) -> dict[str, Difference]:
     there, before = (dict(objects.walk(node, folder)) for node in (now, was))
     within = {path: (there.get(path), before.get(path)) for path in there | before}
-    return {path: sides for path, sides in within.items() if not any(map(is_left_out, sides))} | {
+    return {path: sides for path, sides in within.items() if not any(map(_is_missing, sides))} | {
         folder: (now, was)
     }
+
+
+def _plan_large(past: Past, undo: UndoPlan, control: ControlFiles) -> None:
+    """Such a file goes or comes back whole. It never takes its place with other bytes than it had."""
+    kept = past.large.kept
+    states = {was: past.large.state(was.mode) for _, was in undo.changes.values() if was and is_large(was)}
+    past.large.save()
+    # If one of these was moved, it must stay where it is.
+    lacking = [was.mode for was, state in states.items() if state in (State.GONE, State.OVERWRITTEN)]
+    last_of = {*lacking, *(kept[id].file for id in lacking if id in kept)}
+
+    for path, (left, was) in list(undo.changes.items()):
+        if not (is_kept(left) or is_kept(was)):
+            continue
+        now, beside = past.objects.find(past.now, path), f"{path}~{BESIDE}"
+        there = kept.get(now.mode) if now and now == left and is_kept(now) and not past.in_git(path) else None
+        can_go = there is not None and last_of.isdisjoint((there.file, there.stamp))
+        if was in (left, now) or (now and now.digest == HIDDEN):
+            del undo.changes[path]
+        elif not (was and is_kept(was)):
+            if now and can_go and not (is_folder(was) or is_left_out(was)):
+                undo.removed[path], undo.changes[path] = now.mode, (None, was)
+        elif was.mode in lacking:
+            del undo.changes[path]
+            why = "it is no longer kept" if states[was] == State.GONE else "it was written in place"
+            undo.notes[path] = f"cannot come back, since {why} ({TOO_LARGE})"
+        elif states[was] == State.CHANGED:
+            del undo.changes[path]
+            undo.restored[beside] = was.mode
+            undo.notes[path] = f"was written in place before it went. Its last state is {beside}"
+        elif control.is_planted(path, was) or (now and not can_go and (now != left or is_left_out(now))):
+            del undo.changes[path]
+            undo.restored[beside] = was.mode
+            undo.notes[path] = f"stays as it is. The old one is {beside}"
+        else:
+            undo.restored[path], undo.changes[path] = was.mode, (None if can_go else now, None)
+            if now and can_go:
+                undo.removed[path] = now.mode
+    if unchecked := [path for path, id in undo.restored.items() if past.large.state(id) == State.UNCHECKED]:
+        more = f" (and {len(unchecked) - 1} more)" * (len(unchecked) > 1)
+        undo.notes[min(unchecked) + more] = (
+            "was too large to read, so only size and time show that it is the same"
+        )
 
 
 def _skip_left_out(past: Past, undo: UndoPlan) -> None:
     """What no checkpoint has is neither brought back nor replaced."""
     for path, (left, was) in list(undo.changes.items()):
-        now = past.objects.find(past.now, path)
+        now = None if path in undo.removed else past.objects.find(past.now, path)
         if was and is_left_out(was):
             del undo.changes[path]
             if was.digest == TOO_LARGE or not (is_left_out(left) or was.digest in (CACHE, HIDDEN, SPECIAL)):
@@ -205,8 +268,6 @@ def _skip_left_out(past: Past, undo: UndoPlan) -> None:
         elif _is_lent(now):
             del undo.changes[path]
             undo.lent.append(path)
-        elif _is_lent(left) and not is_left_out(now):  # what the container left in it is the run's work
-            undo.changes |= _differences(past.objects, path, now, was)
         elif is_left_out(left) or is_left_out(now):
             del undo.changes[path]
             if was and (is_left_out(left) or not is_folder(was)) and not (now and now.digest == HIDDEN):
@@ -218,8 +279,7 @@ def _skip_left_out(past: Past, undo: UndoPlan) -> None:
                 undo.notes[path] = f"stays, since no checkpoint can hold it. The old one is {beside}"
 
 
-def _hold_planted(past: Past, undo: UndoPlan) -> None:
-    control = ControlFiles(past.objects, past.project, past.logged, undo.checkpoint.tree)
+def _hold_planted(past: Past, undo: UndoPlan, control: ControlFiles) -> None:
     for path, (left, was) in list(undo.changes.items()):
         if was and control.is_planted(path, was):
             existed = control.users_versions(path) if past.in_git(path) else []

@@ -10,10 +10,11 @@ from functools import cached_property
 from pathlib import Path
 
 from aibox.checkpoints import stamps
-from aibox.checkpoints.objects import LEFT_OUT, Node, Objects, is_folder, join
+from aibox.checkpoints.large_files import TOO_LARGE, WHOLE, LargeFiles, is_kept
+from aibox.checkpoints.objects import HIDDEN, LEFT_OUT, Node, Objects, is_folder, join
 from aibox.checkpoints.stamps import Listing, Stamps, Subject
 from aibox.config import patterns
-from aibox.core import inside, text, tree, walk
+from aibox.core import inside, tree, walk
 from aibox.core.disposable import in_disposable, is_generated
 from aibox.core.git import GitFailed, is_git_name
 from aibox.core.ui import Step
@@ -21,21 +22,33 @@ from aibox.host import repository
 from aibox.merge.versions import is_part_file
 
 MAX_FILE_BYTES = 100_000_000
-MAX_LARGE_BYTES = 1_000_000_000  # of new or changed files over that size, in one snapshot
+MAX_LARGE_BYTES = (
+    1_000_000_000  # of new or changed files over that size, that one snapshot adds to the objects
+)
 MAX_GIT_FILE_BYTES = 20_000_000_000  # one pack can hold the whole history
 
-# Why something is left out. The user is told of all but the first two.
-HIDDEN, DEPENDENCIES = "hidden or private", "a dependency folder"
+# Why something is left out. The user is told of all but the first.
+DEPENDENCIES = "a dependency folder"
 CACHE, SPECIAL, UNREADABLE, TOO_DEEP = "a cache", "not a file", "unreadable", "nested too deep"
 LENT = "a running container's"  # and unreadable until that ends
-TOO_LARGE = f"over {text.size(MAX_FILE_BYTES)}"
 
 _MARKERS = {"pyvenv.cfg": DEPENDENCIES, "CACHEDIR.TAG": CACHE}
 
 
 class Snapshot:
-    def __init__(self, objects: Objects, subject: Subject, last: Stamps | None, step: Step) -> None:
+    def __init__(
+        self,
+        objects: Objects,
+        large: LargeFiles,
+        subject: Subject,
+        last: Stamps | None,
+        step: Step,
+        idle: bool,
+    ) -> None:
+        """It is `idle` if no run has been open since the last one."""
+        self.kept: set[int] = set()  # the ids of the large files that it has
         self._objects, self._subject, self._step = objects, subject, step
+        self._large, self._idle = large, idle
         self._project, self._roots, rules, private = subject
         self._hidden, self._private = patterns.matcher_of(rules), {*private}
         self._last = last or Stamps(subject, "", {}, [])
@@ -78,7 +91,7 @@ class Snapshot:
                     nodes[name] = self._subfolder(cursor, inner, name, old, in_git or is_git_name(name))
                 elif not (name.startswith(".aibox-") and is_part_file(name)):
                     info = os.lstat(name, dir_fd=cursor.folder)
-                    if old and known.get(name) == (stamp := stamps.stamp(info)):
+                    if old and known.get(name) == (stamp := stamps.stamp(info)) and self._holds(old):
                         nodes[name], found[name] = old, stamp
                     else:
                         found[name] = _lasting(info)
@@ -92,12 +105,20 @@ class Snapshot:
                 else:
                     raise OSError(error.errno, error.strerror, inner) from None
             if (new := nodes.get(name)) and new.kind == LEFT_OUT and not (old and old.digest == new.digest):
-                self._left_out += [f"{inner} ({new.digest})"] * (new.digest not in (HIDDEN, DEPENDENCIES))
+                self._left_out += [f"{inner} ({new.digest})"] * (
+                    new.digest not in (HIDDEN, DEPENDENCIES, WHOLE)
+                )
+            if new and is_kept(new):
+                self.kept.add(new.mode)
         if not digest or nodes != before:
             digest = self._objects.add_tree(nodes)
             self._step.progress(self._objects.added_bytes)
         self._listings[path] = own, "/".join(found), stamps.pack(list(found.values())), digest
         return digest
+
+    def _holds(self, old: Node) -> bool:
+        """There may be room now for a large file that had none."""
+        return old.mode in self._large.kept if is_kept(old) else not (self._idle and old.digest == TOO_LARGE)
 
     def _subfolder(self, cursor: walk.Cursor, path: str, name: str, old: Node | None, in_git: bool) -> Node:
         if walk.is_too_deep(path):
@@ -119,8 +140,8 @@ class Snapshot:
         else:
             entry = tree.read_at(file.parent, file.name, file.path) if kind == tree.LINK else None
         if (entry.size if entry else file.info.st_size) > limit:
-            info = file.info  # in place of a mode, what tells a change from a move
-            return Node(LEFT_OUT, hash((info.st_mtime_ns, info.st_size, info.st_ino)), TOO_LARGE)
+            self._step.note(file.path)
+            return self._large.keep(file, is_users=self._idle)
         if entry is None or entry.kind == tree.FOLDER:
             return Node(LEFT_OUT, 0, SPECIAL)
         return Node(entry.kind, entry.mode, self._objects.add_file(entry))
@@ -130,7 +151,7 @@ class Snapshot:
         size = file.info.st_size
         if size <= MAX_FILE_BYTES or self._large_bytes + size > MAX_LARGE_BYTES:
             return MAX_FILE_BYTES
-        if in_disposable(file.path) or not self._objects.has_ample_room(size):
+        if in_disposable(file.path) or self._large.knows(file.info) or not self._objects.has_ample_room(size):
             return MAX_FILE_BYTES
         self._large_bytes += size
         return MAX_LARGE_BYTES

@@ -8,9 +8,11 @@ import stat
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 
 from aibox.checkpoints.history import History
+from aibox.checkpoints.large_files import State
 from aibox.checkpoints.objects import root_of
 from aibox.checkpoints.plan import BESIDE, Past, UndoPlan
 from aibox.checkpoints.timeline import START, OpenRun
@@ -39,19 +41,18 @@ class Undo:
         objects, roots = past.objects, past.objects.nodes(past.now)
         for number, root in enumerate(roots):
             prefix = "" if root == "." else f"{root}/"
-            own = {
-                path[len(prefix) :]: sides
-                for path, sides in plan.changes.items()
-                if root_of(path, roots) == root
-            }
-            if not own:
+            paths = {path: path[len(prefix) :] for path in sorted(plan.paths) if root_of(path, roots) == root}
+            if not paths:
                 continue
+            own = {inner: plan.changes[path] for path, inner in paths.items() if path in plan.changes}
             with closing(Journal(self._folder / str(number))) as journal:
                 for side, key in enumerate(("old", "new")):
                     nodes = ((path, node) for path, sides in own.items() if (node := sides[side]))
                     journal.note_tree(
                         key, {path: journal.spool.keep(objects.entry(path, node)) for path, node in nodes}
                     )
+                for key, ids in (("removed", plan.removed), ("restored", plan.restored)):
+                    journal.note(key, {inner: ids[path] for path, inner in paths.items() if path in ids})
                 journal.note("root", root)
                 journal.note(
                     "known", [path for path, _ in objects.walk(objects.nodes(plan.left).get(root), "")]
@@ -69,7 +70,8 @@ class Undo:
                 for journal in journals:
                     conflicts |= self._merge(journal)
         except AiboxError:
-            if all(step.old == step.new for journal in journals for step in journal.written().values()):
+            steps = (step for journal in journals for step in journal.written().values())
+            if all(step.old == step.new for step in steps) and not any(map(_has_large_files, journals)):
                 self._clear()  # it was refused, so there is nothing to finish
             raise
         self._clear()
@@ -91,11 +93,37 @@ class Undo:
         if root.resolve() != root:
             raise AiboxError(f"{root} has become a link", "Remove the link, then try again.")
         root.mkdir(exist_ok=True)
-        changes = Changes(journal.spool, journal.noted_tree("old"), journal.noted_tree("new"))
-        _unlock(root, changes)
-        writer = Writer(root, journal)
-        writer.recover()
-        return writer.merge(changes, set(journal.notes["known"]), BESIDE, markers=True).conflicts
+        if "conflicts" not in journal.notes:
+            changes = Changes(journal.spool, journal.noted_tree("old"), journal.noted_tree("new"))
+            _unlock(root, changes)
+            removed = journal.notes.get("removed", {}).items()
+            stay = {path: why for path, id in removed if (why := self._history.large.remove(id, root, path))}
+            writer = Writer(root, journal)
+            writer.recover()
+            merged = writer.merge(changes, set(journal.notes["known"]), BESIDE, markers=True)
+            journal.note("conflicts", stay | merged.conflicts)
+        restored = journal.notes.get("restored", {}).items()
+        return {
+            **{path: why for path, id in restored if (why := self._restore(id, root, path))},
+            **journal.notes["conflicts"],
+        }
+
+    def _restore(self, id: int, root: Path, path: str) -> str:
+        """Returns the conflict, if any."""
+        large, name = self._history.large, path.removesuffix(f"~{BESIDE}")
+        if (state := large.state(id)) == State.GONE:
+            return "is no longer kept"
+        places = (f"{name}~{BESIDE}{f'-{number}' * bool(number)}" for number in count())
+        first = [path] * (state in (State.SAME, State.UNCHECKED))
+        try:
+            place = next(one for one in chain(first, places) if large.restore(id, root, one))
+        except NotADirectoryError:
+            return "has no folder to come back to"
+        return "" if place == path else f"the old one is {place}"
+
+
+def _has_large_files(journal: Journal) -> bool:
+    return bool(journal.notes.get("removed") or ("conflicts" in journal.notes and journal.notes["restored"]))
 
 
 def _unlock(root: Path, changes: Changes) -> None:

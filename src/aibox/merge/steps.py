@@ -79,7 +79,7 @@ class Steps:
             elif old:
                 os.rename(name, part, src_dir_fd=folder, dst_dir_fd=folder)
             else:
-                _move(folder, part, name)
+                move(folder, part, name)
         return new
 
     def remove_folder(self, path: str, old: Version) -> None:
@@ -134,7 +134,7 @@ class Steps:
                 _discard(folder, draft)
             for one in (part, spare):
                 if file := _file_at(folder, one):
-                    if file == _file_at(folder, name):  # `_move` was killed between link and unlink
+                    if file == _file_at(folder, name):  # `move` was killed between link and unlink
                         os.unlink(one, dir_fd=folder)
                     else:
                         found.append((step, one, file))
@@ -145,11 +145,11 @@ class Steps:
         with suppress(FileExistsError, FileNotFoundError):  # then the next pass tries again
             if not _file_at(folder, name):
                 self._journal.mark(step, "void")
-                _move(folder, part, name)
+                move(folder, part, name)
             elif _matches(folder, name, step.new) and not _matches(folder, part, step.new):
                 self._journal.mark(step, "void")
                 if part != usual:
-                    _move(folder, part, usual)
+                    move(folder, part, usual)
                 exchange(folder, usual, name, spare)
             else:
                 self._set_beside(step, folder, part)
@@ -160,7 +160,7 @@ class Steps:
         names = (f"{name}~yours{f'-{number}' if number else ''}" for number in count())
         free = next(one for one in names if not _file_at(folder, one))
         self._journal.note("beside", self._journal.notes.get("beside", {}) | {step.path: free})
-        _move(folder, part, free)
+        move(folder, part, free)
 
     @contextmanager
     def _step(self, path: str, old: Version | None, new: Version | None) -> Iterator[Step]:
@@ -246,11 +246,11 @@ def exchange(folder: int, source: str, target: str, spare: str) -> None:
     """Swap two names. Where that cannot be done at once, as on NFS, `target` goes by way of `spare`."""
     if not _rename(folder, source, target, _EXCHANGE):
         os.rename(target, spare, src_dir_fd=folder, dst_dir_fd=folder)
-        _move(folder, source, target)
+        move(folder, source, target)
         os.rename(spare, source, src_dir_fd=folder, dst_dir_fd=folder)
 
 
-def _move(folder: int, source: str, target: str) -> None:
+def move(folder: int, source: str, target: str) -> None:
     """Rename, or raise FileExistsError."""
     if _rename(folder, source, target, _EXCLUSIVE):
         return

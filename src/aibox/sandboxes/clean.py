@@ -7,16 +7,20 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from aibox.checkpoints.large_files import LargeFiles
+from aibox.checkpoints.stamps import Stamps
+from aibox.checkpoints.timeline import Timeline
 from aibox.console.options import Yes, context_of
 from aibox.console.output import print_table, short
 from aibox.context import Context
 from aibox.core.errors import AiboxError
 from aibox.core.names import Project, Sandbox, distinct_names
-from aibox.core.text import plural, size
+from aibox.core.text import one_line, plural, size
 from aibox.host import launch_cache
 from aibox.host.locks import Lock
 from aibox.runtimes.protocol import Found
@@ -50,13 +54,30 @@ def clean(
         everywhere = [context.with_options(runtime=runtime.name) for runtime in context.runtimes]
         found = [one for there in everywhere for one in _leftovers(there)]
         found += _stale_locks(context, everywhere)
-    if not found:
+        unneeded, lost = _large_files(context)
+    if found or unneeded:
+        _free(context, found + unneeded, dry_run=dry_run)
+    elif not lost:
         context.ui.say("There is nothing to free.")
-        return
+    if lost:
+        _show(lost)
+        # They exist nowhere else, so --yes is no answer.
+        if not dry_run and context.ui.ask("Runs deleted these, and `aibox undo` needs them. Free them too?"):
+            for one in lost:
+                one.free()
+        else:
+            context.ui.say("Those that runs deleted stay, unless you agree at a terminal.")
+
+
+def _show(found: list[Leftover]) -> None:
     print_table(
         ["KIND", "NAME", "DISK"],
         ([one.kind, one.name, size(one.disk_bytes) if one.disk_bytes else ""] for one in found),
     )
+
+
+def _free(context: Context, found: list[Leftover], *, dry_run: bool) -> None:
+    _show(found)
     # Locks, and sandboxes that added nothing to their image, take no room to speak of.
     total = size(used) if (used := sum(one.disk_bytes for one in found)) else None
     if dry_run:
@@ -113,6 +134,28 @@ def _leftovers(context: Context) -> Iterator[Leftover]:
             yield Leftover(
                 kind, one.name, one.disk_bytes, partial(runtime.store.call, unused.delete, one.paths)
             )
+
+
+def _large_files(context: Context) -> tuple[list[Leftover], list[Leftover]]:
+    """The deleted files that checkpoints still hold: those that no undo needs, and those that runs lost."""
+    unneeded: list[Leftover] = []
+    lost: list[Leftover] = []
+    for kept in (context.folders.state / "checkpoints").glob("*/kept/"):
+        timeline, stamps = Timeline(str(kept.parent)), Stamps.load(str(kept.parent))
+        with timeline.await_lock():
+            large = LargeFiles(kept.parent)
+            spare = [] if timeline.open_runs() else large.unneeded()
+            for name, one in large.deleted().items():
+                path = one_line(short(os.path.join(stamps.subject[0] if stamps else "", one.path)))
+                leftover = Leftover("deleted file", path, one.size, partial(_forget, timeline, name))
+                (unneeded if name in spare else lost).append(leftover)
+    return unneeded, lost
+
+
+def _forget(timeline: Timeline, name: str) -> None:
+    with timeline.lock:
+        large = LargeFiles(Path(timeline.folder))
+        large.forget(large.deleted().keys() & {name})  # an undo may have brought it back
 
 
 def _is_gone(context: Context, found: Found) -> bool:
