@@ -311,6 +311,45 @@ def test_nothing_is_lost_of_a_file_that_is_set_aside_while_the_user_writes_it(sh
     assert sh(shop.path, "cat .mcp.json~1 .mcp.json~2 .mcp.json").split() == ["one", "two", "three", "four"]
 
 
+def held_texts(shop):
+    return [change.new[1] for change in changes.pending(shop.ledger) if change.held]
+
+
+def test_no_version_is_dropped_however_many_follow_it(shop):
+    texts = [b"line\n" * number for number in range(1, 103)]  # each holds the one before
+    for text in texts:
+        assert bool(shop.ledger.excess(shop.ledger.set_aside)) == (text == texts[-1])
+        shop.ledger.add_aside(shop.path / ".mcp.json", (0o100644, text))
+    assert sorted(held_texts(shop)) == texts
+    changes.settle(shop.ledger, changes.pending(shop.ledger), accept=False)
+    shop.ledger.add_aside(shop.path / ".mcp.json", (0o100644, bytes(65_000_000)))
+    assert shop.ledger.excess(shop.ledger.set_aside) == "over 64 MB of files"
+
+
+def test_the_users_version_outlasts_a_later_setting_a_writer_and_a_look_at_the_review(shop):
+    shop.run("git config core.pager mine")
+    shop.run("git config core.pager other")
+    with open(shop.path / ".mcp.json", "wb", buffering=0) as file:
+        file.write(b"mine")
+        shop._sweep(True)
+        os.pwrite(file.fileno(), b"overwritten", 0)
+        shop.ledger.follow_writers()
+    shop.run("echo tracked >.mcp.json; git add .mcp.json")
+    changes.settle(shop.ledger, [one for one in changes.pending(shop.ledger) if not one.held], accept=False)
+    assert {b"[core]\n\tpager = mine\n", b"mine", b"overwritten"} <= {*held_texts(shop)}
+
+
+def test_the_users_version_outlasts_the_sandboxs_use_of_it(shop):
+    shop.run("echo mine >.git/hooks/pre-push; git config core.pager mine")
+    hooks, config = shop.shadow(".git/hooks"), shop.shadow(".git/config")
+    for shadow in shop.ledger.shadows:
+        shop.ledger.hand_back(shadow)
+    shop.run(f"chmod +x {hooks}/pre-push; git config -f {config} user.name A")
+    assert shop.pending == [".git/config: core.pager", ".git/hooks/pre-push"]
+    shop.run(f"echo other >{hooks}/pre-push; git config -f {config} core.pager other")
+    assert {b"[core]\n\tpager = mine\n", b"mine\n"} <= {*held_texts(shop)}
+
+
 def test_a_clone_keeps_the_hooks_of_the_users_template(shop, tmp_path, monkeypatch):
     write(
         tmp_path, {"template/hooks/pre-commit": "true", "config": f"[init]\ntemplateDir={tmp_path}/template"}

@@ -167,7 +167,8 @@ def settle(ledger: Ledger, changes: list[Change], *, accept: bool) -> None:
             ledger.trust(change.path, change.new)
         elif change.shadow:
             change.shadow.write_own(str(change.path.relative_to(change.shadow.path)), change.old)
-        for kept in (record.aside, record.settings_aside, record.noticed):
+        for kept in (record.aside, record.settings_aside, record.handed_back) if change.held else ():
             kept.pop(name, None)
+        record.noticed.pop(name, None)
     record.applied = [name for name in record.applied if name in record.noticed]
     ledger.sync()

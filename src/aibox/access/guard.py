@@ -250,6 +250,7 @@ class Guard(threading.Thread):
         could_be_sandbox = cache(activity.could_have_written)
         failures: list[Exception] = []
         with self._ledger.open() as ledger:
+            at_first = ledger.set_aside
             with _noting(failures):
                 covers.masks.note(paths)
             with _noting(failures):
@@ -275,6 +276,13 @@ class Guard(threading.Thread):
             self._alerts.note_set_aside(ledger.set_aside - held)
             with _noting(failures):
                 covers.sync(paths)
+            with _noting(failures):
+                if (
+                    (new := ledger.set_aside - at_first)
+                    and not covers.paused
+                    and (excess := ledger.excess(new))
+                ):
+                    covers.pause(f"{excess} wait for `aibox review`")
             with _noting(failures):
                 self._ownership.note(paths if activity.busy else ())
                 self._ownership.mend(activity.live, now=thorough or self._unfinished)

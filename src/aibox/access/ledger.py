@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +19,7 @@ from aibox.access.versions import Version
 from aibox.access.watched_files import Item, Place, Scan, Scope, pointed_at, template_hook
 from aibox.core.files import beneath, folder_beneath, open_beneath, write_whole
 from aibox.core.git import GitFailed
+from aibox.core.text import size
 from aibox.host.launch_cache import Stamp, read_file, stamp
 from aibox.host.locks import Lock
 
@@ -25,7 +27,9 @@ CHANGED = "changed"  # touched whenever the project may have, so that a run know
 
 _CHECKOUT_S = 5  # how long a new file may wait for the git that is writing it to update the index
 _MAX_KEYS = 20  # a config with more to take out is set aside whole, which is quicker
-_MAX_EARLIER = 20  # versions of a file that is set aside again and again
+# No version is dropped, since any may be the user's. Past these, the sandbox is paused instead.
+_MAX_VERSIONS = 100  # of one file
+_MAX_ASIDE_BYTES = 64_000_000
 _MAX_FOLLOWED = 20  # files that are kept open after they were set aside
 
 
@@ -47,6 +51,7 @@ class Record:
     trusted: dict[str, Version] | None = None  # None until the first look
     aside: dict[str, Version] = field(default_factory=dict)
     settings_aside: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)
+    handed_back: dict[str, Version] = field(default_factory=dict)  # from those two, to a shadow
     noticed: dict[str, Version | None] = field(default_factory=dict)  # changed in place, with what they were
     applied: list[str] = field(default_factory=list)  # those of them that the user brought in
     # With containers of its own: the path of each hidden file by its identity, and each read-only one's.
@@ -164,6 +169,7 @@ class Ledger:
                         self.add_aside(path, version)
             except OSError as error:
                 failure = error
+        self._keep_handed_back()
         if failure:
             raise failure
 
@@ -172,17 +178,41 @@ class Ledger:
         for name, (file, last) in list(self._followed.items()):
             if self.record.aside.get(name) != last:
                 self._followed.pop(name)[0].close()
-            elif (size := os.fstat(file.fileno()).st_size) > len(last[1]):
-                self.record.aside[name] = last[0], os.pread(file.fileno(), min(size, versions.MAX_BYTES), 0)
+            elif (length := os.fstat(file.fileno()).st_size) > len(last[1]):
+                data = os.pread(file.fileno(), min(length, versions.MAX_BYTES), 0)
+                if not data.startswith(last[1]):
+                    self._add_earlier(name, last)
+                self.record.aside[name] = last[0], data
                 self._followed[name] = file, self.record.aside[name]
 
     def hand_back(self, shadow: Shadow) -> None:
         """Put what was set aside in a new shadow, so that the sandbox has it again."""
-        for name in [name for name in self.record.aside if shadow.path in Path(name).parents]:
-            shadow.write_own(os.path.relpath(name, shadow.path), self.record.aside.pop(name))
-        if shadow.kind == "config" and (settings := self.record.settings_aside.pop(str(shadow.path), None)):
+        record = self.record
+        for name in [name for name in record.aside if shadow.path in Path(name).parents]:
+            shadow.write_own(os.path.relpath(name, shadow.path), record.aside[name])
+            record.handed_back[name] = record.aside.pop(name)
+        if shadow.kind == "config" and (settings := record.settings_aside.pop(str(shadow.path), None)):
             mode, text = shadow.own()["."]
             shadow.write_own(".", (mode, git_settings.with_changes(text, settings)))
+            record.handed_back[str(shadow.path)] = mode, git_settings.with_changes(b"", settings)
+
+    def _keep_handed_back(self) -> None:
+        """It may have been the user's, so it is set aside again once the sandbox takes a line out."""
+        if handed := self.record.handed_back:
+            own = {str(one.path / name): now for one in self.shadows for name, now in one.own().items()}
+            for name, version in list(handed.items()):
+                _, text = own.get(name) or self.record.aside.get(name) or (0, b"")
+                if not {*version[1].splitlines()} <= {*text.splitlines()}:
+                    self._add_earlier(name, handed.pop(name))
+
+    def excess(self, names: Iterable[str]) -> str:
+        """What is too much, if anything, now that these have been set aside."""
+        aside = self.record.aside
+        for name in names:
+            if f"{(file := name.rpartition('~')[0])}~{_MAX_VERSIONS}" in aside:
+                return f"{_MAX_VERSIONS} versions of {os.path.relpath(file, self.project)}"
+        is_full = sum(len(name) + len(data) for name, (_, data) in aside.items()) > _MAX_ASIDE_BYTES
+        return f"over {size(_MAX_ASIDE_BYTES)} of files" * is_full
 
     def trust(self, path: Path, version: Version | None) -> None:
         if self.record.trusted is not None and version:
@@ -316,7 +346,11 @@ class Ledger:
         assert root
         held, restored = self._held_settings(path, item), old
         if held and len(held) <= _MAX_KEYS:
-            record.settings_aside[name] = record.settings_aside.get(name, {}) | held
+            earlier = record.settings_aside.get(name, {})
+            if replaced := {key: earlier[key] for key in held if earlier.get(key, held[key]) != held[key]}:
+                with suppress(GitFailed):
+                    self._add_earlier(name, (item.version[0], git_settings.with_changes(b"", replaced)))
+            record.settings_aside[name] = earlier | held
             known: Mapping[str, tuple[str, ...]] = {}
             with suppress(GitFailed):
                 known = git_settings.parse(versions.text_of(old))
@@ -332,6 +366,8 @@ class Ledger:
             if not versions.is_whole(item.version):
                 os.rename(path.name, f"{path.name}.held.sample", src_dir_fd=folder, dst_dir_fd=folder)
                 record.messages.append(f"{path} is too large or not a plain file, and was renamed.")
+        if (now := versions.read(root, path)) and now != item.version and now[1] and versions.is_whole(now):
+            self.keep(root, path, now)  # it was saved again meanwhile
         versions.write(root, path, restored)
         if record.noticed.pop(name, False) is not False:
             self.trust(path, old)
@@ -340,10 +376,13 @@ class Ledger:
         """It may be the user's, so it replaces no earlier version. Those become NAME~1, NAME~2 and so on."""
         self.follow_writers()
         aside, name = self.record.aside, str(path)
-        if (earlier := aside.get(name)) and earlier[1] not in version[1]:
-            names = (f"{name}~{number}" for number in range(1, _MAX_EARLIER + 1))
-            aside[next((one for one in names if aside.get(one, earlier) == earlier), name)] = earlier
+        if (earlier := aside.get(name)) and earlier[1] != version[1]:
+            self._add_earlier(name, earlier)
         aside[name] = version
+
+    def _add_earlier(self, name: str, version: Version) -> None:
+        aside, names = self.record.aside, (f"{name}~{number}" for number in count(1))
+        aside[next(one for one in names if aside.get(one, version) == version)] = version
 
     def keep(self, root: Path, path: Path, version: Version) -> None:
         """Set aside a real file, and follow what is still written to it."""
