@@ -131,7 +131,7 @@ def test_on_another_disk_files_are_copied_while_there_is_room_and_the_rest_are_t
     assert data.said.splitlines()[1:] == ["  data/b (over 100 MB)", "  dist/out (over 100 MB)"]
     monkeypatch.setattr(large_files, "SPARE_BYTES", 50_000)
     data.sh("touch notes")
-    data.run(f"{IN_PLACE}; : >data/b")
+    data.run(f"{UNSEEN}; : >data/b")
     data.undo()
     assert contents(data.path) == before
 

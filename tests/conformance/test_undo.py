@@ -1,5 +1,6 @@
 """With no config, what a real agent does to the real folder can be undone, however it was started."""
 
+import os
 import sys
 
 import pytest
@@ -47,6 +48,25 @@ def test_what_the_user_saved_just_after_one_run_survives_the_next(shop):
     assert "To get it back" in shop.run("rm", "notes").stderr
     shop.aibox("undo", "--yes")
     assert (shop.path / "notes").read_text() == "mine"
+
+
+@pytest.mark.parametrize("runtime", ["bwrap"])  # on Docker, `clean` removes the images that other tests share
+def test_a_file_too_large_to_copy_comes_back_and_only_the_user_frees_it(shop, terminal):
+    sh(shop.path, "mkdir data; echo first >data/set; truncate -s 1100M data/set")
+    assert "To get it back: aibox undo 1" in shop.run("rm", "-r", "data").stderr
+    assert "stay, unless" in shop.aibox("clean", "--yes").stderr
+    shop.aibox("undo", "--yes")
+    assert (
+        sh(shop.path, "head -1 data/set") == "first" and os.path.getsize(shop.path / "data/set") == 1100 << 20
+    )
+
+    shop.run("rm", "data/set")
+    screen = terminal(shop)
+    screen.type("aibox clean")
+    screen.expect(r"data/set +1.2 GB\nRuns deleted these")
+    screen.type("y")
+    until(lambda: not [*shop.machine.state_folder.glob("checkpoints/*/kept/*")], "the file to be freed")
+    assert "data/set: cannot come back, since it is no longer kept" in shop.aibox("undo", "--yes").stderr
 
 
 @pytest.mark.usefixtures("agents")

@@ -101,7 +101,7 @@ class LargeFiles:
             id = self._by_stamp.get(stamp(info), 0)
             if not (id in self.kept and self._is_same(self.kept[id], source, is_users)):
                 id = hash((stamp(info), info.st_ctime_ns))
-                if not (new := self._take(file._replace(info=info), source, f"{id:x}", is_users)):
+                if not (new := self._take(file._replace(info=info), source, f"{id % 16**16:x}", is_users)):
                     return Node(LEFT_OUT, stamp(info), TOO_LARGE)
                 self.kept[id], self._by_stamp[new.stamp] = new, id
         return Node(LEFT_OUT, id, LINKED if self.kept[id].how == "link" else WHOLE)
@@ -109,6 +109,9 @@ class LargeFiles:
     def _is_same(self, kept: Kept, source: int, is_users: bool) -> bool:
         """A move changes only the ctime, and so does a program that writes and then sets the time back."""
         if (ctime_ns := os.fstat(source).st_ctime_ns) != kept.ctime_ns:
+            if kept.how != "link" and not (is_users or kept.digest) and self._may_read(kept.size):
+                with suppress(FileNotFoundError), self._open(kept) as own:
+                    kept.digest = self._read(own)
             if is_users or (kept.digest and self._read(source) != kept.digest):
                 return False
             kept.ctime_ns = ctime_ns
@@ -116,7 +119,7 @@ class LargeFiles:
 
     def _take(self, file: walk.Entry, source: int, name: str, is_users: bool) -> Kept | None:
         info, link = file.info, f"inode-{file.info.st_ino}"
-        may_read = info.st_size <= SPARE_BYTES and self._reading_s < READING_S
+        may_read = self._may_read(info.st_size)
         self._folder.mkdir(mode=0o700, exist_ok=True)
         with folder_beneath(self._folder, "") as folder:
             _remove(folder, name)
@@ -147,6 +150,9 @@ class LargeFiles:
         copies = (one for one in self.kept.values() if one.how == "copy" and not one.lost_ns)
         total = file.info.st_size + sum(one.size for one in copies if one.path != file.path)
         return total <= SPARE_BYTES and not in_disposable(file.path) and has_ample_room(self._folder, total)
+
+    def _may_read(self, size: int) -> bool:
+        return size <= SPARE_BYTES and self._reading_s < READING_S
 
     def _read(self, source: int) -> str:
         with self._reading(), open(source, "rb", closefd=False) as file:

@@ -62,11 +62,13 @@ def clean(
     if lost:
         _show(lost)
         # They exist nowhere else, so --yes is no answer.
-        if not dry_run and context.ui.ask("Runs deleted these, and `aibox undo` needs them. Free them too?"):
+        if not (dry_run or yes) and context.ui.ask(
+            "Runs deleted these, and `aibox undo` needs them. Free them too?"
+        ):
             for one in lost:
                 one.free()
         else:
-            context.ui.say("Those that runs deleted stay, unless you agree at a terminal.")
+            context.ui.say("Those that runs deleted stay, unless you agree to `aibox clean` at a terminal.")
 
 
 def _show(found: list[Leftover]) -> None:
