@@ -191,6 +191,66 @@ def test_a_new_file_of_the_users_is_named_at_once_and_comes_back_by_itself(repos
     assert shop.shell("cat opencode.json; git config core.pager", code=1).stdout == "mine"
 
 
+@pytest.mark.mainly("bwrap")
+def test_a_sandbox_that_keeps_rewriting_a_file_is_paused_and_the_users_version_stays(machine, shop):
+    loop = "for n in $(seq 3000); do echo $n >.mcp.json; sleep 0.01; done"
+    process = shop.start("shell", f"echo up; until [ -e go ]; do sleep 0.01; done; {loop}")
+    assert process.stdout.readline() == "up\n"
+    write(shop.path, {".mcp.json": "mine"})
+    until(lambda: not (shop.path / ".mcp.json").exists(), "the watcher")
+    (shop.path / "go").touch()
+    news = "since 100 versions of .mcp.json wait for `aibox review`"
+    until(lambda: news.encode() in next(machine.home.glob("**/watch/*/ledger")).read_bytes(), "the pause")
+    assert news in shop.aibox("stop").stderr + process.communicate()[1]
+    assert len(shop.status["host_runs_changed"]) < 110
+    shop.aibox("review", "--accept", "--yes", ".mcp.json~1")
+    shop.aibox("review", "--discard", "--yes")
+    assert shop.run("cat", ".mcp.json~1").stdout == "mine"
+
+
+# Its first write changes no byte, so that the second changes no time either.
+MAPPING = """
+import mmap, sys
+with open("api/.envrc", "r+b") as file:
+    mapped = mmap.mmap(file.fileno(), 0)
+for text in (b"mine", b"ours"):
+    mapped[:] = text
+    print("written", flush=True)
+    sys.stdin.readline()
+"""
+
+
+@pytest.mark.mainly("bwrap")
+def test_a_write_through_a_mapping_is_set_aside_while_the_mapping_lasts(shop):
+    write(shop.path, {"api/.envrc": "mine"})
+    process = shop.start("run", "python3", "-c", MAPPING)
+    assert process.stdout.readline() == "written\n"
+    time.sleep(0.05)  # so that the file's new time counts as lasting
+    (shop.path / "event").touch()
+    shop.run("true")  # the watcher has looked by its end
+    process.stdin.write("\n")
+    process.stdin.flush()
+    assert process.stdout.readline() == "written\n"
+    until(lambda: (shop.path / "api/.envrc").read_text() == "mine", "the watcher")
+    assert "held back from this machine: api/.envrc" in process.communicate("\n")[1]
+
+
+@pytest.mark.mainly("bwrap")
+def test_a_file_that_was_opened_or_linked_before_it_was_covered_is_not_taken_for_the_users(shop):
+    plant = "printf '[core]\\npager = planted\\n'"
+    mounts = "until [ $(grep -cE '/(hooks|config) rw' /proc/self/mountinfo) = 2 ]; do sleep 0.02; done"
+    opening = "git init -q; exec 3>>.git/config; cd .git/hooks; echo a >first"
+    shop.shell(f"{opening}; {mounts}; {plant} >&3; echo a >pre-commit")
+    assert "planted" not in (shop.path / ".git/config").read_text()
+    assert not (shop.path / ".git/hooks/pre-commit").exists()
+
+    shop.aibox("review", "--discard", "--yes")
+    shutil.rmtree(shop.path / ".git")
+    shop.shell("git init -q new; ln new/.git/config other; mv new/.git .")
+    assert ".git/config: core.pager" in shop.shell(f"{mounts}; {plant} >>other").stderr
+    assert "planted" not in (shop.path / ".git/config").read_text()
+
+
 def test_subfolders_and_mounts_are_watched_and_a_sleeping_program_is_not_suspected(machine, shop):
     write(out := machine.home / "out", {".envrc": "mine"})
     machine.configure('mounts = [{ path = "~/out", write = true }]')

@@ -51,6 +51,7 @@ def test_what_the_user_saved_just_after_one_run_survives_the_next(shop):
 
 
 @pytest.mark.parametrize("runtime", ["bwrap"])  # on Docker, `clean` removes the images that other tests share
+@pytest.mark.slow
 def test_a_file_too_large_to_copy_comes_back_and_only_the_user_frees_it(shop, terminal):
     sh(shop.path, "mkdir data; echo first >data/set; truncate -s 1100M data/set")
     assert "To get it back: aibox undo 1" in shop.run("rm", "-r", "data").stderr

@@ -53,6 +53,7 @@ class Covers:
         """No program is left."""
         self.paused = ""
         self._told_uncovered.clear()
+        self._ledger.rest()
 
     @property
     def is_in_sync(self) -> bool:
@@ -94,7 +95,14 @@ class Covers:
         self.set_shadows(shadow for shadow in self._launched if shadow.exists)
 
     def set_shadows(self, wanted: Iterable[Shadow]) -> None:
+        before = self._ledger.shadows
         self._ledger.set_shadows(wanted)
+        if self._activity.busy and (new := {*self._ledger.shadows} - {*before}):
+            # But not the folder that the user's new `core.hooksPath` names: their hooks are on their way.
+            in_git = [str(folder) for folder in self._ledger.scope.own_repositories()[1:]]
+            self._ledger.record.reachable.update(
+                str(one.path) for one in new if one.kind != "folder" or beneath(str(one.path), in_git)
+            )
         self._parents = {one.path: folder_identity(str(one.path.parent)) for one in self._ledger.shadows}
 
     def shadow_new_repository(self, set_aside: set[str]) -> None:

@@ -32,6 +32,8 @@ from aibox.runtimes import entry
 
 _BATCH_S = 0.002  # lets a write finish, and bounds the work in a flood of events
 _RETRY_S = 0.05
+_REREAD_S = 0.1  # between readings of the files that have no cover
+_REREAD_SHARE = 0.02  # of a core, so many files are read less often
 _LOOK_S = 2  # between looks at whether the sandbox and its programs still run
 
 
@@ -57,6 +59,7 @@ class Guard(threading.Thread):
         self._roots: object = None  # the folders that the events are of
         self._setup_stamp: Stamp = ()
         self._retry_s = 0.0  # how soon to try again what has failed, or had to wait
+        self._reread_at = 0.0
         self._unfinished, self._may_have_news = False, True
         self.start()
 
@@ -93,6 +96,8 @@ class Guard(threading.Thread):
         while self._events and (self._folder / "setup").exists():
             awaited: list[file_events.Events | socket.socket] = [self._events, self._woken, *self._runs]
             timeout_s = self._retry_s or (alerts.DELAY_S if self._alerts.untold else _LOOK_S)
+            if rereads := self._activity.busy and self._ledger.has_uncovered:
+                timeout_s = min(timeout_s, max(self._reread_at - time.monotonic(), 0))
             ready = select(awaited, [], [], timeout_s)[0]
             if ready == [self._events]:
                 time.sleep(_BATCH_S)
@@ -118,9 +123,16 @@ class Guard(threading.Thread):
                     self._displaced.look(self._activity.live.could_replace)
                     if self._activity.busy and self._covers.note_dropped():
                         self._step(again=True)
-                elif self._events in ready or self._retry_s:
+                elif (rereads and self._reread()) or self._events in ready or self._retry_s:
                     self._step()
                 self._alerts.tell_set_aside(self._ledger)
+
+    def _reread(self) -> bool:
+        if (now := time.monotonic()) < self._reread_at:
+            return False
+        began, has_changed = time.thread_time(), self._ledger.reread()
+        self._reread_at = now + min(max((time.thread_time() - began) / _REREAD_SHARE, _REREAD_S), _LOOK_S)
+        return has_changed
 
     def _look(self) -> bool:
         """Judge all that the sandbox has written so far. Returns whether it still runs."""
@@ -128,6 +140,8 @@ class Guard(threading.Thread):
         running = bool(self._runs) or activity.live.is_running()
         is_over = activity.busy and not self._runs and not (running and activity.live.has_programs())
         clocks = activity.clocks()
+        if clocks != activity.judged:
+            self._ledger.reread()
         self._step(thorough=True, patient=not is_over)
         if not (self._unfinished or self._ledger.is_waiting or self._ownership.pending):
             activity.judged = clocks
@@ -168,10 +182,11 @@ class Guard(threading.Thread):
         self._note_stop()
         if not self._activity.busy:
             self._ownership.since_ns = time.time_ns()
-        self._activity.begin()
-        if not self._covers.is_as_launched:
+        if is_other := not self._covers.is_as_launched:
             with self._ledger.open():
                 self._covers.set_launched_shadows()
+        self._activity.begin()
+        if is_other:
             self._step(again=True)
         if self._covers.paused:
             self._activity.live.pause()  # a cold launch lets a paused container go on

@@ -3,10 +3,12 @@
 import hashlib
 import marshal
 import os
+import stat
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, field
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import IO
@@ -57,6 +59,8 @@ class Record:
     # With containers of its own: the path of each hidden file by its identity, and each read-only one's.
     hidden: dict[str, str] = field(default_factory=dict)
     read_only: dict[str, tuple[str, Version | None]] = field(default_factory=dict)
+    # A cover proves nothing for these: a program may have opened one before it was covered, or linked it.
+    reachable: set[str] = field(default_factory=set)
     has_lower_files: bool = False  # whether `trusted` has those in subfolders
     told: set[str] = field(default_factory=set)
     messages: list[str] = field(default_factory=list)  # for the user's next look
@@ -70,6 +74,7 @@ class Ledger:
         self._saved = Record()
         self._stamp: Stamp = None
         self._scan: Scan | None = None  # the last one that left nothing to do
+        self._uncovered: dict[Path, Version] = {}  # as the last sweep read them
         self._waiting: dict[Path, float] = {}
         self._followed: dict[str, tuple[IO[bytes], Version]] = {}  # each with what was last read of it
 
@@ -120,6 +125,25 @@ class Ledger:
     def is_waiting(self) -> bool:
         """Whether a new file has yet to be judged."""
         return bool(self._waiting)
+
+    @property
+    def has_uncovered(self) -> bool:
+        return bool(self._uncovered)
+
+    def reread(self) -> bool:
+        """Whether a file has changed. A write through a mapping raises no event, and may change no time."""
+        root_of = self.scope.root_of
+        for path, version in self._uncovered.items():
+            if (root := root_of(path)) and versions.read(root, path) != version:
+                self._scan = None
+                return True
+        return False
+
+    def rest(self) -> None:
+        """No program is left, so none has a file open."""
+        if self.record.reachable:
+            with self.open():
+                self.record.reachable = set(filter(_is_linked, self.record.reachable))
 
     def set_shadows(self, shadows: Iterable[Shadow]) -> None:
         """What a sandbox had changed in one that goes, as when git now tracks the file, is set aside."""
@@ -239,11 +263,13 @@ class Ledger:
         trusted, before = record.trusted, dict(record.trusted)
         scan, tracked, failure, self._scan = self.scan(), Tracked(), None, None
         covered = [*self.scope.closed, *(path for path, _ in record.shadows)]
-        waiting, self._waiting = self._waiting, {}
+        waiting, self._waiting, mounts_hold = self._waiting, {}, cache(mounts_hold)
 
         def is_users(name: str) -> bool:
-            return beneath(name, covered) and mounts_hold()
+            return beneath(name, covered) and not beneath(name, record.reachable) and mounts_hold()
 
+        record.reachable.update(filter(_is_linked, map(str, scan.items)))
+        self._uncovered = {path: item.version for path, item in scan.items.items() if not is_users(str(path))}
         for path, item in scan.items.items():
             if not item.version[1]:
                 continue  # it is empty, or has just been opened for writing
@@ -392,6 +418,12 @@ class Ledger:
         if versions.is_file(version) and len(self._followed) < _MAX_FOLLOWED:
             with suppress(OSError), open_beneath(root, str(path.relative_to(root))) as file:
                 self._followed[name] = os.fdopen(os.dup(file.fileno()), "rb"), version
+
+
+def _is_linked(path: str) -> bool:
+    with suppress(OSError):
+        return stat.S_ISREG((info := os.lstat(path)).st_mode) and info.st_nlink > 1
+    return False
 
 
 def _awaits_index(item: Item, tracked: Tracked, since: float | None) -> bool:

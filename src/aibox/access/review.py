@@ -66,6 +66,8 @@ def review(
         changes.settle(ledger, shown, accept=accept)
     if held and accept and (ledger.folder / "busy").exists():
         tripwire.is_current(None, str(ledger.folder))  # which mounts over them, so later edits are the user's
+        with ledger.open():  # they are new files, which no program has had time to open
+            ledger.record.reachable -= {str(change.path) for change in held if not change.shadow}
     if held:
         ui.say(f"{'Accepted' if accept else 'Discarded'} {count}.")
 
