@@ -61,7 +61,10 @@ def test_a_file_too_large_to_copy_comes_back_and_only_the_user_frees_it(shop, te
         sh(shop.path, "head -1 data/set") == "first" and os.path.getsize(shop.path / "data/set") == 1100 << 20
     )
 
+    sh(shop.path, "truncate -s 1100M data/own")
     shop.run("rm", "data/set")
+    sh(shop.path, "rm data/own")
+    assert "data/own" in shop.aibox("clean", "--yes").stdout
     screen = terminal(shop)
     screen.type("aibox clean")
     screen.expect(r"data/set +1.2 GB\nRuns deleted these")

@@ -225,6 +225,8 @@ class LargeFiles:
                     disown.mend(self._folder, kept.file, None)  # the watcher does not look here
                     os.fchmod(source, kept.mode)
                     os.link(self._folder / kept.file, name, dst_dir_fd=folder)
+                    if kept.ctime_ns == info.st_ctime_ns:  # it has just been read, and need not be again
+                        kept.ctime_ns = os.fstat(source).st_ctime_ns
                     return True
             try:
                 if not _clone(source, folder, part):

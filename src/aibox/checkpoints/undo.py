@@ -119,6 +119,7 @@ class Undo:
             place = next(one for one in chain(first, places) if large.restore(id, root, one))
         except NotADirectoryError:
             return "has no folder to come back to"
+        large.save()
         return "" if place == path else f"the old one is {place}"
 
 
