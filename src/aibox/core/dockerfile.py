@@ -3,15 +3,22 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
+from typing import Any
 
-_VARIABLE = re.compile(r"\$(?:(?P<bare>[A-Za-z_]\w*)|\{(?P<name>\w+)(?:(?P<how>:?[-+?])(?P<word>[^}]*))?\})")
-_PLATFORM = re.compile("(TARGET|BUILD)(PLATFORM|OS|ARCH)")  # arguments that need no ARG before a FROM
-_URL = re.compile(r"\w+://|git@")
-_HEREDOC_OR_STRING = re.compile(r"""(?<!\S)\d*<<(-?)(["']?)([A-Za-z_][\w.-]*)\2|"(?:\\.|[^"\\])*"|'[^']*'""")
+IMAGE = re.compile(r"\w[\w.:/@-]*")
+URL = re.compile(r"\w+://|git@")
+_VARIABLE = re.compile(
+    r"\$(?:(?P<bare>[A-Za-z_]\w*)"
+    r"|\{(?P<name>\w+)(?:(?P<how>:?[-+?]|##?|%%?|//?)(?P<word>(?:[^{}]|\{[^{}]*\})*))?\})"
+)
+_PLATFORM = re.compile("(TARGET|BUILD)(PLATFORM|OS|ARCH|VARIANT)")  # these need no ARG before a FROM
+_HEREDOC_OR_STRING = re.compile(
+    r"""(?<!\S)\d*<<(-?) *(["']?)([A-Za-z_][\w.-]*)\2|"(?:\\.|[^"\\])*"|'[^']*'"""
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,17 @@ class Instruction:
             return [*map(str, json.loads(self.text))] if self.text.startswith("[") else shlex.split(self.text)
         return self.text.split()
 
+    @property
+    def options(self) -> dict[str, str]:
+        return dict(re.sub("^--|[\"']", "", flag).partition("=")[::2] for flag in self.flags)
+
+    @property
+    def line(self) -> str:
+        return " ".join([self.keyword, *self.flags, self.text])
+
+    def __str__(self) -> str:
+        return "\n".join([self.line, *(document.body + document.name for document in self.documents)])
+
 
 @dataclass
 class Stage:
@@ -53,7 +71,6 @@ class Stage:
 class Reads:
     images: list[str]  # first the one that the result starts from
     sources: list[str]  # patterns, from the top of the build's context
-    downloads: list[str]  # the addresses that it would ADD
 
 
 def reads(text: str, arguments: Mapping[str, str], target: str | None) -> Reads:
@@ -63,12 +80,28 @@ def reads(text: str, arguments: Mapping[str, str], target: str | None) -> Reads:
     """
     found = list(_needs(stages(text, arguments), target))
     sources = [source for it in found if isinstance(it, Stage) for source in it.sources]
-    downloads = [source for source in sources if _URL.match(source)]
     images = dict.fromkeys(it for it in found if isinstance(it, str))
-    return Reads(list(images), [it for it in sources if it not in downloads], downloads)
+    return Reads(list(images), [it for it in sources if not URL.match(it)])
 
 
-def needed(all_stages: list[Stage]) -> list[Stage]:
+def resolved(
+    text: str, arguments: Mapping[str, str], config_of: Callable[[str], Mapping[str, Any]]
+) -> list[Stage]:
+    """The stages that are needed, with the variables of the images that they start from."""
+    image_env, own = {}, {"scratch"}
+    for stage in _needed(stages(text, arguments)):
+        if stage.base.lower() not in own and IMAGE.fullmatch(stage.base):
+            image_env[stage.base] = variables(config_of(stage.base))
+        own |= {str(stage.number), stage.name}
+    return _needed(stages(text, arguments, image_env))
+
+
+def variables(config: Mapping[str, Any]) -> dict[str, str]:
+    """Of an image."""
+    return dict(pair.partition("=")[::2] for pair in config.get("Env") or ())
+
+
+def _needed(all_stages: list[Stage]) -> list[Stage]:
     """The last, and those that it is made from, in their order."""
     return sorted((it for it in _needs(all_stages, None) if isinstance(it, Stage)), key=lambda it: it.number)
 
@@ -111,14 +144,15 @@ def stages(
         elif keyword == "ENV" and words and "=" not in words[0]:
             values[words[0]] = expand(" ".join(words[1:]), values)
         elif keyword in ("ARG", "ENV"):
+            seen = dict(values) if keyword == "ENV" else values  # an ENV does not see what it sets
             for name, equals, value in (word.partition("=") for word in words):
                 if keyword == "ARG" and name in arguments:
                     values[name] = arguments[name]
                 elif equals or name in outer:
-                    values[name] = expand(value, values) if equals else outer[name]
+                    values[name] = expand(value, seen) if equals else outer[name]
         elif found and keyword in ("COPY", "ADD"):
-            if origins := [flag.partition("=")[2] for flag in flags if flag.startswith("--from=")]:
-                found[-1].uses += origins
+            if "from" in step.options:
+                found[-1].uses.append(expand(step.options["from"], values))
             else:
                 copied = (word for word in words[:-1] if not word.startswith("<<"))
                 found[-1].sources += [expand(word, values, unknown="*") for word in copied]
@@ -133,15 +167,15 @@ def stages(
 
 def platform(architecture: str) -> dict[str, str]:
     """The arguments that BuildKit gives every build."""
-    values = {"PLATFORM": f"linux/{architecture}", "OS": "linux", "ARCH": architecture}
+    values = {"PLATFORM": f"linux/{architecture}", "OS": "linux", "ARCH": architecture, "VARIANT": ""}
     return {side + name: value for side in ("TARGET", "BUILD") for name, value in values.items()}
 
 
-def reading_from(folder: str, text: str) -> str:
+def reading_from(folder: str, text: str, arguments: Mapping[str, str]) -> str:
     """The same Dockerfile, for a context whose files have moved into that folder."""
 
-    def moved(source: str) -> str:
-        if source.startswith("<<") or _URL.match(source):
+    def moved(source: str, values: Mapping[str, str]) -> str:
+        if source.startswith("<<") or URL.match(expand(source, values).lstrip("\"'")):
             return source
         # BuildKit takes `..` at the top for `.`. With `--parents`, it keeps what follows a `/./`.
         source = re.sub(r"""^(["']?)(\.{0,2}/|\.\.$)*""", r"\1", source)
@@ -151,19 +185,19 @@ def reading_from(folder: str, text: str) -> str:
         options = mount(flag)
         if not options or "from" in options or options.get("type", "bind") != "bind":
             return flag
-        options["source"] = moved(options.pop("src", options.get("source", "")))
+        options["source"] = moved(options.pop("src", options.get("source", "")), {})
         return "--mount=" + ",".join(f"{name}={value}".removesuffix("=") for name, value in options.items())
 
-    lines = []
+    lines, steps = [], (it for stage in stages(text, arguments) for it in stage.steps)
+    at_each_add = (values for step, values in steps if step.keyword == "ADD")
     for step in instructions(text):
-        rest = step.text
-        if step.keyword in ("COPY", "ADD") and not any(flag.startswith("--from=") for flag in step.flags):
+        rest, values = step.text, next(at_each_add, {}) if step.keyword == "ADD" else {}
+        if step.keyword in ("COPY", "ADD") and "from" not in step.options:
             is_json = re.match(r'\[\s*"', rest)
             words = step.words if is_json else rest.split()
-            words[:-1] = map(moved, words[:-1])
+            words[:-1] = (moved(word, values) for word in words[:-1])
             rest = json.dumps(words, ensure_ascii=False) if is_json else " ".join(words)
-        lines.append(" ".join([step.keyword, *map(moved_mount, step.flags), rest]))
-        lines += [document.body + document.name for document in step.documents]
+        lines.append(str(replace(step, flags=[*map(moved_mount, step.flags)], text=rest)))
     return "\n".join(lines)
 
 
@@ -182,9 +216,12 @@ def instructions(text: str) -> Iterator[Instruction]:
         keyword, rest = [*line.split(None, 1), "", ""][:2]
         flags, rest = re.split(r"(?:^|\s+)(?!--|\s)", rest.strip() + " ", maxsplit=1)
         opened = _HEREDOC_OR_STRING.findall(rest) if keyword.upper() in ("RUN", "COPY", "ADD") else []
-        documents = [
-            Document(name, bool(quote), _body(raw, name, dash)) for dash, quote, name in opened if name
-        ]
+        documents = []
+        for dash, quote, name in opened:
+            # One that never ends is none, as in `$((1 << n))`: it would swallow the steps after it.
+            if name and re.search(rf"^\t*{re.escape(name)}\r?$", text, re.MULTILINE):
+                documents.append(Document(name, bool(quote), _body(raw, name, dash)))
+                rest = re.sub(rf"(<<-?) +(?={quote}{re.escape(name)})", r"\1", rest)
         yield Instruction(keyword.upper(), flags.split(), rest.strip(), documents)
 
 
@@ -203,6 +240,26 @@ def expand(text: str, values: Mapping[str, str], unknown: str = "") -> str:
             return expand(match["word"], values, unknown) if is_set else ""
         if how.endswith("-") and not is_set:
             return expand(match["word"], values, unknown)
+        if value and how.startswith(("#", "%", "/")):
+            return _trimmed(value, how, expand(match["word"], values, unknown))
         return unknown if value is None else value
 
     return _VARIABLE.sub(replacement, text)
+
+
+def _trimmed(value: str, how: str, word: str) -> str:
+    """`${NAME#prefix}`, `${NAME%suffix}` and `${NAME/old/new}`, each also doubled."""
+    parts = re.findall(r"\\.|.", word)
+    end = parts.index("/") if how[0] == "/" and "/" in parts else len(parts)
+    wildcards = {"?": ".", "*": ".*?" if how in ("#", "%") else ".*"}
+    pattern = [wildcards.get(part) or re.escape(part[-1]) for part in parts[:end]]
+    if how[0] == "/":
+        new = "".join(part[-1] for part in parts[end + 1 :])
+        return re.sub("".join(pattern), lambda _: new, value, count=int(how == "/"))
+    way = 1 if how[0] == "#" else -1
+    return re.sub("^" + "".join(pattern[::way]), "", value[::way])[::way]
+
+
+def filled(text: str, values: Mapping[str, str]) -> str | None:
+    """With its variables filled in, unless one has a form that `expand` lacks."""
+    return None if re.search(r"\$[{\d@*#?$!-]", found := expand(text, values)) else found

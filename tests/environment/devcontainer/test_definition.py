@@ -176,7 +176,6 @@ def test_no_build_gets_what_is_hidden_ignored_gits_or_behind_a_link(read, tmp_pa
         ({"build": {"dockerfile": "/etc/passwd"}}, {}, "Dockerfile is outside the project"),
         ({"build": {"dockerfile": "D", "context": "../.."}}, {}, "context is outside the project"),
         (*built_from("RUN true"), "has no FROM line"),
-        (*built_from("FROM a\nADD http://example.com/a /"), "has the engine fetch http://example.com/a"),
         ({"dockerComposeFile": "../../c.yml", "service": "a"}, {}, "Compose file is outside the project"),
         ({"dockerComposeFile": "../c.yml", "service": "ap"}, {"c.yml": "services: {app: }"}, "no service ap"),
         ({"dockerComposeFile": "../c.yml", "service": "a"}, {"c.yml": "a:\n\tb"}, "c.yml, line 2"),

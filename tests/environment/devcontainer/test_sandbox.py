@@ -1,4 +1,6 @@
+import hashlib
 import json
+import os
 import shutil
 
 import pytest
@@ -153,15 +155,22 @@ def test_a_build_has_the_network_of_its_sandbox(machine, shop, here, start, tmp_
 
 EVERYDAY = r"""FROM test-volume:1 AS base
 ARG USERNAME=node
-ARG TARGETARCH
+ARG TARGETARCH TARGETVARIANT
+ARG FIRST_PATH=$PATH
 ENV TOOLS /out/tools
+ENV PATH=/first:$PATH
 SHELL ["/bin/bash", "-o", "pipefail", "-c"]
 FROM base AS tools-amd64
 FROM base AS tools-arm64
 FROM tools-$TARGETARCH AS tools
 COPY conf-a /built
+RUN ln -s built /linked && mkdir /built/empty
+FROM scratch AS bare
+COPY --from=tools /built/su* /sub/
+COPY none* /sub/no/
 FROM base AS dev
 ARG ODD=argument # a comment
+ARG USERNAME
 COPY . /out/whole
 COPY --from=tools /built/none* /out/whole/
 COPY --from=tools /built/none* /out/nothing
@@ -183,6 +192,22 @@ COPY --chmod=755 conf-* /out/conf/
 COPY <<EOT /out/motd
 hello $USERNAME \$HOME $(date) $PATH "q" a\nb $NOTHING
 EOT
+RUN useradd -g users -u 1500 solo && echo "$FIRST_PATH ${TARGETVARIANT-unset}" >>/out/args
+COPY --chown=solo run.sh /out/solo/
+COPY --chown="solo" conf-a /out/owned/deep/conf
+COPY --chown=solo none* /out/no/where/
+COPY --chown=solo --from=tools /built/none* /out/not/here
+COPY --chmod=700 none* /out/nowhere/
+COPY --from=tools /linked/b* /out/through-a-link
+COPY --from=tools /built/empty* /out/empty/
+COPY --from=bare --chmod=700 /* /out/bare/
+COPY --chmod=700 none* run.sh /out/${TOOLS##*/}-2/.
+COPY <<EOT /out/script
+#!/bin/sh
+EOT
+RUN --mount=type=cache,target=/cached touch /cached/a && cp -r /cached /out/
+WORKDIR /out/kept
+RUN --mount=target=. --mount=type=tmpfs,target=conf-a ls -A . conf-a /out >>/out/bound
 VOLUME /out/history
 RUN --mount=type=cache,target=$TOOLS/cache mkdir -p /out/history && cp $TOOLS/cache/junk /out/history/
 USER $USERNAME
@@ -205,9 +230,51 @@ def test_the_image_is_the_one_that_buildkit_makes(machine, shop):
     assert "runs as root, with the internet" in shop.aibox("create", "--yes").stderr
 
     line = "cd /out; find . -printf '%M %U:%G %p\\n' | sort; cat args motd /data/odd app/src/D*"
-    line += " outranks inner bound; printenv ODD"
+    line += " outranks inner bound; printenv ODD; grep aibox-owner /etc/group"
+    line += "; find / -maxdepth 1 -name '.aibox-*'"
     theirs = docker("run", "--rm", docker("build", "--quiet", shop.path), "sh", "-c", line)
     assert shop.shell(line).stdout.strip() == theirs
+
+
+@pytest.mark.slow
+def test_add_downloads_as_buildkit_does_but_on_the_sandboxs_network(machine, shop, here, start, tmp_path):
+    machine.configure(f'devcontainer = true\nca_certs = ["{AUTHORITY}"]\n')
+    (tmp_path / "a b.tar").write_text("old")
+    os.utime(tmp_path / "a b.tar", (10**9, 10**9))
+    site = start(Site(here, tmp_path))
+    checksum = hashlib.sha256(b"hello\n").hexdigest()
+    steps = f"""FROM scratch
+    WORKDIR /bin
+    ADD --link --chmod=755 "http://public.test/hello" tool
+    FROM {IMAGE}
+    ARG SITE=http://{here}:{site.port}
+    COPY --from=0 /bin /out/bin
+    ADD --chown=node $SITE/a%20b.tar?c=d .devcontainer.json /out/deep/er/
+    ADD --checksum=sha256:{checksum} http://public.test/hello /out
+    ADD $SITE /out/
+    """
+
+    def create(text, *options, code=0):
+        write(shop, {".devcontainer.json": '{"build": {"dockerfile": "Dockerfile"}}', "Dockerfile": text})
+        return shop.aibox("create", "--yes", *options, code=code).stderr
+
+    assert "it has no network" in create(steps, "--net=none", code=1)
+    assert f"aibox net allow host.docker.internal:{site.port}" in create(steps, "--net=internet", code=1)
+    assert not site.requests
+    shop.aibox("net", "allow", f"host.docker.internal:{site.port}")
+    assert f"its checksum is sha256:{checksum}" in create(steps.replace(checksum, "0" * 64), code=1)
+
+    line = "cd /out; find . -printf '%M %U:%G %p\\n' | sort; set hello deep/er/a*"
+    line += '; cat "$@"; stat -c %Y "$@"'
+    (shop.path / "Dockerfile").write_text(steps)
+    theirs = docker("run", "--rm", docker("build", "--quiet", shop.path), "sh", "-c", line)
+    create(steps)
+    assert shop.shell(line).stdout.strip() == theirs
+
+    for net in ("internet", "open"):
+        (tmp_path / "a b.tar").write_text(net)
+        create(f"{steps}ADD https://public.test/hello /{net}", f"--net={net}")
+        assert shop.shell(f"cat /{net} /out/deep/er/a*").stdout == f"hello\n{net}"
 
 
 @pytest.mark.slow

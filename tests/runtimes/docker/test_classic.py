@@ -3,13 +3,18 @@
 import pytest
 
 from aibox.core import dockerfile
-from aibox.runtimes.docker import classic
+from aibox.core.errors import AiboxError
+from aibox.runtimes.docker import downloads
+from aibox.runtimes.docker.classic import rewrite
+from aibox.runtimes.docker.classic.stage import NeedsBuildKit
+from aibox.runtimes.docker.engine import packed
 
 CONFIGS = {
     "triggers": {"OnBuild": ["ADD http://a /"]},
     "two-lines": {"User": "me\nADD http://a /"},
     "volume": {"Volumes": {"/data": {}}, "Env": ['A=$b "c"'], "User": "me"},
 }
+CONTEXT = packed({"a/x": b"", "a/y": b""})
 
 
 def describe(name):
@@ -17,7 +22,7 @@ def describe(name):
 
 
 def rewritten(text, **arguments):
-    files = classic.rewritten(text, arguments | {"TARGETPLATFORM": "linux/amd64"}, describe, "stock")
+    files = rewrite.rewritten(text, arguments | {"TARGETPLATFORM": "linux/amd64"}, describe, "stock", CONTEXT)
     return [" ".join(line.split()) for line in files["Dockerfile"].decode().split("\n")]
 
 
@@ -29,20 +34,25 @@ def rewritten(text, **arguments):
         "ADD ht'tp:'//localhost/a /",
         "A\\\nDD http://localhost/a /",
         "ARG URL\nADD $URL /",
+        'ARG OWNER="0:0 http://localhost/a"\nADD --chown=$OWNER a /',
         "ADD $OF_THE_IMAGE /",
         "ONBUILD RUN true",
         "FROM triggers",
         "FROM two-lines\nWORKDIR /a",
-        "ARG A\nFROM ${A#b}",
+        "ARG A\nFROM ${A^^}",
         "FROM --platform=linux/s390x debian",
         "RUN --network=host true",
         "RUN --security=insecure true",
         "RUN --mount=target=. true",
+        "RUN --mount=type=secret,id=a,required true",
         "COPY --parents a /",
+        "COPY --chown=me --chmod=4755 a /",
+        "ADD --chown=me a.tar.gz /",
+        "FROM scratch\nCOPY --chown=me a /",
     ],
 )
 def test_it_never_gets_what_could_have_the_engine_download_or_what_it_would_get_wrong(line):
-    with pytest.raises(classic.NeedsBuildKit):
+    with pytest.raises(NeedsBuildKit):
         rewritten(f"FROM debian\n{line}", URL="http://localhost/a")
 
 
@@ -86,13 +96,16 @@ def test_a_stage_inherits_arguments_and_no_step_runs_with_a_volume():
     ]
 
 
-def test_a_pattern_may_match_nothing_in_a_stage_too():
-    assert rewritten("FROM debian AS a\nFROM debian\nCOPY --from=a /x/./*.so /lib/")[1:] == [
-        "FROM stage-0 AS aside-1",
-        "COPY .aibox-empty/ /.aibox-empty/",
-        "FROM id-of-debian AS stage-1",
-        'COPY --from=aside-1 ["x/*.so", ".aibox-empty/", "/lib/"]',
-    ]
+@pytest.mark.parametrize(
+    ("line", "lines"),
+    [
+        ("COPY none* /new/", []),
+        ("COPY none* ./a/x* /new", ['COPY ["a/x*", "/new"]']),
+        ("COPY ?/[^z] /new", ['COPY ["?/[^z]", "/new/"]']),
+    ],
+)
+def test_a_pattern_may_match_nothing_or_one_file_or_several(line, lines):
+    assert rewritten(f"FROM scratch\n{line}")[1:] == lines
 
 
 def test_an_argument_outranks_a_variable_of_the_image_for_the_build_alone():
@@ -111,13 +124,75 @@ def test_an_argument_outranks_a_variable_of_the_image_for_the_build_alone():
         ("RUN --mount=target=/x,rw true", "RUN --mount=target=/x,rw,source=p/./ true"),
         ("RUN --mount=from=a,target=/x --mount=type=cache,target=/y true", None),
         ("COPY --from=a . /x", None),
+        ('FROM a\nARG URL\nADD "$URL" /x', None),
+        ("RUN << END\nCOPY . /\nEND", "RUN <<END\nCOPY . /\nEND"),
+        ("RUN echo $((1 << n ))\nCOPY a /", "RUN echo $((1 << n ))\nCOPY p/./a /"),
         ("COPY <<A /x\nCOPY . /\n  A\nA", None),
     ],
 )
 def test_the_projects_files_are_copied_from_a_folder_that_has_none_of_aiboxs(line, moved):
-    assert dockerfile.reading_from("p", line) == (moved or line)
+    assert dockerfile.reading_from("p", line, {"URL": "https://a/b"}) == (moved or line)
+
+
+@pytest.mark.parametrize(
+    ("word", "value"),
+    [
+        ("${V#*.} ${V##*.} ${V#v}", "2.3 3 1.2.3"),
+        ("${V%.*} ${V%%.*} ${V%-rc?}", "v1.2 v1 v1.2.3"),
+        ("${V/./_} ${V//./} ${V//./\\/}", "v1_2.3 v123 v1/2/3"),
+        ("${V:-${NONE}} ${NONE:-${V}}", "v1.2.3 v1.2.3"),
+    ],
+)
+def test_variables_are_filled_in_as_the_builders_do_it(word, value):
+    assert dockerfile.filled(word, {"V": "v1.2.3"}) == value
+
+
+def with_downloads(text):
+    return downloads.as_steps(text, {}, lambda _: {"Env": ["VERSION=v7"]}, "stock")
+
+
+def test_a_download_is_a_step_of_a_stage_of_its_own():
+    text = """ARG BASE=debian
+    FROM $BASE AS unused
+    ADD https://a.test/b.git /
+    FROM $BASE
+    ADD --chmod=755 --unpack=false "https://a.test/${VERSION#v}/a%20b?c=d" local /bin/
+    FROM $BASE
+    COPY --from=1 /bin /bin"""
+    lines = with_downloads(text).split("\n")
+    assert lines[:2] == ["ARG BASE=debian", "FROM stock AS aibox-download-0"]
+    assert lines[2].endswith('"https://a.test/7/a%20b?c=d", "a b", ""]')
+    assert lines[6:] == [
+        'COPY --from=aibox-download-0 --chmod=755 ["/download/a b", "/bin/"]',
+        'ADD --chmod=755 ["local", "/bin/"]',
+        "FROM $BASE",
+        "COPY --from=2 /bin /bin",
+    ]
+
+
+def test_only_a_download_with_a_checksum_can_come_from_the_cache():
+    pinned, loose = (f"FROM a\nADD {flag} http://a.test/b /" for flag in ("--checksum=sha256:00", ""))
+    assert with_downloads(pinned) == with_downloads(pinned)
+    assert with_downloads(loose) != with_downloads(loose)
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("ADD https://a.test/b.git#main /", "To clone or unpack"),
+        ("ADD git@a.test:b /", "To clone or unpack"),
+        ("ADD ftp://a.test/b /", "To clone or unpack"),
+        ("ADD --unpack https://a.test/b.tar /", "To clone or unpack"),
+        ("ADD --checksum=md5:00 https://a.test/b /", "md5:00 is not a checksum"),
+    ],
+)
+def test_what_is_more_than_a_download_is_refused(line, said):
+    with pytest.raises(AiboxError) as error:
+        with_downloads(f"FROM debian\n{line}")
+    assert said in f"{error.value.message} {error.value.hint}"
 
 
 def test_a_failed_steps_log_is_plain():
     log = ["Step 2/2 : RUN x", "\x1b[91mx: not found", "\x1b[0m ---> Removed intermediate container"]
-    assert [*classic.readable(log)] == ["Step 2/2 : RUN x", "x: not found"]
+    log += ["The command '/bin/sh -c a long", "script' returned a non-zero code: 127"]
+    assert [*rewrite.readable(log)] == ["Step 2/2 : RUN x", "x: not found", "That step ended with code 127"]

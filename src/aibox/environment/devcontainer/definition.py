@@ -140,11 +140,6 @@ def _read_build(found: Definition, build: Build, file: str, context: str) -> Non
     reads = dockerfile.reads(found.dockerfile, given | arguments, build.target)
     if not reads.images:
         raise AiboxError(f"{file} has no {f'stage {build.target}' if build.target else 'FROM line'}", HINT)
-    if reads.downloads:
-        raise AiboxError(
-            f"{file} has the engine fetch {reads.downloads[0]}, from this machine's own network",
-            f"In place of ADD, download it in a RUN step. {HINT}",
-        )
     found.images = [_image(found, reads.images[0]), *reads.images[1:]]
 
     places = (f"{file}.dockerignore", posixpath.normpath(f"{context}/.dockerignore"))

@@ -118,7 +118,8 @@ def make(found: Definition, prepared: Prepared, net: Net) -> Recipe:
         "at_start": [(key, part.commands(key)) for key in AT_START for part in parts if part.commands(key)],
     }
     features = f"FROM scratch AS {reference_cli.FEATURES}\nCOPY .aibox/features /\n"
-    own = dockerfile.reading_from(_PROJECT, prepared.generated.dockerfile)
+    arguments = found.build.args | prepared.generated.arguments
+    own = dockerfile.reading_from(_PROJECT, prepared.generated.dockerfile, arguments)
     files = {f"{_PROJECT}/{path}": entry for path, entry in found.context.items()}
     steps = [
         "ARG _AIBOX",  # a `# syntax` line counts only before the first instruction
@@ -137,7 +138,7 @@ def make(found: Definition, prepared: Prepared, net: Net) -> Recipe:
         "the dev container",
         hint,
         {"Dockerfile": "\n".join(steps).encode(), f".aibox/{start.SPEC}": json.dumps(spec).encode()},
-        arguments=found.build.args | prepared.generated.arguments,
+        arguments=arguments,
         archives=(packed({_PROJECT: Entry(tarfile.DIRTYPE)} | files), prepared.features),
         confinement=Confinement(owner=found.snapshot.project, offline=net in CLOSED),
     )

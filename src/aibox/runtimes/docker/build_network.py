@@ -16,7 +16,7 @@ from aibox.core.firewall import is_metadata, rules_for
 from aibox.core.names import Project, Sandbox
 from aibox.core.plan import Plan
 from aibox.runtimes.docker.engine import Engine
-from aibox.runtimes.docker.images import Guard, Images, base
+from aibox.runtimes.docker.images import Guard, Images, base, trusting
 from aibox.runtimes.docker.networks import Networks
 from aibox.runtimes.docker.router import BUILD_LOCK
 from aibox.runtimes.docker.sidecars import DockerSidecars
@@ -31,8 +31,8 @@ class BuildNetwork:
 
     def builder(self, plan: Plan) -> Images:
         """Under `allowlist` and `none` too a kit has the internet, since it sees no project."""
-        guard = Guard(partial(self._routed, plan), base(plan.image.node_version))
-        return self._builder if plan.net == "open" else self._builder.behind(guard)
+        stock = trusting(base(plan.image.node_version), plan.image.certificates)
+        return self._builder.behind(Guard(None if plan.net == "open" else partial(self._routed, plan), stock))
 
     @contextmanager
     def _routed(self, plan: Plan, trusted: str, proxies: Iterable[str]) -> Iterator[str]:

@@ -20,7 +20,9 @@ from aibox.core.plan import Image, Recipe
 from aibox.core.text import one_line
 from aibox.core.ui import Ui
 from aibox.runtimes import shipped
-from aibox.runtimes.docker import any_image, classic, confinement, endpoint
+from aibox.runtimes.docker import any_image, confinement, downloads, endpoint
+from aibox.runtimes.docker.classic import rewrite
+from aibox.runtimes.docker.classic.stage import NeedsBuildKit
 from aibox.runtimes.docker.engine import Engine, Json, packed
 from aibox.runtimes.inside.salvage import APT_BASELINE, APT_MISSING
 
@@ -135,8 +137,8 @@ def with_packages(parent: Recipe, packages: Sequence[str]) -> Recipe:
 class Guard:
     """Gives a build a network that is closed but for an image's registries, by its id, and some proxies."""
 
-    network: Callable[[str, Iterable[str]], AbstractContextManager[str]]
-    stock: Recipe
+    network: Callable[[str, Iterable[str]], AbstractContextManager[str]] | None  # None leaves it open
+    stock: Recipe  # runs the steps that aibox adds
 
 
 class Images:
@@ -260,7 +262,9 @@ class Images:
         """The network for its steps, if that is not the engine's default."""
         with self._ui.step(f"Building {recipe.purpose}"), ExitStack() as held:
             network = None
-            if self._guard and confinement.is_routed(recipe):
+            if self._guard and recipe.confinement:
+                self.ensure(self._guard.stock)
+            if self._guard and self._guard.network and confinement.is_routed(recipe):
                 # What a dev container's own image names is not opened to it.
                 trusted = self.ensure((not recipe.is_confined and recipe.parent) or self._guard.stock)
                 proxies = [*_build_variables().items(), *endpoint.configured_proxies()]
@@ -284,14 +288,18 @@ class Images:
         argv += confinement.options(recipe)
         if recipe.confinement:
             env |= confinement.client_variables(self._folders.cache)
-        if network and self._guard:
+        if self._guard and (network or recipe.confinement):
             given = dockerfile.platform((self._engine.get("/version") or {})["Arch"]) | arguments
+            text, stock = files["Dockerfile"].decode(errors="replace"), self._guard.stock.tag
+            files["Dockerfile"] = (text := downloads.as_steps(text, given, self.config_of, stock)).encode()
             try:
-                text = files["Dockerfile"].decode(errors="replace")
-                files |= classic.rewritten(text, given, self._provided, self._guard.stock.tag)
-                arguments, env = given, env | {"DOCKER_BUILDKIT": "0"}
-                argv += [f"--network={network}", "--force-rm"]
-            except classic.NeedsBuildKit as part:
+                if network:
+                    files |= rewrite.rewritten(
+                        text, given, self._provided, stock, packed(files, recipe.archives)
+                    )
+                    arguments, env = given, env | {"DOCKER_BUILDKIT": "0"}
+                    argv += [f"--network={network}", "--force-rm"]
+            except NeedsBuildKit as part:
                 argv.append("--network=none")
                 hint = (
                     f"It had no network, since Docker cannot close private ones for `{one_line(str(part))}`. "
@@ -334,7 +342,7 @@ class Images:
                 text=True,
                 errors="replace",
             ) as process:
-                for line in classic.readable(process.stdout or ()):
+                for line in rewrite.readable(process.stdout or ()):
                     log.append(line.rstrip())
                     step.note(re.sub(r"^#\d+ (\d+\.\d+ )?", "", line.strip()))  # BuildKit's own counters
         return "\n".join(log) or "(no output)" if process.returncode else None
