@@ -48,7 +48,10 @@ def start(tmp_path):
         ("gemini", "login/oauth_creds.json", COMMA, "log in again"),
     ],
 )
-def test_a_file_with_a_typo_stays_and_its_fault_is_named(start, tmp_path, capsys, agent, name, data, cause):
+def test_a_file_with_a_typo_stays_and_its_fault_is_named(
+    start, tmp_path, capsys, monkeypatch, agent, name, data, cause
+):
+    monkeypatch.setattr("aibox.agents.inside.settings._REWRITE_TIMEOUT_S", 0.05)  # nobody is writing it
     start(agent, {name: data})
     assert (tmp_path / name).read_bytes() == data
     said = capsys.readouterr().err

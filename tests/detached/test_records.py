@@ -2,6 +2,9 @@
 
 import json
 import os
+import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -46,9 +49,14 @@ def test_a_program_runs_for_as_long_as_its_pty_host_holds_the_lock(tmp_path):
 def test_in_a_pod_with_its_own_kernel_a_program_runs_for_as_long_as_it_renews_a_lease(tmp_path, monkeypatch):
     monkeypatch.setenv(inside.OWN_KERNEL, inside.IN_A_POD)
     lock = record(tmp_path, f"{SHOP}-aaaa", code=None) / records.LOCK
+    may_renew = threading.Semaphore(0)  # in place of the pause between renewals
+    monkeypatch.setattr(
+        presence, "time", SimpleNamespace(time=time.time, sleep=lambda _: may_renew.acquire())
+    )
     os.close(presence.hold(lock))  # no other node sees it
     os.utime(f"{lock}.lease", (0, 0))
     assert records.programs(tmp_path)[0].exit_code == 137
+    may_renew.release()
     until(lambda: records.programs(tmp_path)[0].running)
 
 

@@ -39,7 +39,7 @@ class Gateway:
         for process in family:
             process.signal(signal.SIGKILL)
         self.process.wait()
-        until(lambda: not any(processes.family(process.pid) for process in family))
+        until(lambda: all(_has_ended(process.pid) for process in family))
 
     def ask(self, sandbox, **question):
         with control.connect(self.store) as connection:
@@ -54,6 +54,14 @@ class Gateway:
     def log(self, sandbox):
         file = self.store / layout.gateway_records(sandbox) / layout.GATEWAY_LOGS[-1]
         return [*map(json.loads, file.read_text().splitlines())] if file.exists() else []
+
+
+def _has_ended(pid):
+    """With all its threads. An orphan stays a zombie until init reaps it, which can take seconds."""
+    try:
+        return processes.Process(pid).is_zombie and len(os.listdir(f"/proc/{pid}/task")) == 1
+    except OSError:
+        return True
 
 
 class Way:

@@ -108,6 +108,7 @@ def test_on_a_phone_a_question_shows_once_and_its_screen_only_if_that_is_needed(
     asks(events.from_hook(hook), 1)
     phone = {"width": 390, "height": 780}
     with served(backend, controls) as address, visiting(browser, address, viewport=phone) as page:
+        page.clock.install()
         page.locator(".row").click()
         expect(page.locator(".plan li").last).to_be_in_viewport()
         expect(page.locator(".asking p")).to_have_text("Go ahead with this plan?")
@@ -120,5 +121,6 @@ def test_on_a_phone_a_question_shows_once_and_its_screen_only_if_that_is_needed(
         expect(page.locator(".asking")).to_contain_text("Read: /a")
         expect(page.get_by_role("button", name="Allow")).to_have_count(0)
         page.unroute("**/host/screen?*")
+        page.clock.run_for(3000)  # to its next look at the screen
         expect(page.get_by_role("button", name="Allow")).to_be_enabled()
         expect(page.get_by_text("Fetch, 1 of 2")).to_be_in_viewport()
