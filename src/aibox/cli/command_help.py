@@ -1,5 +1,9 @@
 """Typer's commands, with help as in a manual page: `NAME`, where Typer would write `{name} <str>`."""
 
+import inspect
+import re
+import shutil
+import textwrap
 from functools import partial
 from typing import Any
 
@@ -8,8 +12,23 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from aibox.console.terminal import report
 
+_MAX_WIDTH = 78
+_MIN_TEXT_WIDTH = 24  # with less room beside the names, each text goes below its name
+
 
 class Command(TyperCommand):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        super().format_help(ctx, _fitted(formatter))
+
+    def format_help_text(self, ctx: Any, formatter: Any) -> None:
+        text, _, examples = inspect.cleandoc(self.help or "").partition("\b\n")
+        formatter.write_paragraph()
+        with formatter.indentation():
+            formatter.write_text(text)
+        if examples:
+            formatter.write_paragraph()
+            formatter.write(_examples(examples, formatter.width))
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _trust_defaults(self.get_params(ctx))
         return super().parse_args(ctx, args)
@@ -29,6 +48,9 @@ class Command(TyperCommand):
 
 
 class Group(TyperGroup):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        super().format_help(ctx, _fitted(formatter))
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _trust_defaults(self.get_params(ctx))
         return super().parse_args(ctx, args)
@@ -38,8 +60,9 @@ class Group(TyperGroup):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         _describe(self.get_params(ctx), formatter)
-        with formatter.section("Commands"):  # whole, where Typer would cut them to one line
-            formatter.write_dl([(name, one.get_short_help_str(200)) for name, one in self.commands.items()])
+        # Whole, where Typer would cut them to one line.
+        rows = [(name, one.get_short_help_str(200)) for name, one in self.commands.items()]
+        _section("Commands", rows, formatter)
 
 
 def mount(app: typer.Typer, name: str, summary: str, target: Any) -> None:
@@ -67,8 +90,28 @@ def _describe(parameters: list[Any], formatter: Any) -> None:
     for title, kind in (("Arguments", TyperArgument), ("Options", TyperOption)):
         shown = [one for one in parameters if isinstance(one, kind) and one.help and not one.hidden]
         if shown:
-            with formatter.section(title):
-                formatter.write_dl([(_name(one), _text(one)) for one in shown])
+            _section(title, [(_name(one), _text(one)) for one in shown], formatter)
+
+
+def _fitted(formatter: Any) -> Any:
+    """Typer takes no width below 50."""
+    formatter.width = max(min(shutil.get_terminal_size().columns - 2, _MAX_WIDTH), 20)
+    return formatter
+
+
+def _section(title: str, rows: list[tuple[str, str]], formatter: Any) -> None:
+    room = formatter.width - max(len(name) for name, _ in rows) - 4
+    with formatter.section(title):
+        formatter.write_dl(rows, **({"col_max": 2} if room < _MIN_TEXT_WIDTH else {}))
+
+
+def _examples(examples: str, width: int) -> str:
+    """If one is too long, its remark goes below it. A command stays one line, so that it can be copied."""
+    lines = []
+    for line in examples.splitlines():
+        command, *remark = re.split(" {2,}", line, maxsplit=1) if len(line) > width else [line]
+        lines += [command, *(f"    {part}" for part in textwrap.wrap("".join(remark), width - 4))]
+    return "".join(f"  {line}\n" for line in lines)
 
 
 def _name(parameter: TyperArgument | TyperOption) -> str:
