@@ -53,7 +53,7 @@ def test_a_hook_says_what_its_agent_waits_for(said, event):
 
 @pytest.mark.parametrize("allowed", [True, False])
 def test_a_question_stands_until_it_is_answered(tmp_path, monkeypatch, allowed):
-    monkeypatch.setattr(status, "_POLL_S", 0.01)
+    monkeypatch.setattr(status, "LOOK_S", 0.01)
     monkeypatch.setattr(status, "_HOOK_DELAY_S", 0.05)
     monkeypatch.setenv(events.FILE, "")
     monkeypatch.delenv("AIBOX_PROGRAM", raising=False)
@@ -74,7 +74,7 @@ def test_a_question_stands_until_it_is_answered(tmp_path, monkeypatch, allowed):
 
 
 def test_no_one_of_several_open_questions_is_taken_for_the_one_on_the_screen(tmp_path, monkeypatch):
-    monkeypatch.setattr(status, "_POLL_S", 0.01)
+    monkeypatch.setattr(status, "LOOK_S", 0.01)
     monkeypatch.setattr(status, "_NEXT_QUESTION_S", 0)
     monkeypatch.setattr(status.Announcer, "update", lambda *_: None)
     monkeypatch.setenv(events.FILE, "")

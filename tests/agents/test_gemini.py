@@ -13,6 +13,7 @@ from aibox.agents.inside.hooks import Start
 from aibox.agents.inside.start import arguments, share_login
 from aibox.agents.inside.status import Observation, Run
 from aibox.core.agent import builtin_agents
+from tests.agents.test_rest import ASLEEP, agent
 
 
 def start(root, name, **env):
@@ -68,9 +69,15 @@ def test_the_users_own_settings_win(tmp_path):
     assert method(start(tmp_path, "shop", GEMINI_API_KEY="made-up")) == "vertex-ai"
 
 
-def test_it_works_until_it_has_answered_or_asks_for_consent(tmp_path):
+@pytest.fixture
+def asleep():
+    with agent(ASLEEP) as pid:
+        yield pid
+
+
+def test_it_works_until_it_has_answered_or_asks_for_consent(tmp_path, asleep):
     (chats := tmp_path / ".gemini/tmp/shop/chats").mkdir(parents=True)
-    observations = gemini.observe(Run(os.getpid(), [], tmp_path, time.time() - 1))
+    observations = gemini.observe(Run(asleep, [], tmp_path, time.time() - 1, tmp_path / "0.event"))
 
     def after(name, kind, content, **more):
         if not (path := chats / f"session-{name}.jsonl").exists():

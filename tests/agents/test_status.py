@@ -14,10 +14,10 @@ from aibox.agents.inside.copilot import hooks as copilot
 from aibox.agents.inside.status import Observation, Run
 from aibox.core import presence, processes
 from aibox.core.names import hash6
-from aibox.detached.inside import records
 from aibox.detached.inside.records import Program
 from aibox.store import layout
 from aibox.store.inside import projects
+from tests.agents.test_rest import ASLEEP, agent
 
 ONE, TWO = "11111111-1111-4111-8111-111111111111", "22222222-2222-4222-8222-222222222222"
 
@@ -45,7 +45,7 @@ def test_a_status_file_cannot_smuggle_text_or_claim_another_sandboxs_program(tmp
         publish(tmp_path, "/shop", 1, agent="\x1b]0;title\a"),
     ]
     assert [placed.live for placed in status.everywhere(tmp_path)] == [
-        status.LiveAgent("codex", "", "waiting", 0, None, None, 0, 0, 0, 0)
+        status.LiveAgent("codex", "", "waiting", 0, None, None, 0, 0, 0, 0, rested=None)
     ]
     for lock in locks:
         os.close(lock)
@@ -86,32 +86,25 @@ def test_claude_is_believed_but_not_an_earlier_one_with_its_pid(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("state", "since", "typed", "drawn", "now", "settled"),
+    ("state", "since", "typed", "drawn", "rested", "now", "settled"),
     [
-        ("waiting", 100, 0, 0, 999, False),  # it is starting, and has drawn nothing yet
-        ("waiting", 100, 0, 109, 110, False),
-        ("waiting", 100, 0, 102, 110, True),  # it has no prompt
-        ("waiting", 105, 0, 105, 105, True),
-        ("waiting", 105, 120, 105, 121, False),  # the next prompt has only just been sent
-        ("waiting", 105, 120, 121, 130, True),  # that was a slash command
-        ("waiting", 105, 120, 300, 300, True),  # its screen never comes to rest
-        ("working", 105, 0, 105, 999, False),
+        ("waiting", 100, 0, 0, 100, 999, False),  # it is starting, and has drawn nothing yet
+        ("waiting", 100, 0, 102, 0, 999, False),  # on a loaded machine
+        ("waiting", 100, 0, 102, 100, 110, True),  # it has no prompt
+        ("waiting", 105, 0, 105, 0, 105, True),
+        ("waiting", 105, 120, 105, 100, 999, False),  # it has not yet taken up the next prompt
+        ("waiting", 105, 120, 121, 120, 130, True),  # that was a slash command
+        ("working", 105, 0, 105, 100, 999, False),
+        ("waiting", 100, 0, 109, None, 110, False),  # an older aibox started it
+        ("waiting", 100, 0, 102, None, 110, True),
     ],
 )
-def test_an_agent_that_has_not_yet_taken_up_its_prompt_is_not_done(state, since, typed, drawn, now, settled):
-    agent = status.LiveAgent("claude", "", state, 7, "id", None, 0, 0, started=100, since=since)
+def test_an_agent_that_has_not_yet_taken_up_its_prompt_is_not_done(
+    state, since, typed, drawn, rested, now, settled
+):
+    live = status.LiveAgent("claude", "", state, 7, "id", None, 0, 0, started=100, since=since, rested=rested)
     program = Program("id", ["claude"], "", 99, typed=typed, drawn=drawn)
-    assert attention.has_settled(agent, program, now) == settled
-
-
-def test_an_agent_of_the_users_own_works_while_its_screen_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "isatty", lambda _: True)
-    observations = status._observe_screen(Run(7, [], tmp_path, time.time() - 99, program="abc123-aaaa"))
-    for ago, working in ((0, True), (30, False)):
-        records.write(
-            records.Snapshot(Program("abc123-aaaa", [], "", 0, drawn=time.time() - ago), ""), tmp_path
-        )
-        assert next(observations).working == working
+    assert attention.has_settled(live, program, now) == settled
 
 
 @pytest.mark.parametrize("last", [("permission.completed", "abort"), ("abort", "permission.completed")])

@@ -156,23 +156,6 @@ def _name(words: list[str]) -> str:
     return name
 
 
-class Stall:
-    """Detects an agent that waits for approval: it has called a tool, but has started no new process."""
-
-    _LOOKS = 3  # in a row, since a command takes a moment to start
-
-    def __init__(self, pid: int) -> None:
-        self._pid, self._quiet = pid, 0
-        self._before: set[int] = set()
-
-    def look(self, *, called: bool) -> bool:
-        pids = {member.pid for member in family(self._pid)}
-        if not called:
-            self._before = pids
-        self._quiet = self._quiet + 1 if called and all(map(is_an_agents, pids - self._before)) else 0
-        return self._quiet >= self._LOOKS
-
-
 def is_an_agents(pid: int) -> bool:
     with suppress(OSError):
         if inside.OWN_KERNEL in os.environ:  # gVisor shows a process's program to itself alone

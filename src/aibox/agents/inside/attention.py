@@ -4,14 +4,13 @@ import time
 from dataclasses import dataclass
 
 from aibox.agents.inside import status
-from aibox.agents.inside.status import QUIET_S, LiveAgent
+from aibox.agents.inside.rest import QUIET_S
+from aibox.agents.inside.status import LiveAgent
 from aibox.detached.inside import records
 from aibox.detached.inside.records import Program
 from aibox.store.inside.job import Job
 
 _POLL_S = 0.2
-_BUSY_PERCENT = 10  # of a core
-_SETTLE_TIMEOUT_S = 120  # for an agent that neither takes up its input nor comes to rest
 
 
 @dataclass(frozen=True)
@@ -58,5 +57,6 @@ def has_settled(agent: LiveAgent, program: Program, now: float) -> bool:
     if not program.drawn:
         return False  # it is still starting
     # It has no prompt, or what was typed began no turn.
-    quiet = now - max(given, program.drawn) > QUIET_S and agent.cpu_percent < _BUSY_PERCENT
-    return quiet or now - given > _SETTLE_TIMEOUT_S
+    if agent.rested is None:
+        return now - max(given, program.drawn) > QUIET_S
+    return agent.rested >= given

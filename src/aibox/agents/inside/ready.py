@@ -1,27 +1,33 @@
 """Drive a detached program, but hold the first text back from an agent that is starting, and drops keys."""
 
-import os
+import json
 import time
 
-from aibox.core import inside
+from aibox.core.arguments import AGENT_NAMES
 from aibox.detached.inside import control, records
 from aibox.detached.inside.records import Program
 
-_TIMEOUT_S = 120
+_TIMEOUT_S = 600
+_UNPUBLISHED_S = 120  # on a full disk an agent runs with no status
 
 
 def main(args: list[str]) -> int:
-    if args[0] == "send":
-        control.wait(lambda: not (it := records.read(args[1])) or _takes_keys(it.program), _TIMEOUT_S)
+    verb, name = args
+    if verb == "send" and not control.wait(
+        lambda: not (it := records.read(name)) or _takes_keys(it.program), _TIMEOUT_S
+    ):
+        hint = f"Nothing was typed. `aibox peek {name}` shows its screen."
+        print(json.dumps([f"{name} is still starting, after {_TIMEOUT_S // 60} minutes", hint]))
+        return 1
     return control.main(args)
 
 
 def _takes_keys(program: Program) -> bool:
-    is_new = program.running and not program.typed and time.time() - program.started < _TIMEOUT_S
-    if not (is_new and os.path.isdir(f"{inside.AGENTS}/{''.join(program.argv[:1])}")):
+    if program.typed or not program.running or "".join(program.argv[:1]) not in AGENT_NAMES:
         return True
     from aibox.agents.inside import attention, status  # not for later texts
 
     if agent := next((it for it in status.read() if it.program == program.id), None):
-        return agent.state == "working" or attention.has_settled(agent, program, time.time())
-    return bool(program.drawn)  # one of its subcommands
+        has_started = agent.state == "working" or agent.rested != 0
+        return has_started or attention.has_settled(agent, program, time.time())
+    return time.time() - program.started > _UNPUBLISHED_S

@@ -21,6 +21,7 @@ from typing import Literal
 from aibox.agents.inside import events
 from aibox.agents.inside.announce import Announcer
 from aibox.agents.inside.events import IDLE, Event, WaitingFor
+from aibox.agents.inside.rest import LOOK_S, Rest
 from aibox.core import inside, presence, processes
 from aibox.core.files import folder_beneath
 from aibox.core.names import hash6
@@ -33,11 +34,9 @@ FOLDER = ".aibox/live"  # in a home
 State = Literal["working", "waiting"]
 _NAME = re.compile(r"\w[\w-]{0,99}", re.ASCII)
 
-_POLL_S = 0.5
-_MEASURE_EVERY = 4  # polls
+_MEASURE_EVERY = 4  # looks
 _HOOK_DELAY_S = 3  # by which a hook may come after the agent is seen to wait
 _NEXT_QUESTION_S = 1  # after an answer, by which the next question is on the screen
-QUIET_S = 5  # a screen that stays the same for this long shows no work
 
 _TAIL_BYTES = 4_000_000  # older lines say nothing about the present state
 
@@ -108,6 +107,8 @@ class LiveAgent:
     since: float  # when it began to work, or to wait for this
     waiting_for: WaitingFor | None = None  # None while it works
     question: str | None = None  # what it asks, or after a turn its last words. Any text: escape it to print
+    # If it is detached and at rest: the time of the start or input that it rests from. Older shims give None.
+    rested: float | None = 0
 
     @property
     def is_blocked(self) -> bool:
@@ -184,6 +185,7 @@ def _parse(fields: dict[str, object]) -> LiveAgent | None:
         since=presence.number(fields.get("since")),
         waiting_for=events.waiting_for(fields.get("waiting_for")),
         question=events.text(fields.get("question")) or None,
+        rested=presence.number(fields["rested"]) if "rested" in fields else None,
     )
 
 
@@ -293,12 +295,13 @@ class Publisher:
         live = LiveAgent(
             self._agent, "", "waiting", run.pid, self._program, None, 0, 0, run.started, run.started
         )
-        published, meter = None, processes.Meter(run.pid)
+        published, meter, rest = None, processes.Meter(run.pid), Rest(run.pid)
         wait: Event | None = IDLE
         for count, observation in enumerate((self._observer or _observe_screen)(run)):
             before, wait = wait, self._wait_of(observation)
             is_same = wait == before and not self._has_moved_on(live)
             live = _updated(live, observation, wait, live.since if is_same else time.time())
+            live = replace(live, rested=_rested(run, rest) if wait else 0)
             if self._announcer:
                 self._announcer.update(wait)
             self._attended = self._attended or not observation.working
@@ -312,7 +315,7 @@ class Publisher:
                     self._path.with_suffix(".part").write_text(json.dumps(asdict(live)))
                     self._path.with_suffix(".part").rename(self._path)
                     published = live
-            if self._ended.wait(_POLL_S):
+            if self._ended.wait(LOOK_S):
                 return
 
 
@@ -328,12 +331,20 @@ def _updated(live: LiveAgent, observation: Observation, wait: Event | None, sinc
     )
 
 
+def _rested(run: Run, rest: Rest) -> float:
+    if not (saved := records.read(run.program or "", run.home)):
+        return 0
+    given = max(run.started, saved.program.typed)
+    return given if rest.look(given, saved.program.drawn) else 0
+
+
 def _observe_screen(run: Run) -> Iterator[Observation]:
-    """For an agent that has no observer. A detached one works for as long as its screen keeps changing."""
+    """For an agent that has no observer. A detached one works until it rests behind a still screen."""
+    rest = Rest(run.pid)
     while True:
         saved = records.read(run.program or "", run.home)
-        drawing = saved is not None and time.time() - max(saved.program.drawn, run.started) < QUIET_S
-        yield Observation(drawing or not os.isatty(0))
+        drawn = max(saved.program.drawn, run.started) if saved else 0
+        yield Observation(bool(saved and not rest.look(drawn, drawn)) or not os.isatty(0))
 
 
 class Tail:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from aibox.agents.inside import events
 from aibox.agents.inside.hooks import RequestPart, Start
+from aibox.agents.inside.rest import Stall
 from aibox.agents.inside.settings import (
     Json,
     has_login,
@@ -68,7 +69,7 @@ class _Thread:
 def observe(run: Run) -> Iterator[Observation]:
     observation = Observation(run.has("exec", "review"), conversation_id(run.value_of("resume")))
     threads: dict[str, _Thread] = {}
-    stall = processes.Stall(run.pid)
+    stall = Stall(run.pid)
     while True:
         threads = {
             path: threads.get(path) or _Thread(path, name[1], run.started)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from aibox.agents.inside import checkpoint, events, status
 from aibox.agents.inside.hooks import RequestPart, Start
+from aibox.agents.inside.rest import Stall
 from aibox.agents.inside.settings import (
     Json,
     Unreadable,
@@ -27,7 +28,6 @@ from aibox.agents.inside.settings import (
     write_text,
 )
 from aibox.agents.inside.status import Observation, Run, Tail, conversation_id
-from aibox.core import processes
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -48,7 +48,7 @@ def observe(run: Run) -> Iterator[Observation]:
     conversation = conversation_id(run.value_of("--session-id", "--resume", "-r"))
     tails: dict[Path, Tail] = {}
     others: set[str] = set()
-    working, latest, stall = False, run.started, processes.Stall(run.pid)
+    working, latest, stall = False, run.started, Stall(run.pid)
     pending: Pending = {}
     while True:
         concurrent = [
