@@ -91,6 +91,9 @@ def test_it_works_until_it_has_answered_or_asks_for_consent(tmp_path, asleep):
     assert after("one", "user", [{"text": "hello"}]).working
     assert after("one", "gemini", "", toolCalls=[{"name": "replace", "status": "scheduled"}]).working
     assert [next(observations).working for _ in range(2)] == [True, False]
+    for title, working in (("✋  Action Required", False), ("✦  Working…", True), ("Gemini CLI", False)):
+        (tmp_path / "0.log").write_text(title)
+        assert next(observations).working == working
     assert after("one", "gemini", "", toolCalls=[{"name": "replace", "status": "success"}]).working
     assert after("one", "gemini", "", toolCalls=[{"name": "web_fetch", "status": "scheduled"}]).working
     assert not after("one", "gemini", "Done.").working

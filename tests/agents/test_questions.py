@@ -1,6 +1,7 @@
 """Each real agent, at its own questions."""
 
 import json
+import shlex
 import subprocess
 import sys
 from datetime import datetime
@@ -69,6 +70,10 @@ def answer(shop, program, allow):
 
 
 def start(name, machine, shop, prompt, *more):
+    return shop.aibox("--detach", *asking(name, machine, shop, *more), prompt).stdout.strip()
+
+
+def asking(name, machine, shop, *more):
     """In a mode in which it asks for permission."""
     if name in ("opencode", "copilot", "pi"):
         (shop.path / "opencode.json").write_text('{"permission": {"bash": "ask"}}')
@@ -83,7 +88,7 @@ def start(name, machine, shop, prompt, *more):
             "gemini": ["-i"],
         }[name]
     machine.give_agents([name])
-    return shop.aibox("--detach", name, *more, *args, prompt).stdout.strip()
+    return [name, *more, *args]
 
 
 @pytest.mark.parametrize("name", [*QUESTIONS, "pi"])
@@ -125,8 +130,7 @@ def waiting_for(machine, program):
     return machine.json("wait", program, "--timeout", "300")["programs"][0]["waiting_for"]
 
 
-@pytest.mark.parametrize(("name", "tool"), [("codex", "mcp__slow.nap"), ("gemini", "mcp_slow_nap")])
-def test_an_agent_works_while_an_mcp_tool_runs_that_was_allowed(machine, shop, model, name, tool):
+def add_server(shop):
     (shop.path / "slow.py").write_text(SERVER)
     for file, text in {
         ".codex/config.toml": 'mcp_servers.slow = { command = "python3", args = ["slow.py"] }',
@@ -134,6 +138,11 @@ def test_an_agent_works_while_an_mcp_tool_runs_that_was_allowed(machine, shop, m
     }.items():
         (shop.path / file).parent.mkdir()
         (shop.path / file).write_text(text)
+
+
+@pytest.mark.parametrize(("name", "tool"), [("codex", "mcp__slow.nap"), ("gemini", "mcp_slow_nap")])
+def test_an_agent_works_while_an_mcp_tool_runs_that_was_allowed(machine, shop, model, name, tool):
+    add_server(shop)
     machine.model = model
     program = start(name, machine, shop, "all well?")
     assert waiting_for(machine, program) == "prompt"
@@ -145,6 +154,38 @@ def test_an_agent_works_while_an_mcp_tool_runs_that_was_allowed(machine, shop, m
     machine.aibox("wait", program, "--timeout", "8", code=124)
     (shop.path / "go").touch()
     assert waiting_for(machine, program) == "prompt"
+
+
+@pytest.mark.parametrize(("name", "tool"), [("codex", "mcp__slow.nap"), ("gemini", "mcp_slow_nap")])
+def test_so_does_one_in_a_terminal_whose_screen_is_not_known(machine, shop, model, terminal, name, tool):
+    def becomes(*wanted):
+        def seen():
+            return [(each["state"], each["waiting_for"]) for each in machine.json("status", "-w")["agents"]]
+
+        until(lambda: seen() == [wanted], lambda: f"{wanted}, not {seen()}:\n{screen.text}", seconds=240)
+
+    add_server(shop)
+    machine.model = model
+    words = asking(name, machine, shop)
+    screen = terminal(shop)
+    screen.type(shlex.join(["aibox", *words, "all well?"]))
+    until(lambda: "echo: " in screen.text, lambda: screen.text, seconds=240)
+    for turn in range(2):  # the first answer does not count for the second question
+        screen.paste(f"try {turn}\nCALL: {tool} {{}}")
+        screen.expect(f"try {turn}")
+        becomes("waiting", "prompt")
+        screen.press("Enter")
+        becomes("waiting", "permission")
+        screen.press("Down", "Up")
+        becomes("waiting", "permission")
+        screen.press("1")
+        until((shop.path / "called").exists)
+        becomes("working", None)
+        (shop.path / "go").touch()
+        becomes("waiting", "prompt")
+        assert "rested" in screen.text
+        for file in ("go", "called"):
+            (shop.path / file).unlink()
 
 
 @pytest.mark.parametrize("permissions", [{}, {"disableAutoMode": "disable"}])

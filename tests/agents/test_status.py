@@ -138,3 +138,45 @@ def test_codex_works_from_the_start_of_a_turn_to_its_end(tmp_path, monkeypatch):
     assert not after("turn_aborted").working
     assert after("task_started").working
     assert after("task_complete", end="").working  # still being written
+
+
+def test_codex_in_a_terminal_works_once_each_permission_is_answered(tmp_path, monkeypatch):
+    rollout = tmp_path / f"rollout-2026-01-01T10-00-00-{ONE}.jsonl"
+    monkeypatch.setattr(processes, "open_files", lambda _: [str(rollout)])
+
+    def add(path, **fields):
+        with path.open("a") as file:
+            file.write(json.dumps(fields, separators=(",", ":")) + "\n")
+
+    def blocked_after(*steps):
+        for step in steps:
+            now = datetime.now(UTC)
+            if step == "ask":
+                (tmp_path / "0.event").unlink(missing_ok=True)
+                for name in ("0.event", "0.asked"):
+                    add(tmp_path / name, waiting_for="permission", time=now.timestamp())
+            elif step == "ResolveElicitation":
+                add(tmp_path / "0.log", ts=now.isoformat(), dir="from_tui", kind="op", payload={step: {}})
+            else:
+                add(rollout, timestamp=now.isoformat(), type="event_msg", payload={"type": step})
+        return [next(observations) for _ in range(3)][-1].blocked
+
+    with agent(ASLEEP) as pid:
+        observations = codex.observe(Run(pid, [], tmp_path, time.time() - 1, tmp_path / "0.event"))
+        assert not blocked_after("task_started")
+        assert blocked_after("function_call", "ask", "ask")
+        assert blocked_after("ResolveElicitation")
+        assert not blocked_after("ResolveElicitation")
+        assert blocked_after("ResolveElicitation", "ask")  # the first answered a server's own question
+        assert not blocked_after("turn_aborted")
+        assert blocked_after("task_started", "function_call", "ask")
+        assert not blocked_after("ResolveElicitation")
+
+
+def test_codex_logs_its_answers_for_aibox_unless_the_user_wants_that_log():
+    outer = codex.variables({"AIBOX_EVENT_FILE": "/h/.aibox/live/0.event"})
+    inner = codex.variables(outer | {"AIBOX_EVENT_FILE": "/h/.aibox/live/1.event"})
+    assert inner["CODEX_TUI_SESSION_LOG_PATH"] == "/h/.aibox/live/1.log"
+    assert not codex.variables(
+        {"AIBOX_EVENT_FILE": "/h/.aibox/live/0.event", "CODEX_TUI_RECORD_SESSION": "1"}
+    )

@@ -45,8 +45,9 @@ def test_each_session_is_named_after_its_real_program():
         (2, "npm run dev"),
         (3, "/usr/bin/zsh"),
         (4, "/bin/sh /.aibox/bin/aibox-signal x INT"),
+        (5, "node --require=/.aibox/lib/preload.cjs /.aibox/agents/gemini/current/bin/gemini"),
     ]
-    assert name_programs(Command(*row) for row in table) == ("codex", "npm", "zsh")
+    assert name_programs(Command(*row) for row in table) == ("codex", "npm", "zsh", "gemini")
 
 
 def test_text_from_a_sandbox_cannot_drive_the_terminal():

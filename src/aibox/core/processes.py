@@ -138,7 +138,7 @@ def name_programs(processes: Iterable[Command]) -> tuple[str, ...]:
     """
     sessions: dict[int, list[str]] = {}
     for process in processes:
-        words = process.command.split()
+        words = [word for word in process.command.split() if not word.startswith("--require=")]
         own = any(
             word.startswith((inside.TOOLBOX, "/.aibox/lib", "/.aibox/bin/aibox-")) for word in words[:4]
         )

@@ -16,6 +16,7 @@ FILE = "AIBOX_EVENT_FILE"  # the variable that says where
 WaitingFor = Literal["prompt", "permission", "answer"]
 
 ASKED = ".asked"  # the suffix of the file beside it, with a line for each question of the run
+LOG = ".log"  # and of one that the agent itself writes, where no hook tells of an answer
 SEVERAL = "One of these, as its screen shows:"
 
 _MAX_QUESTION = 1000

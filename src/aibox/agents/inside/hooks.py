@@ -3,6 +3,7 @@
 NAME/hooks.py has any of the functions in `Hooks`. NAME/transcripts.py is a `Reader` of its conversations.
 NAME/mover.py is a `Mover`, which makes them follow a project that has moved.
 NAME/profile.py has `collect`, for the parts of its set-up that the record cannot name.
+NAME/preload.cjs is loaded into an agent that runs on Node.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -40,6 +41,8 @@ class Hooks:
     arguments: Callable[[list[str], list[str]], list[str]] = lambda flags, args: [*flags, *args]
     # Set up its files, before each start.
     prepare: Callable[[Start], None] = lambda start: None
+    # Give it variables that the record cannot, from those that it would have.
+    variables: Callable[[Mapping[str, str]], Mapping[str, str]] = lambda env: {}
     # Share what `login_files` cannot: before, during and after each run.
     share_login: Callable[[Start], None] = lambda start: None
     # Take that back out of the home, now that the gateway holds the login.

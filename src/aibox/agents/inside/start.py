@@ -79,6 +79,7 @@ def main(args: list[str]) -> int:
             words = arguments(agent, args, yolo)
             argv = [*_interpreter(agent), agent.program, *words]
             env = {**os.environ, **agent.variables_in(str(Path(agent.program).parents[1].resolve()))}
+            env |= hooks.variables(env)
             code = run_agent(argv, env, lambda pid: publisher.follow(pid, words))
             publisher.announce_end(code)
     finally:
@@ -103,7 +104,9 @@ def _interpreter(agent: Agent) -> list[str]:
         node = shutil.which(
             "node", path=f"{inside.SYSTEM}/bin:{os.environ.get('AIBOX_PATH', '/usr/local/bin')}"
         )
-        return [node, *map(os.fsdecode, first[first.index(b"node") + 1 :])] if node else []
+        options = [*map(os.fsdecode, first[first.index(b"node") + 1 :])]
+        options += [f"--require={path}" for path in Path(__file__).parent.glob(f"{agent.name}/preload.cjs")]
+        return [node, *options] if node else []
     if agent.registry != "npm" and first[:1] and first[0].startswith(b"#!") and os.path.isdir(inside.SYSTEM):
         venv = Path(agent.program).resolve().parents[1]
         if libraries := list(venv.glob("lib/python{}.{}/site-packages".format(*sys.version_info))):

@@ -239,6 +239,7 @@ class Publisher:
         if self._lock is not None:
             with suppress(OSError):
                 self._path.unlink()
+                self._path.with_suffix(events.LOG).unlink()
             os.close(self._lock)
 
     def _claim_slot(self) -> None:
@@ -253,7 +254,7 @@ class Publisher:
         self._lock, self._path, self._began = lock, folder / f"{slot}.json", time.time()
         self._path.unlink(missing_ok=True)  # left by an agent that was killed
         presence.show_outside(folder / f"{slot}.lock")
-        for suffix in (".event", events.ASKED):
+        for suffix in (".event", events.ASKED, events.LOG):
             self._path.with_suffix(suffix).unlink(missing_ok=True)
         self._questions = Tail(self._path.with_suffix(events.ASKED))
         os.environ[events.FILE] = str(self._path.with_suffix(".event"))

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -22,7 +22,7 @@ from aibox.agents.inside.settings import (
     table,
     write_text,
 )
-from aibox.agents.inside.status import Observation, Run, Tail, conversation_id
+from aibox.agents.inside.status import FOLDER, Observation, Run, Tail, conversation_id
 from aibox.core import processes
 
 _ROLLOUT = re.compile(r"/rollout-[^/]*([0-9a-f-]{36})\.jsonl$")
@@ -32,8 +32,13 @@ _RECORD = re.compile(
 _WORKS_AFTER = {b"task_started": True, b"task_complete": False, b"turn_aborted": False}
 _QUESTION = re.compile(rb'"name":"request_user_input"')
 _COMMAND = re.compile(rb'(?:"name":"|tools\.)(?:exec_command|apply_patch)\b')  # may need approval
-# Nothing else tells that a permission was granted, unless the tool starts a process. A dialog hides it.
+# No hook tells that a permission was granted. A detached Codex shows this, which any dialog hides.
 _CLOCK = re.compile(r"\([\dhm ]+s • \S+ to interrupt\)")
+# Another's screen is not known, but its terminal UI can log each answer.
+_ANSWER = re.compile(
+    rb'\{"ts":"([^"]*)","dir":"from_tui","kind":"op","payload":\{"(?:ResolveElicitation|\w+Approval)"'
+)
+_LOG_SWITCH, _LOG_PATH = "CODEX_TUI_RECORD_SESSION", "CODEX_TUI_SESSION_LOG_PATH"
 _ROOT = re.compile(rb'"session_id":"([0-9a-f-]{36})"')
 
 
@@ -66,11 +71,38 @@ class _Thread:
         return bool(self.call) and (bool(_COMMAND.search(self.call)) or run.asks_since(self.called))
 
 
+class _Permissions:
+    """Those that it has asked for in the present turn."""
+
+    def __init__(self, run: Run) -> None:
+        self._questions, self._log = (
+            Tail(run.event_file.with_suffix(it)) for it in (events.ASKED, events.LOG)
+        )
+        self.open: int | None = None  # until the first
+
+    def catch_up(self) -> None:
+        steps = [(each.time, 1) for each in map(events.from_line, self._questions.lines()) if each]
+        for answer in filter(None, map(_ANSWER.match, self._log.lines())):
+            with suppress(ValueError):
+                steps.append((datetime.fromisoformat(answer[1].decode()).timestamp(), -1))
+        for _, step in sorted(steps):
+            self.open = max((self.open or 0) + step, 0)
+
+
+def variables(env: Mapping[str, str]) -> dict[str, str]:
+    """A log that the user has asked for stays theirs."""
+    is_users = _LOG_SWITCH in env and f"/{FOLDER}/" not in env.get(_LOG_PATH, "")
+    if is_users or events.FILE not in env:
+        return {}
+    return {_LOG_SWITCH: "1", _LOG_PATH: str(Path(env[events.FILE]).with_suffix(events.LOG))}
+
+
 def observe(run: Run) -> Iterator[Observation]:
     observation = Observation(run.has("exec", "review"), conversation_id(run.value_of("resume")))
     threads: dict[str, _Thread] = {}
-    stall = Stall(run.pid)
+    stall, permissions = Stall(run.pid), _Permissions(run)
     while True:
+        permissions.catch_up()
         threads = {
             path: threads.get(path) or _Thread(path, name[1], run.started)
             for process in processes.family(run.pid)
@@ -80,8 +112,10 @@ def observe(run: Run) -> Iterator[Observation]:
         }
         for thread in threads.values():
             thread.catch_up()
+        if not any(thread.working for thread in threads.values()):
+            permissions.open = None
         stalled = stall.look(called=any(thread.may_need_approval(run) for thread in threads.values()))
-        stalled = stalled and not run.shows(_CLOCK)
+        stalled = stalled and not (run.shows(_CLOCK) if run.program else permissions.open == 0)
         if threads:
             current = max(threads.values(), key=lambda thread: thread.latest)
             blocked: events.WaitingFor | None = (

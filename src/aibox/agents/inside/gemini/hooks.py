@@ -35,7 +35,9 @@ if TYPE_CHECKING:
 _FINISHED = ("success", "error", "cancelled")
 # These finish at once, or start a process. One that does neither is waiting for the user's consent.
 _ASKING = ("run_shell_command", "write_file", "replace", "ask_user", "exit_plan_mode")
-# Nothing else tells that a permission was granted, unless the tool starts a process. A dialog hides it.
+# Only its title tells that a permission was granted, unless the tool starts a process.
+_WORKING = "✦".encode()
+# Or, with titles switched off, this on its screen. A dialog hides it.
 _CLOCK = re.compile(r"\(esc to cancel, \d+[sm]")
 _NOT_A_PROMPT = ("/", "?", "<session_context>", "<hook_context>")
 
@@ -63,10 +65,16 @@ def observe(run: Run) -> Iterator[Observation]:
                     working, pending = _after(message, working)
                 break
         asking = stall.look(called=bool(pending) and (set(pending) <= set(_ASKING) or run.asks_since(latest)))
-        asking = asking and not run.shows(_CLOCK)
+        asking = asking and not (_title(run).startswith(_WORKING) or run.shows(_CLOCK))
         question = events.asked(pending.get("ask_user")) if asking else ""  # its hook leaves that out
         blocked: events.WaitingFor | None = "answer" if question else "permission" if asking else None
         yield Observation(headless or (working and not asking), conversation, "", blocked, question)
+
+
+def _title(run: Run) -> bytes:
+    with suppress(OSError):
+        return run.event_file.with_suffix(events.LOG).read_bytes()
+    return b""
 
 
 def _written_since(run: Run) -> Iterator[tuple[Path, str]]:
