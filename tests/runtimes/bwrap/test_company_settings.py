@@ -7,18 +7,13 @@ import pytest
 from tests.support.machine import AIBOX
 
 
-@pytest.mark.usefixtures("agents")
-def test_they_hold_inside_and_age_no_conversation_out(machine, shop):
+def company(machine, shop, files):
+    """Returns its /etc, and what runs aibox with that."""
     etc = machine.root / "etc"
     subprocess.run(["cp", "-a", "/etc", etc], capture_output=True)  # as much as this user may read
-    for name, text in {
-        "claude-code/managed-settings.json": '{"env": {"COMPANY": "Acme"}}',
-        "claude-code/CLAUDE.md": "Always rhyme.",
-        "codex/config.toml": 'model = "acme"\r\ncheck_for_update_on_startup = true\r\n[tui]\r\n',
-    }.items():
-        (etc / name).parent.mkdir(exist_ok=True)
+    for name, text in files.items():
+        (etc / name).parent.mkdir(parents=True, exist_ok=True)
         (etc / name).write_text(text)
-    (etc / "claude-code/managed-settings.json").chmod(0o640)
 
     def aibox(*args):
         argv = ["bwrap", "--dev-bind", "/", "/", "--bind", etc, "/etc", AIBOX, *args]
@@ -27,6 +22,34 @@ def test_they_hold_inside_and_age_no_conversation_out(machine, shop):
         )
         assert done.returncode == 0, done.stderr
         return done.stdout + done.stderr
+
+    return etc, aibox
+
+
+@pytest.mark.slow
+@pytest.mark.plain_user
+def test_geminis_policies_hold_also_with_yolo(machine, shop, model):
+    rule = (
+        '[[rule]]\ntoolName = "run_shell_command"\ncommandPrefix = "mkdir"\ndecision = "deny"\npriority = 9\n'
+    )
+    machine.match_image()
+    machine.give_agents(["gemini"])
+    machine.env |= {"GEMINI_API_KEY": "made-up", "GOOGLE_GEMINI_BASE_URL": model}
+    _, aibox = company(machine, shop, {"gemini-cli/policies/acme.toml": rule})
+    said = aibox("shell", "gemini --yolo -p 'RUN: touch allowed' && gemini --yolo -p 'RUN: mkdir forbidden'")
+    assert "Security Warning" not in said
+    assert {path.name for path in shop.path.iterdir()} & {"allowed", "forbidden"} == {"allowed"}
+
+
+@pytest.mark.usefixtures("agents")
+def test_they_hold_inside_and_age_no_conversation_out(machine, shop):
+    files = {
+        "claude-code/managed-settings.json": '{"env": {"COMPANY": "Acme"}}',
+        "claude-code/CLAUDE.md": "Always rhyme.",
+        "codex/config.toml": 'model = "acme"\r\ncheck_for_update_on_startup = true\r\n[tui]\r\n',
+    }
+    etc, aibox = company(machine, shop, files)
+    (etc / "claude-code/managed-settings.json").chmod(0o640)
 
     # Claude sweeps some seconds after its start, and then leaves a mark.
     old = "~/.claude/projects/old/11111111-1111-4111-8111-111111111111.jsonl"

@@ -40,6 +40,8 @@ _ADDED = {
 }
 # ssh refuses an included file whose owner is neither the user nor root, and inside, root's are nobody's.
 _COPIED = ("ssh/ssh_config.d/*.conf", "crypto-policies/back-ends/openssh.config")
+# Gemini CLI skips these for the same reason. It takes them by an option, but only if they are not here too.
+_UNLINKED = ("etc/gemini-cli/policies",)
 _RESOLVER = "/etc/resolv.conf"
 # These differ from one sandbox to the next, so the overlay has links to a folder that each one brings.
 OWN_ETC, OWN_FILES = "/.aibox/etc", ("hosts", "resolv.conf")
@@ -146,13 +148,13 @@ def _hosts_own(place: str) -> bytes:
 
 def _links(files: dict[str, bytes]) -> dict[str, str]:
     """A link for each entry of the host's /etc, beside aibox's own."""
-    folders = {
-        str(folder) for place in files if place.startswith("etc/") for folder in Path(place).parents[:-1]
-    }
+    unlinked = [place for place in _UNLINKED if os.getuid() and os.path.isdir(f"/{place}")]
+    places = [*unlinked, *(place for place in files if place.startswith("etc/"))]
+    folders = {str(folder) for place in places for folder in Path(place).parents[:-1]}
     links = {}
     for folder in sorted(folders):
         for name in sorted(os.listdir(f"/{folder}")) if os.access(f"/{folder}", os.R_OK) else ():
-            if (place := f"{folder}/{name}") not in files and place not in folders:
+            if (place := f"{folder}/{name}") not in places and place not in folders:
                 links[place] = HOST_ETC + place.removeprefix("etc")
     return links | {f"etc/{name}": f"{OWN_ETC}/{name}" for name in OWN_FILES}
 
@@ -165,6 +167,7 @@ def _build(folder: Path, files: dict[str, bytes], links: dict[str, str]) -> None
         (part / place).write_bytes(data)
         (part / place).chmod(0o755 if place.startswith("bin/") else 0o644)
     for place, target in links.items():
+        (part / place).parent.mkdir(exist_ok=True)
         (part / place).symlink_to(target)
     compileall.compile_dir(part / "lib", ddir=_LIB, rx=_NOT_COMPILED, quiet=2)  # it is read-only inside
     try:

@@ -40,6 +40,7 @@ _WORKING = "✦".encode()
 # Or, with titles switched off, this on its screen. A dialog hides it.
 _CLOCK = re.compile(r"\(esc to cancel, \d+[sm]")
 _NOT_A_PROMPT = ("/", "?", "<session_context>", "<hook_context>")
+_POLICIES = "gemini-cli/policies"
 
 CREDENTIALS, ACCOUNTS = "oauth_creds.json", "google_accounts.json"
 Pending = dict[str, object]  # the arguments of each tool
@@ -110,6 +111,12 @@ def _after(message: Json, working: bool) -> tuple[bool, Pending]:
         if message["type"] in ("gemini", "error") or "cancelled" in message["content"]:
             return False, {}
     return working, {}
+
+
+def arguments(flags: list[str], args: list[str]) -> list[str]:
+    """On bwrap root's files are nobody's, so a company's policies count only if they are named."""
+    named = os.path.isdir(f"/.etc/{_POLICIES}") and not os.path.exists(f"/etc/{_POLICIES}")
+    return [*[f"--admin-policy=/.etc/{_POLICIES}"] * named, *flags, *args]
 
 
 def prepare(start: Start) -> None:
