@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from aibox.core import processes
+from aibox.core.errors import AiboxError
 from aibox.core.files import remove_tree
 from aibox.detached.inside import control, records
 from aibox.detached.inside.emulator import Emulator
@@ -56,6 +57,15 @@ def test_texts_that_are_sent_at_once_arrive_whole_and_lines_go_as_a_paste(home):
         list(threads.map(lambda text: control.send(name, text, home), texts))
     expected = {texts[0].encode(), f"\x1b[200~{texts[1]}\x1b[201~".encode(), b""}
     until(lambda: set((home / "typed").read_bytes().split(b"\r")) == expected)
+
+
+def test_a_program_with_no_line_editing_gets_all_of_a_text_or_none(home):
+    name = start(home, f"echo ready; exec cat >{home}/typed")
+    longest = "日" * 1365  # 4095 bytes, which is all that the kernel keeps of a line
+    with pytest.raises(AiboxError, match="lines of up to 4095 bytes"):
+        control.send(name, f"first\n{longest}x\nlast", home)
+    control.send(name, text := "\n".join([longest, "short"] * 20 + [longest]), home)
+    until(lambda: (home / "typed").read_bytes() == f"{text}\n".encode())
 
 
 def test_enter_waits_until_a_slow_program_has_shown_the_text(home):
