@@ -61,6 +61,27 @@ def test_it_finishes_a_task_unattended_and_shows_its_state(machine, shop, model,
     assert "claude-" in machine.aibox("usage", "--json").stdout
 
 
+@pytest.mark.slow
+def test_opencode_resumes_a_conversation_of_a_dropped_workspace(machine, shop, model):
+    machine.model = model
+    machine.give_agents(["opencode"])
+    options = point_at_model("opencode", machine, shop)[:2]
+    task = json.dumps({"description": "Look", "prompt": "by a subagent", "subagent_type": "general"})
+    shop.aibox("--workspace", "try", "opencode", "--yolo", "run", *options, input=f"CALL: task {task}\n")
+    shop.aibox("work", "drop", "try", "--yes")
+    [found] = machine.json("sessions", "list")["sessions"]
+    before = machine.aibox("sessions", "export", found["id"]).stdout
+    assert "echo: by a subagent" in before
+
+    program = machine.aibox("sessions", "resume", "--detach", found["id"]).stdout.strip()
+    until(lambda: "CALL: task" in machine.aibox("peek", program).stdout, seconds=240)
+    assert machine.aibox("sessions", "export", found["id"]).stdout == before
+    machine.aibox("send", program, "and now?")
+    assert "echo: and now?" in machine.aibox("wait", program, "--timeout", "300").stdout
+    [after] = machine.json("sessions", "list")["sessions"]
+    assert (after["id"], after["messages"]) == (found["id"], found["messages"] + 2)
+
+
 def _no_real_token(shop, token):
     assert not shop.shell(f"grep -rlsaF --devices=skip '{token}' ~ /tmp /run || true").stdout
 

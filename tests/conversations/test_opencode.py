@@ -3,6 +3,8 @@ import sqlite3
 
 import pytest
 
+from aibox.agents.inside.hooks import Start
+from aibox.agents.inside.opencode import hooks
 from aibox.conversations.inside import database, sources
 from aibox.conversations.inside.corpus import Corpus
 
@@ -77,14 +79,27 @@ def test_a_link_to_another_projects_database_is_not_followed(db, tmp_path):
     )
 
 
-def test_a_dropped_workspaces_conversations_can_be_read_but_not_resumed(db, corpus, tmp_path):
+def test_a_dropped_workspaces_conversations_can_be_read_and_resumed(db, corpus, tmp_path):
     say(db, "ses_a", "user", "in a copy")
     (folder := tmp_path / "home/.local/share/opencode/workspaces").mkdir()
     db.execute("VACUUM INTO ?", [str(folder / "try-7.db")])
     db.execute("DELETE FROM session")
     say(db, "ses_b", "user", "in the real folder")
     assert {each.id: each.resumable for each in corpus.listing().conversations} == {
-        "ses_a": False,
+        "ses_a": True,
         "ses_b": True,
     }
+    assert [each.text for each in corpus.messages("ses_a")] == ["in a copy"]
+
+
+@pytest.mark.parametrize("script", ["exit 1", "echo nonsense", "echo {}"])
+def test_a_conversation_that_opencode_does_not_import_stays_where_it_is(db, corpus, tmp_path, capsys, script):
+    say(db, "ses_a", "user", "in a copy")
+    (folder := tmp_path / "home/.local/share/opencode/workspaces").mkdir()
+    db.execute("VACUUM INTO ?", [str(folder / "try-7.db")])
+    db.execute("DELETE FROM session")
+    (program := tmp_path / "opencode").write_text(f"#!/bin/sh\n{script}\n")
+    program.chmod(0o755)
+    hooks.prepare(Start(tmp_path / "home", "/shop", tmp_path, None, {}, str(program), ["-s", "ses_a"]))
+    assert "cannot take ses_a from" in capsys.readouterr().err
     assert [each.text for each in corpus.messages("ses_a")] == ["in a copy"]

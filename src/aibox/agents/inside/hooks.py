@@ -6,7 +6,7 @@ NAME/profile.py has `collect`, for the parts of its set-up that the record canno
 NAME/preload.cjs is loaded into an agent that runs on Node.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 from importlib import import_module
@@ -33,6 +33,8 @@ class Start:
     profile: Path
     login: Path | None  # the shared login folder, if this sandbox mounts it
     env: Mapping[str, str]
+    program: str = ""
+    args: Sequence[str] = ()  # the user's
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def main(args: list[str]) -> int:
     if not os.path.exists(agent.program):
         _install(agent)
     yolo = bool(os.environ.pop("AIBOX_YOLO", ""))
-    start = _start(agent)
+    start = replace(_start(agent), program=agent.program, args=args)
     held = _begin_sync(agent, start)
     try:
         share_login(agent, start)

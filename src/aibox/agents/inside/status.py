@@ -12,7 +12,7 @@ import re
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -66,12 +66,16 @@ class Run:
         return any(word in self.args for word in words)
 
     def value_of(self, *options: str) -> str:
-        """What follows the first of these words, or nothing."""
-        for word, following in zip(self.args, [*self.args[1:], ""], strict=False):
-            name, equals, value = word.partition("=")
-            if name in options:
-                return value if equals else following
-        return ""
+        return value_of(self.args, *options)
+
+
+def value_of(args: Sequence[str], *options: str) -> str:
+    """What follows the first of these words, or nothing."""
+    for word, following in zip(args, [*args[1:], ""], strict=False):
+        name, equals, value = word.partition("=")
+        if name in options:
+            return value if equals else following
+    return ""
 
 
 @dataclass(frozen=True)

@@ -165,7 +165,6 @@ class Corpus:
             match = matches.get(key) or (search.excerpt("title", title, query) if query else None)
             if query is None or match:
                 known = source.project is not None or folder in source.projects
-                known = known and b".db#" not in path  # an agent looks in its own database alone
                 found = Conversation(
                     id=name,
                     agent=source.agent,

@@ -299,7 +299,7 @@ def _transcripts(workspace: Workspace, home: Path) -> Iterator[tuple[tree.Entry,
 
 
 def _databases(workspace: Workspace) -> Iterator[tuple[tree.Entry, str]]:
-    """One cannot be added to the project's own, so it goes beside that, where it can still be read."""
+    """One cannot be added to the project's own, so it goes beside that, to be read and resumed from."""
     for path in (path for path in _histories() if path.endswith(".db")):
         files = [tree.read_one(workspace.folder, f"home/{path}{suffix}") for suffix in ("", "-wal")]
         if database := files[0]:

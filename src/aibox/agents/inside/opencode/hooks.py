@@ -1,8 +1,9 @@
-"""OpenCode's hooks: its own servers, and its live state."""
+"""OpenCode's hooks: its own servers, a dropped workspace's conversations, and its live state."""
 
 import json
 import re
 import sqlite3
+import sys
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import partial
@@ -10,8 +11,10 @@ from pathlib import Path
 
 from aibox.agents.inside import events
 from aibox.agents.inside.hooks import Start
+from aibox.agents.inside.opencode import dropped
 from aibox.agents.inside.settings import parse_jsonc, read, table
-from aibox.agents.inside.status import Observation, Run
+from aibox.agents.inside.status import Observation, Run, value_of
+from aibox.core.text import one_line
 
 _SERVER = re.compile('"(baseURL|api)":')
 _LATEST = """
@@ -21,6 +24,19 @@ _LATEST = """
         SELECT id FROM session WHERE parent_id IS NULL AND time_updated >= ?1 ORDER BY time_updated DESC
     ) ORDER BY time_created DESC
 """
+
+
+def prepare(start: Start) -> None:
+    session = value_of(start.args, "--session", "-s")
+    for source in dropped.saved(start.home) if session else ():
+        try:
+            dropped.move(session, source, start.home, start.program, start.env)
+        except (OSError, ValueError, sqlite3.Error) as error:
+            problem = one_line(f"cannot take {session} from {source}: {error}")
+            print(
+                f"aibox: {problem}\nThat file is unchanged. `aibox sessions export` reads it.",
+                file=sys.stderr,
+            )
 
 
 def own_servers(start: Start) -> set[str]:
@@ -33,7 +49,7 @@ def own_servers(start: Start) -> set[str]:
 
 
 def observe(run: Run) -> Iterator[Observation]:
-    uri = (run.home / ".local/share/opencode/opencode.db").as_uri()
+    uri = (run.home / dropped.DATABASE).as_uri()
     conversation, created, working = run.value_of("--session", "-s"), 0, False
     while True:
         with suppress(sqlite3.Error), closing(sqlite3.connect(f"{uri}?mode=ro", uri=True, timeout=0)) as db:
