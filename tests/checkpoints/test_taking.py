@@ -39,6 +39,7 @@ def test_only_the_loss_of_work_that_is_nowhere_else_is_told(repo, line):
 def test_what_is_left_out_is_named_once_and_never_touched(repo, offline, monkeypatch):
     monkeypatch.setattr(snapshot, "MAX_FILE_BYTES", 1000)
     monkeypatch.setattr(snapshot, "MAX_LARGE_BYTES", 0)
+    monkeypatch.setattr(large_files, "SPARE_BYTES", 0)
     monkeypatch.setattr(large_files.LargeFiles, "_take", lambda *_: None)
     offline.configure('hide = ["*.key"]')
     repo.sh(
@@ -47,7 +48,7 @@ def test_what_is_left_out_is_named_once_and_never_touched(repo, offline, monkeyp
         "echo tracked >src/node_modules/x; git add src"
     )
     before = contents(repo.path)
-    assert [line.split()[0] for line in repo.run("true").splitlines()[1:]] == ["big", "pipe", "target"]
+    assert [line.split()[0] for line in repo.run("true").splitlines()[1:]] == ["pipe", "target", "big"]
     assert repo.run("true") == "" and contents(repo.path) == before
     assert b"hush" not in stored(repo) and b"dependency\n" not in stored(repo)
     assert [*json.loads(repo.aibox("checkpoints", "--json"))["left_out"]] == [

@@ -1,6 +1,5 @@
 """With no config, what a real agent does to the real folder can be undone, however it was started."""
 
-import os
 import sys
 
 import pytest
@@ -52,14 +51,13 @@ def test_what_the_user_saved_just_after_one_run_survives_the_next(shop):
 
 @pytest.mark.parametrize("runtime", ["bwrap"])  # on Docker, `clean` removes the images that other tests share
 @pytest.mark.slow
-def test_a_file_too_large_to_copy_comes_back_and_only_the_user_frees_it(shop, terminal):
+def test_a_large_file_comes_back_and_only_the_user_frees_it(shop, terminal):
     sh(shop.path, "mkdir data; echo first >data/set; truncate -s 1100M data/set")
-    assert "To get it back: aibox undo 1" in shop.run("rm", "-r", "data").stderr
+    assert "To get it back: aibox undo 1" in shop.shell("echo careless >data/set").stderr
     assert "stay, unless" in shop.aibox("clean", "--yes").stderr
     shop.aibox("undo", "--yes")
-    assert (
-        sh(shop.path, "head -1 data/set") == "first" and os.path.getsize(shop.path / "data/set") == 1100 << 20
-    )
+    assert sh(shop.path, "head -1 data/set; stat -c '%s %h' data/set") == f"first\n{1100 << 20} 1"
+    assert "copy of a file" in shop.aibox("clean", "--yes").stdout
 
     sh(shop.path, "truncate -s 1100M data/own")
     shop.run("rm", "data/set")

@@ -15,7 +15,7 @@ from aibox.access import ledger
 from aibox.access.setup import Setup
 from aibox.checkpoints import planning
 from aibox.checkpoints.history import History
-from aibox.checkpoints.large_files import WHOLE, is_kept
+from aibox.checkpoints.large_files import is_large
 from aibox.checkpoints.objects import HIDDEN, Difference, is_left_out, is_saved
 from aibox.checkpoints.plan import BESIDE, Past, UndoPlan, Wanted, plan
 from aibox.checkpoints.snapshot import is_lent
@@ -107,7 +107,7 @@ def diff(
         in_git = any(past.in_git(path) and past.matters(path, *sides) for path, sides in changes.items())
         held.close()  # a pager may keep this waiting
         print_patch(patch)
-    if large := sorted(path for path, sides in changes.items() if any(map(is_kept, sides))):
+    if large := sorted(path for path, sides in changes.items() if any(map(is_large, sides))):
         context.ui.say("\n".join(["These have changed, and are too large to show:", *lines(large)]))
     if in_git:
         context.ui.say(f"Git's own state has changed since {_title(since)}.")
@@ -219,9 +219,12 @@ def _report(past: Past) -> CheckpointsReport:
         if one.id
     ]
     nodes = past.objects.walk(past.objects.nodes(past.now)["."], "")
-    left_out = {
-        path: node.digest for path, node in nodes if is_left_out(node) and node.digest not in (HIDDEN, WHOLE)
-    }
+    reasons = (
+        (path, past.large.kept[node.mode].limit if is_large(node) else node.digest)
+        for path, node in nodes
+        if is_left_out(node)
+    )
+    left_out = {path: why for path, why in reasons if why not in ("", HIDDEN)}
     return CheckpointsReport(checkpoints=items, left_out=left_out)
 
 

@@ -40,7 +40,8 @@ class Checkpoints:
         reason = f"before {program.removeprefix('aibox-')}"
         try:
             with timeline.await_lock(), debug.Timed("checkpoint"):
-                if is_agent or timeline.age_s() >= FRESH_S or timeline.is_older_than(self._changed):
+                is_stale = is_agent or timeline.age_s() >= FRESH_S or timeline.is_older_than(self._changed)
+                if is_stale or timeline.has_uncopied():
                     take(timeline, self._subject, self._open.name, START, reason, shown=True)
                     reason = ""
                 self._open.lock.acquire()
@@ -117,6 +118,8 @@ class Checkpoints:
 
     def _end_unchanged(self, stamps: Stamps) -> bool:
         """False if the log lacks what the last snapshot found, so that history.py must look for a loss."""
+        if self._timeline.has_uncopied():  # or take away the link that stood in for a copy
+            return False
         if not self._open.read()[0]:
             if not _is_logged(self._timeline.read(), stamps):
                 return False
@@ -148,12 +151,13 @@ def take(
         stamps
         and stamps.subject == subject
         and not (shown and stamps.to_name)
+        and not (kind == START and timeline.has_uncopied())
         and _is_logged(logged, stamps)
         and max(one.id for one in logged) % THIN_EVERY
         and all(other.is_live() and not other.read()[0] for other in timeline.open_runs())
         and stamps.compare(objects=kind == END) == SAME
     ):
-        tree = _save(timeline, subject, shown=shown)
+        tree = _save(timeline, subject, shown=shown, starting=kind == START)
         logged = timeline.read()
     else:
         tree = stamps.tree
@@ -224,12 +228,12 @@ def _is_logged(logged: list[Checkpoint], stamps: Stamps) -> bool:
     return bool(logged) and logged[-1].tree == stamps.tree
 
 
-def _save(timeline: Timeline, subject: Subject, *, shown: bool) -> str:
+def _save(timeline: Timeline, subject: Subject, *, shown: bool, starting: bool = False) -> str:
     from aibox.checkpoints.history import History
     from aibox.console.terminal import Terminal
 
     with History(timeline, subject, Terminal() if shown else None) as history:
-        return history.save()
+        return history.save(starting=starting)
 
 
 def _refusal(error: AiboxError | OSError) -> AiboxError:

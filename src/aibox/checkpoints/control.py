@@ -11,7 +11,7 @@ from functools import cache, cached_property
 
 from aibox.access import harmless, watched_files
 from aibox.checkpoints import git_state
-from aibox.checkpoints.large_files import is_kept
+from aibox.checkpoints.large_files import is_large
 from aibox.checkpoints.objects import Node, Objects, is_saved
 from aibox.checkpoints.timeline import Checkpoint, spans
 from aibox.core import git, tree
@@ -37,7 +37,7 @@ class ControlFiles:
         self._has_head = cache(self._looks_like_git)
 
     def is_planted(self, path: str, node: Node) -> bool:
-        if is_kept(node):
+        if is_large(node):
             return self._is_control(path, node)
         if not (is_saved(node) and self._is_control(path, node)):
             return False

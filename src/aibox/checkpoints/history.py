@@ -11,7 +11,7 @@ from types import TracebackType
 
 from aibox.checkpoints import loss
 from aibox.checkpoints.companion import THIN_EVERY
-from aibox.checkpoints.large_files import KEPT_DAYS, LargeFiles, State
+from aibox.checkpoints.large_files import KEPT_DAYS, LargeFiles
 from aibox.checkpoints.objects import NoRoom, Objects, no_room
 from aibox.checkpoints.snapshot import Snapshot
 from aibox.checkpoints.stamps import Stamps, Subject
@@ -55,18 +55,23 @@ class History:
         )
         self.subject = self.project, list(roots), *self.subject[2:]
 
-    def save(self) -> str:
-        """Returns the top tree of the folder as it is now. It stays until the next `save`."""
+    def save(self, *, starting: bool = False) -> str:
+        """Returns the top tree of the folder as it is now. It stays until the next `save`.
+
+        Large files are copied only for a run that is `starting`.
+        """
         self.large = LargeFiles(self._folder)  # the lock may have been let go
         last, logged = Stamps.load(self.timeline.folder), self.timeline.read()
         try:
             now, large = self._snapshot(last)
         except NoRoom:
-            self.large.forget([] if self.timeline.open_runs() else self.large.unneeded())
+            freeable = self.large.freeable(running=bool(self.timeline.open_runs()))
+            self.large.free([name for name, (_, is_needed) in freeable.items() if not is_needed])
             self._thin(last.tree if last else None, most_bytes=0)
             now, large = self._snapshot(last)
         self._log_runs(last.tree if last else logged[-1].tree if logged else now.tree, now.tree)
-        self.large.thin(large)
+        running, ui = bool(self.timeline.open_runs()), self._ui or Silent()
+        now.to_name += self.large.protect(Path(self.project), large, ui, running=running, starting=starting)
         if self._ui and now.to_name:
             self._ui.warn("\n".join(["checkpoints leave out:", *text.lines(now.to_name)]))
             now.to_name = []
@@ -75,8 +80,8 @@ class History:
             self._thin(now.tree, KEPT_BYTES)
         return now.tree
 
-    def _snapshot(self, last: Stamps | None) -> tuple[Stamps, set[int]]:
-        """It comes with the ids of its large files."""
+    def _snapshot(self, last: Stamps | None) -> tuple[Stamps, dict[int, str]]:
+        """It comes with the paths of its large files, by their ids."""
         label = "Taking a checkpoint" if last else "Taking the first checkpoint of this folder"
         try:
             with (self._ui or Silent()).step(label, routine=bool(last)) as step:
@@ -84,7 +89,7 @@ class History:
                 now = (snapshot := Snapshot(self.objects, self.large, self.subject, last, step, idle)).take()
                 self.objects.commit()
                 self.large.save()
-                return now, snapshot.kept
+                return now, snapshot.large
         except (NoRoom, OSError, sqlite3.Error) as error:
             if not _is_full(error):
                 raise
@@ -145,19 +150,18 @@ class History:
         running = [logged[first] for first, end in spans(logged).values() if end == len(logged)]
         if running and logged[-1].tree != now:
             last = next(one for one in reversed(logged) if one.id)
-            lost = self._note_large_loss(logged[-1].tree, now)
+            lost = self._note_large_loss(logged[-1].tree, now, max(one.time_ns for one in running))
             if (lost := lost + loss.count(self.objects, self.project, logged[-1].tree, now)) > last.lost:
                 last.lost = lost
                 self._rewrite(logged)
                 self.timeline.mark_untold(last.id)
 
-    def _note_large_loss(self, before: str, after: str) -> int:
+    def _note_large_loss(self, before: str, after: str, began_ns: int) -> int:
         """Returns how many large files an undo would bring back."""
-        states = self.large.note_lost(self.objects.diff(before, after))
-        states = {path: state for path, state in states.items() if not in_disposable(path)}
-        unsaved = [path for path, state in states.items() if state in (State.GONE, State.OVERWRITTEN)]
-        self.timeline.note_unsaved(unsaved)
-        return len(states) - len(unsaved)
+        lost = self.large.note_lost(self.objects.diff(before, after), began_ns)
+        lost = {path: is_kept for path, is_kept in lost.items() if not in_disposable(path)}
+        self.timeline.note_unsaved([path for path, is_kept in lost.items() if not is_kept])
+        return sum(lost.values())
 
     def _is_time_to_thin(self) -> bool:
         listed = [one for one in self.timeline.read() if one.id]

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 from aibox.checkpoints import git_state
 from aibox.checkpoints.control import ControlFiles
 from aibox.checkpoints.history import History
-from aibox.checkpoints.large_files import TOO_LARGE, State, is_kept, is_large
+from aibox.checkpoints.large_files import TOO_LARGE, State, is_large
 from aibox.checkpoints.objects import HIDDEN, Difference, Node, Objects, is_folder, is_left_out, is_saved
 from aibox.checkpoints.snapshot import CACHE, LENT, SPECIAL
 from aibox.checkpoints.timeline import Checkpoint, spans
@@ -92,7 +93,7 @@ class Past:
         later = (one for one in range(at + 1, len(self.logged)) if self.logged[one].run == checkpoint.run)
         end = min(next(later, len(self.logged)), self._spans[checkpoint.run][1])
         changes = self.objects.diff(checkpoint.tree, self._trees[end])
-        return len(self.files(changes)) + sum(any(map(is_kept, sides)) for sides in changes.values())
+        return len(self.files(changes)) + sum(any(map(is_large, sides)) for sides in changes.values())
 
     def files(self, changes: dict[str, Difference]) -> dict[str, Difference]:
         """Without folders, git's own files, and what is left out."""
@@ -163,7 +164,7 @@ def _is_lent(node: Node | None) -> bool:
 
 
 def _is_missing(node: Node | None) -> bool:
-    return is_left_out(node) and not is_kept(node)
+    return is_left_out(node) and not is_large(node)
 
 
 def _same(one: Node | None, other: Node | None) -> bool:
@@ -215,23 +216,29 @@ def _differences(objects: Objects, folder: str, now: Node | None, was: Node | No
 
 
 def _plan_large(past: Past, undo: UndoPlan, control: ControlFiles) -> None:
-    """Such a file goes or comes back whole. It never takes its place with other bytes than it had."""
+    """Such a file goes or comes back whole. One that was written since does not take its place."""
     kept = past.large.kept
-    states = {was: past.large.state(was.mode) for _, was in undo.changes.values() if was and is_large(was)}
+    earlier = [was for _, was in undo.changes.values() if was and is_large(was)]
+    for one in earlier:
+        past.large.hold(one.mode, Path(past.project))  # it may only have been moved
+    states = {was: past.large.state(was.mode) for was in earlier}
     past.large.save()
     # If one of these was moved, it must stay where it is.
     lacking = [was.mode for was, state in states.items() if state in (State.GONE, State.OVERWRITTEN)]
-    last_of = {*lacking, *(kept[id].file for id in lacking if id in kept)}
+    last_of = {*lacking, *(kept[id].inode for id in lacking if id in kept)}
 
     for path, (left, was) in list(undo.changes.items()):
-        if not (is_kept(left) or is_kept(was)):
+        if not (is_large(left) or is_large(was)):
             continue
         now, beside = past.objects.find(past.now, path), f"{path}~{BESIDE}"
-        there = kept.get(now.mode) if now and now == left and is_kept(now) and not past.in_git(path) else None
-        can_go = there is not None and last_of.isdisjoint((there.file, there.stamp))
+        there = (
+            kept.get(now.mode) if now and now == left and is_large(now) and not past.in_git(path) else None
+        )
+        there = there if there and (there.file or not there.limit) else None  # a second undo needs it
+        can_go = there is not None and last_of.isdisjoint((there.inode, there.stamp))
         if was in (left, now) or (now and now.digest == HIDDEN):
             del undo.changes[path]
-        elif not (was and is_kept(was)):
+        elif not (was and is_large(was)):
             if now and can_go and not (is_folder(was) or is_left_out(was)):
                 undo.removed[path], undo.changes[path] = now.mode, (None, was)
         elif was.mode in lacking:
@@ -250,11 +257,6 @@ def _plan_large(past: Past, undo: UndoPlan, control: ControlFiles) -> None:
             undo.restored[path], undo.changes[path] = was.mode, (None if can_go else now, None)
             if now and can_go:
                 undo.removed[path] = now.mode
-    if unchecked := [path for path, id in undo.restored.items() if past.large.state(id) == State.UNCHECKED]:
-        more = f" (and {len(unchecked) - 1} more)" * (len(unchecked) > 1)
-        undo.notes[min(unchecked) + more] = (
-            "was too large to read, so only size and time show that it is the same"
-        )
 
 
 def _skip_left_out(past: Past, undo: UndoPlan) -> None:
@@ -263,7 +265,7 @@ def _skip_left_out(past: Past, undo: UndoPlan) -> None:
         now = None if path in undo.removed else past.objects.find(past.now, path)
         if was and is_left_out(was):
             del undo.changes[path]
-            if was.digest == TOO_LARGE or not (is_left_out(left) or was.digest in (CACHE, HIDDEN, SPECIAL)):
+            if not (is_left_out(left) or was.digest in (CACHE, HIDDEN, SPECIAL)):
                 undo.notes[path] = f"cannot come back, since it was left out ({was.digest})"
         elif _is_lent(now):
             del undo.changes[path]

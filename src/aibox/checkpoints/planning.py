@@ -43,7 +43,7 @@ def reading_ahead(context: Context, sandbox: Sandbox) -> Iterator[None]:
     def read() -> None:
         # The checkpoint meets an error again.
         with suppress(AiboxError, OSError), timeline.await_lock(), history:
-            history.save()
+            history.save(starting=True)
 
     (reader := Thread(target=read, daemon=True)).start()
     yield

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from aibox.checkpoints import stamps
-from aibox.checkpoints.large_files import TOO_LARGE, WHOLE, LargeFiles, is_kept
+from aibox.checkpoints.large_files import LargeFiles, is_large
 from aibox.checkpoints.objects import HIDDEN, LEFT_OUT, Node, Objects, is_folder, join
 from aibox.checkpoints.stamps import Listing, Stamps, Subject
 from aibox.config import patterns
@@ -46,7 +46,7 @@ class Snapshot:
         idle: bool,
     ) -> None:
         """It is `idle` if no run has been open since the last one."""
-        self.kept: set[int] = set()  # the ids of the large files that it has
+        self.large: dict[int, str] = {}  # the paths of its large files, by their ids
         self._objects, self._subject, self._step = objects, subject, step
         self._large, self._idle = large, idle
         self._project, self._roots, rules, private = subject
@@ -104,12 +104,10 @@ class Snapshot:
                     found.pop(name, None)
                 else:
                     raise OSError(error.errno, error.strerror, inner) from None
-            if (new := nodes.get(name)) and new.kind == LEFT_OUT and not (old and old.digest == new.digest):
-                self._left_out += [f"{inner} ({new.digest})"] * (
-                    new.digest not in (HIDDEN, DEPENDENCIES, WHOLE)
-                )
-            if new and is_kept(new):
-                self.kept.add(new.mode)
+            if (new := nodes.get(name)) and is_large(new):
+                self.large[new.mode] = inner
+            elif new and new.kind == LEFT_OUT and not (old and old.digest == new.digest):
+                self._left_out += [f"{inner} ({new.digest})"] * (new.digest not in (HIDDEN, DEPENDENCIES))
         if not digest or nodes != before:
             digest = self._objects.add_tree(nodes)
             self._step.progress(self._objects.added_bytes)
@@ -117,8 +115,7 @@ class Snapshot:
         return digest
 
     def _holds(self, old: Node) -> bool:
-        """There may be room now for a large file that had none."""
-        return old.mode in self._large.kept if is_kept(old) else not (self._idle and old.digest == TOO_LARGE)
+        return not is_large(old) or old.mode in self._large.kept
 
     def _subfolder(self, cursor: walk.Cursor, path: str, name: str, old: Node | None, in_git: bool) -> Node:
         if walk.is_too_deep(path):
@@ -141,7 +138,7 @@ class Snapshot:
             entry = tree.read_at(file.parent, file.name, file.path) if kind == tree.LINK else None
         if (entry.size if entry else file.info.st_size) > limit:
             self._step.note(file.path)
-            return self._large.keep(file, is_users=self._idle)
+            return self._large.note(file, is_users=self._idle)
         if entry is None or entry.kind == tree.FOLDER:
             return Node(LEFT_OUT, 0, SPECIAL)
         return Node(entry.kind, entry.mode, self._objects.add_file(entry))

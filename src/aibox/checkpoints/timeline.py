@@ -13,6 +13,7 @@ from aibox.host.locks import Lock
 from aibox.host.terminal import tell
 
 START, TURN, END = "start", "turn", "end"
+UNCOPIED = "uncopied"  # exists while a large file waits for the next start, which copies it
 
 _SILENT_WAIT_S = 3
 
@@ -79,6 +80,9 @@ class Timeline:
             return os.stat(self.log).st_mtime_ns <= os.stat(path).st_mtime_ns
         except FileNotFoundError:
             return False
+
+    def has_uncopied(self) -> bool:
+        return os.access(f"{self.folder}/{UNCOPIED}", os.F_OK)
 
     def open_runs(self) -> "list[OpenRun]":
         return [OpenRun(self, name) for name in self._names("runs")]

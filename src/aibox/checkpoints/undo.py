@@ -114,12 +114,11 @@ class Undo:
         if (state := large.state(id)) == State.GONE:
             return "is no longer kept"
         places = (f"{name}~{BESIDE}{f'-{number}' * bool(number)}" for number in count())
-        first = [path] * (state in (State.SAME, State.UNCHECKED))
+        first = [path] * (state == State.SAME)
         try:
             place = next(one for one in chain(first, places) if large.restore(id, root, one))
         except NotADirectoryError:
             return "has no folder to come back to"
-        large.save()
         return "" if place == path else f"the old one is {place}"
 
 

@@ -139,25 +139,28 @@ def _leftovers(context: Context) -> Iterator[Leftover]:
 
 
 def _large_files(context: Context) -> tuple[list[Leftover], list[Leftover]]:
-    """The deleted files that checkpoints still hold: those that no undo needs, and those that runs lost."""
+    """The large files that checkpoints hold: those that no undo needs, and those that runs lost."""
     unneeded: list[Leftover] = []
     lost: list[Leftover] = []
     for kept in (context.folders.state / "checkpoints").glob("*/kept/"):
         timeline, stamps = Timeline(str(kept.parent)), Stamps.load(str(kept.parent))
         with timeline.await_lock():
-            large = LargeFiles(kept.parent)
-            spare = [] if timeline.open_runs() else large.unneeded()
-            for name, one in large.deleted().items():
+            freeable = LargeFiles(kept.parent).freeable(running=bool(timeline.open_runs()))
+            for name, (one, is_needed) in freeable.items():
                 path = one_line(short(os.path.join(stamps.subject[0] if stamps else "", one.path)))
-                leftover = Leftover("deleted file", path, one.size, partial(_forget, timeline, name))
-                (unneeded if name in spare else lost).append(leftover)
+                kind = "copy of a file" if one.how == "copy" and not one.lost_ns else "deleted file"
+                leftover = Leftover(kind, path, one.size, partial(_forget, timeline, name, is_needed))
+                (lost if is_needed else unneeded).append(leftover)
     return unneeded, lost
 
 
-def _forget(timeline: Timeline, name: str) -> None:
+def _forget(timeline: Timeline, name: str, was_needed: bool) -> None:
+    """Unless a run has come to need it while the user read the list."""
     with timeline.lock:
         large = LargeFiles(Path(timeline.folder))
-        large.forget(large.deleted().keys() & {name})  # an undo may have brought it back
+        found = large.freeable(running=bool(timeline.open_runs())).get(name)
+        if found and (was_needed or not found[1]):
+            large.free([name])
 
 
 def _is_gone(context: Context, found: Found) -> bool:
