@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from aibox.access import shadows, versions
+from aibox.access import open_files, shadows, versions
 from aibox.access.activity import Activity
 from aibox.access.alerts import Alerts
 from aibox.access.dropped import Dropped
@@ -16,6 +16,7 @@ from aibox.access.masks import Masks
 from aibox.access.setup import Setup
 from aibox.access.shadows import Shadow
 from aibox.access.watched_files import find_repository
+from aibox.core import processes
 from aibox.core.errors import AiboxError, Uncovered
 from aibox.core.files import beneath
 from aibox.core.plan import Mount
@@ -25,6 +26,8 @@ from aibox.host.launch_cache import Stamp, stamp
 from aibox.host.paths import ignores_case
 
 _POLL_S = 0.002
+
+_Files = dict[tuple[str, str | None], bytes]  # by path and identity
 
 
 class Covers:
@@ -100,7 +103,7 @@ class Covers:
         if self._activity.busy and (new := {*self._ledger.shadows} - {*before}):
             # But not the folder that the user's new `core.hooksPath` names: their hooks are on their way.
             in_git = [str(folder) for folder in self._ledger.scope.own_repositories()[1:]]
-            self._ledger.record.reachable.update(
+            self._ledger.doubt(
                 str(one.path) for one in new if one.kind != "folder" or beneath(str(one.path), in_git)
             )
         self._parents = {one.path: folder_identity(str(one.path.parent)) for one in self._ledger.shadows}
@@ -158,6 +161,8 @@ class Covers:
         self._covered = now
         if not (lapsed := [mount for mount in wanted if now[mount] and now[mount] not in known[mount]]):
             return
+        targets = [mount.target for mount in lapsed]
+        bare = self._read_below(targets) if self._activity.busy and self.hold() else None
         try:
             self.masks.require_possible()
             self._activity.live.cover(lapsed, hold=self._activity.busy)
@@ -166,6 +171,29 @@ class Covers:
                 lapsed = [mount for mount in lapsed if mount.target in error.targets]
             if self._activity.live.is_running():
                 self._go_without(lapsed, closing, error)
+        if bare is not None:
+            self._doubt_opened(targets, bare)
+
+    def _read_below(self, targets: list[str]) -> _Files:
+        """The real files that the host would run."""
+        shadows = [shadow for shadow in self._ledger.shadows if str(shadow.path) in targets]
+        paths = {shadow.path / name for shadow in shadows for name in shadow.real()}
+        paths |= {Path(name) for name in self._ledger.record.trusted or () if beneath(name, targets)}
+        root_of = self._ledger.scope.root_of
+        return {
+            (str(path), folder_identity(str(path))): versions.text_of(versions.read(root, path))
+            for path in paths
+            if (root := root_of(path))
+        }
+
+    def _doubt_opened(self, targets: list[str], bare: _Files) -> None:
+        """What a program opened while it had no cover, it can still write under the new one."""
+        names = {name for name, _ in self._read_below(targets)}
+        if names := names | {path for path, _ in self._ledger.record.shadows if path in targets}:
+            self._ledger.doubt(open_files.in_use(names, self._activity.live.pids() or processes.pids()))
+        # Or it has written one since, and closed it.
+        now = self._read_below(targets)
+        self._ledger.doubt(file[0] for file, text in bare.items() if text and now.get(file, text) != text)
 
     def pause(self, cause: str) -> None:
         self.paused = one_line(f"the sandbox is paused, since {cause}")

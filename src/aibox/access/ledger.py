@@ -139,6 +139,12 @@ class Ledger:
                 return True
         return False
 
+    def doubt(self, names: Iterable[str]) -> None:
+        """Until no program is left, a cover over these proves nothing."""
+        if new := {*names} - self.record.reachable:
+            self.record.reachable |= new
+            self._scan = None
+
     def rest(self) -> None:
         """No program is left, so none has a file open."""
         if self.record.reachable:

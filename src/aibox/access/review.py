@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from aibox.access import changes, tripwire, versions
+from aibox.access import changes, open_files, tripwire, versions
 from aibox.access.changes import Change
 from aibox.access.inside import git_settings
 from aibox.access.ledger import Ledger, folder_of
@@ -66,8 +66,9 @@ def review(
         changes.settle(ledger, shown, accept=accept)
     if held and accept and (ledger.folder / "busy").exists():
         tripwire.is_current(None, str(ledger.folder))  # which mounts over them, so later edits are the user's
-        with ledger.open():  # they are new files, which no program has had time to open
-            ledger.record.reachable -= {str(change.path) for change in held if not change.shadow}
+        new = {str(change.path) for change in held if not change.shadow}
+        with ledger.open():  # a program has had only a moment to open them
+            ledger.record.reachable -= new - open_files.in_use(new)
     if held:
         ui.say(f"{'Accepted' if accept else 'Discarded'} {count}.")
 
