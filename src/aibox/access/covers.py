@@ -127,7 +127,8 @@ class Covers:
         if (stamps := {side: stamp(side) for side in sides}) == self._stamps:
             return
         configs = [shadow for shadow in self._ledger.shadows if shadow.kind == "config" and shadow.base()]
-        self._config_changed |= any(shadow.base() != shadow.real() for shadow in configs)
+        # Not if it is gone: a new plan would make `hooks` again, under the user's `rm -rf .git`.
+        self._config_changed |= any(shadow.real() not in ({}, shadow.base()) for shadow in configs)
         self._sync_shadows(configs)
         # A new hooks path needs its shadow before the user's hooks arrive in it.
         while self._config_changed:
