@@ -11,6 +11,7 @@ from aibox.agents.inside import attention, status
 from aibox.agents.inside.claude import hooks as claude
 from aibox.agents.inside.codex import hooks as codex
 from aibox.agents.inside.copilot import hooks as copilot
+from aibox.agents.inside.opencode import hooks as opencode
 from aibox.agents.inside.status import Observation, Run
 from aibox.core import presence, processes
 from aibox.core.names import hash6
@@ -117,6 +118,15 @@ def test_copilot_waits_after_a_refusal_whichever_record_comes_first(tmp_path, la
     assert next(copilot.observe(Run(os.getpid(), [], tmp_path, time.time() - 9))) == Observation(False, ONE)
 
 
+def test_opencode_has_worked_after_an_answer_however_soon_its_turn_ended(tmp_path):
+    """Or `wait` would not hold on for its last words."""
+    (event := tmp_path / "0.event").write_text('{"waiting_for": "permission", "time": 1}')
+    observations = opencode.observe(Run(7, [], tmp_path, 0, event))
+    assert next(observations).blocked
+    event.unlink()
+    assert [next(observations).working for _ in range(2)] == [True, False]
+
+
 def test_codex_works_from_the_start_of_a_turn_to_its_end(tmp_path, monkeypatch):
     rollout = tmp_path / f"rollout-2026-01-01T10-00-00-{ONE}.jsonl"
     monkeypatch.setattr(processes, "open_files", lambda _: ["/dev/null", str(rollout)])
@@ -128,12 +138,15 @@ def test_codex_works_from_the_start_of_a_turn_to_its_end(tmp_path, monkeypatch):
             file.write(json.dumps(line, separators=(",", ":")) + end)
         return next(observations)
 
+    monkeypatch.setattr(codex, "_DIALOG_DELAY_S", 999)
     observations = codex.observe(Run(os.getpid(), ["resume"], tmp_path, time.time()))
     assert after("task_started", when="2020-01-01T10:00:00.000Z") == Observation(
         False, ONE
     )  # killed, long ago
     assert after("task_started").working
-    assert not after("function_call", name="request_user_input").working
+    assert after("function_call", name="request_user_input").working  # its dialog takes no answer yet
+    monkeypatch.setattr(codex, "_DIALOG_DELAY_S", 0)
+    assert not next(observations).working
     assert after("function_call_output").working
     assert not after("turn_aborted").working
     assert after("task_started").working

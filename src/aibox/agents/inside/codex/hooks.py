@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -31,6 +32,7 @@ _RECORD = re.compile(
 )
 _WORKS_AFTER = {b"task_started": True, b"task_complete": False, b"turn_aborted": False}
 _QUESTION = re.compile(rb'"name":"request_user_input"')
+_DIALOG_DELAY_S = 1.5  # just after typing, its dialog does not yet take an answer
 _COMMAND = re.compile(rb'(?:"name":"|tools\.)(?:exec_command|apply_patch)\b')  # may need approval
 # No hook tells that a permission was granted. A detached Codex shows this, which any dialog hides.
 _CLOCK = re.compile(r"\([\dhm ]+s • \S+ to interrupt\)")
@@ -118,9 +120,8 @@ def observe(run: Run) -> Iterator[Observation]:
         stalled = stalled and not (run.shows(_CLOCK) if run.program else permissions.open == 0)
         if threads:
             current = max(threads.values(), key=lambda thread: thread.latest)
-            blocked: events.WaitingFor | None = (
-                "answer" if _QUESTION.search(current.call) else "permission" if stalled else None
-            )
+            asks = _QUESTION.search(current.call) and time.time() - current.called >= _DIALOG_DELAY_S
+            blocked: events.WaitingFor | None = "answer" if asks else "permission" if stalled else None
             busy = any(thread.working for thread in threads.values()) and not blocked
             working = busy or run.has("exec", "review")
             called = min(

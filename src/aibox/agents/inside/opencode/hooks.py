@@ -51,7 +51,9 @@ def own_servers(start: Start) -> set[str]:
 def observe(run: Run) -> Iterator[Observation]:
     uri = (run.home / dropped.DATABASE).as_uri()
     conversation, created, working = run.value_of("--session", "-s"), 0, False
+    blocked: events.WaitingFor | None = None
     while True:
+        was_blocked = blocked
         with suppress(sqlite3.Error), closing(sqlite3.connect(f"{uri}?mode=ro", uri=True, timeout=0)) as db:
             latest = db.execute(_LATEST, [run.started * 1000]).fetchone()
             conversation, created, working = latest or (conversation, 0, False)
@@ -59,4 +61,7 @@ def observe(run: Run) -> Iterator[Observation]:
         event = events.read(run.event_file)
         blocked = event.waiting_for if event and event.waiting_for != "prompt" else None
         waits = blocked or (event and event.time * 1000 >= created)
-        yield Observation(bool(working and not waits) or run.has("run"), conversation, blocked=blocked)
+        answered = was_blocked and not blocked  # the rest of its turn may fit between two looks
+        yield Observation(
+            bool((working and not waits) or answered) or run.has("run"), conversation, blocked=blocked
+        )
