@@ -11,6 +11,7 @@ from aibox.checkpoints import file_copies, large_files, snapshot
 from aibox.checkpoints.large_files import LargeFiles
 from aibox.console.terminal import Task
 from aibox.core import tree
+from aibox.sandboxes import clean
 from tests.checkpoints.plain import contents
 
 IN_PLACE = "echo x | dd of=data/a conv=notrunc status=none"
@@ -329,3 +330,15 @@ def test_what_runs_make_and_delete_is_bounded_and_the_users_file_stays_for_30_da
     monkeypatch.setattr(time, "time_ns", lambda: later)
     data.run("touch notes")
     assert held(data) == [] and names(data, "data/a") == 2
+
+
+def test_clean_keeps_a_copy_that_a_run_came_to_need_while_the_user_read_the_list(data):
+    before = contents(data.path)
+    data.run("true")
+    listed, _ = clean._large_files(data.context)
+    assert listed
+    data.run("rm -r data")
+    for leftover in listed:
+        leftover.free()
+    data.undo()
+    assert contents(data.path) == before
