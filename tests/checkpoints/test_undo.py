@@ -4,6 +4,7 @@ import os
 import signal
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -145,12 +146,23 @@ def test_a_program_that_shares_a_fresh_checkpoint_is_undone_without_the_users_ed
     repo.run("true", "true")
     repo.sh("echo mine >>src/b; mkdir mine; echo mine >mine/file; rm src/c; sleep 0.03")
     assert repo.run("true", "true") == ""
-    assert "aibox undo 2" in repo.run("rm notes; echo made >mine/made", "rm")
+    assert "aibox undo 2" in repo.run("sleep 0.03; rm notes; echo made >mine/made", "rm")
     assert repo.ids == [1, 2]
     repo.undo()
     assert repo.sh("cat notes src/b; ls mine src").split() == [
         *("untracked", "b", "mine", "mine:", "file", "src:", "a", "b", "d")
     ]
+
+
+def test_an_edit_right_after_a_checkpoint_stays_though_its_time_lags_behind_the_clock(folder):
+    folder.run("true", "true")
+    folder.sh("mkdir mine; echo mine >mine/file; sleep 0.03")
+    log, logged = Path(folder.timeline.log), folder.timeline.read()
+    logged[-1].time_ns = (folder.path / "mine/file").stat().st_ctime_ns + 5_000_000
+    log.write_text("".join(one.line() for one in logged))
+    folder.run("sleep 0.03; touch mine/made", "touch")
+    folder.undo()
+    assert folder.sh("ls mine") == "file"
 
 
 def test_a_worktree_gets_its_repository_back_and_other_checkouts_keep_their_commits(repo):

@@ -20,7 +20,7 @@ _REQUESTS_PER_MINUTE = 120
 # A program that began with no checkpoint waits at its end for a look at a project of this many entries, and
 # as many more for each fifth of a second that it ran. A larger one is looked at in the background.
 _QUICK_LOOK = 500
-_CLOCK_TICK_NS = 10_000_000  # by which a file's time can lag
+CLOCK_TICK_NS = 10_000_000  # by which a file's time can lag
 
 
 class Checkpoints:
@@ -73,7 +73,7 @@ class Checkpoints:
 
     def _glance(self, stamps: Stamps) -> str:
         most = _QUICK_LOOK * (1 + (time.monotonic() - self._began) // 0.2)
-        return stamps.glance(self._open.began_ns - _CLOCK_TICK_NS, most)
+        return stamps.glance(self._open.began_ns - CLOCK_TICK_NS, most)
 
     def __exit__(self, *_: object) -> None:
         if self._watchdog is None:

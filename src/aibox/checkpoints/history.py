@@ -10,7 +10,7 @@ from pathlib import Path
 from types import TracebackType
 
 from aibox.checkpoints import loss
-from aibox.checkpoints.companion import THIN_EVERY
+from aibox.checkpoints.companion import CLOCK_TICK_NS, THIN_EVERY
 from aibox.checkpoints.large_files import KEPT_DAYS, LargeFiles
 from aibox.checkpoints.objects import NoRoom, Objects, no_room
 from aibox.checkpoints.snapshot import Snapshot
@@ -128,7 +128,7 @@ class History:
         """The last snapshot, with those of the changes since then that were made before a time."""
         changes = self.objects.diff(last, now)
         logged = self.timeline.read()
-        since_ns = min(logged[-1].time_ns if logged else 0, time_ns)
+        since_ns = min(logged[-1].time_ns if logged else 0, time_ns) - CLOCK_TICK_NS
 
         def changed_ns(path: str) -> int:
             """What was deleted, or came along with its folder, changed when the folder above it did."""
