@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from aibox.agents.inside import vault
 from aibox.backup.inside import manifest, restore, tar
 from aibox.core.errors import AiboxError
+from aibox.core.names import hash6
 from aibox.store import layout
 from aibox.store.inside import projects, swap
 from tests.stores.trees import (
@@ -93,6 +95,17 @@ def test_one_project_is_restored_and_the_others_are_left_alone(monday, today):
     assert note(today, SHOP) == "shop monday"
     assert (today / layout.home(WIKI)).stat().st_ino == wiki
     assert not (today / layout.project(BLOG)).exists()
+
+
+def test_one_project_comes_back_with_the_logins_that_the_gateway_held_for_it(monday, today):
+    def kept(name, path, token):
+        return {f"{vault.KEYRING}/{name}/{vault.ABOUT}": {"sandbox": hash6(path), "tokens": {"key": token}}}
+
+    build(monday, kept("a", SHOP, "shop-gone") | kept("b", SHOP, "shop-spent") | kept("c", BLOG, "blog"))
+    build(today, kept("b", SHOP, "shop-fresh"))
+    restore_into(today, back_up(monday), SHOP)
+    tokens = (json.loads(file.read_text())["tokens"]["key"] for file in (today / vault.KEYRING).glob("*/*"))
+    assert sorted(tokens) == ["shop-fresh", "shop-gone"]
 
 
 def test_a_restored_project_does_not_take_anothers_urls(monday, today):

@@ -25,6 +25,7 @@ from aibox.agents.inside.login_files import MARK, Files, get, put, tokens_in, wi
 from aibox.agents.inside.settings import Json, Unreadable, parse_login, read
 from aibox.core.agent import Agent, Login
 from aibox.core.files import folder_beneath, open_beneath, remove_tree, write_whole
+from aibox.core.names import hash6
 from aibox.store import layout
 from aibox.store.inside.job import Job
 from aibox.store.inside.locks import opened
@@ -35,6 +36,7 @@ _MAX_OWN = 8  # for each sandbox. Sign-ins that no agent saved would pile up
 _REWRITE_TIMEOUT_S = 1
 _STALE_LOCK_S = 20
 ABOUT = "about.json"
+KEYRING = f"{layout.SECRETS}/_keyring"  # see network/inside/keyring.py. No agent has that name
 _PLACEHOLDER = re.compile(rf"{MARK}({SHARED}|[0-9a-f]{{24}})-([a-z_]+)-([0-9a-f]{{12}})$")
 # What agents read from a token, and is no secret: a JWT less its signature, a key's kind, Copilot's server.
 _PUBLIC_PART = re.compile(
@@ -280,6 +282,18 @@ def sign_out(job: Job, record: dict[str, Any], sandbox: str) -> None:
         with suppress(FileNotFoundError):
             vault.add(files, revoke=json.loads(vault.held_revocation().read_bytes()))
             vault.held_revocation().unlink()
+
+
+def bring_back(backup: Path, store: Path, project: str) -> None:
+    """For a restore of one project: its keyrings' logins. Those that the store still has are newer."""
+    for about in backup.glob(f"{KEYRING}/*/{ABOUT}"):
+        name, data = about.relative_to(backup), b""
+        with suppress(OSError, Unreadable), open_beneath(backup, name.as_posix()) as file:
+            text = file.read(MAX_FILE_BYTES)
+            data = text if str(parse_login(text).get("sandbox")).startswith(hash6(project)) else b""
+        if data and not (store / name).exists():
+            _make_folder((store / name).parent)
+            write_whole(store / name, data, 0o600)
 
 
 def forget(job: Job, sandbox: str) -> None:

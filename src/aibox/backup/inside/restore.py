@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from aibox.agents.inside import vault
 from aibox.backup.inside import compression, tar
 from aibox.backup.inside.archive import Unpacker
 from aibox.backup.inside.draft import Draft, Maps, Report
@@ -82,7 +83,10 @@ def stage(
             projects.free_host_labels(job.root, tree, project)
         changes, kept = _compare(job.root, tree, project, take_logins=logins)
         if not dry_run:
-            note = {"parts": [change.part for change in changes], "logins": logins}
+            saved_as = (
+                [it.path for it in manifest.projects if maps.apply(it.path) == project] if manifest else []
+            )
+            note = {"parts": [change.part for change in changes], "logins": logins, "saved_as": saved_as}
             write_whole(folder / swap.NOTE, json.dumps(note).encode())
         return Staged(folder.name, manifest, version, migrated, changes, kept, current)
 
@@ -105,6 +109,8 @@ def swap_in(job: Job, name: str) -> None:
             ) from None
         # The user may have logged in while the question was open.
         kept = [] if note["logins"] else [p for p in note["parts"] if agent_of(p) and logged_in(job.root / p)]
+        for path in note["saved_as"]:  # no home names those until the commit
+            vault.bring_back(folder / swap.NEW, job.root, path)
         swap.commit(job.root, folder, {layout.MARKER, *note["parts"]}.difference(kept))
 
 
