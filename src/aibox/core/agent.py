@@ -105,6 +105,17 @@ class Keyring:
 
 
 @dataclass(frozen=True)
+class McpKeyring:
+    """The same for its logins to MCP servers, where each entry names its own server."""
+
+    file: str
+    table: str = ""
+    lock: str = ""  # in the home: the folder that the agent makes while it writes the file
+    flock: str = ""  # or the file that it locks
+    settings: tuple[str, ...] = ()  # globs that declare servers: from `~/`, or else in the project
+
+
+@dataclass(frozen=True)
 class Agent:
     """Paths are relative to the home, unless a comment says otherwise."""
 
@@ -141,6 +152,7 @@ class Agent:
     logout: tuple[str, ...] = ()  # the arguments that delete those files
     login: Login | None = None  # with `inject_keys`, this takes the place of those three
     keyring: Keyring | None = None  # with `inject_keys`, for logins that are one project's own
+    mcp_keyring: McpKeyring | None = None  # counts only beside `login` or `keyring`
 
     note: str = ""  # the file of instructions that gets aibox's note
     files: Mapping[str, str] = field(default_factory=dict)  # written at each start: their paths and texts
@@ -168,7 +180,7 @@ class Agent:
             *self.transient,
             *self.secrets,
             *self.setup_private,
-            *filter(None, [self.note, self.keyring.file if self.keyring else ""]),
+            *filter(None, [self.note, *(it.file for it in (self.keyring, self.mcp_keyring) if it)]),
         )
         for path in (*in_home, *self.files, *self.setup_files, *self.setup_settings, *self.setup_plugins):
             if path.startswith(("/", "~", "$")) or {"..", ".", ""} & {*path.rstrip("/").split("/")}:
@@ -191,6 +203,8 @@ class Agent:
             values["login"] = Login.from_table(login)
         if keyring := values.get("keyring"):
             values["keyring"] = Keyring.from_table(keyring)
+        if keyring := values.get("mcp_keyring"):
+            values["mcp_keyring"] = McpKeyring(**_with_tuples(keyring))
         return cls(**values)
 
     @property

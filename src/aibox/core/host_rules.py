@@ -121,6 +121,11 @@ def new_entry(text: str) -> str:
     return entry(text)
 
 
+def is_name(host: object) -> bool:
+    """Whether it is one host's name in its canonical spelling, and so no address, pattern or path."""
+    return isinstance(host, str) and len(host) <= 253 and "*" not in host and bool(_NAME.fullmatch(host))
+
+
 def is_bare(text: str) -> bool:
     return text.replace("-", "").replace("_", "").isalnum()
 

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from aibox.access.secrets import digest, fetched_digest, keyed, kinds, unless_given
 from aibox.agents import follow, logins
+from aibox.agents.inside.keyring import SYNC_HOST
 from aibox.config import closed
 from aibox.config.closed import ClosedNet
 from aibox.config.writable import Writable
@@ -160,11 +161,15 @@ def _hooks(context: Context, bases: Mapping[str, tuple[str, ...]]) -> Iterator[H
             }
             hosts = tuple(dict.fromkeys((*agent.login.hosts, *bases.get(name, ()))))
             yield Hook("aibox.network.inside.logins:handle", hosts, options)
-    if keyrings := [agent.keyring for agent in records.values() if agent.keyring]:
-        known = sorted({host for keyring in keyrings for host in keyring.all_hosts})
-        issuers = sorted({route for keyring in keyrings for route in keyring.issuers})
-        options = {"hosts": known, "issuers": issuers}
-        yield Hook("aibox.network.inside.keyring:handle", tuple(known), options, on_demand=True)
+    keyrings, holds = (
+        [agent.keyring for agent in records.values() if agent.keyring],
+        context.settings.inject_keys,
+    )
+    known = sorted({host for keyring in keyrings for host in keyring.all_hosts})
+    options = {"issuers": sorted({route for it in keyrings for route in it.issuers}), "releases": not holds}
+    yield Hook(
+        "aibox.network.inside.keyring:handle", (*known, SYNC_HOST), options, on_demand=True, any_host=holds
+    )
 
 
 def _with_gateway(context: Context, plan: Plan, egress: Egress, placeholders: dict[str, str]) -> Plan:

@@ -5,9 +5,10 @@ import json
 import os
 import re
 import time
+from abc import ABC, abstractmethod
 from binascii import crc32
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -18,9 +19,11 @@ from aibox.agents.inside.settings import Json
 from aibox.core import inside
 from aibox.core.agent import Agent, Keyring
 
+Ask = Callable[[str, Json, str], Json]
+
 MARK = "aibox-kept-"
 PLACEHOLDER = re.compile(rf"{MARK}(?P<name>[0-9a-f]{{24}})-(?P<kind>[a-z_]+)")
-SYNC_PATH = "/.aibox/keyring"  # which the gateway answers itself
+SYNC_HOST, SYNC_PATH = "keyring.aibox.invalid", "/.aibox/keyring"  # which the gateway answers itself
 
 # The fields of an entry, and their names in a token reply.
 _KINDS = {"access": "access_token", "refresh": "refresh_token", "key": "key", "token": "token"}
@@ -29,59 +32,63 @@ _TOKEN = re.compile(r"(?![A-Z_]+$|!|.*\$|.*aibox-(kept|login|placeholder)-)[!-~]
 _ROUTE_TIMEOUT_S = 10
 
 
-class KeyringSync:
-    """For one run of an agent."""
+class FileSync(ABC):
+    """For one file of logins, in one run of an agent."""
 
-    def __init__(
-        self,
-        agent: Agent,
-        keyring: Keyring,
-        start: Start,
-        ask: Callable[[str, Json, str], Json] = ask_gateway,
-    ) -> None:
-        self._agent, self._keyring, self._start, self._ask = agent, keyring, start, ask
-        self._path, self._synced, self._hooks = start.home / keyring.file, "", hooks_of(agent.name)
-
-    def begin(self) -> None:
-        """Before the agent connects, since a connection that it kept would not pass the gateway."""
-        hosts = self._keyring.all_hosts
-        with suppress(settings.Unreadable):
-            self.sync()
-        self._ask(hosts[0], {"hosts": hosts}, SYNC_PATH)
-        _route(hosts)
+    def __init__(self, start: Start, file: str) -> None:
+        self._start, self._path = start, start.home / file
+        self._synced: str | None = ""
 
     def sync(self) -> None:
         """Raises Unreadable while the agent is writing its file."""
         if self._text() == self._synced:
             return
         # One at a time, or a run that read the file earlier would sign out what another has just kept.
-        folder = os.open(self._start.home, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
+        with flocked(self._start.home):
             self._hand_over(self._text())
-        finally:
-            os.close(folder)
 
     def end(self) -> None:
         with suppress(OSError, settings.Unreadable):
             self.sync()
 
+    @abstractmethod
+    def begin(self) -> None:
+        """Before the agent connects, since a connection that it kept would not pass the gateway."""
+
+    @abstractmethod
+    def _real_logins(self, text: str) -> Iterator[Json]:
+        """Those that the gateway is to take now."""
+
+    @abstractmethod
+    def _keep(self, new: list[Json], used: list[str]) -> list[Json]:
+        """Tell the gateway what the file has. Returns the placeholders of each new login."""
+
+    def _locking(self) -> AbstractContextManager[None]:
+        return settings.locking(self._path)
+
+    def _opened(self, saved: str) -> str:
+        return saved
+
+    def _closed(self, saved: str, text: str) -> str:
+        return text
+
     def _hand_over(self, saved: str) -> None:
-        text = self._hooks.open_keyring(saved)
-        new = list(self._real_logins(settings.parse(text.encode(), settings.parse_jsonc)))
-        used = sorted({found["name"] for found in PLACEHOLDER.finditer(text)})
-        message = {"agent": self._agent.name, "new": new, "used": used}
-        answers = self._ask(self._keyring.all_hosts[0], message, SYNC_PATH)["placeholders"]
+        text = self._opened(saved)
+        new = list(self._real_logins(text))
+        answers = self._keep(new, sorted({found["name"] for found in PLACEHOLDER.finditer(text)}))
         if new:
-            with settings.locking(self._path):
-                text = current = self._hooks.open_keyring(saved := self._text())
-                for login, placeholders in zip(new, answers, strict=True):
-                    for kind, token in login["tokens"].items():
-                        text = text.replace(json.dumps(token), json.dumps(placeholders[kind]))
-                if text != current:
-                    settings.write_text(self._path, self._hooks.close_keyring(saved, text))
+            pairs = zip((login["tokens"] for login in new), answers, strict=True)
+            self._replace({real[kind]: placeholders[kind] for real, placeholders in pairs for kind in real})
         else:
             self._synced = saved
+
+    def _replace(self, values: dict[str, str]) -> None:
+        with self._locking():
+            text = current = self._opened(saved := self._text())
+            for old, new in values.items():
+                text = text.replace(json.dumps(old), json.dumps(new))
+            if text != current:
+                settings.write_text(self._path, self._closed(saved, text))
 
     def _text(self) -> str:
         try:
@@ -94,8 +101,32 @@ class KeyringSync:
             raise settings.Unreadable("it is empty")
         return text
 
-    def _real_logins(self, content: Json) -> Iterator[Json]:
+
+class KeyringSync(FileSync):
+    def __init__(self, agent: Agent, keyring: Keyring, start: Start, ask: Ask = ask_gateway) -> None:
+        super().__init__(start, keyring.file)
+        self._agent, self._keyring, self._ask, self._hooks = agent, keyring, ask, hooks_of(agent.name)
+
+    def begin(self) -> None:
+        hosts = self._keyring.all_hosts
+        with suppress(settings.Unreadable):
+            self.sync()
+        self._ask(hosts[0], {"hosts": hosts}, SYNC_PATH)
+        route(hosts)
+
+    def _keep(self, new: list[Json], used: list[str]) -> list[Json]:
+        message = {"agent": self._agent.name, "new": new, "used": used}
+        return list(self._ask(self._keyring.all_hosts[0], message, SYNC_PATH)["placeholders"])
+
+    def _opened(self, saved: str) -> str:
+        return self._hooks.open_keyring(saved)
+
+    def _closed(self, saved: str, text: str) -> str:
+        return self._hooks.close_keyring(saved, text)
+
+    def _real_logins(self, text: str) -> Iterator[Json]:
         """Less those that the agent sends to a server which the record does not know."""
+        content = settings.parse(text.encode(), settings.parse_jsonc)
         entries = content.get(self._keyring.table) if self._keyring.table else content
         elsewhere = self._hooks.own_servers(self._start)
         for name, entry in entries.items() if isinstance(entries, dict) else ():
@@ -109,7 +140,17 @@ class KeyringSync:
                 yield {"hosts": list(hosts), "tokens": tokens}
 
 
-def _route(hosts: list[str]) -> None:
+@contextmanager
+def flocked(path: Path) -> Iterator[None]:
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)
+
+
+def route(hosts: list[str]) -> None:
     """Have the relay lead these to the gateway, as aibox-enter does."""
     names = " ".join(hosts)
     checksum, deadline = f"{crc32(names.encode()):08x}", time.monotonic() + _ROUTE_TIMEOUT_S

@@ -21,15 +21,19 @@ _RESTART_S = 10  # for a gateway that has died
 _WRITE_S = 1
 
 
+def connect_to_gateway() -> socket.socket:
+    connection, deadline = socket.socket(socket.AF_UNIX), time.monotonic() + _RESTART_S
+    while connection.connect_ex(f"{inside.GATEWAY}/socket") and time.monotonic() < deadline:
+        time.sleep(0.05)
+    connection.settimeout(_TIMEOUT_S)
+    return connection
+
+
 def ask_gateway(host: str, message: Json, path: str = SYNC_PATH) -> Json:
     """By hand, since importing an HTTP client would take longer than all else at an agent's start."""
     body = json.dumps(message).encode()
     head = f"POST https://{host}{path} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n"
-    with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as replies:
-        deadline = time.monotonic() + _RESTART_S
-        while connection.connect_ex(f"{inside.GATEWAY}/socket") and time.monotonic() < deadline:
-            time.sleep(0.05)
-        connection.settimeout(_TIMEOUT_S)
+    with connect_to_gateway() as connection, connection.makefile("rb") as replies:
         connection.sendall(head.encode() + body)
         reply = settings.parse(replies.read().partition(b"\r\n\r\n")[2])
     if "state" not in reply:

@@ -23,9 +23,10 @@ from string import Template
 
 from aibox.agents.inside import checkpoint, settings
 from aibox.agents.inside.hooks import Start, hooks_of
-from aibox.agents.inside.keyring import KeyringSync
+from aibox.agents.inside.keyring import FileSync, KeyringSync
 from aibox.agents.inside.login_files import MARK
 from aibox.agents.inside.login_sync import LoginSync
+from aibox.agents.inside.mcp_keyring import McpSync
 from aibox.agents.inside.profile import apply
 from aibox.agents.inside.status import Publisher, conversation_id
 from aibox.core import inside, processes
@@ -70,6 +71,7 @@ def main(args: list[str]) -> int:
     except KeyboardInterrupt:
         return 130
 
+    held += _begin_mcp_sync(agent, start)  # now that its settings have the profile's servers
     ended, share = threading.Event(), partial(share_login, agent, start)
     sharer = threading.Thread(target=_keep_sharing, args=([it.sync for it in held] or [share], ended))
     sharer.start()
@@ -132,6 +134,8 @@ def sync_logins(names: list[str]) -> int:
         if agent.keyring:  # its hosts wait until it runs
             KeyringSync(agent, agent.keyring, _start(agent)).end()
         _begin_sync(replace(agent, keyring=None), _start(agent))
+        if agent.mcp_keyring:
+            McpSync(agent, agent.mcp_keyring, _start(agent)).end()
     return 0
 
 
@@ -146,9 +150,9 @@ def _start(agent: Agent) -> Start:
     )
 
 
-def _begin_sync(agent: Agent, start: Start) -> list[LoginSync | KeyringSync]:
+def _begin_sync(agent: Agent, start: Start) -> list[LoginSync | FileSync]:
     """For each kind of its logins that the gateway holds."""
-    held: list[LoginSync | KeyringSync] = []
+    held: list[LoginSync | FileSync] = []
     if start.login or not os.path.isdir(inside.GATEWAY):
         return held
     if agent.login:
@@ -161,6 +165,23 @@ def _begin_sync(agent: Agent, start: Start) -> list[LoginSync | KeyringSync]:
     except OSError as error:
         print(f"aibox: could not fetch {agent.title}'s login from the gateway: {error}", file=sys.stderr)
     return held
+
+
+def _begin_mcp_sync(agent: Agent, start: Start) -> list[FileSync]:
+    """Its file is not in the home if a variable has moved that to the shared folder."""
+    if not (agent.mcp_keyring and os.path.isdir(inside.GATEWAY)) or (start.login and agent.login_variable):
+        return []
+    sync = McpSync(agent, agent.mcp_keyring, start)
+    try:
+        if start.login or not (agent.login or agent.keyring):  # as without `inject_keys`
+            sync.release()
+            return []
+        sync.begin()
+    except OSError as error:
+        print(f"aibox: could not fetch {agent.title}'s MCP logins from the gateway: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    return [sync]
 
 
 def _install(agent: Agent) -> None:

@@ -26,6 +26,7 @@ from aibox.store import layout
 
 _SOCKET = f"{layout.GATEWAY_PRIVATE}/courier"
 _FINISH_TIMEOUT_S = RESTART_TIMEOUT_S - 5  # other requests wait for the next gateway meanwhile
+_MOST_REPLY_BYTES = 10**6  # a sandbox chooses the server of an MCP login
 _TEXT = "latin-1"  # which carries any bytes in JSON
 
 
@@ -90,7 +91,7 @@ def _carry(store: Path, job: Json) -> Json:
     request = Request(store, "", method, host, port, secure, target, headers, body, timeout=job["timeout"])
     with closing(upstream.Upstream()) as way:
         reply = upstream.uncompressed(way.send(Grant.from_json(job["grant"]), request, headers))
-        content = reply.body.read()
+        content = reply.body.read(_MOST_REPLY_BYTES)
     if reply.status == 200:
         with suppress(OSError):  # the gateway may yet save it
             write_whole(Path(job["receipt"]), content, 0o600)

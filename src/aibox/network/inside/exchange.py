@@ -1,6 +1,7 @@
 """A request and its reply, as the gateway and its hooks see them, and their way over a socket."""
 
 import json
+import select
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,13 +59,13 @@ class Body:
         self.whole = source if isinstance(source, bytes) else None
         self._pieces = iter(() if isinstance(source, bytes) else source)
 
-    def read(self) -> bytes:
+    def read(self, most_bytes: int = MAX_BODY_BYTES) -> bytes:
         if self.whole is None:
             whole = bytearray()
             for piece in self._pieces:
                 whole += piece
-                if len(whole) > MAX_BODY_BYTES:
-                    raise Refusal(413, f"the body is over {MAX_BODY_BYTES // 10**6} MB")
+                if len(whole) > most_bytes:
+                    raise Refusal(413, f"the body is over {most_bytes // 10**6} MB")
             if not whole:
                 return b""  # it keeps its headers: the reply to HEAD has a length, and no body
             self.whole = bytes(whole)
@@ -126,9 +127,12 @@ class Peer:
     def __init__(self, connection: socket, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.socket, self.http = connection, h11.Connection(role, _MAX_HEAD_BYTES)
         self.read_bytes = self.written_bytes = 0
+        self.listener: socket | None = None  # a client whose hanging up ends each wait for this peer
 
     def receive(self) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
+            if self.listener and speaks_first(self.listener, self.socket):
+                raise ConnectionAbortedError
             self.http.receive_data(data := self.socket.recv(_BLOCK))
             self.read_bytes += len(data)
         return event
@@ -155,3 +159,11 @@ class Peer:
         if done := self.http.our_state is self.http.their_state is h11.DONE:
             self.http.start_next_cycle()
         return done
+
+
+def speaks_first(one: socket, other: socket) -> bool:
+    """Wait until either has something to say."""
+    poller = select.poll()
+    for connection in (one, other):
+        poller.register(connection, select.POLLIN)
+    return [number for number, _ in poller.poll()] == [one.fileno()]

@@ -55,6 +55,7 @@ class Hook:
     hosts: tuple[str, ...]
     options: Json = field(default_factory=dict)
     on_demand: bool = False  # most sandboxes have no secret for its hosts. See `tenant.demand`
+    any_host: bool = False  # a sandbox may demand it for others too
 
     @property
     def key(self) -> tuple[str, str]:

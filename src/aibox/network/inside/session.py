@@ -2,7 +2,6 @@
 
 import hmac
 import pkgutil
-import select
 import time
 from base64 import b64decode
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ import h11
 from aibox.core.host_rules import Rule
 from aibox.core.pump import Flow, pump
 from aibox.network.inside import courier, placeholders, tls, upstream
-from aibox.network.inside.exchange import Body, Handler, Headers, Peer, Reply, Request, Send
+from aibox.network.inside.exchange import Body, Handler, Headers, Peer, Reply, Request, Send, speaks_first
 from aibox.network.inside.messages import UNTAGGED, Hook, LogEntry, Refusal
 from aibox.network.inside.placeholders import Scrubber
 from aibox.network.inside.relay import SHARED
@@ -75,12 +74,8 @@ class Session:
                 pass
             self._client.send(h11.Response(status_code=200, reason=b"Connection established", headers=[]))
             client, early = self._client.socket, self._client.http.trailing_data[0]
-            secure = not early and _speaks_first(client, server) and client.recv(1, MSG_PEEK) == tls.HANDSHAKE
-            if (
-                early
-                or not self._tenant.opens(host, port, secure, self._tag)
-                or _speaks_first(server, client)
-            ):
+            secure = not early and speaks_first(client, server) and client.recv(1, MSG_PEEK) == tls.HANDSHAKE
+            if early or not self._tenant.opens(host, port, secure, self._tag) or speaks_first(server, client):
                 self._join(server, early)
                 return
             owned.pop_all()
@@ -177,8 +172,14 @@ class Session:
         with tenant.unbroken() if hooks and not for_model else nullcontext():
             reply = chain(request)
         scrubber = Scrubber(hidden | request.secrets)
+        server = self._upstream.peer
+        # An MCP server's stream may be silent for good, and would outlast its client.
+        if server and request.method == "GET" and "text/event-stream" in reply.headers.get("content-type"):
+            server.listener = self._client.socket
         self._answer(scrubber.scrub(reply), request.method)
-        if reply.status == 101 and (server := self._upstream.peer):
+        if server:
+            server.listener = None
+        if reply.status == 101 and server:
             early = self._client.http.trailing_data[0]
             self._join(server.socket, early, server.http.trailing_data[0], scrubber)
         elif (
@@ -262,11 +263,3 @@ def _proxy_login(authorization: str) -> tuple[str, str]:
         tag, _, password = b64decode(authorization.partition(" ")[2]).decode().partition(":")
         return tag, password
     return UNTAGGED, ""
-
-
-def _speaks_first(one: socket, other: socket) -> bool:
-    """Wait until either has something to say."""
-    poller = select.poll()
-    for connection in (one, other):
-        poller.register(connection, select.POLLIN)
-    return [number for number, _ in poller.poll()] == [one.fileno()]

@@ -42,10 +42,15 @@ class Tenant:
 
     def hooks_for(self, host: str, port: int, secure: bool, *, own: bool = False) -> list[Hook]:
         """aibox's `own` requests reach a hook whose hosts the sandbox has not asked for yet."""
-        hooks = (hook for hook in self.grant.hooks if _may_go(hook.hosts, host, port, secure))
-        return [
-            it for it in hooks if own or not it.on_demand or _demand(self.store, self.sandbox, host).exists()
-        ]
+
+        def applies(hook: Hook) -> bool:
+            named = _may_go(hook.hosts, host, port, secure)
+            if named and (own or not hook.on_demand):
+                return True
+            possible = named or (hook.any_host and secure and port in _HTTPS)
+            return possible and _demand(self.store, self.sandbox, host).exists()
+
+        return [*filter(applies, self.grant.hooks)]
 
     def tap_for(self, host: str, port: int, tag: str) -> Tap | None:
         tap = self.taps.get(tag)

@@ -11,3 +11,16 @@ if (file && process.stdout.isTTY) {
     return write.call(this, text, ...more)
   }
 }
+
+// It refuses an OAuth host whose address is private, as the relay's is, and then deletes that login. So this check
+// gets the address that the gateway will connect to. Connections use the other `lookup`, and still find the relay.
+const dns = require("node:dns/promises")
+const { lookup } = dns
+dns.lookup = async (host, options) => {
+  const found = await lookup(host, options)
+  if (!options?.all || found[0]?.address !== "127.77.0.1") return found
+  const asked = await Promise.allSettled([dns.resolve4(host), dns.resolve6(host)])
+  const real = asked.flatMap(({ value = [] }, at) => value.map((address) => ({ address, family: at ? 6 : 4 })))
+  return real.length ? real : found
+}
+require("node:module").syncBuiltinESMExports()

@@ -1,0 +1,214 @@
+"""The real agents sign in to an MCP server and go on using it, and no real token stays in the sandbox."""
+
+import json
+import re
+import shlex
+import ssl
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.conformance.test_logins import search
+from tests.support.internet import AUTHORITY, Names
+from tests.support.mcp import McpServer
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.rootful  # for port 443
+
+CLAUDE_CALL = "CALL: mcp__mail__inbox {}"
+CODEX_CALL = "CALL: exec " + json.dumps({"code": "text((await tools.mcp__mail__inbox({})).content[0].text)"})
+GEMINI_CALL = "CALL: mcp_mail_inbox {}"
+AUTHORIZE = r"https?://\S+/authorize\?[^\s\x07\x1b]+"
+
+
+@pytest.fixture
+def mail(machine, agents, start):
+    return serve(machine, start, [f"203.0.113.{number}" for number in range(130, 160)])
+
+
+def serve(machine, start, addresses):
+    """Its tokens come from another host, as with most companies' sign-in."""
+    machine.configure(f'ca_certs = ["{AUTHORITY}"]\n')
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(*(Path(AUTHORITY).with_name(name) for name in ("site.pem", "site.key")))
+    hosts = [f"{name}-{machine.namespace}.public.test" for name in ("mail", "login")]
+    for address in addresses:
+        with suppress(OSError):  # another test has it
+            server = start(McpServer((address, 443), tls, *(f"https://{host}" for host in hosts)))
+            Names(dict.fromkeys(hosts, address))
+            return server
+    raise AssertionError("no address is free")
+
+
+def agree(project, url):
+    project.run("curl", "-sS", "--noproxy", "*", McpServer.consent(url))
+
+
+def sign_in(project, terminal, command):
+    (screen := terminal(project, columns=600)).type(f"aibox {command}; echo ended $?")
+    agree(project, screen.expect(AUTHORIZE)[0])
+    screen.expect("^ended 0")
+
+
+def claude_signs_in(project, terminal, url):
+    project.claude("mcp", "add", "--transport", "sse" if url.endswith("sse") else "http", "mail", url)
+    sign_in(project, terminal, "claude mcp login --no-browser mail")
+
+
+def claude_reads(project, *options):
+    return project.aibox(*options, "claude", "--yolo", "-p", CLAUDE_CALL).stdout.strip()
+
+
+def codex_reads(project, *options):
+    task = "run", "codex", "exec", "--skip-git-repo-check", *project.machine.codex_settings, CODEX_CALL
+    return project.aibox(*options, "--yolo", *task).stdout.strip()
+
+
+def has_token(project):
+    return bool(project.shell(search(project)).stdout)
+
+
+@pytest.mark.mainly("docker")
+def test_claudes_login_moves_to_the_gateway_which_refreshes_and_revokes_it(mail, shop, terminal):
+    claude_signs_in(shop, terminal, f"{mail.origin}/mcp")
+    assert not has_token(shop)
+    mail.access.clear()
+    assert claude_reads(shop) == "done: mail after 1 refreshes"
+    assert not has_token(shop)
+    shop.claude("mcp", "logout", "mail")
+    assert set(mail.revoked) == set(mail.secrets[-2:]) and not mail.rejected
+
+
+def signs_in_while_running(project, terminal, *options):
+    (screen := terminal(project, columns=600)).type(shlex.join(["aibox", "claude", "--yolo", *options]))
+    screen.expect("❯")
+    screen.type("/mcp")
+    screen.expect("mail +needs")
+    screen.press("Enter")
+    screen.expect("Authenticate|Sign in")
+    screen.press("Enter")
+    agree(project, screen.expect(AUTHORIZE)[0])
+    screen.expect("[Cc]onnected to mail")
+    return screen
+
+
+def reads_through_two_refreshes(mail, screen):
+    for count in (1, 2, 3):
+        screen.type(CLAUDE_CALL)
+        screen.expect(rf"(done: mail after[\s\S]*){{{count}}}")
+        mail.access.clear()
+    assert mail.refreshes >= 2 and not mail.rejected
+
+
+@pytest.mark.parametrize(
+    ("route", "net", "lifetime_s"),
+    [("mcp", "internet", 3600), ("sse", "internet", 60), ("mcp", "allowlist", 60), ("sse", "open", 3600)],
+)
+@pytest.mark.slow
+def test_a_login_in_a_running_claude_moves_at_once_and_its_connection_goes_on(
+    mail, machine, shop, terminal, route, net, lifetime_s
+):
+    mail.lifetime_s = lifetime_s  # with less than five minutes left, Claude refreshes before each request
+    with machine.config_file.open("a") as config:
+        config.write(f'net = "{net}"\n' + 'allow_hosts = ["*.public.test"]\n' * (net == "allowlist"))
+    shop.claude("mcp", "add", "--transport", route.replace("mcp", "http"), "mail", f"{mail.origin}/{route}")
+    screen = signs_in_while_running(shop, terminal)
+    until(lambda: not has_token(shop), "the token to move")
+    reads_through_two_refreshes(mail, screen)
+    assert not has_token(shop)
+    screen.type("/exit")
+    until(lambda: not mail.streams, "the gateway to close the stream")
+
+
+@pytest.mark.slow
+def test_a_login_to_a_server_that_no_file_declares_moves_when_claude_ends(mail, shop, terminal):
+    servers = {"mcpServers": {"mail": {"type": "http", "url": f"{mail.origin}/mcp"}}}
+    option = f"--mcp-config={json.dumps(servers)}"
+    screen = signs_in_while_running(shop, terminal, option)
+    until(lambda: "mail-" in shop.run("cat", "/etc/hosts").stdout, "the shim to see the login")
+    reads_through_two_refreshes(mail, screen)
+    screen.type("/exit")
+    until(lambda: not has_token(shop), "the token to move")
+    assert "mail after" in shop.claude("--yolo", option, "-p", CLAUDE_CALL).stdout and not mail.rejected
+
+
+@pytest.mark.mainly("bwrap")
+def test_codexs_login_moves_to_the_gateway_which_refreshes_it(mail, shop, terminal):
+    mail.lifetime_s = 1
+    sign_in(shop, terminal, f"codex mcp add mail --url {mail.origin}/mcp")
+    assert not has_token(shop)
+    mail.lifetime_s = 3600
+    assert codex_reads(shop) == "done: mail after 1 refreshes"
+    assert not has_token(shop) and not mail.rejected
+
+
+@pytest.mark.parametrize("runtime", ["docker"])
+@pytest.mark.slow
+def test_geminis_login_moves_to_the_gateway_which_refreshes_it(machine, shop, terminal, start, model, here):
+    def enter(line):  # an Enter that comes with the text counts as a part of a paste
+        screen.press("-l", line)
+        screen.expect(re.escape(f"* {line}"))
+        screen.press("Enter")
+
+    machine.give_agents(["gemini"])
+    machine.env |= {"GEMINI_API_KEY": "made-up", "GOOGLE_GEMINI_BASE_URL": model}
+    mail = serve(machine, start, [here])  # Gemini takes the lab's public addresses for reserved ones
+    shop.aibox("net", "allow", f"{here}:443")
+    server = {"httpUrl": f"{mail.origin}/mcp", "oauth": {"allowPrivateNetwork": True}}
+    settings = json.dumps({"mcpServers": {"mail": server}})
+    shop.shell("mkdir -p ~/.gemini; cat >~/.gemini/settings.json", input=settings)
+    (shop.path / "xdg-open").symlink_to("/bin/true")  # Gemini waits for it, and the real one for the user
+    (screen := terminal(shop, columns=600)).type("aibox shell 'PATH=$PWD:$PATH gemini --yolo'")
+    screen.expect("1 MCP server")
+    enter("/mcp auth mail ")
+    screen.expect("Do you want to continue")
+    screen.press("Enter")
+    agree(shop, screen.expect(AUTHORIZE)[0])
+    screen.expect("reloaded tools")
+    until(lambda: not has_token(shop), "the token to move")
+    enter(GEMINI_CALL)
+    screen.expect("mail after 0")
+    shop.aibox("stop")
+    shop.shell("""sed -i -E 's/("expiresAt": )[0-9]+/\\11/' ~/.gemini/mcp-oauth-tokens.json""")
+    assert "mail after 1" in shop.aibox("gemini", "--yolo", "-p", GEMINI_CALL).stdout
+    assert not has_token(shop) and not mail.rejected
+
+
+@pytest.mark.parametrize("runtime", ["docker"])
+@pytest.mark.slow
+def test_logins_last_through_inject_keys_a_workspace_a_move_and_a_restore(mail, machine, shop, terminal):
+    def inject_keys(value):
+        machine.configure(f'ca_certs = ["{AUTHORITY}"]\ninject_keys = {value}\n')
+
+    inject_keys("false")
+    claude_signs_in(shop, terminal, f"{mail.origin}/sse")
+    mail.lifetime_s = 1
+    sign_in(shop, terminal, f"codex mcp add mail --url {mail.origin}/mcp")
+    assert has_token(shop)
+    for value in ("true", "false", "true"):
+        inject_keys(value)
+        assert "mail after" in codex_reads(shop)
+        assert "mail after" in claude_reads(shop)
+        assert has_token(shop) == (value == "false")
+    assert "mail after" in codex_reads(shop, "--workspace", "fix")
+
+    archive = machine.aibox("backup").stdout.strip()
+    machine.aibox("stop", "--all")
+    machine.in_store("rm -r shared/secrets/_keyring")
+    moved = machine.project("moved")
+    machine.aibox("restore", archive, "--yes", "--project", shop.path, "--map", f"{shop.path}={moved.path}")
+    mail.access.clear()
+    assert "mail after" in codex_reads(moved) and "mail after" in claude_reads(moved)
+    assert not has_token(moved) and not mail.rejected
+
+
+@pytest.mark.parametrize("runtime", ["docker"])
+@pytest.mark.slow
+def test_a_login_that_the_gateway_cannot_carry_goes_on_working(agents, machine, shop, terminal, start):
+    server = start(McpServer(("127.0.0.1", 0), None, "", ""))
+    server.origin = server.issuer = f"http://localhost:{server.server_address[1]}"
+    machine.configure(f"host_ports = [{server.server_address[1]}]\n")
+    claude_signs_in(shop, terminal, f"{server.origin}/mcp")
+    server.access.clear()
+    assert claude_reads(shop) == "done: mail after 1 refreshes"

@@ -1,0 +1,223 @@
+"""Logins to MCP servers, on plain folders: the real gateway, hook and shim."""
+
+import json
+import subprocess
+from dataclasses import replace
+from urllib.parse import urlencode
+
+import pytest
+
+from aibox.agents.inside import vault
+from aibox.agents.inside.hooks import Start
+from aibox.agents.inside.keyring import SYNC_HOST, SYNC_PATH
+from aibox.agents.inside.mcp_keyring import McpSync
+from aibox.core.agent import builtin_agents
+from aibox.network.inside.messages import Grant, Hook, Policy, Secret
+from tests.network import plain
+from tests.network.outside import authority, serving
+from tests.stores.trees import build, texts
+from tests.support.mcp import McpServer
+from tests.support.waiting import until
+
+MAIL, LOGIN, OTHER = "mail.example.com", "login.example.com", "other.example.com"
+URL = f"https://{MAIL}/mcp"
+AGENT = replace(builtin_agents()["claude"], name="mock-agent", folder="mock-agent")
+
+
+class Sandbox:
+    def __init__(self, world, name, home=None, policy=None, releases=False):
+        self.world, self.home, self.led = world, home or world.root / name, []
+        self.file, self.notes = self.home / AGENT.mcp_keyring.file, world.root / f"{name}-notes"
+        self.home.mkdir(exist_ok=True)
+        options = {"issuers": [f"{MAIL}/token"], "releases": releases}
+        hook = Hook("aibox.network.inside.keyring:handle", (SYNC_HOST,), options, True, not releases)
+        policy = policy or Policy(
+            "open", proxies={"https_proxy": f"http://127.0.0.1:{world.server_address[1]}"}
+        )
+        secret = Secret("a-placeholder", "another-secret", ("api.example.com",))
+        self.way = world.gateway.grant(name, Grant(policy, (secret,), (hook,), (world.certificate,)))
+
+    def ask(self, host, message, path):
+        (connection := self.way.proxy()).request("POST", f"https://{host}{path}", json.dumps(message))
+        return json.load(connection.getresponse())
+
+    def run(self):
+        start = Start(self.home, str(self.home / "project"), self.home, None, {})
+        ways = self.ask, self.way.socket, lambda host: not self.led.append(host)
+        (sync := McpSync(AGENT, AGENT.mcp_keyring, start, *ways, self.notes)).begin()
+        return sync
+
+    def sign_in(self, url=URL, issuer=f"https://{LOGIN}/"):
+        tokens = self.world.issue()
+        entry = {"accessToken": tokens["access_token"], "refreshToken": tokens["refresh_token"]}
+        entry |= {"serverUrl": url, "discoveryState": {"authorizationServerUrl": issuer}}
+        build(self.home, {AGENT.mcp_keyring.file: {"mcpOAuth": {"mail|1": entry}}})
+        return self
+
+    @property
+    def tokens(self):
+        entry = json.loads(self.file.read_text())["mcpOAuth"]["mail|1"]
+        return entry["accessToken"], entry["refreshToken"]
+
+    @property
+    def is_real(self):
+        return "REAL" in self.file.read_text()
+
+    def send(self, url, bearer="", **form):
+        """Returns the reply. The server has noted what it got."""
+        host, _, path = url.partition("/")
+        headers = {"Authorization": f"Bearer {bearer}"}
+        headers |= {"Content-Type": "application/x-www-form-urlencoded"} if form else {}
+        (connection := self.way.proxy()).request("POST", f"https://{host}/{path}", urlencode(form), headers)
+        text = (reply := connection.getresponse()).read()
+        assert b"REAL" not in text
+        return reply.status, json.loads(text or "{}")
+
+    def is_signed_in(self):
+        return self.send(f"{MAIL}/mcp", self.tokens[0])[0] == 202
+
+
+@pytest.fixture
+def world(tmp_path):
+    certificate, tls = authority(tmp_path, MAIL, LOGIN, OTHER)
+    server = McpServer(("127.0.0.1", 0), tls, f"https://{MAIL}", f"https://{LOGIN}", as_proxy=True)
+    with plain.running(tmp_path / "store") as server.gateway, serving(server):
+        server.root, server.certificate = tmp_path, certificate.read_text()
+        yield server
+
+
+@pytest.fixture
+def shop(world):
+    return Sandbox(world, "5a0b00")
+
+
+def kept(world):
+    return texts(world.gateway.store / vault.KEYRING)
+
+
+def test_a_saved_login_is_used_refreshed_revoked_and_dropped_by_its_placeholders(world, shop):
+    run = shop.sign_in().run()
+    (access, refresh), seen = shop.tokens, set()
+    assert not shop.is_real and shop.is_signed_in() and shop.led == [MAIL, LOGIN]
+    for _ in range(2):  # as from a workspace, whose copy of the file is older
+        world.access.clear()
+        seen.add(shop.send(f"{LOGIN}/token", refresh_token=refresh)[1]["access_token"])
+        assert shop.is_signed_in()
+    assert len({access, *seen}) == 3
+    shop.send(f"{LOGIN}/revoke", token=refresh)
+    assert world.revoked == world.secrets[-1:] and not world.rejected
+
+    assert "REAL" in kept(world)
+    shop.file.unlink()
+    run.end()
+    assert "REAL" not in kept(world)
+
+
+def test_each_token_goes_to_its_own_place_alone(world, shop):
+    shop.sign_in().run()
+    access, refresh = shop.tokens
+    shop.ask(SYNC_HOST, {"hosts": [OTHER]}, SYNC_PATH)
+    world.requests.clear()
+    for url in (f"{OTHER}/mcp", f"{LOGIN}/token"):
+        shop.send(url, f"{access} a-placeholder")
+    for url in (f"{MAIL}/open", f"{MAIL}/token", f"{OTHER}/token", f"{LOGIN}/token?copy", f"{LOGIN}/notes"):
+        shop.send(url, refresh, refresh_token=refresh, token=refresh)
+    assert len(world.requests) == 7 and "REAL" not in str(world.requests)
+    assert "another-secret" not in str(world.requests)
+    assert "error" in shop.ask(SYNC_HOST, {"release": [access]}, SYNC_PATH)
+
+
+def test_nonsense_from_a_sandbox_changes_nothing(world, shop):
+    before = sorted(world.gateway.store.glob("gateway/**/*"))
+    shop.ask(
+        SYNC_HOST, {"hosts": ["../grant", "*.example.com", "203.0.113.7", "a b", "", 1, None]}, SYNC_PATH
+    )
+    assert sorted(world.gateway.store.glob("gateway/**/*")) == before
+    for endpoints in (1, {"token": []}, {"token": [1], "revocation": []}):
+        new = [{"hosts": [MAIL], "tokens": {}, "endpoints": endpoints}]
+        assert "error" in shop.ask(SYNC_HOST, {"agent": "a", "new": new, "used": []}, SYNC_PATH)
+    for content in (
+        "1",
+        "[1]",
+        "{",
+        '{"mcpOAuth": {"a": {"serverUrl": 1}, "b": []}, "mcpServers": [], "projects": 1}',
+    ):
+        build(
+            shop.home,
+            {AGENT.mcp_keyring.file: content, ".claude.json": content[:-1] + ', "url": "https://"}'},
+        )
+        shop.run().end()
+        assert shop.file.read_text() == content
+
+
+def test_an_agent_does_not_wait_again_for_a_declared_server(world, shop):
+    build(shop.home, {".claude.json": {"projects": {"/p": {"mcpServers": {"mail": {"url": URL}}}}}})
+    shop.run()
+    restarted = Sandbox(world, "5a0b00-again", shop.home, Policy("none"))
+    restarted.run()
+    assert restarted.led == shop.led == [MAIL, LOGIN]
+
+
+def test_to_name_a_host_does_not_open_it(world):
+    closed = Sandbox(world, "c105ed", policy=Policy("allowlist")).sign_in()
+    closed.run()
+    assert closed.is_real and not closed.led
+    closed.ask(SYNC_HOST, {"hosts": [MAIL]}, SYNC_PATH)
+    assert closed.send(f"{MAIL}/mcp")[0] == 403 and not world.requests
+
+
+def test_a_login_that_the_gateway_cannot_carry_stays_as_it_is(world, shop):
+    unreachable = ("http://localhost:3000/mcp", f"http://{MAIL}/mcp", f"https://{MAIL}:8443/mcp", "https://[")
+    for url in (*unreachable, "https://has-no-certificate.example.com/mcp", f"https://{OTHER}/mcp"):
+        shop.sign_in(url, "").run().end()
+        assert shop.is_real, url
+    for issuer in (f"https://{OTHER}", f"http://{LOGIN}"):
+        shop.sign_in(URL, issuer).run().end()
+        assert shop.is_real, issuer
+    assert not shop.led
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_a_login_waits_for_the_end_of_an_agent_that_may_have_a_connection_past_the_gateway(
+    world, shop, declared
+):
+    servers = {
+        "open": {"url": f"https://{MAIL}/open"},
+        "keyed": {"url": f"https://{OTHER}/mcp", "headers": {"Authorization": "Bearer mine"}},
+        "odd": {"url": 1},
+    }
+    build(
+        shop.home,
+        {"project/.mcp.json": {"mcpServers": servers | {"mail": {"url": URL}} if declared else servers}},
+    )
+    run = shop.run()
+    assert shop.led == [MAIL, LOGIN] * declared and OTHER not in str(world.requests)
+    with subprocess.Popen([AGENT.name], executable="cat", stdin=subprocess.PIPE):
+        shop.sign_in()
+        run.sync()
+        shop.run().end()
+        assert shop.is_real != declared
+    run.end()
+    assert not shop.is_real and shop.is_signed_in()
+
+
+def test_a_login_follows_a_moved_project_and_returns_to_a_home_without_inject_keys(world, shop):
+    shop.sign_in().run()
+    (moved := Sandbox(world, "b106ed", shop.home.rename(world.root / "moved"))).run()
+    Sandbox(world, "5a0b00").sign_in().run()
+    assert moved.led == [LOGIN, MAIL] and moved.is_signed_in()
+
+    start = Start(moved.home, "/project", moved.home, None, {})
+    McpSync(AGENT, AGENT.mcp_keyring, start, Sandbox(world, "b106ed", releases=True).ask).release()
+    assert [*moved.tokens] == world.secrets[:2]
+
+
+def test_a_silent_stream_ends_with_its_client(world, shop):
+    shop.sign_in().run()
+    (client := shop.way.https(MAIL)).request(
+        "GET", "/sse", headers={"Authorization": f"Bearer {shop.tokens[0]}"}
+    )
+    with client.getresponse() as reply:
+        assert reply.readline() == b"event: endpoint\n" and world.streams
+    client.close()
+    until(lambda: not world.streams)
