@@ -98,6 +98,14 @@ def test_a_write_in_place_is_undone_also_in_what_the_last_run_left(data, line, p
     assert contents(data.path) == after
 
 
+def test_a_diff_only_names_a_large_file_also_within_the_first_gigabyte(data, monkeypatch):
+    monkeypatch.setattr(snapshot, "MAX_LARGE_BYTES", 10**9)
+    data.run("rm data/a; echo small >data/b; seq 4000 >new; echo more >>notes")
+    said = data.aibox("diff")
+    assert said.count("diff --git") == 1 and "+more" in said
+    assert "too large to show:\n  data/a\n  data/b\n  new\n" in said
+
+
 def test_no_prompt_waits_for_a_copy_and_no_link_outlasts_the_run(data, copied):
     before = contents(data.path)
     with data.running() as ask:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from aibox.checkpoints import snapshot
 from aibox.conversations import review
 from aibox.core.errors import Outdated
 
@@ -24,3 +25,11 @@ def test_a_run_shows_its_own_changes_and_is_undone_only_as_it_was_read(folder):
     assert folder.sh("ls").split() == ["a", "b", "c", "notes"]
     review.undo(context, runs[1].id, review.run_diff(context, runs[1].id).seen)
     assert folder.sh("ls") == "notes"
+
+
+def test_a_large_file_is_named_and_leaves_room_for_the_other_changes(folder, monkeypatch):
+    monkeypatch.setattr(snapshot, "MAX_FILE_BYTES", 1000)
+    folder.run("seq 1000 >data; echo one >notes")
+    shown = review.run_diff(folder.context, 1)
+    assert "+one" in shown.patch and "data" not in shown.patch
+    assert shown.notes == ["data changed, and is too large to show."]

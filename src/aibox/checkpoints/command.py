@@ -13,12 +13,11 @@ import typer
 
 from aibox.access import ledger
 from aibox.access.setup import Setup
-from aibox.checkpoints import planning
+from aibox.checkpoints import planning, snapshot
 from aibox.checkpoints.history import History
 from aibox.checkpoints.large_files import is_large
 from aibox.checkpoints.objects import HIDDEN, Difference, is_left_out, is_saved
 from aibox.checkpoints.plan import BESIDE, Past, UndoPlan, Wanted, plan
-from aibox.checkpoints.snapshot import is_lent
 from aibox.checkpoints.timeline import Checkpoint, Timeline
 from aibox.checkpoints.undo import Undo
 from aibox.console.options import Json, Yes, context_of, split_paths
@@ -103,11 +102,11 @@ def diff(
         if not changes:
             _require_known(past, paths)
         files = past.files(changes)
-        write_patch(history, files, patch, exact=not (stat or sys.stdout.isatty()), stat=stat)
+        large = write_patch(past, history, changes, patch, exact=not (stat or sys.stdout.isatty()), stat=stat)
         in_git = any(past.in_git(path) and past.matters(path, *sides) for path, sides in changes.items())
         held.close()  # a pager may keep this waiting
         print_patch(patch)
-    if large := sorted(path for path, sides in changes.items() if any(map(is_large, sides))):
+    if large:
         context.ui.say("\n".join(["These have changed, and are too large to show:", *lines(large)]))
     if in_git:
         context.ui.say(f"Git's own state has changed since {_title(since)}.")
@@ -134,8 +133,23 @@ def undo(
 
 
 def write_patch(
-    history: History, files: dict[str, Difference], into: IO[bytes], *, exact: bool, stat: bool = False
-) -> None:
+    past: Past,
+    history: History,
+    changes: dict[str, Difference],
+    into: IO[bytes],
+    *,
+    exact: bool,
+    stat: bool = False,
+) -> list[str]:
+    """Returns the paths that it leaves out as too large."""
+    large, files = {path for path, sides in changes.items() if any(map(is_large, sides))}, {}
+    for path, sides in past.files(changes).items():
+        if any(
+            one and past.objects.size(one.digest) > snapshot.MAX_FILE_BYTES for one in filter(is_saved, sides)
+        ):
+            large.add(path)
+        else:
+            files[path] = sides
     with _spool(history) as spool:
         old, new = (
             {
@@ -146,6 +160,7 @@ def write_patch(
             for side in (0, 1)
         )
         versions.patch(spool, old, new, into, exact=exact, stat=stat)
+    return sorted(large)
 
 
 def take_back(
@@ -194,7 +209,7 @@ def take_back(
 
 def _require_none_lent(context: Context, past: Past, undo: UndoPlan) -> None:
     folders = {str(Path(path).parent) for path in undo.paths}
-    lent = sorted({*undo.lent, *(one for one in folders if is_lent(f"{past.project}/{one}"))})
+    lent = sorted({*undo.lent, *(one for one in folders if snapshot.is_lent(f"{past.project}/{one}"))})
     if undo.of_containers:
         sandboxes = context.runtime.find(detailed=True)
         lent += undo.of_containers * any(one.programs for one in sandboxes if one.sandbox == context.sandbox)

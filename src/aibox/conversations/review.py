@@ -13,7 +13,7 @@ from aibox.checkpoints.plan import Past, Run
 from aibox.checkpoints.timeline import Timeline
 from aibox.context import Context
 from aibox.core.errors import NotFound, Outdated
-from aibox.core.text import harmless
+from aibox.core.text import harmless, one_line
 from aibox.workspaces import messages
 from aibox.workspaces.command import client_for, examine
 
@@ -66,10 +66,11 @@ def run_diff(context: Context, id: int) -> Diff:
     with open_history(context) as history, TemporaryFile() as patch:
         past = Past(history)
         *_, run = since = _runs_since(past, id)
-        write_patch(history, _files(past, run), patch, exact=False)
-        changes = past.objects.diff(run.start.tree, run.left).items()
-        in_git = any(past.in_git(path) and past.matters(path, *sides) for path, sides in changes)
+        changes = past.objects.diff(run.start.tree, run.left)
+        large = write_patch(past, history, changes, patch, exact=False)
+        in_git = any(past.in_git(path) and past.matters(path, *sides) for path, sides in changes.items())
         notes = ["Git's own state changed too: its refs, index or stashes."] * in_git
+        notes += [one_line(f"{path} changed, and is too large to show.") for path in large]
         return Diff(*_shown(patch), _fingerprint(since), "", notes)
 
 
