@@ -13,6 +13,7 @@ from aibox.core import arguments, debug
 from aibox.core.errors import UsageError
 from aibox.host import terminal
 from aibox.launch import warm
+from aibox.runtimes import entry
 
 _COMPLETION = (["--install-completion"], ["--show-completion"])
 
@@ -41,6 +42,8 @@ def _exit(code: int) -> None:
         import signal
 
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if entry.last_key_was_ctrl_c() and terminal.in_foreground():
+            os.kill(0, signal.SIGINT)  # a script goes on unless it has had the signal too
         signal.raise_signal(signal.SIGINT)
     os._exit(code)
 

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 from base64 import b64encode
+from pathlib import Path
 
 import pytest
 
@@ -134,6 +135,33 @@ def test_a_terminal_works_as_outside(shop, terminal):
     screen.type(f"clear; aibox run sh -c '{line}' >both 2>&1; echo ended $?")
     screen.expect("^ended 0")
     assert (shop.path / "both").read_text().endswith("".join(f"out {n}\nerror {n}\n" for n in range(1, 51)))
+
+
+def test_ctrl_c_ends_the_script_that_runs_aibox(shop, terminal):
+    shop.run("true")
+    (shop.path / "script").write_text(
+        "aibox run sh -c 'exit 130'; aibox run sh -c 'echo went on; cat'; touch after"
+    )
+    screen = terminal(shop)
+    screen.type("bash script")
+    screen.expect("went on")  # the code alone is no interruption
+    screen.press("C-c")
+    screen.expect(r"host\$ *$")
+    assert not (shop.path / "after").exists()
+
+
+@pytest.mark.mainly("docker")
+def test_a_signal_reaches_the_program_whichever_thread_gets_it(shop):
+    """After Ctrl-Z and `kill %1`, the kernel picks any. Here it tries the one that is named first."""
+    shop.run("true")
+    process = shop.start("run", "sh", "-c", "echo ready; sleep 600")
+    assert process.stdout.readline() == "ready\n"
+    tasks = Path(f"/proc/{process.pid}/task")
+    until(lambda: "channel" in shop.run("ps", "-eo", "args").stdout and len(os.listdir(tasks)) > 2)
+    os.kill(max(map(int, os.listdir(tasks))), signal.SIGTERM)
+    process.wait(60)
+    process.communicate()
+    assert process.returncode == 128 + signal.SIGTERM
 
 
 def test_ending_aibox_ends_the_program(shop):

@@ -21,6 +21,8 @@ Gate = Sequence[Callable[[], object]]
 
 START_FOLDER = "AIBOX_START_FOLDER"  # aibox-enter goes there
 
+_last_typed = bytearray()
+
 TYPE_CHECKING = False  # on the warm path, where `typing` is too slow to import
 if TYPE_CHECKING:
     from aibox.runtimes.protocol import Live, RunningSidecar
@@ -58,10 +60,20 @@ def run(
     a terminal or goes to one passes `filters`. With `streams` it is a command of aibox's own, which any
     thread may run.
     """
-    module = f"aibox.runtimes.{entrance[0]}.enter"
+    module, (typed, shown) = f"aibox.runtimes.{entrance[0]}.enter", filters
     __import__(module)
-    code: int = sys.modules[module].run(entrance[1:], argv, env, streams, started, filters, gate)
+
+    def noted(keys: bytes) -> bytes:
+        _last_typed[:] = keys[-1:]
+        return typed(keys)
+
+    code: int = sys.modules[module].run(entrance[1:], argv, env, streams, started, (noted, shown), gate)
     return code
+
+
+def last_key_was_ctrl_c() -> bool:
+    """While a program has the terminal, that key raises a signal only in the sandbox."""
+    return _last_typed == b"\x03"
 
 
 def call(

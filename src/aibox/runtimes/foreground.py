@@ -1,10 +1,11 @@
 """Run a program in a container so that it feels like a child of the user's shell. On the warm path."""
 
+import _thread
 import os
 import signal
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from select import select
 
 from aibox.core import inside
@@ -53,8 +54,10 @@ def run(
     program = target.program(argv, env, size)
 
     saved = terminal.SavedMode()
+    signalled: set[int] = set()
 
     def forward(number: int, _: object) -> None:
+        signalled.add(number)
         _send(target, name, signal.Signals(number))
 
     def resuming(keys: bytes) -> bytes:
@@ -94,12 +97,8 @@ def run(
                 if as_job:
                     from threading import Thread
 
-                    # After a stop any thread may get the signal, and `forward` waits for this one to wake.
-                    signalled, signalling = os.pipe()
-                    os.set_blocking(signalling, False)
-                    signal.set_wakeup_fd(signalling)
                     Thread(target=_stop_on_read, args=(target, reading, signalled), daemon=True).start()
-                with source as stream:
+                with _woken_by_signals(), source as stream:
                     program.carry(stream, 1, 2, filters)
         except BrokenPipeError:
             _send(target, name, signal.SIGPIPE)
@@ -108,6 +107,28 @@ def run(
         saved.restore(code)
         watchdog.cancel()
     return code
+
+
+@contextmanager
+def _woken_by_signals() -> Iterator[None]:
+    """After a stop any thread may get a signal, but its handler runs only once the main one wakes."""
+    (caught, catching), main = os.pipe(), _thread.get_ident()
+
+    def wake() -> None:
+        while number := os.read(caught, 1):
+            if number[0] != signal.SIGURG:
+                signal.pthread_kill(main, signal.SIGURG)
+        os.close(caught)
+
+    os.set_blocking(catching, False)
+    signal.signal(signal.SIGURG, lambda *_: None)
+    before = signal.set_wakeup_fd(catching)
+    _thread.start_new_thread(wake, ())  # `threading` is too slow to import
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(before)
+        os.close(catching)
 
 
 def _carry_with_terminal(
@@ -138,7 +159,7 @@ def _count_read(target: "ExecTarget", name: str) -> int | None:
     return None
 
 
-def _stop_on_read(target: "ExecTarget", pipe: str, signalled: int) -> None:
+def _stop_on_read(target: "ExecTarget", pipe: str, signalled: set[int]) -> None:
     """Stop as a local job does once it reads, until `fg`. After `kill %1` it must go on, to end."""
     told, telling = os.pipe()
     try:
@@ -150,7 +171,7 @@ def _stop_on_read(target: "ExecTarget", pipe: str, signalled: int) -> None:
     except (AiboxError, OSError):
         return  # the sandbox has stopped
     if os.read(told, 1) == b"r":
-        while not (terminal.in_foreground() or select([signalled], [], [], 0)[0]):
+        while not (terminal.in_foreground() or signalled):
             os.kill(0, signal.SIGTTIN)
             for _ in range(4):  # in steps, since one passes while stopped
                 time.sleep(terminal.POLL_S)
