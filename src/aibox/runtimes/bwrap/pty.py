@@ -40,6 +40,7 @@ class Pty:
         self.streams = stdin, stdout, stderr
         self.session = self.group = 0
         self._unsent, self._files = b"", [self._master]
+        self._echo = b""  # about to come, of lines that the user's terminal has shown already
 
     def resize(self) -> None:
         with suppress(OSError):
@@ -121,13 +122,17 @@ class Pty:
 
     def _take_line(self, filters: Filters) -> None:
         typed, _ = filters
-        self._unsent += typed(os.read(0, _BLOCK) or b"\x04")
+        self._unsent += (line := typed(os.read(0, _BLOCK) or b"\x04"))
+        if termios.tcgetattr(self.slave)[3] & termios.ECHO:
+            self._echo += line.removesuffix(b"\x04")
 
     def _show(self, filters: Filters, blocks: int) -> None:
         _, shown = filters
         with suppress(OSError):  # there is no more, or a job has outlived its terminal
             for _ in range(blocks):
-                terminal.write(self._output, shown(os.read(self._master, _BLOCK)))
+                data, self._echo = os.read(self._master, _BLOCK).removeprefix(self._echo), b""
+                if data:
+                    terminal.write(self._output, shown(data))
 
 
 def _lead(slave: int, spawn: Callable[[], int], stopped: int, resumed: int, *, in_front: bool) -> None:
