@@ -57,9 +57,14 @@ class Session:
             if not (password and hmac.compare_digest(self._password.encode(), password.encode())):
                 raise Refusal(407, "that host takes the password in this sandbox's proxy variables")
 
+    def _looks_into(self, host: str, port: int, secure: bool) -> bool:
+        """A gRPC client gets no secret, and can use a login of its own."""
+        opens = self._tenant.opens(host, port, secure, self._tag)
+        return opens and not (secure and tls.wants_only_http2(self._client.socket))
+
     def _direct(self, host: str) -> None:
         self._admit(host, 443, True)
-        if self._tenant.opens(host, 443, True, self._tag):
+        if self._looks_into(host, 443, True):
             self._open((host, 443, True))
             return
         with self._logged("CONNECT", host, 443), upstream.tunnel(self._tenant.grant, host, 443) as server:
@@ -75,7 +80,7 @@ class Session:
             self._client.send(h11.Response(status_code=200, reason=b"Connection established", headers=[]))
             client, early = self._client.socket, self._client.http.trailing_data[0]
             secure = not early and speaks_first(client, server) and client.recv(1, MSG_PEEK) == tls.HANDSHAKE
-            if early or not self._tenant.opens(host, port, secure, self._tag) or speaks_first(server, client):
+            if early or not self._looks_into(host, port, secure) or speaks_first(server, client):
                 self._join(server, early)
                 return
             owned.pop_all()

@@ -20,6 +20,8 @@ from aibox.core.files import write_whole
 HANDSHAKE = b"\x16"  # the first byte that a TLS client sends
 NOT_READY = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _RECORD_HEAD = 5  # its last two bytes are the length of the rest
+# A greeting's whole ALPN extension, as gRPC's libraries send it.
+_ONLY_HTTP2 = (b"\0\x10\0\x05\0\x03\x02h2", b"\0\x10\0\x0e\0\x0c\x08grpc-exp\x02h2")
 _PEM = serialization.Encoding.PEM
 
 
@@ -83,13 +85,22 @@ def server_name(client: socket) -> str | None:
         names.append(name)
         return ssl.ALERT_DESCRIPTION_ACCESS_DENIED
 
-    head = _peek(client, _RECORD_HEAD)
     greeting, context = ssl.MemoryBIO(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    greeting.write(_peek(client, _RECORD_HEAD + int.from_bytes(head[-2:])))
+    greeting.write(_greeting(client))
     context.sni_callback = note
     with suppress(ssl.SSLError):
         context.wrap_bio(greeting, ssl.MemoryBIO(), server_side=True).do_handshake()
     return names[-1]
+
+
+def wants_only_http2(client: socket) -> bool:
+    """Which the gateway does not speak. Its greeting stays unread."""
+    greeting = _greeting(client)
+    return any(offer in greeting for offer in _ONLY_HTTP2)
+
+
+def _greeting(client: socket) -> bytes:
+    return _peek(client, _RECORD_HEAD + int.from_bytes(_peek(client, _RECORD_HEAD)[-2:]))
 
 
 def _peek(client: socket, size: int) -> bytes:
