@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import ssl
 from contextlib import suppress
 from pathlib import Path
@@ -80,8 +79,8 @@ def test_claudes_login_moves_to_the_gateway_which_refreshes_and_revokes_it(mail,
     assert set(mail.revoked) == set(mail.secrets[-2:]) and not mail.rejected
 
 
-def signs_in_while_running(project, terminal, *options):
-    (screen := terminal(project, columns=600)).type(shlex.join(["aibox", "claude", "--yolo", *options]))
+def signs_in_while_running(project, terminal):
+    (screen := terminal(project, columns=600)).type("aibox claude --yolo")
     screen.expect("❯")
     screen.type("/mcp")
     screen.expect("mail +needs")
@@ -106,7 +105,7 @@ def reads_through_two_refreshes(mail, screen):
     [("mcp", "internet", 3600), ("sse", "internet", 60), ("mcp", "allowlist", 60), ("sse", "open", 3600)],
 )
 @pytest.mark.slow
-def test_a_login_in_a_running_claude_moves_at_once_and_its_connection_goes_on(
+def test_a_login_in_a_running_claude_moves_as_that_ends_and_serves_the_next(
     mail, machine, shop, terminal, route, net, lifetime_s
 ):
     mail.lifetime_s = lifetime_s  # with less than five minutes left, Claude refreshes before each request
@@ -114,7 +113,12 @@ def test_a_login_in_a_running_claude_moves_at_once_and_its_connection_goes_on(
         config.write(f'net = "{net}"\n' + 'allow_hosts = ["*.public.test"]\n' * (net == "allowlist"))
     shop.claude("mcp", "add", "--transport", route.replace("mcp", "http"), "mail", f"{mail.origin}/{route}")
     screen = signs_in_while_running(shop, terminal)
+    reads_through_two_refreshes(mail, screen)
+    screen.type("/exit")
     until(lambda: not has_token(shop), "the token to move")
+    (screen := terminal(shop, columns=600)).type("aibox claude --yolo")
+    screen.expect("❯")
+    until(lambda: mail.streams, "Claude to connect")
     reads_through_two_refreshes(mail, screen)
     assert not has_token(shop)
     screen.type("/exit")
@@ -122,15 +126,10 @@ def test_a_login_in_a_running_claude_moves_at_once_and_its_connection_goes_on(
 
 
 @pytest.mark.slow
-def test_a_login_to_a_server_that_no_file_declares_moves_when_claude_ends(mail, shop, terminal):
-    servers = {"mcpServers": {"mail": {"type": "http", "url": f"{mail.origin}/mcp"}}}
-    option = f"--mcp-config={json.dumps(servers)}"
-    screen = signs_in_while_running(shop, terminal, option)
-    until(lambda: "mail-" in shop.run("cat", "/etc/hosts").stdout, "the shim to see the login")
-    reads_through_two_refreshes(mail, screen)
-    screen.type("/exit")
-    until(lambda: not has_token(shop), "the token to move")
-    assert "mail after" in shop.claude("--yolo", option, "-p", CLAUDE_CALL).stdout and not mail.rejected
+def test_the_hosts_of_a_server_that_nobody_has_signed_in_to_stay_as_they_were(mail, shop):
+    shop.claude("mcp", "add", "--transport", "http", "mail", f"{mail.origin}/mcp")
+    shop.claude("-p", "hi")
+    assert mail.requests and "aibox lab" in shop.shell(f"curl -sv {mail.issuer} 2>&1").stdout
 
 
 @pytest.mark.mainly("bwrap")
@@ -141,6 +140,7 @@ def test_codexs_login_moves_to_the_gateway_which_refreshes_it(mail, shop, termin
     mail.lifetime_s = 3600
     assert codex_reads(shop) == "done: mail after 1 refreshes"
     assert not has_token(shop) and not mail.rejected
+    assert "Removed" in shop.aibox("codex", "mcp", "logout", "mail").stdout
 
 
 @pytest.mark.parametrize("runtime", ["docker"])
@@ -166,10 +166,10 @@ def test_geminis_login_moves_to_the_gateway_which_refreshes_it(machine, shop, te
     screen.press("Enter")
     agree(shop, screen.expect(AUTHORIZE)[0])
     screen.expect("reloaded tools")
-    until(lambda: not has_token(shop), "the token to move")
     enter(GEMINI_CALL)
     screen.expect("mail after 0")
     shop.aibox("stop")
+    assert not has_token(shop)
     shop.shell("""sed -i -E 's/("expiresAt": )[0-9]+/\\11/' ~/.gemini/mcp-oauth-tokens.json""")
     assert "mail after 1" in shop.aibox("gemini", "--yolo", "-p", GEMINI_CALL).stdout
     assert not has_token(shop) and not mail.rejected

@@ -1,17 +1,20 @@
 """Logins to MCP servers, on plain folders: the real gateway, hook and shim."""
 
 import json
+import ssl
 import subprocess
+import threading
 from dataclasses import replace
 from urllib.parse import urlencode
 
 import pytest
 
-from aibox.agents.inside import vault
+from aibox.agents.inside import mcp_keyring, vault
 from aibox.agents.inside.hooks import Start
 from aibox.agents.inside.keyring import SYNC_HOST, SYNC_PATH
 from aibox.agents.inside.mcp_keyring import McpSync
 from aibox.core.agent import builtin_agents
+from aibox.network.inside import relay
 from aibox.network.inside.messages import Grant, Hook, Policy, Secret
 from tests.network import plain
 from tests.network.outside import authority, serving
@@ -47,9 +50,9 @@ class Sandbox:
         (sync := McpSync(AGENT, AGENT.mcp_keyring, start, *ways, self.notes)).begin()
         return sync
 
-    def sign_in(self, url=URL, issuer=f"https://{LOGIN}/"):
+    def sign_in(self, url=URL, issuer=f"https://{LOGIN}/", refreshes=True):
         tokens = self.world.issue()
-        entry = {"accessToken": tokens["access_token"], "refreshToken": tokens["refresh_token"]}
+        entry = {"accessToken": tokens["access_token"], "refreshToken": tokens["refresh_token"] * refreshes}
         entry |= {"serverUrl": url, "discoveryState": {"authorizationServerUrl": issuer}}
         build(self.home, {AGENT.mcp_keyring.file: {"mcpOAuth": {"mail|1": entry}}})
         return self
@@ -140,22 +143,69 @@ def test_nonsense_from_a_sandbox_changes_nothing(world, shop):
         "1",
         "[1]",
         "{",
-        '{"mcpOAuth": {"a": {"serverUrl": 1}, "b": []}, "mcpServers": [], "projects": 1}',
+        '{"mcpOAuth": {"a": {"serverUrl": 1}, "b": []}}',
     ):
-        build(
-            shop.home,
-            {AGENT.mcp_keyring.file: content, ".claude.json": content[:-1] + ', "url": "https://"}'},
-        )
+        build(shop.home, {AGENT.mcp_keyring.file: content})
         shop.run().end()
         assert shop.file.read_text() == content
 
 
-def test_an_agent_does_not_wait_again_for_a_declared_server(world, shop):
-    build(shop.home, {".claude.json": {"projects": {"/p": {"mcpServers": {"mail": {"url": URL}}}}}})
-    shop.run()
-    restarted = Sandbox(world, "5a0b00-again", shop.home, Policy("none"))
-    restarted.run()
-    assert restarted.led == shop.led == [MAIL, LOGIN]
+def test_nothing_is_done_for_a_server_that_nobody_has_signed_in_to(world, shop):
+    servers = {"mcpServers": {"mail": {"url": URL}}}
+    asked_only = {"mcpOAuth": {"mail|1": {"serverUrl": URL, "accessToken": ""}}}
+    build(
+        shop.home, {".claude.json": servers, "project/.mcp.json": servers, AGENT.mcp_keyring.file: asked_only}
+    )
+    shop.run().end()
+    assert not shop.led and not world.requests
+
+
+def test_a_server_that_hangs_delays_one_start_and_its_login_moves_once_it_answers(world, shop, monkeypatch):
+    waits = []
+    with monkeypatch.context() as patch:
+        patch.setattr(mcp_keyring.threading.Thread, "join", lambda _, seconds: waits.append(seconds))
+        world.answering.clear()
+        shop.sign_in().run()
+        run = (restarted := Sandbox(world, "5a0b00-again", shop.home)).run()
+    assert len(waits) == 1 and restarted.is_real
+    world.answering.set()
+    until(lambda: run.sync() or not restarted.is_real)
+    assert restarted.is_signed_in()
+
+
+def test_a_login_that_is_never_refreshed_leaves_a_mere_token_host_alone(world, shop):
+    world.revokes = False
+    shop.sign_in(refreshes=False).run()
+    assert not shop.is_real and shop.is_signed_in() and shop.led == [MAIL]
+
+
+@pytest.mark.parametrize("by_proxy", [True, False])
+def test_a_client_that_speaks_only_http2_reaches_the_server_itself(world, shop, by_proxy):
+    def issuer(*protocols):
+        trust = ssl.create_default_context(cafile=shop.way.folder / relay.AUTHORITIES)
+        trust.set_alpn_protocols(protocols)
+        connection = shop.way.tunnel(MAIL, 443)[1] if by_proxy else shop.way.socket()
+        with trust.wrap_socket(connection, server_hostname=MAIL) as secured:
+            return str(secured.getpeercert()["issuer"])
+
+    shop.sign_in().run()
+    assert all("aibox gateway" in issuer(*it) for it in ([], ["http/1.1"], ["h2", "http/1.1"]))
+    assert all("aibox gateway" not in issuer(*it) for it in (["h2"], ["grpc-exp", "h2"]))
+
+
+def test_refreshes_at_once_and_after_a_killed_gateway_keep_the_login(world, shop):
+    def refresh():
+        statuses.append(shop.send(f"{LOGIN}/token", refresh_token=shop.tokens[1])[0])
+
+    shop.sign_in().run()
+    statuses, threads = [], [threading.Thread(target=refresh) for _ in range(4)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            step(thread)
+    world.gateway.kill()
+    world.gateway.start()
+    refresh()
+    assert statuses == [200] * 5 and shop.is_signed_in() and not world.rejected
 
 
 def test_to_name_a_host_does_not_open_it(world):
@@ -171,32 +221,21 @@ def test_a_login_that_the_gateway_cannot_carry_stays_as_it_is(world, shop):
     for url in (*unreachable, "https://has-no-certificate.example.com/mcp", f"https://{OTHER}/mcp"):
         shop.sign_in(url, "").run().end()
         assert shop.is_real, url
+    shop.sign_in(f"https://{MAIL}/needs-a-client-certificate").run().end()
+    assert shop.is_real
     for issuer in (f"https://{OTHER}", f"http://{LOGIN}"):
         shop.sign_in(URL, issuer).run().end()
         assert shop.is_real, issuer
     assert not shop.led
 
 
-@pytest.mark.parametrize("declared", [True, False])
-def test_a_login_waits_for_the_end_of_an_agent_that_may_have_a_connection_past_the_gateway(
-    world, shop, declared
-):
-    servers = {
-        "open": {"url": f"https://{MAIL}/open"},
-        "keyed": {"url": f"https://{OTHER}/mcp", "headers": {"Authorization": "Bearer mine"}},
-        "odd": {"url": 1},
-    }
-    build(
-        shop.home,
-        {"project/.mcp.json": {"mcpServers": servers | {"mail": {"url": URL}} if declared else servers}},
-    )
+def test_a_login_waits_for_the_end_of_an_agent_that_may_have_a_connection_past_the_gateway(world, shop):
     run = shop.run()
-    assert shop.led == [MAIL, LOGIN] * declared and OTHER not in str(world.requests)
     with subprocess.Popen([AGENT.name], executable="cat", stdin=subprocess.PIPE):
         shop.sign_in()
         run.sync()
         shop.run().end()
-        assert shop.is_real != declared
+        assert shop.is_real
     run.end()
     assert not shop.is_real and shop.is_signed_in()
 

@@ -20,10 +20,11 @@ class McpServer(socketserver.ThreadingTCPServer):
     def __init__(self, address, tls, origin, issuer, *, as_proxy=False):
         super().__init__(address, _Request)
         self.tls, self.origin, self.issuer = tls, origin, issuer
-        self.lifetime_s, self.lock = 3600, threading.Lock()
+        self.lifetime_s, self.revokes, self.lock = 3600, True, threading.Lock()
         self.access, self.refresh, self.secrets = set(), set(), []
         self.refreshes, self.revoked, self.rejected, self.requests = 0, [], [], []
-        self.streams = {}
+        self.streams, self.answering = {}, threading.Event()
+        self.answering.set()
         if tls and not as_proxy:
             self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
 
@@ -58,6 +59,7 @@ class _Request(BaseHTTPRequestHandler):
         url = f"{server.origin.partition(':')[0]}://{self.headers['Host']}{route}"
         bearer = self.headers.get("Authorization", "").removeprefix("Bearer ")
         server.requests.append((url, bearer, body))
+        server.answering.wait(60)
         if url.startswith(resource := f"{server.origin}/.well-known/oauth-protected-resource"):
             named = server.origin + url.removeprefix(resource)
             self._reply({"resource": named, "authorization_servers": [server.issuer]})
@@ -73,6 +75,8 @@ class _Request(BaseHTTPRequestHandler):
             self._reply({})
         elif url == f"{server.origin}/open":
             self._reply({})
+        elif url == f"{server.origin}/needs-a-client-certificate":
+            self._reply({}, 403)
         elif route not in ("/mcp", "/sse", "/messages") or not url.startswith(server.origin):
             self._reply({}, 404)
         elif bearer not in server.access:
@@ -92,8 +96,7 @@ class _Request(BaseHTTPRequestHandler):
             "authorization": "authorize",
             "token": "token",
             "registration": "register",
-            "revocation": "revoke",
-        }
+        } | ({"revocation": "revoke"} if self.server.revokes else {})
         return {f"{name}_endpoint": f"{self.server.issuer}/{route}" for name, route in routes.items()} | {
             "issuer": self.server.issuer,
             "response_types_supported": ["code"],

@@ -112,7 +112,6 @@ class McpKeyring:
     table: str = ""
     lock: str = ""  # in the home: the folder that the agent makes while it writes the file
     flock: str = ""  # or the file that it locks
-    settings: tuple[str, ...] = ()  # globs that declare servers: from `~/`, or else in the project
 
 
 @dataclass(frozen=True)
@@ -204,7 +203,7 @@ class Agent:
         if keyring := values.get("keyring"):
             values["keyring"] = Keyring.from_table(keyring)
         if keyring := values.get("mcp_keyring"):
-            values["mcp_keyring"] = McpKeyring(**_with_tuples(keyring))
+            values["mcp_keyring"] = McpKeyring(**keyring)
         return cls(**values)
 
     @property

@@ -29,16 +29,13 @@ class Discovery:
     def __init__(self, connect: Callable[[], socket]) -> None:
         self._connect, self._reached = connect, set[str]()
 
-    def of(self, server: str, issuer: str, *, signed_in: bool) -> Json:
-        """Its `hosts`, with its own first, `issuers` and `endpoints`. `issuer` is what the agent has saved.
-
-        Raises CannotCarry, also for a server that nobody is `signed_in` to and that asks for no login.
-        """
+    def of(self, server: str, issuer: str) -> Json:
+        """Its `host` and `endpoints`. `issuer` is what the agent has saved. Raises CannotCarry."""
         status, headers, _ = self._request(server)
         if status != 401:
-            status, headers, _ = self._request(server, _PING)
-        if status != 401 and not signed_in:
-            raise CannotCarry
+            second, headers, _ = self._request(server, _PING)
+            if second != 401 and min(status, second) >= 400:  # it may want the agent's client certificate
+                raise CannotCarry
         named = re.findall(
             r'resource_metadata="?([^\s",]+)', ", ".join(headers.get_all("WWW-Authenticate", []))
         )
@@ -59,12 +56,9 @@ class Discovery:
             kind: [_place(str(url)) for it in found.values() if (url := it.get(f"{kind}_endpoint"))]
             for kind in ("token", "revocation")
         }
-        hosts = {_host(server): None} | {
-            url.partition("/")[0]: None for it in endpoints.values() for url in it
-        }
-        for host in hosts.keys() - self._reached:
+        for host in {url.partition("/")[0] for it in endpoints.values() for url in it} - self._reached:
             self._request(f"https://{host}/robots.txt")
-        return {"hosts": [*hosts], "issuers": [*issuers, issuer], "endpoints": endpoints}
+        return {"host": _host(server), "endpoints": endpoints}
 
     def _metadata(self, issuer: str) -> Json:
         origin, path = _split(issuer)

@@ -1,8 +1,8 @@
 """The sandbox's side of a record's `[mcp_keyring]`: a keyring whose hosts are learned at run time.
 
 An agent keeps its connections open, and a placeholder that went by one of those would sign it out. So a login
-moves only once its hosts lead to the gateway for every process of that agent. For a login to move during a
-run, the servers that the settings declare are led there before the agent starts. Any other moves at the end.
+moves only once its hosts lead to the gateway for every process of that agent: a new one, as the agent ends.
+Nothing is done for a server that nobody has signed in to, since its hosts may serve other programs too.
 """
 
 import json
@@ -28,10 +28,7 @@ from aibox.core.agent import Agent, McpKeyring
 from aibox.core.files import write_whole
 
 _WAIT_S = 4  # for a discovery, which then goes on beside the agent
-_MOST_DECLARED = 32
-_HAS_URL = re.compile(rb"""[uU]rl"?\s*[:=]\s*["']https://""")  # which spares most starts the parsing
 _TOKEN = re.compile(rf"(?!.*{MARK})[!-~]{{8,}}")
-_OWN_CREDENTIALS = re.compile("'(authorization|bearer_token_env_var|headersHelper)':", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,6 @@ class Entry:
     server: str
     issuer: str
     tokens: dict[str, str]  # the real ones
-    is_held: bool = False
     token_url: str = ""  # if the agent saves that
 
 
@@ -59,18 +55,12 @@ class McpSync(FileSync):
         super().__init__(start, keyring.file)
         self._agent, self._keyring, self._ask, self._connect = agent, keyring, ask, connect
         self._relay, self._notes = lead or _leads_to_gateway, notes
-        self._tried: set[str] = set()
+        self._tried: set[Path] = set()
         self._has_held = False
 
     def begin(self) -> None:
         with suppress(settings.Unreadable):
-            saved = self._entries(self._text())
-            signed_in = {it.server for it in saved if it.tokens or it.is_held}
-            others = [Entry(url, "", {}) for url in sorted({*self._declared()} - signed_in)[:_MOST_DECLARED]]
-            self._discover([*(it for it in saved if it.tokens), *others])
             self.sync()
-            files = filter(Path.is_file, map(self._hosts_file, others))
-            self._lead([host for file in files for host in file.read_text("ascii", "ignore").split()])
 
     def sync(self) -> None:
         if real := [it for it in self._entries(self._text()) if it.tokens]:
@@ -89,7 +79,7 @@ class McpSync(FileSync):
         for entry in self._entries(text):
             if entry.tokens and self._can_move(entry):
                 found = self._found(entry)
-                yield {"hosts": found["hosts"][:1], "tokens": entry.tokens, "endpoints": found["endpoints"]}
+                yield {"hosts": [found["host"]], "tokens": entry.tokens, "endpoints": _needed(entry, found)}
 
     def _keep(self, new: list[Json], used: list[str]) -> list[Json]:
         self._has_held = self._has_held or bool(new or used)
@@ -112,62 +102,42 @@ class McpSync(FileSync):
         entries = content.get(self._keyring.table) if self._keyring.table else content
         return [*filter(None, map(_entry, _tables(entries)))]
 
-    def _declared(self) -> Iterator[str]:
-        """The servers in its settings, less those that have credentials of their own there."""
-        for pattern in self._keyring.settings:
-            top = self._start.home if pattern.startswith("~/") else Path(self._start.project)
-            for path in top.glob(pattern.removeprefix("~/")):
-                for server in _servers_in(path):
-                    url = server.get("httpUrl") or server.get("url")
-                    if isinstance(url, str) and not _OWN_CREDENTIALS.search(str(server)):
-                        yield url
-
     def _discover(self, entries: list[Entry]) -> None:
-        """Side by side, once for each start of the sandbox. For a login in later runs too, unawaited."""
+        """Side by side. After one that failed or was slow, the next for that server delays nothing."""
         waited = []
         for entry in entries:
-            attempt = self._note(f"tried {entry.server} {entry.issuer} {bool(entry.tokens)}")
-            if not entry.server.startswith("https://") or attempt.name in self._tried or self._found(entry):
+            note = self._note(f"server {entry.server} {entry.issuer}")
+            if not entry.server.startswith("https://") or note in self._tried or self._found(entry):
                 continue
-            self._tried.add(attempt.name)
-            if _touch(attempt):
-                is_needed = entry.tokens or _touch(self._hosts_file(entry))
-                thread = self._begin_discovery(entry)
-                waited += [thread] if is_needed else []
-            elif entry.tokens:
-                self._begin_discovery(entry)
+            self._tried.add(note)
+            failed = self._start.home / ".aibox/mcp" / note.name
+            thread = threading.Thread(target=self._find, args=(entry, note, failed), daemon=True)
+            waited += [] if failed.exists() else [(thread, note, failed)]
+            thread.start()
         deadline = time.monotonic() + _WAIT_S
-        for thread in waited:
+        for thread, note, failed in waited:
             thread.join(max(deadline - time.monotonic(), 0))
+            if not note.exists():
+                write_whole(failed, b"", sync=False)
 
-    def _begin_discovery(self, entry: Entry) -> threading.Thread:
-        def discover() -> None:
-            from aibox.agents.inside import mcp_discovery  # most starts need no HTTP client
+    def _find(self, entry: Entry, note: Path, failed: Path) -> None:
+        from aibox.agents.inside import mcp_discovery  # most starts need no HTTP client
 
-            with suppress(mcp_discovery.CannotCarry, OSError, ValueError):
-                discovery = mcp_discovery.Discovery(self._connect)
-                found = discovery.of(entry.server, entry.issuer, signed_in=bool(entry.tokens))
-                write_whole(self._hosts_file(entry), " ".join(found["hosts"]).encode(), sync=False)
-                note = self._note(f"server {entry.server} {entry.issuer}")
-                write_whole(note, json.dumps(found).encode(), sync=False)
-
-        (thread := threading.Thread(target=discover, daemon=True)).start()
-        return thread
-
-    def _hosts_file(self, entry: Entry) -> Path:
-        """In the home, so that an agent waits for a declared server only once."""
-        return self._start.home / ".aibox/mcp" / self._note(entry.server).name
+        with suppress(mcp_discovery.CannotCarry, OSError, ValueError):
+            found = mcp_discovery.Discovery(self._connect).of(entry.server, entry.issuer)
+            write_whole(note, json.dumps(found).encode(), sync=False)
+            failed.unlink(missing_ok=True)
 
     def _found(self, entry: Entry) -> Json:
         """What a discovery gave, if one has."""
-        notes = (settings.read(self._note(f"server {entry.server} {it}")) for it in (entry.issuer, ""))
-        return next((it for it in notes if it and entry.issuer in ("", *it["issuers"])), {})
+        return settings.read(self._note(f"server {entry.server} {entry.issuer}")) or {}
 
     def _can_move(self, entry: Entry) -> bool:
         if not (found := self._found(entry)):
             return False
         is_known = entry.token_url.removeprefix("https://") in ("", *found["endpoints"]["token"])
-        return is_known and self._lead(found["hosts"])
+        others = (url.partition("/")[0] for urls in _needed(entry, found).values() for url in urls)
+        return is_known and self._lead([found["host"], *others])
 
     def _lead(self, hosts: list[str]) -> bool:
         """Lead these to the gateway. Returns whether all that the agent sends there now goes that way."""
@@ -194,38 +164,20 @@ def _entry(saved: Json) -> Entry | None:
     tokens = {kind: fields.get(kind.replace("_", ""), "") for kind in ("access_token", "refresh_token")}
     issuer = fields.get("authorizationserverurl") or fields.get("issuer", "")
     real = {kind: token for kind, token in tokens.items() if _TOKEN.fullmatch(token)}
-    return Entry(server, issuer.rstrip("/"), real, MARK in str(tokens), fields.get("tokenurl", ""))
+    return Entry(server, issuer.rstrip("/"), real, fields.get("tokenurl", ""))
 
 
-def _touch(path: Path) -> bool:
-    """Returns whether it is new."""
-    if is_new := not path.exists():
-        write_whole(path, b"", sync=False)
-    return is_new
+def _needed(entry: Entry, found: Json) -> Json:
+    """A login that is never refreshed, as GitHub's, leaves the host of its tokens alone."""
+    return {**found["endpoints"], **({} if "refresh_token" in entry.tokens else {"token": []})}
 
 
 def _tables(parent: Any) -> list[Json]:
     return [it for it in parent.values() if isinstance(it, dict)] if isinstance(parent, dict) else []
 
 
-def _servers_in(path: Path) -> Iterator[Json]:
-    content = None
-    with suppress(OSError, settings.Unreadable):
-        if path.is_file() and _HAS_URL.search(data := path.read_bytes()):
-            content = settings.parse(data, _parse_toml if path.suffix == ".toml" else settings.parse_jsonc)
-    for scope in (content, *_tables(content.get("projects"))) if content else ():
-        bare = scope if path.name == ".mcp.json" else None  # as in a plugin
-        yield from _tables(scope.get("mcpServers") or scope.get("mcp_servers") or bare)
-
-
 def _parse_entries(text: str) -> object:
     return dict(enumerate(content)) if isinstance(content := json.loads(text), list) else content
-
-
-def _parse_toml(text: str) -> Json:
-    import tomllib
-
-    return tomllib.loads(text)
 
 
 def _leads_to_gateway(host: str) -> bool:

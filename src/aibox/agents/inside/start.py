@@ -71,7 +71,7 @@ def main(args: list[str]) -> int:
     except KeyboardInterrupt:
         return 130
 
-    held += _begin_mcp_sync(agent, start)  # now that its settings have the profile's servers
+    held += _begin_mcp_sync(agent, start)
     ended, share = threading.Event(), partial(share_login, agent, start)
     sharer = threading.Thread(target=_keep_sharing, args=([it.sync for it in held] or [share], ended))
     sharer.start()
