@@ -165,6 +165,17 @@ def test_an_edit_right_after_a_checkpoint_stays_though_its_time_lags_behind_the_
     assert folder.sh("ls mine") == "file"
 
 
+def test_the_preview_does_not_list_what_the_users_later_change_keeps(folder):
+    folder.run("echo new >made")
+    folder.sh("echo mine >>made")
+    assert folder.aibox("undo", "--dry-run").splitlines()[1:3] == [
+        "change no file",
+        "note: made: you changed it afterwards, and that is kept",
+    ]
+    folder.undo()
+    assert folder.sh("cat made").split() == ["new", "mine"]
+
+
 def test_a_worktree_gets_its_repository_back_and_other_checkouts_keep_their_commits(repo):
     repo.sh("git worktree add -q ../linked topic")
     linked = Folder(repo.path.with_name("linked"))

@@ -17,7 +17,7 @@ from aibox.checkpoints import planning, snapshot
 from aibox.checkpoints.history import History
 from aibox.checkpoints.large_files import is_large
 from aibox.checkpoints.objects import HIDDEN, Difference, is_left_out, is_saved
-from aibox.checkpoints.plan import BESIDE, Past, UndoPlan, Wanted, plan
+from aibox.checkpoints.plan import BESIDE, YOURS, Past, UndoPlan, Wanted, plan
 from aibox.checkpoints.timeline import Checkpoint, Timeline
 from aibox.checkpoints.undo import Undo
 from aibox.console.options import Json, Yes, context_of, split_paths
@@ -202,7 +202,7 @@ def take_back(
         listed = lines([f"{path}: {why}" for path, why in sorted(conflicts.items())])
         raise AiboxError(
             "\n".join([f"undone, with {plural(len(conflicts), 'conflict')} left for you:", *listed]),
-            f"Resolve the <<<<<<< markers. A file that has none may have another beside it: FILE~{BESIDE}.",
+            f"Resolve any <<<<<<< markers. A file that has none may have another beside it: FILE~{BESIDE}.",
         )
     context.ui.say("Undone. Another `aibox undo` takes this back.")
 
@@ -256,11 +256,12 @@ def _preview(past: Past, undo: UndoPlan) -> str:
     going = {*undo.removed, *(path for path, (left, _) in sides.items() if is_saved(left))}
     coming = {*undo.restored, *(path for path, (_, was) in sides.items() if is_saved(was))}
     files = [Change.of(path, path in going, path in coming) for path in sorted(going | coming)]
+    sure = [one for one in files if one.how != "D" or undo.notes.get(one.path) != YOURS]
     repositories = sorted({place[0] for path in undo.changes if (place := past.in_git(path))})
     kinds = {"A": "bring back", "M": "change back", "D": "delete"}
     parts = [f"Going back to {_title(undo.checkpoint)} will:"]
     for how, verb in kinds.items():
-        if paths := [change.path for change in files if change.how == how]:
+        if paths := [change.path for change in sure if change.how == how]:
             parts += [f"{verb} {plural(len(paths), 'file')}", *lines(paths)]
     made = [path for path in repositories if path in undo.changes and not undo.changes[path][1]]
     if made:
@@ -269,6 +270,8 @@ def _preview(past: Past, undo: UndoPlan) -> str:
         parts += ["put back git's refs, index and stashes in", *lines(older)]
     if not (files or repositories):
         parts += ["put back these folders as they were", *lines(sorted(undo.changes))]
+    if not parts[1:]:
+        parts.append("change no file")
     if undo.left == past.now and past.has_open_run:
         parts.append("note: a run is still open, and what you changed since it began counts as its work")
     return "\n".join([*parts, *_notes(undo)])

@@ -27,6 +27,7 @@ BESIDE = "checkpoint"  # a version that cannot take its place is put beside it, 
 # In a git folder. A later commit, reflog or index may need any of these, and one too many does no harm.
 _SHARED = re.compile(r"/objects(/|$)|/sharedindex\.")
 _UNREMARKABLE = re.compile(r"/logs/|/COMMIT_EDITMSG$|/ORIG_HEAD$|\.ref$")
+YOURS = "you changed it afterwards, and that is kept"
 
 Wanted = Callable[[str], bool]
 
@@ -155,7 +156,7 @@ def plan(past: Past, checkpoint: Checkpoint, wanted: Wanted, spool: Spool, *, ha
     }
     for path, (left, _) in past.files(undo.changes).items():
         if not _same(left, now[path]):
-            undo.notes.setdefault(path, "you changed it afterwards, and that is kept")
+            undo.notes.setdefault(path, YOURS)
     return undo
 
 

@@ -295,7 +295,7 @@ def apply_files(context: Context, name: str, *, markers: bool, again: bool, seen
     if conflicts:
         raise AiboxError(
             f"{count} left for you:{conflicts}",
-            f"Resolve the <<<<<<< markers. A file that has none may have another beside it: FILE~{name}.",
+            f"Resolve any <<<<<<< markers. A file that has none may have another beside it: FILE~{name}.",
         )
 
 
