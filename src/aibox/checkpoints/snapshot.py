@@ -22,9 +22,7 @@ from aibox.host import repository
 from aibox.merge.versions import is_part_file
 
 MAX_FILE_BYTES = 100_000_000
-MAX_LARGE_BYTES = (
-    1_000_000_000  # of new or changed files over that size, that one snapshot adds to the objects
-)
+MAX_LARGE_BYTES = 1_000_000_000  # of files over that size, which one snapshot adds to the objects
 MAX_GIT_FILE_BYTES = 20_000_000_000  # one pack can hold the whole history
 
 # Why something is left out. The user is told of all but the first.
