@@ -37,7 +37,9 @@ def run():
             "Enter a running sandbox",
             baseline,
             Contender("`aibox run true`", enter, target=1.2),
-            Contender("`aibox run cat`, from a pipe", command(shop, "sh", "-c", 'echo | "$0" run cat', "aibox")),
+            Contender(
+                "`aibox run cat`, from a pipe", command(shop, "sh", "-c", 'echo | "$0" run cat', "aibox")
+            ),
             *(Contender(peer.name, partial(peer.enter, shop)) for peer in peers),
             Contender("`aibox --help`", command(shop, "aibox", "--help"), target=4),
             rounds=40,

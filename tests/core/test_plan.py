@@ -46,6 +46,7 @@ def test_each_session_is_named_after_its_real_program():
         (3, "/usr/bin/zsh"),
         (4, "/bin/sh /.aibox/bin/aibox-signal x INT"),
         (5, "node --require=/.aibox/lib/preload.cjs /.aibox/agents/gemini/current/bin/gemini"),
+        (6, "runc init "),
     ]
     assert name_programs(Command(*row) for row in table) == ("codex", "npm", "zsh", "gemini")
 

@@ -142,7 +142,8 @@ def name_programs(processes: Iterable[Command]) -> tuple[str, ...]:
         own = any(
             word.startswith((inside.TOOLBOX, "/.aibox/lib", "/.aibox/bin/aibox-")) for word in words[:4]
         )
-        if words and not own and inside.ENTER not in words:
+        is_entering = inside.ENTER in words or process.command.strip().endswith("runc init")
+        if words and not (own or is_entering):
             sessions.setdefault(process.session, []).append(_name(words))
     return tuple(
         next((name for name in names if name not in _SHELLS), names[0]) for names in sessions.values()

@@ -209,7 +209,7 @@ def test_another_image_runs_with_a_kit_and_its_service(machine, shop):
     machine.configure(f'image = "caddy:2-alpine"\nkits = ["clock"]\nregistry = "{cluster.REGISTRY}"')
     line = "cat /built /tmp/served; echo $WORD; caddy version >/dev/null && git init -q && sudo id -u"
     assert shop.shell(f"{line}; curl -sf public.test/hello").stdout == "built\nserved\nset\n0\nhello\n"
-    assert shop.status["programs"] == []
+    until(lambda: shop.status["programs"] == [], "the pod's next report")
 
 
 def test_a_kit_is_built_with_private_networks_closed(machine, shop, here, start, files):
