@@ -76,7 +76,7 @@ def test_a_compose_project_runs_after_init_and_its_files_stay_the_users(machine,
     machine.configure('hide = [".env.local"]')
     shop.aibox("init", "--yes")
     shop.aibox("create")
-    assert processes(shop) == ["docker-init", "perl"], "no engine runs before its first use"
+    assert sorted(processes(shop)) == ["docker-init", "perl"], "no engine runs before its first use"
     for name in (shop.container, f"{shop.container}.nested"):
         settings = json.loads(docker("inspect", "--format={{json .HostConfig}}", name))
         assert not (settings["Privileged"] or settings["CapAdd"] or settings["PidMode"])

@@ -1,6 +1,5 @@
 """Run a program in a container so that it feels like a child of the user's shell. On the warm path."""
 
-import _thread
 import os
 import signal
 import time
@@ -39,7 +38,8 @@ def run(
     if as_job:
         argv = [*argv[:at], inside.GUEST, "background.job", reading, *argv[at:]]
     source: AbstractContextManager[int] = nullcontext(0)
-    if stdin.can_sample() and not argv[at].startswith(inside.BIN):  # aibox's own read it all
+    # Agents and aibox's own programs read it all, and an agent loads before its gate opens.
+    if stdin.can_sample() and not (argv[at] in AGENT_NAMES or argv[at].startswith(inside.BIN)):
         env["AIBOX_STDIN"], source = name, stdin.as_read(lambda: _count_read(target, name))
     elif not tty and stdin.is_pipelines_terminal():
         source = stdin.in_lines(filters[0])
@@ -112,7 +112,12 @@ def run(
 @contextmanager
 def _woken_by_signals() -> Iterator[None]:
     """After a stop any thread may get a signal, but its handler runs only once the main one wakes."""
-    (caught, catching), main = os.pipe(), _thread.get_ident()
+    if terminal.find() is None:  # no job control, and `threading` is slow to import
+        yield
+        return
+    from threading import Thread, get_ident
+
+    (caught, catching), main = os.pipe(), get_ident()
 
     def wake() -> None:
         while number := os.read(caught, 1):
@@ -123,7 +128,7 @@ def _woken_by_signals() -> Iterator[None]:
     os.set_blocking(catching, False)
     signal.signal(signal.SIGURG, lambda *_: None)
     before = signal.set_wakeup_fd(catching)
-    _thread.start_new_thread(wake, ())  # `threading` is too slow to import
+    Thread(target=wake, daemon=True).start()
     try:
         yield
     finally:
