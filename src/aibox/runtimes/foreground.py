@@ -112,7 +112,7 @@ def run(
 @contextmanager
 def _woken_by_signals() -> Iterator[None]:
     """After a stop any thread may get a signal, but its handler runs only once the main one wakes."""
-    if terminal.find() is None:  # no job control, and `threading` is slow to import
+    if terminal.find() is None and not stdin.can_sample():  # such a run is spared `threading`
         yield
         return
     from threading import Thread, get_ident
