@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -71,6 +72,20 @@ def test_a_question_stands_until_it_is_answered(tmp_path, monkeypatch, allowed):
         if allowed:
             becomes(Observation(working=True), None, None)
         becomes(Observation(), "prompt", None)
+
+
+def test_the_end_of_each_turn_is_told_even_of_one_too_short_to_see(tmp_path, monkeypatch):
+    monkeypatch.setattr(status, "LOOK_S", 0.01)
+    monkeypatch.setattr(status, "_TURN_OVER_S", 0.01)
+    monkeypatch.setenv(events.FILE, "")
+    monkeypatch.delenv("AIBOX_PROGRAM", raising=False)
+    told = []
+
+    with Publisher("claude", lambda _: iter(Observation, None), tmp_path) as publisher:
+        publisher.follow(os.getpid(), [], lambda: told.append(1))
+        until(lambda: len(told) == 1, "the wait for the first prompt")
+        Path(os.environ[events.FILE]).write_text('{"waiting_for": "prompt", "question": "done", "time": 1}')
+        until(lambda: len(told) == 2, "the wait for the second")
 
 
 def test_no_one_of_several_open_questions_is_taken_for_the_one_on_the_screen(tmp_path, monkeypatch):

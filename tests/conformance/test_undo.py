@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from aibox.checkpoints.timeline import WAIT, Timeline
 from tests.checkpoints.plain import WORK, contents
 from tests.support.ssh import Ssh
 from tests.support.waiting import until
@@ -72,15 +73,25 @@ def test_a_large_file_comes_back_and_only_the_user_frees_it(shop, terminal):
 
 
 @pytest.mark.usefixtures("agents")
-def test_each_turn_of_a_detached_agent_has_a_checkpoint(shop):
+def test_each_turn_of_a_detached_agent_has_a_checkpoint_and_edits_in_between_can_stay(shop, terminal):
     program = shop.aibox("--detach", "--yolo").stdout.strip()
     until(lambda: "bypass permissions" in shop.aibox("peek", program).stdout)
+    [log] = shop.machine.state_folder.glob("checkpoints/*/log")
     for name in ("one", "two"):
         shop.aibox("send", program, f"RUN: touch {name}")
         until((shop.path / name).exists)
+        until(lambda: Timeline(str(log.parent)).read()[-1].kind == WAIT)
+        (shop.path / f"after-{name}").touch()
     assert reasons(shop) == ["before claude", "before a turn of claude"]
-    shop.aibox("undo", "--yes", "2")
-    assert [path.name for path in shop.path.iterdir()] == ["one"]
+
+    screen = terminal(shop)
+    screen.type("aibox undo 2")
+    screen.expect(r"may be your edits:\n  after-two\nTake those back too")
+    screen.type("")
+    screen.expect(r"delete 1 file\n  two\nUndo that")
+    screen.type("y")
+    screen.expect("Undone")
+    assert sorted(path.name for path in shop.path.iterdir()) == ["after-one", "after-two", "one"]
 
 
 @pytest.mark.parametrize("runtime", ["docker"])

@@ -17,7 +17,8 @@ from aibox.checkpoints import planning, snapshot
 from aibox.checkpoints.history import History
 from aibox.checkpoints.large_files import is_large
 from aibox.checkpoints.objects import HIDDEN, Difference, is_left_out, is_saved
-from aibox.checkpoints.plan import BESIDE, YOURS, Past, UndoPlan, Wanted, plan
+from aibox.checkpoints.past import Past, Wanted
+from aibox.checkpoints.plan import BESIDE, YOURS, UndoPlan, plan
 from aibox.checkpoints.timeline import Checkpoint, Timeline
 from aibox.checkpoints.undo import Undo
 from aibox.console.options import Json, Yes, context_of, split_paths
@@ -27,8 +28,12 @@ from aibox.core.errors import AiboxError, NotFound, UsageError
 from aibox.core.files import beneath, remove_tree
 from aibox.core.text import lines, one_line, plural
 from aibox.core.tree import Change
+from aibox.host.locks import Lock
 from aibox.merge import versions
 from aibox.merge.versions import Spool
+
+# Only the sandbox says when its agent waits, and its programs can write even then. So the user decides.
+_DOUBT = "These changed while the agent waited for a prompt, so they may be your edits:"
 
 Words = Annotated[
     list[str] | None,
@@ -129,7 +134,7 @@ def undo(
     aibox undo 12 -- notes.md
     """
     context = context_of(cli)
-    take_back(context, *_parse(context, words or []), dry_run=dry_run)
+    take_back(context, *_parse(context, words or []), dry_run=dry_run, offer=not (yes or dry_run))
 
 
 def write_patch(
@@ -164,8 +169,15 @@ def write_patch(
 
 
 def take_back(
-    context: Context, id: int | None, paths: list[str], wanted: Wanted, *, dry_run: bool = False
+    context: Context,
+    id: int | None,
+    paths: list[str],
+    wanted: Wanted,
+    *,
+    dry_run: bool = False,
+    offer: bool = False,
 ) -> None:
+    """With `offer`, the user can keep what changed between prompts."""
     with open_history(context) as history:
         undoing, lock = Undo(history), history.timeline.lock
         if undoing.is_unfinished:
@@ -174,7 +186,16 @@ def take_back(
                 return
             context.ui.confirm("An undo was interrupted. Finish it?")
         else:
-            past, shown = _plan(context, history, id, wanted)
+            (past, shown), but_waits = _plan(context, history, id, wanted), False
+            if offer and shown and shown.doubtful:
+                with _released(lock):
+                    answer = context.ui.ask(
+                        "\n".join([_DOUBT, *lines(shown.doubtful), "Take those back too?"])
+                    )
+                but_waits = answer is False
+                past, shown = _plan(context, history, shown.checkpoint.id, wanted, but_waits=but_waits)
+                if shown and answer is not None:
+                    shown.doubtful = []
             if shown and not dry_run:
                 _require_none_lent(context, past, shown)
             if not (shown and shown.paths):
@@ -185,10 +206,9 @@ def take_back(
             if dry_run:
                 print(preview)
                 return
-            lock.release()  # no launch should wait for the answer
-            context.ui.confirm(f"{preview}\nUndo that?")
-            lock.acquire()
-            past, agreed = _plan(context, history, shown.checkpoint.id, wanted)
+            with _released(lock):
+                context.ui.confirm(f"{preview}\nUndo that?")
+            past, agreed = _plan(context, history, shown.checkpoint.id, wanted, but_waits=but_waits)
             if not agreed or agreed.paths - shown.paths or undoing.is_unfinished:
                 raise AiboxError(
                     "the folder changed meanwhile", "Nothing was changed. Run `aibox undo` again."
@@ -205,6 +225,14 @@ def take_back(
             f"Resolve any <<<<<<< markers. A file that has none may have another beside it: FILE~{BESIDE}.",
         )
     context.ui.say("Undone. Another `aibox undo` takes this back.")
+
+
+@contextmanager
+def _released(lock: Lock) -> Iterator[None]:
+    """No launch should wait for the user's answer."""
+    lock.release()
+    yield
+    lock.acquire()
 
 
 def _require_none_lent(context: Context, past: Past, undo: UndoPlan) -> None:
@@ -243,12 +271,16 @@ def _report(past: Past) -> CheckpointsReport:
     return CheckpointsReport(checkpoints=items, left_out=left_out)
 
 
-def _plan(context: Context, history: History, id: int | None, wanted: Wanted) -> tuple[Past, UndoPlan | None]:
+def _plan(
+    context: Context, history: History, id: int | None, wanted: Wanted, *, but_waits: bool = False
+) -> tuple[Past, UndoPlan | None]:
     past = Past(history)
     checkpoint = past.find(id) if id is not None else past.latest_change(wanted)
     with _spool(history) as spool:
         has_engine = Setup.has_containers(ledger.folder_of(context.folders.state, history.project))
-        return past, plan(past, checkpoint, wanted, spool, has_engine=has_engine) if checkpoint else None
+        if not checkpoint:
+            return past, None
+        return past, plan(past, checkpoint, wanted, spool, has_engine=has_engine, but_waits=but_waits)
 
 
 def _preview(past: Past, undo: UndoPlan) -> str:
@@ -272,8 +304,14 @@ def _preview(past: Past, undo: UndoPlan) -> str:
         parts += ["put back these folders as they were", *lines(sorted(undo.changes))]
     if not parts[1:]:
         parts.append("change no file")
-    if undo.left == past.now and past.has_open_run:
-        parts.append("note: a run is still open, and what you changed since it began counts as its work")
+    if undo.doubtful:
+        parts += [
+            _DOUBT,
+            *lines(undo.doubtful),
+            "To keep them, run `aibox undo` at a terminal, with no --yes.",
+        ]
+    elif undo.left == past.now and past.has_open_run:
+        parts.append("note: a run is still open, and what you changed while it worked counts as its work")
     return "\n".join([*parts, *_notes(undo)])
 
 

@@ -7,7 +7,7 @@ import os
 import time
 
 from aibox.checkpoints.stamps import CHANGED, SAME, UNSURE, Stamps, Subject
-from aibox.checkpoints.timeline import END, START, TURN, Checkpoint, OpenRun, Timeline
+from aibox.checkpoints.timeline import END, START, TURN, WAIT, Checkpoint, OpenRun, Timeline, spans
 from aibox.core import calls, debug
 from aibox.core.errors import AiboxError
 from aibox.host.locks import Lock
@@ -161,22 +161,33 @@ def take(
         logged = timeline.read()
     else:
         tree = stamps.tree
-    if not (kind == TURN and logged and (logged[-1].tree, logged[-1].run) == (tree, run)):
+    if not (kind == TURN and _last_serves(logged, tree, run)):
         timeline.add(tree, run, kind, reason)
+    elif logged[-1].kind == WAIT:
+        timeline.add(tree, run, kind)
+
+
+def _last_serves(logged: list[Checkpoint], tree: str, run: str) -> bool:
+    """Whether the last listed checkpoint is the run's own, and nothing has changed since."""
+    listed = max((at for at, one in enumerate(logged) if one.id), default=0)
+    return {(one.tree, one.run) for one in logged[listed:]} == {(tree, run)}
 
 
 def on_request(
     run: Run, folder: str, subject: Subject, agents: list[str], name: str, kind: str, agent: str, number: int
 ) -> str:
     """For the channel. `number` tells the agents of one run apart, and 0 is the run's own program."""
-    if kind not in (START, TURN, END) or agent not in agents or not 0 <= number < 2**32:
+    if kind not in (START, TURN, WAIT, END) or agent not in agents or not 0 <= number < 2**32:
         raise AiboxError("the request has the wrong fields")
-    if kind != TURN and not number:
+    if kind in (START, END) and not number:
         raise AiboxError("a run's own start and end are not for its sandbox to say")
     name, timeline = f"{name}/{number}" if number else name, Timeline(folder)
+    reason = {START: f"before {agent}", TURN: f"before a turn of {agent}"}.get(kind, "")
     try:
         with timeline.lock:
-            take(timeline, subject, name, kind, f"before {'a turn of ' * (kind == TURN)}{agent}")
+            if kind == WAIT and not _is_open(timeline.read(), name):
+                return ""  # it came late, and would open the run again
+            take(timeline, subject, name, kind, reason)
             return loss_line(timeline, name, run) if kind == END else ""
     except (AiboxError, OSError) as error:
         raise _refusal(error) from error
@@ -222,6 +233,10 @@ def _advice(who: str, before: Checkpoint, place: str) -> str:
 def _place(run: Run) -> str:
     """The project, if a command has to name it."""
     return run.project if run.options.directory else ""
+
+
+def _is_open(logged: list[Checkpoint], run: str) -> bool:
+    return spans(logged).get(run, (0, -1))[1] == len(logged)
 
 
 def _is_logged(logged: list[Checkpoint], stamps: Stamps) -> bool:

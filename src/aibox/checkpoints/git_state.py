@@ -9,6 +9,9 @@ from tempfile import TemporaryDirectory
 from aibox.checkpoints.objects import Node, Nodes, Objects, is_folder
 from aibox.core.git import Git, GitFailed, is_git_name
 
+# In a git folder. A later commit, reflog or index may need any of these, and one too many does no harm.
+SHARED = re.compile(r"/objects(/|$)|/sharedindex\.")
+UNREMARKABLE = re.compile(r"/logs/|/COMMIT_EDITMSG$|/(ORIG|FETCH)_HEAD$|\.ref$")
 _ID = rb"[0-9a-f]{64}|[0-9a-f]{40}"
 
 

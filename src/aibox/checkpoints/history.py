@@ -15,7 +15,7 @@ from aibox.checkpoints.large_files import KEPT_DAYS, LargeFiles
 from aibox.checkpoints.objects import NoRoom, Objects, no_room
 from aibox.checkpoints.snapshot import Snapshot
 from aibox.checkpoints.stamps import Stamps, Subject
-from aibox.checkpoints.timeline import END, START, Checkpoint, Timeline, spans
+from aibox.checkpoints.timeline import END, START, WAIT, Checkpoint, Timeline, spans, waits
 from aibox.core import text, tree
 from aibox.core.disposable import in_disposable
 from aibox.core.errors import AiboxError
@@ -150,8 +150,9 @@ class History:
         running = [logged[first] for first, end in spans(logged).values() if end == len(logged)]
         if running and logged[-1].tree != now:
             last = next(one for one in reversed(logged) if one.id)
-            lost = self._note_large_loss(logged[-1].tree, now, max(one.time_ns for one in running))
-            if (lost := lost + loss.count(self.objects, self.project, logged[-1].tree, now)) > last.lost:
+            before = next(one.tree for one in reversed(logged) if one.kind != WAIT)  # no undo leads to that
+            lost = self._note_large_loss(before, now, max(one.time_ns for one in running))
+            if (lost := lost + loss.count(self.objects, self.project, before, now)) > last.lost:
                 last.lost = lost
                 self._rewrite(logged)
                 self.timeline.mark_untold(last.id)
@@ -175,9 +176,12 @@ class History:
         """Keep the newest checkpoints that fit the limits, and all that cannot be done without."""
         logged, objects = self.timeline.read(), self.objects
         runs, listed = spans(logged), [at for at, one in enumerate(logged) if one.id]
+        waited = waits(logged)
 
         def with_end(at: int) -> set[int]:
-            return {at, min(runs[logged[at].run][1], len(logged) - 1)}
+            """And with the start of each wait that one of the two ends."""
+            end = runs[logged[at].run][1]
+            return {at, min(end, len(logged) - 1), *(first for first, last in waited if last in (at, end))}
 
         essential = [at for at in listed if logged[at].lost] + listed[-1:]
         essential += [first for first, end in runs.values() if end == len(logged)]

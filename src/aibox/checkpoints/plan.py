@@ -1,9 +1,7 @@
 """Work out what taking back a checkpoint's runs changes. It writes nothing."""
 
 import os
-import re
 import stat
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,25 +9,19 @@ from pathlib import Path
 
 from aibox.checkpoints import git_state
 from aibox.checkpoints.control import ControlFiles
-from aibox.checkpoints.history import History
 from aibox.checkpoints.large_files import TOO_LARGE, State, is_large
-from aibox.checkpoints.objects import HIDDEN, Difference, Node, Objects, is_folder, is_left_out, is_saved
-from aibox.checkpoints.snapshot import CACHE, LENT, SPECIAL
-from aibox.checkpoints.timeline import Checkpoint, spans
+from aibox.checkpoints.objects import HIDDEN, Difference, Node, Objects, is_folder, is_left_out
+from aibox.checkpoints.past import Past, Wanted, is_lent, is_missing
+from aibox.checkpoints.snapshot import CACHE, SPECIAL
+from aibox.checkpoints.timeline import Checkpoint
 from aibox.core import tree
-from aibox.core.errors import NotFound
 from aibox.core.files import beneath
 from aibox.merge import versions
 from aibox.merge.versions import Spool
 
 BESIDE = "checkpoint"  # a version that cannot take its place is put beside it, as PATH~checkpoint
 
-# In a git folder. A later commit, reflog or index may need any of these, and one too many does no harm.
-_SHARED = re.compile(r"/objects(/|$)|/sharedindex\.")
-_UNREMARKABLE = re.compile(r"/logs/|/COMMIT_EDITMSG$|/ORIG_HEAD$|\.ref$")
 YOURS = "you changed it afterwards, and that is kept"
-
-Wanted = Callable[[str], bool]
 
 
 @dataclass
@@ -38,6 +30,7 @@ class UndoPlan:
     left: str  # the top tree that the last of the runs left
     changes: dict[str, Difference]  # for each path, what the runs left there, and what it was before them
     notes: dict[str, str] = field(default_factory=dict)  # what to know about a path
+    doubtful: list[str] = field(default_factory=list)  # goes back, but changed while an agent waited
     lent: list[str] = field(default_factory=list)  # what would change too, but a container has it
     of_containers: list[str] = field(default_factory=list)  # folders that go back whole, once none runs
     # The ids of large files, which no merge reads.
@@ -49,104 +42,36 @@ class UndoPlan:
         return {*self.changes, *self.removed, *self.restored}
 
 
-@dataclass(frozen=True)
-class Run:
-    start: Checkpoint
-    left: str  # the top tree at its end
-    is_open: bool
-
-
-class Past:
-    """The log, and the folder as it is now."""
-
-    def __init__(self, history: History) -> None:
-        self.objects, self.project = history.objects, history.project
-        self.now = history.save()
-        self.large = history.large
-        self.logged = history.timeline.read()
-        self._trees = [*(one.tree for one in self.logged), self.now]
-        self._spans = spans(self.logged)
-        self.has_open_run = bool(history.timeline.open_runs())
-
-    def find(self, id: int) -> Checkpoint:
-        for one in self.logged:
-            if one.id == id != 0:
-                return one
-        raise NotFound(f"this folder has no checkpoint {id}", "`aibox checkpoints` lists them.")
-
-    def latest(self) -> Checkpoint:
-        return self.find(max(one.id for one in self.logged))
-
-    def latest_change(self, wanted: Wanted) -> Checkpoint | None:
-        """The first checkpoint of the latest run that changed something."""
-        return next((run.start for run in self.runs(wanted)), None)
-
-    def runs(self, wanted: Wanted) -> Iterator[Run]:
-        """Those that changed something, the latest first."""
-        for first, end in sorted(self._spans.values(), reverse=True):
-            changes = self.objects.diff(self._trees[first], self._trees[end])
-            if any(wanted(path) and self.matters(path, *sides) for path, sides in changes.items()):
-                yield Run(self.logged[first], self._trees[end], end == len(self.logged))
-
-    def changed_files(self, checkpoint: Checkpoint) -> int:
-        """From this checkpoint to the next, or to the end of its run."""
-        at = self.logged.index(checkpoint)
-        later = (one for one in range(at + 1, len(self.logged)) if self.logged[one].run == checkpoint.run)
-        end = min(next(later, len(self.logged)), self._spans[checkpoint.run][1])
-        changes = self.objects.diff(checkpoint.tree, self._trees[end])
-        return len(self.files(changes)) + sum(any(map(is_large, sides)) for sides in changes.values())
-
-    def files(self, changes: dict[str, Difference]) -> dict[str, Difference]:
-        """Without folders, git's own files, and what is left out."""
-        return {
-            path: sides
-            for path, sides in changes.items()
-            if any(map(is_saved, sides)) and not any(map(is_left_out, sides)) and not self.in_git(path)
-        }
-
-    def in_git(self, path: str) -> tuple[str, str] | None:
-        return git_state.split(self.objects, self.now, path)
-
-    def periods(self, checkpoint: Checkpoint) -> Iterator[tuple[str, str]]:
-        """The trees around each stretch in which its run or a later one was open, oldest first."""
-        start = self.logged.index(checkpoint)
-        end = self._spans[checkpoint.run][1]
-        for first, last in sorted(span for span in self._spans.values() if span[0] > start):
-            if first > end:
-                yield self._trees[start], self._trees[end]
-                start = first
-            end = max(end, last)
-        yield self._trees[start], self._trees[end]
-
-    def matters(self, path: str, old: Node | None, new: Node | None) -> bool:
-        """Not a new dependency folder, nor an index that `git status` has refreshed."""
-        if path.endswith("/index") and self.in_git(path):
-            return not git_state.same_staged(self.objects, old, new)
-        return _is_lent(new) or any(one and not _is_missing(one) for one in (old, new))
-
-
-def plan(past: Past, checkpoint: Checkpoint, wanted: Wanted, spool: Spool, *, has_engine: bool) -> UndoPlan:
+def plan(
+    past: Past, checkpoint: Checkpoint, wanted: Wanted, spool: Spool, *, has_engine: bool, but_waits: bool
+) -> UndoPlan:
     """Take back what its run and all later ones did, and not what the user did between or after them."""
     undo = UndoPlan(checkpoint, past.now, {})
-    for before, undo.left in past.periods(checkpoint):
+    undo.doubtful = [] if but_waits else past.changed_in_waits(checkpoint, wanted)
+    for before, after in past.periods(checkpoint, but_waits=but_waits):
+        for folder in _git_folders(past, undo):
+            _keep_git_work(past, undo, folder, before)
+        undo.left = after
         for path, (was, left) in past.objects.diff(before, undo.left).items():
             if path in undo.changes:
                 earlier, first = undo.changes[path]
                 was = first if past.in_git(path) else _with_edits(past.objects, spool, first, earlier, was)
             undo.changes[path] = left, was
+            undo.notes.pop(path, None)
     if has_engine and os.geteuid() == 0:
         _add_containers_work(past, undo, wanted)
     undo.changes = {path: sides for path, sides in undo.changes.items() if wanted(path)}
     for path, (left, was) in list(undo.changes.items()):
         # What a container left in it is the run's work.
-        if _is_lent(left) and not any(map(is_left_out, (was, there := past.objects.find(past.now, path)))):
+        if is_lent(left) and not any(map(is_left_out, (was, there := past.objects.find(past.now, path)))):
             undo.changes |= _differences(past.objects, path, there, was)
     control = ControlFiles(past.objects, past.project, past.logged, checkpoint.tree)
     _plan_large(past, undo, control)
     _skip_left_out(past, undo)
     _hold_planted(past, undo, control)
-    for folder in {place[0] for path in undo.changes if (place := past.in_git(path))}:
-        _keep_later_git_work(past, undo, folder)
+    for folder in _git_folders(past, undo):
+        _keep_git_work(past, undo, folder, past.now)
+        _put_git_back(past, undo, folder)
 
     now = {path: past.objects.find(past.now, path) for path in undo.changes} | dict.fromkeys(undo.removed)
     undo.changes = {
@@ -158,14 +83,6 @@ def plan(past: Past, checkpoint: Checkpoint, wanted: Wanted, spool: Spool, *, ha
         if not _same(left, now[path]):
             undo.notes.setdefault(path, YOURS)
     return undo
-
-
-def _is_lent(node: Node | None) -> bool:
-    return bool(node and is_left_out(node) and node.digest == LENT)
-
-
-def _is_missing(node: Node | None) -> bool:
-    return is_left_out(node) and not is_large(node)
 
 
 def _same(one: Node | None, other: Node | None) -> bool:
@@ -211,7 +128,7 @@ def _add_containers_work(past: Past, undo: UndoPlan, wanted: Wanted) -> None:
 def _differences(objects: Objects, folder: str, now: Node | None, was: Node | None) -> dict[str, Difference]:
     there, before = (dict(objects.walk(node, folder)) for node in (now, was))
     within = {path: (there.get(path), before.get(path)) for path in there | before}
-    return {path: sides for path, sides in within.items() if not any(map(_is_missing, sides))} | {
+    return {path: sides for path, sides in within.items() if not any(map(is_missing, sides))} | {
         folder: (now, was)
     }
 
@@ -268,7 +185,7 @@ def _skip_left_out(past: Past, undo: UndoPlan) -> None:
             del undo.changes[path]
             if not (is_left_out(left) or was.digest in (CACHE, HIDDEN, SPECIAL)):
                 undo.notes[path] = f"cannot come back, since it was left out ({was.digest})"
-        elif _is_lent(now):
+        elif is_lent(now):
             del undo.changes[path]
             undo.lent.append(path)
         elif is_left_out(left) or is_left_out(now):
@@ -296,37 +213,31 @@ def _hold_planted(past: Past, undo: UndoPlan, control: ControlFiles) -> None:
             )
 
 
-def _keep_later_git_work(past: Past, undo: UndoPlan, folder: str) -> None:
-    """Git's files cannot be merged by lines. Each goes back, unless the user or another checkout needs it."""
-    prefix, edited = f"{folder}/", _edited_in_git(past, undo.left, folder)
-    elsewhere = git_state.of_other_checkouts(past.objects, past.now, folder, past.project)
+def _git_folders(past: Past, undo: UndoPlan) -> set[str]:
+    return {place[0] for path in undo.changes if (place := past.in_git(path))}
+
+
+def _keep_git_work(past: Past, undo: UndoPlan, folder: str, until: str) -> None:
+    """Git's files cannot be merged by lines. So each that the user changed after `undo.left` stays."""
+    edited = past.edited_in_git(undo.left, until, folder)
     is_new = folder in undo.changes and undo.changes[folder][1] is None
-    for path in [path for path in undo.changes if f"{path}/".startswith(prefix)]:
-        (_, was), now = undo.changes.pop(path), past.objects.find(past.now, path)
-        if is_new and edited:
+    for path in [path for path in undo.changes if beneath(path, [folder])] if edited else ():
+        if is_new:
+            del undo.changes[path]
             undo.notes[folder] = "stays, since you have used this repository"
         elif path in edited or path.rpartition("/")[0] + "/" in edited:
-            if not _UNREMARKABLE.search(path) and not is_folder(now):
+            del undo.changes[path]
+            if not git_state.UNREMARKABLE.search(path) and not is_folder(past.objects.find(until, path)):
                 undo.notes.setdefault(path, "stays, since you changed it afterwards")
-        elif not (now and beneath(path, elsewhere)) and (
-            was or is_new or not _SHARED.search(path, len(folder))
+
+
+def _put_git_back(past: Past, undo: UndoPlan, folder: str) -> None:
+    """Each file goes back whole, unless another checkout or a later commit may need it."""
+    elsewhere = git_state.of_other_checkouts(past.objects, past.now, folder, past.project)
+    is_new = folder in undo.changes and undo.changes[folder][1] is None
+    for path in [path for path in undo.changes if beneath(path, [folder])]:
+        (_, was), now = undo.changes.pop(path), past.objects.find(past.now, path)
+        if not (now and beneath(path, elsewhere)) and (
+            was or is_new or not git_state.SHARED.search(path, len(folder))
         ):
             undo.changes[path] = now, was
-
-
-def _edited_in_git(past: Past, left: str, folder: str) -> set[str]:
-    """What the user changed in a git folder after the runs. A final slash stands for all of a folder."""
-    objects, prefix = past.objects, f"{folder}/"
-    since = objects.diff(left, past.now).items()
-    edited = {
-        path for path, (old, new) in since if new and path.startswith(prefix) and past.matters(path, old, new)
-    }
-    # A ref may have moved and then been packed.
-    moved = git_state.refs(objects, past.now, folder).items() - git_state.refs(objects, left, folder).items()
-    edited |= {prefix + name for name, _ in moved}
-    own, _ = git_state.checkouts(objects, past.now, folder, past.project)
-    if prefix + git_state.branch(objects, past.now, own) in edited:
-        edited.add(f"{own}/HEAD")
-    return edited | {
-        path.removesuffix("tables.list") for path in edited if path.endswith("/reftable/tables.list")
-    }

@@ -12,14 +12,14 @@ import time
 from aibox.host.locks import Lock
 from aibox.host.terminal import tell
 
-START, TURN, END = "start", "turn", "end"
+START, TURN, WAIT, END = "start", "turn", "wait", "end"
 UNCOPIED = "uncopied"  # exists while a large file waits for the next start, which copies it
 
 _SILENT_WAIT_S = 3
 
 
 class Checkpoint:
-    """One of kind END says what a run left. It has the id 0, and users never see it."""
+    """One with no reason has the id 0, and users never see it. END says what a run left, WAIT a turn."""
 
     def __init__(self, id: int, time_ns: int, lost: int, tree: str, run: str, kind: str, reason: str) -> None:
         self.id, self.time_ns = id, time_ns
@@ -63,7 +63,7 @@ class Timeline:
         return [Checkpoint(int(row[0]), int(row[1]), int(row[2]), *row[3:]) for row in whole]
 
     def add(self, tree: str, run: str, kind: str, reason: str = "", time_ns: int = 0) -> Checkpoint:
-        number = 0 if kind == END else max((one.id for one in self.read()), default=0) + 1
+        number = max((one.id for one in self.read()), default=0) + 1 if reason else 0
         added = Checkpoint(number, time_ns or time.time_ns(), 0, tree, run, kind, _plain(reason))
         with open(self.log, "a", encoding="utf-8") as log:
             log.write("\n" + added.line())
@@ -167,6 +167,18 @@ def spans(checkpoints: list[Checkpoint]) -> dict[str, tuple[int, int]]:
             if one.ends(run) and (end > at or one.run == run):  # an undo that is resumed ends twice
                 found[run] = first, at
     return found
+
+
+def waits(checkpoints: list[Checkpoint]) -> list[tuple[int, int]]:
+    """The positions around each time that an agent said it waited for a prompt. As in `spans`."""
+    found, waiting = [], dict[str, int]()
+    for at, one in enumerate(checkpoints):
+        if one.kind == WAIT:
+            waiting[one.run] = at  # if it was waiting already, it has worked with no prompt
+        else:
+            over = [run for run in waiting if run == one.run or one.ends(run)]
+            found += [(waiting.pop(run), at) for run in over]
+    return found + [(first, len(checkpoints)) for first in waiting.values()]
 
 
 def _plain(text: str) -> str:

@@ -14,7 +14,8 @@ from pathlib import Path
 from aibox.checkpoints.history import History
 from aibox.checkpoints.large_files import State
 from aibox.checkpoints.objects import root_of
-from aibox.checkpoints.plan import BESIDE, Past, UndoPlan
+from aibox.checkpoints.past import Past
+from aibox.checkpoints.plan import BESIDE, UndoPlan
 from aibox.checkpoints.timeline import START, OpenRun
 from aibox.core import walk
 from aibox.core.errors import AiboxError

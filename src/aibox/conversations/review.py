@@ -9,7 +9,7 @@ from typing import IO
 from aibox.checkpoints import planning
 from aibox.checkpoints.command import open_history, take_back, write_patch
 from aibox.checkpoints.objects import Difference
-from aibox.checkpoints.plan import Past, Run
+from aibox.checkpoints.past import Past, Run
 from aibox.checkpoints.timeline import Timeline
 from aibox.context import Context
 from aibox.core.errors import NotFound, Outdated

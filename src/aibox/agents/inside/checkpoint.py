@@ -1,4 +1,4 @@
-"""Have the host take a checkpoint of the real folder, before an agent starts and before each of its turns."""
+"""Have the host take a checkpoint of the real folder, before an agent starts and around each of its turns."""
 
 import os
 import sys
@@ -52,7 +52,7 @@ def before_turn(_: list[str]) -> int:
     """Run by the agents when a prompt is submitted."""
     sys.stdin.buffer.read()
     try:
-        if os.environ.get(inside.CHECKPOINTS, "").isdigit() and _AGENT in os.environ:
+        if _has_checkpoints():
             _ask("turn")
     except channel.NoChannel:
         return 0  # it has outlived its run, and stopping it halfway would not help
@@ -60,6 +60,17 @@ def before_turn(_: list[str]) -> int:
         print(f"aibox: {error.message}\n{error.hint}", file=sys.stderr)
         return _BLOCK
     return 0
+
+
+def after_turn() -> None:
+    """What changes from now until the next prompt is likely the user's, so `aibox undo` asks about it."""
+    with suppress(AiboxError):
+        if _has_checkpoints():
+            _ask("wait")
+
+
+def _has_checkpoints() -> bool:
+    return os.environ.get(inside.CHECKPOINTS, "").isdigit() and _AGENT in os.environ
 
 
 def _ask(kind: str) -> object:

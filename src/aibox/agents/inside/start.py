@@ -82,7 +82,7 @@ def main(args: list[str]) -> int:
             argv = [*_interpreter(agent), agent.program, *words]
             env = {**os.environ, **agent.variables_in(str(Path(agent.program).parents[1].resolve()))}
             env |= hooks.variables(env)
-            code = run_agent(argv, env, lambda pid: publisher.follow(pid, words))
+            code = run_agent(argv, env, lambda pid: publisher.follow(pid, words, checkpoint.after_turn))
             publisher.announce_end(code)
     finally:
         ended.set()

@@ -36,6 +36,7 @@ _NAME = re.compile(r"\w[\w-]{0,99}", re.ASCII)
 
 _MEASURE_EVERY = 4  # looks
 _HOOK_DELAY_S = 3  # by which a hook may come after the agent is seen to wait
+_TURN_OVER_S = 1  # of waiting for a prompt. A script's next one comes sooner, and needs no checkpoint before
 _NEXT_QUESTION_S = 1  # after an answer, by which the next question is on the screen
 
 _TAIL_BYTES = 4_000_000  # older lines say nothing about the present state
@@ -218,13 +219,15 @@ class Publisher:
         self._lock: int | None = None
         self.conversation = ""  # its latest, unless it works unattended
         self._attended = False
+        self._turn_end: threading.Timer | None = None
 
     def __enter__(self) -> "Publisher":
         with suppress(OSError):
             self._claim_slot()
         return self
 
-    def follow(self, pid: int, args: list[str]) -> None:
+    def follow(self, pid: int, args: list[str], after_turn: Callable[[], None] = lambda: None) -> None:
+        self._after_turn = after_turn
         if self._lock is not None:
             run = Run(pid, args, self._home, self._began, self._path.with_suffix(".event"), self._program)
             self._thread = threading.Thread(target=self._publish, args=(run,), daemon=True)
@@ -296,6 +299,13 @@ class Publisher:
         saved = records.read(self._program or "", self._home)
         return saved is not None and live.since < saved.program.typed < time.time() - _NEXT_QUESTION_S
 
+    def _time_turn_end(self, wait: Event | None) -> None:
+        if self._turn_end:
+            self._turn_end.cancel()
+        if self._observer and wait and wait.waiting_for == "prompt":
+            self._turn_end = threading.Timer(_TURN_OVER_S, self._after_turn)
+            self._turn_end.start()  # a daemon, as this thread is
+
     def _publish(self, run: Run) -> None:
         live = LiveAgent(
             self._agent, "", "waiting", run.pid, self._program, None, 0, 0, run.started, run.started
@@ -307,6 +317,8 @@ class Publisher:
             is_same = wait == before and not self._has_moved_on(live)
             live = _updated(live, observation, wait, live.since if is_same else time.time())
             live = replace(live, rested=_rested(run, rest) if wait else 0)
+            if wait != before or not count:
+                self._time_turn_end(wait)
             if self._announcer:
                 self._announcer.update(wait)
             self._attended = self._attended or not observation.working
