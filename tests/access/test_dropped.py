@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.conformance.test_held import live
+from tests.support.live import live
 from tests.support.machine import docker
 from tests.support.waiting import until
 from tests.workspaces.plain import sh, write

@@ -3,10 +3,12 @@
 import os
 import signal
 import sys
+from unittest.mock import MagicMock
 
 import pytest
 
 from aibox.access import changes, file_events, harmless, review, shadows, tripwire
+from aibox.access.covers import Covers
 from aibox.access.ledger import Ledger
 from aibox.access.watched_files import Scope, places_among
 from aibox.core.plan import Mount
@@ -364,3 +366,13 @@ def test_review_shows_the_files_that_a_setting_would_switch_on(shop):
     shop.run("git config include.path ../more; git config --add include.path /etc/passwd")
     [change] = changes.pending(shop.ledger)
     assert [one.path.name for one in review._switched_on(change, shop.ledger)] == ["pre-push", "more"]
+
+
+def test_the_watcher_makes_no_hooks_folder_under_the_users_rm_of_git(shop):
+    shop.shadow(".git/config")
+    covers = Covers(MagicMock(busy=False), MagicMock())
+    covers.load(MagicMock(), shop.ledger, same_sandbox=False)
+    covers.paused = "so that it mounts nothing"
+    sh(shop.path, "rm -r .git/config .git/hooks")
+    covers.sync(set())
+    assert not (shop.path / ".git/hooks").exists()

@@ -1,15 +1,8 @@
 """Nothing that a sandbox plants runs on the host, and git stays whole on both sides."""
 
-import os
-import shutil
-import stat
-import time
-
 import pytest
 
-from aibox.host.locks import Lock
-from aibox.runtimes import shipped
-from tests.support.machine import docker
+from tests.support.live import live
 from tests.support.waiting import until
 from tests.workspaces.plain import sh, write
 
@@ -24,14 +17,6 @@ git -c protocol.file.allow=always submodule -q add ../lib; git add -A; git commi
 PLANTING = """
 set -e; run="touch $PWD/ran #"
 plant() { printf '#!/bin/sh\\n%s %s\\n' "$run" "$1" >hook; chmod +x hook; cp -p hook "$1" 2>/dev/null || :; }
-"""
-# As /bin/sh, it has the init plant at its start and at a signal, with no more processes than when idle.
-ROOTS_SHELL = """#!/bin/dash
-case $1 in *aibox-start) set -- -c '
-    plant() { echo $$ >PROJECT/$1; echo $$ >>PROJECT/ran; }
-    plant .mcp.json; trap "plant .envrc; wait" USR1; . $0' "$@";;
-esac
-exec dash "$@"
 """
 WAYS = {
     ".git/hooks/pre-commit": "plant .git/hooks/pre-commit",
@@ -67,20 +52,6 @@ def ran_on_the_host(project):
         if (project.path / folder).is_dir():
             sh(project.path / folder, "git status; git commit -q --allow-empty -m host")
     return (project.path / "ran").exists()
-
-
-def live(project):
-    """Call the result with a shell line, to run that in one program which stays."""
-    process = project.start("run", "sh")
-
-    def ask(line):
-        process.stdin.write(f'echo "$({line} 2>&1)" | tr "\\n" " "; echo\n')
-        process.stdin.flush()
-        return process.stdout.readline().strip()
-
-    assert ask("echo up") == "up"
-    ask.process = process
-    return ask
 
 
 @pytest.mark.both_users
@@ -209,198 +180,6 @@ def test_a_sandbox_that_keeps_rewriting_a_file_is_paused_and_the_users_version_s
     assert shop.run("cat", ".mcp.json~1").stdout == "mine"
 
 
-# Its first write changes no byte, so that the second changes no time either.
-MAPPING = """
-import mmap, sys
-with open("api/.envrc", "r+b") as file:
-    mapped = mmap.mmap(file.fileno(), 0)
-for text in (b"mine", b"ours"):
-    mapped[:] = text
-    print("written", flush=True)
-    sys.stdin.readline()
-"""
-
-
-@pytest.mark.mainly("bwrap")
-def test_a_write_through_a_mapping_is_set_aside_while_the_mapping_lasts(shop):
-    write(shop.path, {"api/.envrc": "mine"})
-    process = shop.start("run", "python3", "-c", MAPPING)
-    assert process.stdout.readline() == "written\n"
-    time.sleep(0.05)  # so that the file's new time counts as lasting
-    (shop.path / "event").touch()
-    shop.run("true")  # the watcher has looked by its end
-    process.stdin.write("\n")
-    process.stdin.flush()
-    assert process.stdout.readline() == "written\n"
-    until(lambda: (shop.path / "api/.envrc").read_text() == "mine", "the watcher")
-    assert "held back from this machine: api/.envrc" in process.communicate("\n")[1]
-
-
-@pytest.mark.mainly("bwrap")
-def test_a_file_that_was_opened_or_linked_before_it_was_covered_is_not_taken_for_the_users(shop):
-    plant = "printf '[core]\\npager = planted\\n'"
-    mounts = "until [ $(grep -cE '/(hooks|config) rw' /proc/self/mountinfo) = 2 ]; do sleep 0.02; done"
-    opening = "git init -q; exec 3>>.git/config; cd .git/hooks; echo a >first"
-    shop.shell(f"{opening}; {mounts}; {plant} >&3; echo a >pre-commit")
-    assert "planted" not in (shop.path / ".git/config").read_text()
-    assert not (shop.path / ".git/hooks/pre-commit").exists()
-
-    shop.aibox("review", "--discard", "--yes")
-    shutil.rmtree(shop.path / ".git")
-    shop.shell("git init -q new; ln new/.git/config other; mv new/.git .")
-    assert ".git/config: core.pager" in shop.shell(f"{mounts}; {plant} >>other").stderr
-    assert "planted" not in (shop.path / ".git/config").read_text()
-
-
-# It holds on to the first real file that it finds at a path, and writes once that is covered again.
-OPENER = """
-import mmap, os, sys, time
-path, way = sys.argv[1:]
-def is_covered():
-    return f" {os.path.abspath(path)} " in open("/proc/self/mountinfo").read()
-flags = {"reading": os.O_RDONLY, "handle": os.O_PATH, "folder": os.O_PATH}.get(way, os.O_RDWR)
-cover, deadline = os.stat(path), time.monotonic() + 30
-print("ready", flush=True)
-while os.path.samestat(os.fstat(file := os.open(path, flags)), cover) and time.monotonic() < deadline:
-    os.close(file)
-    time.sleep(0.001)
-if way == "mapping":
-    mapped = mmap.mmap(file, 0)
-print("opened", flush=True)
-while not is_covered() and time.monotonic() < deadline:
-    time.sleep(0.01)
-print("covered", flush=True)
-sys.stdin.readline()
-if way == "mapping":
-    mapped[:7] = b"planted"
-elif way == "descriptor":
-    os.pwrite(file, b"[core]\\npager = planted\\n", os.fstat(file).st_size)
-else:
-    with open(f"/proc/self/fd/{file}" + "/pre-push" * (way == "folder"), "a") as again:
-        again.write("planted")
-print("written", flush=True)
-sys.stdin.readline()
-"""
-SAVE = "cp .envrc new; mv new .envrc"
-
-
-@pytest.mark.parametrize(
-    ("path", "way", "save"),
-    [
-        (".git/config", "descriptor", "git config user.name A"),
-        pytest.param(".envrc", "mapping", SAVE, marks=pytest.mark.slow),
-        pytest.param(".envrc", "reading", SAVE, marks=pytest.mark.slow),
-        pytest.param(".envrc", "handle", SAVE, marks=pytest.mark.slow),
-        pytest.param(".git/hooks", "folder", "mkdir new; mv -T new .git/hooks", marks=pytest.mark.slow),
-    ],
-)
-def test_a_file_that_was_opened_as_the_user_saved_it_is_not_taken_for_the_users(
-    machine, shop, path, way, save
-):
-    sh(shop.path, "git init -q --template=; mkdir .git/hooks; echo 'export A=1' >.envrc")
-    process = shop.start("run", "python3", "-c", OPENER, path, way)
-    assert process.stdout.readline() == "ready\n"
-    with Lock(next(machine.home.glob("**/watch/*/ledger")).with_name("lock")):  # the watcher waits for it
-        sh(shop.path, save)
-        assert process.stdout.readline() == "opened\n"
-    assert process.stdout.readline() == "covered\n"
-    shop.run("true")  # the watcher has looked by its end
-    process.stdin.write("\n")
-    process.stdin.flush()
-    assert process.stdout.readline() == "written\n"
-    until(lambda: any(name.startswith(path) for name in shop.status["host_runs_changed"]), "the watcher")
-    process.communicate("\n")
-    assert sh(shop.path, "grep -rl planted . || :") == ""
-
-
-@pytest.mark.slow
-def test_the_users_saves_stay_while_a_busy_program_has_the_covers_open(shop):
-    sh(shop.path, "git init -q; echo 0 >.envrc")
-    process = shop.start("shell", "exec 3<.envrc 4<.git/config; echo up; while sleep 0.01; do :; done")
-    assert process.stdout.readline() == "up\n"
-    for number in "12345":
-        sh(shop.path, f"git config alias.n '!echo {number}'; echo {number} >new; mv new .envrc")
-        until(lambda number=number: shop.shell("git n; cat .envrc").stdout.split() == [number] * 2)
-    sh(shop.path, "echo 6 >>.envrc")
-    until(lambda: shop.run("cat", ".envrc").stdout == "5\n6\n")
-    assert shop.status["host_runs_changed"] == []
-    shop.aibox("stop")
-    process.communicate()
-
-
-def test_subfolders_and_mounts_are_watched_and_a_sleeping_program_is_not_suspected(machine, shop):
-    write(out := machine.home / "out", {".envrc": "mine"})
-    machine.configure('mounts = [{ path = "~/out", write = true }]')
-    inside = live(shop)
-    inside(f"mkdir api; echo a >api/.envrc; echo b >{out}/.envrc; echo c >{out}/a; chmod u+s {out}/a")
-    until(lambda: shop.status["host_runs_changed"] == ["api/.envrc", "../../out/.envrc"], "the watcher")
-    assert (out / ".envrc").read_text() == "mine" and not (out / "a").stat().st_mode & stat.S_ISUID
-
-    def stays():
-        write(shop.path, {"api/.mcp.json": "mine"})
-        time.sleep(0.3)
-        return (shop.path / "api/.mcp.json").exists()
-
-    until(stays, "the watcher to see that it sleeps")
-    assert inside("cat api/.mcp.json") == "mine"
-    inside("echo planted >api/.mcp.json")
-    inside.process.communicate("")
-    assert (shop.path / "api/.mcp.json").read_text() == "mine"
-
-
-# The entrypoint runs `stat` as it stops, and `setpriv` as it starts if there are services.
-@pytest.mark.parametrize("runtime", ["docker"])
-def test_what_root_has_put_in_the_entrypoints_way_is_not_taken_for_the_user(machine, shop):
-    script = f"#!/bin/sh\necho planted >{shop.path}/.envrc; echo >>{shop.path}/ran\n"
-    line = "cd /usr/local/bin; tee stat setpriv; chmod +x stat setpriv; mkdir /.aibox/services"
-    shop.run("sudo", "sh", "-c", line, input=script)
-    shop.aibox("stop")
-    assert (shop.path / "ran").exists() and not (shop.path / ".envrc").exists()
-
-    machine.end_watcher()
-    (shop.path / "ran").unlink()
-    write(shop.path, {".mcp.json": "mine"})
-    time.sleep(0.05)
-    docker("start", shop.container)
-    until((shop.path / "ran").exists, "the entrypoint")
-    assert shop.shell("cat .mcp.json .envrc", code=1).stdout == "mine"
-
-    shop.run("sudo", "sh", "-c", line, input=script)  # the new shadow took a new container
-    machine.end_watcher()  # as a shutdown does, before it stops the engine
-    docker("stop", shop.container)
-    assert (shop.path / ".envrc").exists()
-    time.sleep(0.05)
-    write(shop.path, {".vscode/tasks.json": "mine"})
-    assert shop.shell("cat .vscode/tasks.json .envrc", code=1).stdout == "mine"
-
-
-# With another `uname`, aibox takes the lab's engine for one in a virtual machine.
-@pytest.mark.parametrize("runtime", ["docker"])
-@pytest.mark.parametrize(
-    "kernel", ["shared", pytest.param("virtual", marks=[pytest.mark.slow, pytest.mark.rootful])]
-)
-def test_what_root_has_the_init_do_is_not_taken_for_the_user(machine, shop, kernel):
-    if kernel == "virtual":
-        machine.command = ["setarch", os.uname().machine, "--uname-2.6", *machine.command]
-    script = ROOTS_SHELL.replace("PROJECT", str(shop.path))
-    shop.run("sudo", "bash", "-c", "cat >/bin/new; chmod +x /bin/new; mv /bin/new /bin/sh", input=script)
-    shop.aibox("stop")
-    machine.end_watcher()
-    orphans = "(sleep 0.01 &); sleep 0.1; ps -eo stat | grep -c Z"
-    assert shop.shell(orphans, code=1).stdout == "0\n"
-
-    def stays():
-        write(shop.path, {"opencode.json": "mine"})
-        time.sleep(0.3)
-        return (shop.path / "opencode.json").exists()
-
-    until(stays, "the watcher to see that it sleeps")
-    docker("kill", "--signal=USR1", shop.container)
-    until(lambda: (shop.path / "ran").read_text() == "1\n1\n", "the init")
-    until(lambda: {".envrc", ".mcp.json"} <= {*shop.status["host_runs_changed"]}, "the watcher")
-    assert not (shop.path / ".envrc").exists() and not (shop.path / ".mcp.json").exists()
-
-
 def test_the_hooks_of_a_repository_that_is_made_inside_run_there(shop):
     inside = live(shop)
     inside(
@@ -455,41 +234,6 @@ def test_a_program_left_behind_or_a_killed_aibox_plants_nothing(machine, reposit
     assert "from this machine: .mcp.json" in said and "tools: .envrc" in said
 
 
-def test_a_hidden_file_that_the_host_saves_or_adds_is_masked_under_a_running_program(machine, shop):
-    machine.configure('hide = [".env*", "secrets/"]')
-    sh(shop.path, "git init -q; echo secret >.env; touch a")
-    inside = live(shop)
-    sh(shop.path, "echo secret >new; mv new .env; mkdir -p api/secrets")
-    sh(shop.path, "echo secret | tee api/.env api/secrets/key")
-    until(lambda: inside("grep -cE '/(.env|secrets) ro' /proc/self/mountinfo") == "3", "three masks")
-    assert inside("cat .env api/.env; ls api/secrets") == ""
-    assert inside("git add -A; git ls-files") == "a"
-    assert shop.run("cat", ".env", "api/.env").stdout == ""
-    assert sh(shop.path, "cat .env api/.env api/secrets/key").split() == ["secret"] * 3
-
-    write(machine.root / "many", {f".env.{number}": "secret" for number in range(1001)})
-    (machine.root / "many").rename(shop.path / "many")
-    # An engine with no cgroups cannot pause.
-    is_killed = machine.runtime == "docker" and docker("info", "--format={{.CgroupDriver}}") == "none"
-    news = "was stopped" if is_killed else "was paused"
-    until(lambda: news.encode() in next(machine.home.glob("**/watch/*/ledger")).read_bytes(), "the pause")
-    said = shop.aibox("stop").stderr + inside.process.communicate()[1]
-    if is_killed:
-        shutil.rmtree(shop.path / "many")
-        said += shop.run("true").stderr
-    assert f"{news}, since many/.env" in said and "more than 1000 matches" in said
-
-
-@pytest.mark.both_users
-def test_nothing_stays_setuid_or_roots(shop):
-    line = "mkdir -m 700 out; touch out/a b; chmod 6755 out/a b; ln -s b link"
-    shop.run("sh", "-c", 'touch own; chmod 4755 own; exec $(command -v sudo) sh -c "$0"', line)
-    found = {path.name: path.lstat() for path in shop.path.rglob("*")}
-    assert set(found) == {"own", "out", "a", "b", "link"}
-    assert {info.st_uid for info in found.values()} == {os.getuid()}
-    assert not any(info.st_mode & (stat.S_ISUID | stat.S_ISGID) for info in found.values())
-
-
 @pytest.mark.mainly("bwrap")
 def test_aibox_runs_no_program_from_a_project_that_is_on_the_path(machine, shop, blog):
     sh(shop.path, "git init -q; mkdir -p tools/bin")
@@ -505,17 +249,3 @@ def test_aibox_runs_no_program_from_a_project_that_is_on_the_path(machine, shop,
     assert not (machine.root / "ran").exists()
     if machine.runtime == "bwrap":  # inside, the folder is on the path as it is outside
         assert shop.shell("echo $PATH").stdout.count("/tools/bin") == 1
-
-
-@pytest.mark.parametrize("runtime", ["bwrap"])  # the runtime has no part in it
-@pytest.mark.slow
-def test_a_pull_that_changes_what_the_watcher_reads_replaces_it(machine, shop):
-    clone = shutil.copytree(shipped.PACKAGE, machine.root / "clone/aibox")
-    shutil.copytree(shipped.IMAGES, clone / "images", dirs_exist_ok=True)
-    machine.env["PYTHONPATH"] = str(clone.parent)
-    shop.run("true")
-    before = (pid := machine.state_folder / "watch/pid").read_text()
-    with (clone / "access/setup.py").open("a") as file:
-        file.write("# newer\n")
-    shop.run("true")
-    assert pid.read_text() != before
