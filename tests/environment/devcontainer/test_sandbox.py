@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import shlex
 import shutil
 
 import pytest
@@ -234,6 +235,44 @@ def test_the_image_is_the_one_that_buildkit_makes(machine, shop):
     line += "; find / -maxdepth 1 -name '.aibox-*'"
     theirs = docker("run", "--rm", docker("build", "--quiet", shop.path), "sh", "-c", line)
     assert shop.shell(line).stdout.strip() == theirs
+
+
+SET_ID = f"""FROM {IMAGE} AS tools
+RUN mkdir -p /built/sub /later && cd /built && touch user group plain "sub/it's here" sub/gone /later/gone \\
+    && chmod 4755 user sub/* && chmod 2755 group sub && ln -s user link
+FROM test-no-shell:1 AS bare
+COPY --from=tools --chown=7:8 /built/user /opt/deep/
+COPY run.sh /opt/other/
+FROM {IMAGE}
+RUN mkdir -p /out/shared && chgrp users /out/shared && chmod 2775 /out/shared
+COPY --from=bare /opt /out/bare
+COPY --from=tools --chown=node /built /out/whole
+COPY --from=tools --chown=node:users built/link /out/renamed
+COPY --from=tools --chown=5 /built/[ug]* /out/matched/
+COPY --from=tools --chown=5 /built/sub /later /out/replaced/
+COPY --chown=node --chmod=4755 run.sh /out
+COPY --from=tools --chmod=750 /built /out/shared/mode
+COPY --from=tools /built/sub /out/shared/a/folder
+COPY --from=tools /built/user /out/shared/a/file
+COPY --from=tools /built/none* /out/shared/none/at/all
+COPY run.sh /out/shared/b/file
+COPY run.sh /out/shared/c/folder/
+WORKDIR /out/shared/d/folder
+"""
+
+
+@pytest.mark.slow
+def test_setuid_and_setgid_bits_count_as_with_buildkit(machine, shop):
+    docker("build", "--tag=test-no-shell:1", "-", input=f"FROM scratch\nCOPY --from={IMAGE} /etc/issue /")
+    write(shop, {".devcontainer.json": '{"build": {"dockerfile": "Dockerfile"}}', "run.sh": ""})
+    (shop.path / "Dockerfile").write_text(SET_ID)
+    machine.configure("devcontainer = true\n")
+    shop.aibox("create", "--yes")
+
+    line = "find /out -printf '%M %U:%G %p\\n' | sort; find / -maxdepth 1 -name '.aibox-*'"
+    theirs = docker("run", "--rm", docker("build", "--quiet", shop.path), "sh", "-c", line)
+    assert "-rwsr-xr-x 1000:100 /out/renamed" in theirs and "drwxr-sr-x 0:100 /out/shared/b" in theirs
+    assert shop.shell(f"sudo sh -c {shlex.quote(line)}").stdout.strip() == theirs
 
 
 @pytest.mark.slow

@@ -21,8 +21,14 @@ def describe(name):
     return {"Id": f"id-of-{name}", "Config": CONFIGS.get(name)}
 
 
+def has_shell(image):
+    return image != "id-of-distroless"
+
+
 def rewritten(text, **arguments):
-    files = rewrite.rewritten(text, arguments | {"TARGETPLATFORM": "linux/amd64"}, describe, "stock", CONTEXT)
+    files = rewrite.rewritten(
+        text, arguments | {"TARGETPLATFORM": "linux/amd64"}, describe, has_shell, "stock", CONTEXT
+    )
     return [" ".join(line.split()) for line in files["Dockerfile"].decode().split("\n")]
 
 
@@ -46,9 +52,9 @@ def rewritten(text, **arguments):
         "RUN --mount=target=. true",
         "RUN --mount=type=secret,id=a,required true",
         "COPY --parents a /",
-        "COPY --chown=me --chmod=4755 a /",
         "ADD --chown=me a.tar.gz /",
         "FROM scratch\nCOPY --chown=me a /",
+        "FROM distroless\nCOPY --chown=me a /",
     ],
 )
 def test_it_never_gets_what_could_have_the_engine_download_or_what_it_would_get_wrong(line):
@@ -65,7 +71,8 @@ def test_only_the_stages_that_are_needed_stay_and_each_image_is_the_one_that_was
       # a comment
       && true
     FROM $BASE
-    COPY --from=1 --chown=:node /go /go
+    COPY --from=1 /go /go
+    COPY --chown=:node a /a
     ADD a.tar.gz /opt/
     """
     assert rewritten(text, BASE="ubuntu") == [
@@ -73,7 +80,8 @@ def test_only_the_stages_that_are_needed_stay_and_each_image_is_the_one_that_was
         "FROM id-of-golang AS stage-1",
         'RUN echo "a <<b" && true',
         "FROM id-of-ubuntu AS stage-2",
-        'COPY --from=stage-1 --chown=0:node ["/go", "/go"]',
+        'COPY --from=stage-1 ["/go", "/go"]',
+        'COPY --chown=0:node ["a", "/a"]',
         'ADD ["a.tar.gz", "/opt/"]',
     ]
 
@@ -106,6 +114,19 @@ def test_a_stage_inherits_arguments_and_no_step_runs_with_a_volume():
 )
 def test_a_pattern_may_match_nothing_or_one_file_or_several(line, lines):
     assert rewritten(f"FROM scratch\n{line}")[1:] == lines
+
+
+@pytest.mark.parametrize(
+    ("text", "steps"),
+    [
+        ("FROM debian\nCOPY a /a\nWORKDIR /app\nCOPY a .\nCOPY a /.aibox/kits/a", 0),
+        ("FROM distroless\nCOPY a /opt/a\nWORKDIR /opt/b", 0),
+        ("FROM debian\nCOPY a/x /opt/a/x", 1),
+        ("FROM debian\nWORKDIR /opt/a", 1),
+    ],
+)
+def test_a_folder_gets_a_step_for_its_group_only_where_it_could_inherit_one(text, steps):
+    assert sum(line.startswith("RUN") for line in rewritten(text)) == steps
 
 
 def test_an_argument_outranks_a_variable_of_the_image_for_the_build_alone():

@@ -24,6 +24,7 @@ from aibox.runtimes.docker import any_image, confinement, downloads, endpoint
 from aibox.runtimes.docker.classic import rewrite
 from aibox.runtimes.docker.classic.stage import NeedsBuildKit
 from aibox.runtimes.docker.engine import Engine, Json, packed
+from aibox.runtimes.docker.failures import EngineError
 from aibox.runtimes.inside.salvage import APT_BASELINE, APT_MISSING
 
 KITS = "/.aibox/kits"
@@ -226,6 +227,14 @@ class Images:
         self.provide(name)
         return self._described(name)
 
+    def _has_shell(self, image: str) -> bool:
+        try:
+            return not self._engine.run(self._engine.helper(image, ["/bin/sh", "-c", ":"], []))[0]
+        except EngineError as error:
+            if "/bin/sh" not in error.reason:
+                raise
+            return False
+
     def _described(self, name: str) -> Json:
         if not (image := self._engine.get(f"/images/{name}/json")):
             raise AiboxError(f"the image {name} was removed just now", "Run the command again.")
@@ -295,7 +304,7 @@ class Images:
             try:
                 if network:
                     files |= rewrite.rewritten(
-                        text, given, self._provided, stock, packed(files, recipe.archives)
+                        text, given, self._provided, self._has_shell, stock, packed(files, recipe.archives)
                     )
                     arguments, env = given, env | {"DOCKER_BUILDKIT": "0"}
                     argv += [f"--network={network}", "--force-rm"]

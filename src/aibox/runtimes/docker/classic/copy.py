@@ -4,12 +4,13 @@ import json
 import posixpath
 import re
 import shlex
+import tarfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from aibox.core import dockerfile
 from aibox.core.dockerfile import Instruction
-from aibox.runtimes.docker.classic import patterns
+from aibox.runtimes.docker.classic import patterns, set_id
 from aibox.runtimes.docker.classic.patterns import GATHERED, NO_MATCH, WILDCARD
 from aibox.runtimes.docker.classic.stage import (
     FIND_NEW,
@@ -25,7 +26,7 @@ from aibox.runtimes.docker.classic.stage import (
 _LOCAL_PATH = re.compile(r"[\w./*?+, -]+")  # with no colon, variable or escape, it cannot become a URL
 _OWNER = re.compile(r"[\w.@:-]*")  # with a space, it could add a source
 _ARCHIVE = re.compile(r".*\.(tar(\.\w+)?|t[gbx]z2?)")
-_SET_ID = re.compile(r"0*[2-7]\d{3}|.*s.*")  # of modes
+_NO_SET_ID = re.compile(r"0*[01]?\d{1,3}")  # of modes
 _GROUP = "aibox-owner"
 _NOTE_NEW = f'[ -e "$it" ] || {{ {FIND_NEW}; echo "$new" >/.aibox-new; }}'
 _UNDO_IF_NO_MATCH = f"""new=; [ ! -e /.aibox-new ] || new=$(cat /.aibox-new); rm -f /.aibox-new
@@ -74,6 +75,13 @@ def lines(build: Build, stage: Written, step: Instruction, values: Mapping[str, 
     owner = f"{user or 0}:{group}" if group else "0:0" if user == "root" else user
     if owner and stage.has_shell and not stage.surely_has(above := posixpath.dirname(place)):
         before += [f"it={shlex.quote(above)} user={shlex.quote(owner)}", MAKE_FOLDER]  # or they are root's
+    if not owner and target.endswith("/"):
+        before += set_id.folder_with_group(stage, place)
+    elif not owner and step.keyword == "COPY" and not origin and _is_file(build, sources[0]):
+        before += set_id.folder_with_group(stage, posixpath.dirname(place))
+    elif not owner:
+        first, last = set_id.maybe_folder_with_group(stage, place)
+        before, after = before + first, after + last
     if owner and ":" not in owner and not owner.isdigit():
         # It would take the group of the user's name, so the user's own group gets a name for this step.
         if not stage.has_shell:
@@ -85,11 +93,20 @@ def lines(build: Build, stage: Written, step: Instruction, values: Mapping[str, 
     yield from stage.as_root("\n".join(["set -e", *before])) if before else ()
     flag = f"--chown={owner}" if owner else ""
     if any(it.mode for it in sources):
-        yield from (
-            f"COPY {_with_mode(build, origin, it)} {flag} {_words('/copied/*', target)}" for it in sources
-        )
+        copies = [("COPY", _with_mode(build, origin, it), ["/copied/*"]) for it in sources]
     else:
-        yield f"{step.keyword} {origin} {flag} {_words(*(it.path for it in sources), target)}"
+        copies = [(step.keyword, origin, [it.path for it in sources])]
+    # No file of the context has such a bit.
+    loses_bits = owner and (origin or mode) and not _NO_SET_ID.fullmatch(mode)
+    for keyword, start, copied in copies:
+        yield f"{keyword} {start} {flag} {_words(*copied, target)}"
+        if loses_bits:
+            line, command = set_id.restorer(build, start, copied, place)
+            yield line
+            if after and len(copies) == 1:  # one layer less, of the 125 that an image may have
+                after.insert(0, shlex.join(command))
+            else:
+                yield from stage.run_as_root(command)
     yield from stage.as_root("\n".join(["set -e", *after])) if after else ()
 
 
@@ -98,8 +115,6 @@ def _is_possible(step: Instruction, options: Mapping[str, str], values: Mapping[
     if options.keys() - {"from", "chown", "chmod", "link"} or len(step.words) < 2:
         return False
     if not _OWNER.fullmatch(options.get("chown", "")):
-        return False
-    if options.get("chown") and _SET_ID.fullmatch(options.get("chmod", "")):  # a chown clears those bits
         return False
     if step.keyword == "COPY":
         return True
@@ -117,10 +132,15 @@ def _source(build: Build, path: str, mode: str) -> Iterator[_Source]:
         yield _Source(path, mode, "" if found[1:] else posixpath.basename(found[0]))
 
 
+def _is_file(build: Build, source: _Source) -> bool:
+    return source.path in build.files or build.context.get(patterns.plain(source.path)) == tarfile.REGTYPE
+
+
 def _with_mode(build: Build, origin: str, source: _Source) -> str:
     """A new origin, whose /copied has one file or folder: the source, with its mode."""
     path, name = (GATHERED, "") if source.name == "*" else (source.path, source.name or "all/")
-    chmod = f"RUN {json.dumps([*SH, 'umask 0; chmod -R -- $0 /copied', source.mode])}"
+    mode = source.mode.zfill(5) if source.mode.isdigit() else source.mode  # with fewer, a folder stays setgid
+    chmod = f"RUN {json.dumps([*SH, 'umask 0; chmod -R -- $0 /copied', mode])}"
     return build.aside(
         build.stock, f"COPY {origin} {_words(path, f'/copied/{name}')}", *[chmod] * bool(source.mode)
     )

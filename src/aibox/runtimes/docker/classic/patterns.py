@@ -4,25 +4,21 @@ The classic builder fails if they match nothing, follows no link on the way to t
 only into a path that ends with a slash.
 """
 
-import json
 import posixpath
 import re
+import tarfile
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
-from aibox.runtimes.docker.classic.stage import SH, Build, NeedsBuildKit
+from aibox.runtimes.docker.classic import tools
+from aibox.runtimes.docker.classic.stage import Build, NeedsBuildKit
 
 WILDCARD = re.compile(r"[*?\[]")
 GATHERED = "/.aibox-gathered"
 NO_MATCH = ".aibox-no-match"
 
-_TOOLS = "/.aibox-tools"  # the origin may have no shell
-_LOADER = [f"{_TOOLS}/loader", "--library-path", _TOOLS]
-_PACK_TOOLS = f"""set -e; mkdir {_TOOLS}; set -- /bin/bash /bin/cp /bin/mkdir
-cp -L "$@" $(ldd "$@" | grep -o '/[^ ]* ' | sort -u) {_TOOLS}; mv {_TOOLS}/ld-linux* {_TOOLS}/loader"""
 # $0 says what to do if nothing matches. Each source is a folder, and a pattern from there.
-_GATHER = f"""set -e; shopt -s dotglob nullglob; LC_ALL=C IFS= found=() out={GATHERED}
-tool() {{ {" ".join(_LOADER)} {_TOOLS}/"$@"; }}
+_GATHER = f"""shopt -s dotglob nullglob; IFS= found=() out={GATHERED}
 while [ $# != 0 ]; do cd "$1/" 2>/dev/null && for it in $2; do
 above=$it; while [[ $above == */* ]]; do above=${{above%/*}}; [ ! -h "$above" ] || continue 2; done
 case $1/$it in /dev|/proc|/sys|/.dockerenv|/.aibox-*|/etc/hosts|/etc/hostname|/etc/resolv.conf) continue ;;
@@ -39,10 +35,9 @@ def plain(source: str) -> str:
     return posixpath.normpath(f"/{source}").lstrip("/")
 
 
-def in_context(context: Mapping[str, bool], pattern: str) -> list[str]:
-    """`context` says of each path whether it is a link."""
+def in_context(context: Mapping[str, bytes], pattern: str) -> list[str]:
     parts = pattern.replace("[^", "[!").split("/")
-    if any(context.get("/".join(parts[:end])) for end in range(1, len(parts))):
+    if any(context.get("/".join(parts[:end])) == tarfile.SYMTYPE for end in range(1, len(parts))):
         raise NeedsBuildKit(f"COPY {pattern}")
     tops = {tuple(path.split("/")[: len(parts)]) for path in context}
     return sorted("/".join(it) for it in tops if len(it) == len(parts) and all(map(fnmatchcase, it, parts)))
@@ -58,8 +53,4 @@ def gathered(build: Build, origin: str, sources: Iterable[str], if_none: str) ->
         fixed = source[: it.start()] if (it := WILDCARD.search(source)) else source
         folder = posixpath.dirname(f"/{fixed}").rstrip("/")
         words += [folder, source[len(folder) :] or "."]
-    tools = build.aside(build.stock, f"RUN {json.dumps([*SH, _PACK_TOOLS])}")
-    gather = json.dumps([*_LOADER, f"{_TOOLS}/bash", "-pc", _GATHER, if_none, *words])
-    return build.aside(
-        origin.removeprefix("--from="), f"COPY {tools} {_TOOLS} {_TOOLS}", "USER 0", f"RUN {gather}"
-    )
+    return tools.run_in(build, origin, _GATHER, if_none, *words)

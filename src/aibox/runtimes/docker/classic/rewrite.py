@@ -12,11 +12,12 @@ import re
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from itertools import takewhile
 
 from aibox.core import dockerfile
 from aibox.core.dockerfile import Instruction, Stage
-from aibox.runtimes.docker.classic import copy
+from aibox.runtimes.docker.classic import copy, set_id
 from aibox.runtimes.docker.classic.run import Runs
 from aibox.runtimes.docker.classic.stage import (
     MAKE_FOLDER,
@@ -32,7 +33,7 @@ from aibox.runtimes.docker.engine import Json
 
 _NOISE = re.compile(
     r"DEPRECATED: | {12}(BuildKit is|environment-var|Install the|https://docs)"
-    r"| ---> |Step .*aibox-(caches|tools)"
+    r"| ---> |Step .*aibox-(caches|inherits|tools)"
 )
 _PLAIN = (
     *("CMD", "ENTRYPOINT", "ENV", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "SHELL"),
@@ -53,11 +54,16 @@ def readable(log: Iterable[str]) -> Iterator[str]:
 
 
 def rewritten(
-    text: str, arguments: Mapping[str, str], describe: Callable[[str], Json], stock: str, context: bytes
+    text: str,
+    arguments: Mapping[str, str],
+    describe: Callable[[str], Json],
+    has_shell: Callable[[str], bool],
+    stock: str,
+    context: bytes,
 ) -> dict[str, bytes]:
     """The Dockerfile, and the files that it adds to the `context`, a tar file. `stock` has Debian's tools."""
     with tarfile.open(fileobj=io.BytesIO(context)) as archive:
-        build = Build(describe, stock, {it.name: it.issym() for it in archive})
+        build = Build(describe, cache(has_shell), stock, {it.name: it.type for it in archive})
     stages = dockerfile.resolved(text, arguments, lambda name: build.image(name)["Config"] or {})
     runs = Runs(build, stages)
     for stage in stages:
@@ -85,7 +91,7 @@ def _add(build: Build, runs: Runs, stage: Stage, platform: str) -> None:
         base, config = image["Id"], image["Config"] or {}
         written.user, written.shell = config.get("User") or "", config.get("Shell") or SH
         written.folder = config.get("WorkingDir") or "/"
-        written.env, written.has_shell = dockerfile.variables(config), True
+        written.env, written.has_shell = dockerfile.variables(config), build.has_shell(base)
         if volumes := config.get("Volumes"):  # no step can take one back, so the image is copied
             base, copied = "scratch", [f"COPY --from={base} / /", *_settings(written)]
             written.last = (f"VOLUME {json.dumps([*volumes])}",)
@@ -112,7 +118,10 @@ def _step(
     elif step.keyword == "VOLUME":
         stage.last += (f"VOLUME {dockerfile.expand(step.text, values)}",)
     elif step.keyword == "WORKDIR":
-        stage.folder = stage.path(re.sub("[\"']", "", step.text), values)
+        folder = stage.path(re.sub("[\"']", "", step.text), values)
+        if not stage.user and (script := set_id.folder_with_group(stage, folder)):
+            yield from stage.as_root("\n".join(script))
+        stage.folder = folder
         if not stage.is_root:
             user = stage.user.replace('"', "")
             yield from stage.as_root(f'it=$1 user="{user}"; {MAKE_FOLDER}', stage.folder)

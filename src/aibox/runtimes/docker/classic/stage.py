@@ -72,15 +72,19 @@ class Written:
         return [f"ARG {' '.join(words)}"]
 
     def as_root(self, script: str, *words: str) -> list[str]:
-        line = f"RUN {json.dumps([*SH, script, '-', *words])}"
+        return self.run_as_root([*SH, script, "-", *words])
+
+    def run_as_root(self, argv: list[str]) -> list[str]:
+        line = f"RUN {json.dumps(argv)}"
         return [line] if self.is_root else ["USER 0", line, f"USER {self.user}"]
 
 
 @dataclass
 class Build:
     describe: Callable[[str], Json]
+    has_shell: Callable[[str], bool]  # of an image
     stock: str  # an image that has Debian's tools
-    context: Mapping[str, bool]  # its paths, and whether each is a link
+    context: Mapping[str, bytes]  # its paths, each with its type in a tar file
     stages: list[Written] = field(default_factory=list)
     earlier: dict[str, Written] = field(default_factory=dict)  # by their own names and numbers
     files: dict[str, bytes] = field(default_factory=dict)  # to add to the context
