@@ -86,7 +86,7 @@ def test_each_turn_of_a_detached_agent_has_a_checkpoint_and_edits_in_between_can
 
     screen = terminal(shop)
     screen.type("aibox undo 2")
-    screen.expect(r"may be your edits:\n  after-two\nTake those back too")
+    screen.expect(r"may be your edits:\n  after-two\nUndo these changes too")
     screen.type("")
     screen.expect(r"delete 1 file\n  two\nUndo that")
     screen.type("y")

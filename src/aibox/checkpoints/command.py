@@ -32,9 +32,6 @@ from aibox.host.locks import Lock
 from aibox.merge import versions
 from aibox.merge.versions import Spool
 
-# Only the sandbox says when its agent waits, and its programs can write even then. So the user decides.
-_DOUBT = "These changed while the agent waited for a prompt, so they may be your edits:"
-
 Words = Annotated[
     list[str] | None,
     typer.Argument(
@@ -189,9 +186,7 @@ def take_back(
             (past, shown), but_waits = _plan(context, history, id, wanted), False
             if offer and shown and shown.doubtful:
                 with _released(lock):
-                    answer = context.ui.ask(
-                        "\n".join([_DOUBT, *lines(shown.doubtful), "Take those back too?"])
-                    )
+                    answer = context.ui.ask(f"{_doubt(shown)}\nUndo these changes too?")
                 but_waits = answer is False
                 past, shown = _plan(context, history, shown.checkpoint.id, wanted, but_waits=but_waits)
                 if shown and answer is not None:
@@ -305,14 +300,16 @@ def _preview(past: Past, undo: UndoPlan) -> str:
     if not parts[1:]:
         parts.append("change no file")
     if undo.doubtful:
-        parts += [
-            _DOUBT,
-            *lines(undo.doubtful),
-            "To keep them, run `aibox undo` at a terminal, with no --yes.",
-        ]
+        parts += [_doubt(undo), "To keep them, run `aibox undo` at a terminal, with no --yes."]
     elif undo.left == past.now and past.has_open_run:
         parts.append("note: a run is still open, and what you changed while it worked counts as its work")
     return "\n".join([*parts, *_notes(undo)])
+
+
+def _doubt(undo: UndoPlan) -> str:
+    """Only the sandbox says when its agent waits, and programs can write even then. The user decides."""
+    title = "These changed while the agent waited for a prompt, so they may be your edits:"
+    return "\n".join([title, *lines(undo.doubtful)])
 
 
 def _notes(undo: UndoPlan) -> list[str]:

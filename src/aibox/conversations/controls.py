@@ -25,6 +25,7 @@ Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
 class _Request(BaseModel):
     agreed: list[str] = []  # the questions to which the user said yes, word for word
+    declined: list[str] = []
 
 
 class _InSandbox(_Request):
@@ -92,11 +93,15 @@ class _Unanswered(Declined):
     """Its message is the question."""
 
 
+class _Offer(_Unanswered):
+    """The command also goes on after a no."""
+
+
 class _PageUi(Silent):
     """Keeps what a command says. A question ends the request, and the page repeats that with the answer."""
 
-    def __init__(self, agreed: list[str]) -> None:
-        self._agreed = agreed
+    def __init__(self, request: _Request) -> None:
+        self._agreed, self._declined = request.agreed, request.declined
         self.said: list[str] = []
         self.warnings: list[str] = []
 
@@ -109,6 +114,11 @@ class _PageUi(Silent):
     def confirm(self, question: str) -> None:
         if harmless(question) not in self._agreed:
             raise _Unanswered(harmless(question))
+
+    def ask(self, question: str) -> bool:
+        if harmless(question) not in (*self._agreed, *self._declined):
+            raise _Offer(harmless(question))
+        return harmless(question) in self._agreed
 
 
 class HostControls:
@@ -169,11 +179,11 @@ class HostControls:
         }
 
     def _run(self, request: S, command: Callable[[Context, S], None]) -> Json:
-        ui = _PageUi(request.agreed)
+        ui = _PageUi(request)
         try:
             command(self._sandbox(request, ui), request)
         except _Unanswered as unanswered:
-            return {"question": unanswered.message}
+            return {"question": unanswered.message, "offer": isinstance(unanswered, _Offer)}
         except work.Conflicts as conflicts:
             return {"conflicts": harmless(conflicts.message)}
         return {"said": ui.said, "warnings": ui.warnings}

@@ -79,7 +79,7 @@ def undo(context: Context, id: int, seen: str) -> None:
     with open_history(context) as history:
         if _fingerprint(_runs_since(Past(history), id)) != seen:
             raise Outdated("a run has changed the folder since you read this", "Nothing was changed.")
-    take_back(context, id, [], _everything)
+    take_back(context, id, [], _everything, offer=True)
 
 
 def _runs_since(past: Past, id: int) -> list[Run]:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from aibox.checkpoints.timeline import Timeline
 from aibox.core.agent import builtin_agents
 from tests.agents.test_other_agents import point_at_model
 from tests.pages import visiting
@@ -257,3 +258,24 @@ def test_review_a_workspace_and_a_run(machine, agents, shop, browser):
         assert (
             post(page, address, "start", project=str(machine.home), agent="claude", prompt="").status == 404
         )
+
+
+@pytest.mark.slow
+def test_an_undo_offers_to_keep_an_edit_between_prompts(machine, agents, shop, browser):
+    shop.aibox("--detach", "--yolo", "RUN: touch made")
+    until((shop.path / "made").exists)
+    [log] = machine.state_folder.glob("checkpoints/*/log")
+    until(lambda: len({one.tree for one in Timeline(str(log.parent)).read()}) == 2, "the turn's end")
+    (shop.path / "mine").touch()
+
+    with sessions(shop) as (address, _), visiting(browser, address) as page:
+        pane, dialog = page.locator(".pane"), page.get_by_role("dialog")
+        page.locator(".row").click()
+        click(page.locator("#actions"), "Changes", "link")
+        click(pane, "Undo")
+        expect(dialog).to_contain_text("may be your edits:\n  mine")
+        click(dialog, "No")
+        expect(dialog).to_contain_text("delete 1 file\n  made")
+        click(dialog, "Undo")
+        expect(pane.get_by_role("status")).to_contain_text("Undone")
+    assert [path.name for path in shop.path.iterdir()] == ["mine"]

@@ -196,8 +196,9 @@ async function converse(name, values, yes) {
   if (result.question) {
     const lines = result.question.split("\n");
     const question = lines.pop();
-    if (!(await ask(question, [lines.length && make("pre.report", {}, lines.join("\n"))], { yes }))) return null;
-    return converse(name, { ...values, agreed: [...(values.agreed ?? []), result.question] }, yes);
+    const answers = result.offer ? { declined: "No", agreed: "Yes" } : { agreed: yes };
+    const answer = await ask(question, [lines.length && make("pre.report", {}, lines.join("\n"))], answers);
+    return answer ? converse(name, { ...values, [answer]: [...(values[answer] ?? []), result.question] }, yes) : null;
   }
   if (!result.conflicts) return result;
   const effect = make("p", {}, "Nothing was changed. With markers, you resolve the conflicts in your files.");
