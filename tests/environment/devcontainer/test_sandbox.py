@@ -265,7 +265,8 @@ WORKDIR /out/shared/d/folder
 def test_setuid_and_setgid_bits_count_as_with_buildkit(machine, shop):
     docker("build", "--tag=test-no-shell:1", "-", input=f"FROM scratch\nCOPY --from={IMAGE} /etc/issue /")
     write(shop, {".devcontainer.json": '{"build": {"dockerfile": "Dockerfile"}}', "run.sh": ""})
-    (shop.path / "Dockerfile").write_text(SET_ID)
+    # Had aibox fallen back on BuildKit, this step would have no network.
+    (shop.path / "Dockerfile").write_text(f"{SET_ID}RUN curl -sf public.test/hello # {machine.namespace}")
     machine.configure("devcontainer = true\n")
     shop.aibox("create", "--yes")
 
