@@ -82,3 +82,15 @@ def test_the_first_text_waits_for_an_agent_that_has_drawn_but_is_starting(monkey
     monkeypatch.setattr(status, "read", lambda: [] if rested is None else [live])
     started = time.time() if rested is None else 99
     assert ready._takes_keys(Program("id", ["gemini"], "", started, drawn=101)) == takes
+
+
+@pytest.mark.parametrize(("state", "since"), [("working", 100), ("waiting", 105)])
+def test_one_of_the_users_own_takes_the_first_text_only_at_rest(tmp_path, monkeypatch, state, since):
+    """It seems to work while it starts, and to wait if it sleeps before it has drawn anything."""
+    (tmp_path / "mine").symlink_to("aibox-agent")
+    (tmp_path / "sudo").touch()
+    monkeypatch.setattr(ready, "_OWN_AGENTS", tmp_path)
+    for name, rested, takes in (("mine", 0, False), ("mine", 100, True), ("sudo", 0, True)):
+        live = [status.LiveAgent("mine", "", state, 7, "id", None, 0, 0, 100, since, rested=rested)]
+        monkeypatch.setattr(status, "read", live.copy)
+        assert ready._takes_keys(Program("id", [name], "", 99)) == takes

@@ -19,6 +19,8 @@ case $1 in
   login) echo "$2" >~/.mine/new && mv ~/.mine/new ~/.mine/token ;;
   whoami) cat ~/.mine/token ;;
   wait) exec sleep 600 ;;
+  chat) echo starting; timeout --foreground 3 cat >/dev/null
+    echo ready; read -r line; echo "got $line"; exec cat ;;
   *) echo "$MINE_MOOD: $*" ;;
 esac
 """
@@ -68,6 +70,18 @@ def test_it_installs_starts_takes_yolo_shares_its_login_and_is_listed(machine, s
 
     declare(yolo=["--changed"], login_files=[".mine/token"])
     assert shop.aibox("run", "mine", "--yolo", "hi").stdout == ": --changed hi\n"
+
+
+@pytest.mark.mainly("bwrap")
+def test_a_text_that_is_sent_as_it_starts_arrives(machine, shop, registry):
+    machine.env.pop("npm_config_registry", None)
+    (machine.home / ".npmrc").write_text(f"registry={registry}\n")
+    machine.configure('[agents.mine]\npackage = "npm:my-agent"')
+    program = shop.aibox("--detach", "mine", "chat").stdout.strip()
+    machine.aibox("send", program, "first")
+    machine.aibox("send", program, "second")
+    until(lambda: "got " in machine.aibox("peek", program).stdout)
+    assert "got first" in machine.aibox("peek", program).stdout
 
 
 @pytest.mark.parametrize("runtime", ["docker"])  # bwrap takes the host's uv

@@ -316,7 +316,7 @@ class Publisher:
             before, wait = wait, self._wait_of(observation)
             is_same = wait == before and not self._has_moved_on(live)
             live = _updated(live, observation, wait, live.since if is_same else time.time())
-            live = replace(live, rested=_rested(run, rest) if wait else 0)
+            live = replace(live, rested=_rested(run, rest) if wait or not self._observer else 0)
             if wait != before or not count:
                 self._time_turn_end(wait)
             if self._announcer:
