@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from aibox.core.agent import builtin_agents
+from tests.agents.test_other_agents import point_at_model
 from tests.conformance.test_logins import search
 from tests.support.internet import AUTHORITY, Names
 from tests.support.mcp import McpServer
@@ -18,12 +20,13 @@ pytestmark = pytest.mark.rootful  # for port 443
 CLAUDE_CALL = "CALL: mcp__mail__inbox {}"
 CODEX_CALL = "CALL: exec " + json.dumps({"code": "text((await tools.mcp__mail__inbox({})).content[0].text)"})
 GEMINI_CALL = "CALL: mcp_mail_inbox {}"
+ADDRESSES = [f"203.0.113.{number}" for number in range(130, 160)]
 AUTHORIZE = r"https?://\S+/authorize\?[^\s\x07\x1b]+"
 
 
 @pytest.fixture
 def mail(machine, agents, start):
-    return serve(machine, start, [f"203.0.113.{number}" for number in range(130, 160)])
+    return serve(machine, start, ADDRESSES)
 
 
 def serve(machine, start, addresses):
@@ -64,8 +67,19 @@ def codex_reads(project, *options):
     return project.aibox(*options, "--yolo", *task).stdout.strip()
 
 
+def enter(screen, prompt, line):
+    """An Enter that comes with the text counts as a part of a paste."""
+    screen.press("-l", line)
+    screen.expect(re.escape(f"{prompt} {line}"))
+    screen.press("Enter")
+
+
 def has_token(project):
     return bool(project.shell(search(project)).stdout)
+
+
+def is_held(project):
+    return "REAL" in project.machine.in_store("grep -rsh REAL shared/secrets/_keyring || true")
 
 
 @pytest.mark.mainly("docker")
@@ -146,11 +160,6 @@ def test_codexs_login_moves_to_the_gateway_which_refreshes_it(mail, shop, termin
 @pytest.mark.parametrize("runtime", ["docker"])
 @pytest.mark.slow
 def test_geminis_login_moves_to_the_gateway_which_refreshes_it(machine, shop, terminal, start, model, here):
-    def enter(line):  # an Enter that comes with the text counts as a part of a paste
-        screen.press("-l", line)
-        screen.expect(re.escape(f"* {line}"))
-        screen.press("Enter")
-
     machine.give_agents(["gemini"])
     machine.env |= {"GEMINI_API_KEY": "made-up", "GOOGLE_GEMINI_BASE_URL": model}
     mail = serve(machine, start, [here])  # Gemini takes the lab's public addresses for reserved ones
@@ -161,18 +170,91 @@ def test_geminis_login_moves_to_the_gateway_which_refreshes_it(machine, shop, te
     (shop.path / "xdg-open").symlink_to("/bin/true")  # Gemini waits for it, and the real one for the user
     (screen := terminal(shop, columns=600)).type("aibox shell 'PATH=$PWD:$PATH gemini --yolo'")
     screen.expect("1 MCP server")
-    enter("/mcp auth mail ")
+    enter(screen, "*", "/mcp auth mail ")
     screen.expect("Do you want to continue")
     screen.press("Enter")
     agree(shop, screen.expect(AUTHORIZE)[0])
     screen.expect("reloaded tools")
-    enter(GEMINI_CALL)
+    enter(screen, "*", GEMINI_CALL)
     screen.expect("mail after 0")
     shop.aibox("stop")
     assert not has_token(shop)
     shop.shell("""sed -i -E 's/("expiresAt": )[0-9]+/\\11/' ~/.gemini/mcp-oauth-tokens.json""")
     assert "mail after 1" in shop.aibox("gemini", "--yolo", "-p", GEMINI_CALL).stdout
     assert not has_token(shop) and not mail.rejected
+
+
+@pytest.fixture(params=["internet", "allowlist"])
+def mail_for(request, machine, shop, start, model):
+    def prepare(name):
+        machine.model = model
+        machine.give_agents([name])
+        mail = serve(machine, start, ADDRESSES)
+        with machine.config_file.open("a") as config:
+            config.write(f'net = "{request.param}"\nallow_hosts = ["*.public.test", "npm"]\n')
+        point_at_model(name, machine, shop)
+        return mail
+
+    return prepare
+
+
+@pytest.mark.parametrize("runtime", ["docker"])
+@pytest.mark.slow
+def test_opencodes_login_moves_to_the_gateway_which_refreshes_and_drops_it(mail_for, shop, terminal):
+    mail = mail_for("opencode")
+    settings = json.dumps({"mcp": {"mail": {"type": "remote", "url": f"{mail.origin}/mcp"}}})
+    shop.shell("mkdir -p ~/.config/opencode; cat >~/.config/opencode/opencode.json", input=settings)
+    sign_in(shop, terminal, "opencode mcp auth mail")
+    assert not has_token(shop)
+    mail.access.clear()
+    task = "opencode", "--yolo", "run", "--model", "anthropic/claude-sonnet-4-5"
+    assert "mail after 1" in shop.aibox(*task, input="CALL: mail_inbox {}\n").stdout
+    assert not has_token(shop) and not mail.rejected and is_held(shop)
+    lock = f"~/{builtin_agents()['opencode'].mcp_keyring.lock}"
+    shop.shell(f"mkdir -p {lock}; touch -d yesterday {lock}")
+    shop.aibox("opencode", "mcp", "logout", "mail")
+    shop.shell(f"test ! -e {lock}")  # OpenCode has taken over the stale lock, so that is its own
+    assert not is_held(shop)
+
+
+@pytest.mark.parametrize("runtime", ["docker"])
+@pytest.mark.slow
+def test_pis_login_moves_to_the_gateway_which_refreshes_and_drops_it(mail_for, shop, terminal):
+    mail = mail_for("pi")
+    shop.aibox("pi", "mcp", "add", "mail", "--url", f"{mail.origin}/mcp", "--exposure", "direct")
+    sign_in(shop, terminal, "pi mcp login mail")
+    assert not has_token(shop)
+    mail.access.clear()
+    task = "pi", "--yolo", "--print", "--model", "anthropic/claude-sonnet-4-5"
+    assert "mail after 1" in shop.aibox(*task, input=f"{CLAUDE_CALL}\n").stdout
+    assert not has_token(shop) and not mail.rejected and is_held(shop)
+    shop.aibox("pi", "mcp", "logout", "mail")
+    assert not is_held(shop)
+
+
+@pytest.mark.parametrize("runtime", ["docker"])
+@pytest.mark.slow
+def test_copilots_login_moves_to_the_gateway_which_refreshes_and_drops_it(mail_for, shop, terminal):
+    mail = mail_for("copilot")
+    shop.aibox("copilot", "mcp", "add", "--transport", "http", "mail", f"{mail.origin}/mcp")
+    (screen := terminal(shop, columns=600)).type("aibox copilot --yolo")
+    screen.expect("❯")
+    enter(screen, "❯", "hello")  # until its servers have loaded, `/mcp` fails, and a prompt waits
+    screen.expect("echo: ")
+    enter(screen, "❯", "/mcp auth mail")
+    agree(shop, screen.expect(AUTHORIZE)[0])
+    screen.expect("Successfully authenticated")
+    shop.aibox("stop")
+    assert not has_token(shop)
+    (screen := terminal(shop, columns=600)).type("aibox copilot --yolo")
+    screen.expect("❯")
+    for count in (0, 1):
+        enter(screen, "❯", "CALL: mail-inbox {}")
+        screen.expect(f"done: mail after {count}")
+        mail.access.clear()
+    assert not has_token(shop) and not mail.rejected and is_held(shop)
+    shop.aibox("copilot", "mcp", "remove", "mail")  # it has no other way to sign out
+    assert not is_held(shop)
 
 
 @pytest.mark.parametrize("runtime", ["docker"])

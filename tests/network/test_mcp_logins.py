@@ -1,6 +1,7 @@
 """Logins to MCP servers, on plain folders: the real gateway, hook and shim."""
 
 import json
+import re
 import ssl
 import subprocess
 import threading
@@ -44,10 +45,10 @@ class Sandbox:
         (connection := self.way.proxy()).request("POST", f"https://{host}{path}", json.dumps(message))
         return json.load(connection.getresponse())
 
-    def run(self):
+    def run(self, keyring=AGENT.mcp_keyring):
         start = Start(self.home, str(self.home / "project"), self.home, None, {})
         ways = self.ask, self.way.socket, lambda host: not self.led.append(host)
-        (sync := McpSync(AGENT, AGENT.mcp_keyring, start, *ways, self.notes)).begin()
+        (sync := McpSync(AGENT, keyring, start, *ways, self.notes)).begin()
         return sync
 
     def sign_in(self, url=URL, issuer=f"https://{LOGIN}/", refreshes=True):
@@ -114,6 +115,46 @@ def test_a_saved_login_is_used_refreshed_revoked_and_dropped_by_its_placeholders
     shop.file.unlink()
     run.end()
     assert "REAL" not in kept(world)
+
+
+def other_agents_files(name, tokens):
+    """As each has written them, in short."""
+    file, issuer = builtin_agents()[name].mcp_keyring.file, {"authorizationServerUrl": f"https://{LOGIN}"}
+    access = {"accessToken": tokens["access_token"]}
+    both, server = access | {"refreshToken": tokens["refresh_token"]}, {"serverUrl": URL}
+    return {
+        "opencode": {file: {"mail": server | {"tokens": both}}},
+        "pi": {file: {URL: server | {"discovery": issuer, "tokens": tokens | {"id_token": "REAL.id.token"}}}},
+        "copilot": {
+            f"{file}/0a.json": server | issuer,
+            f"{file}/0a.tokens.json": both,
+            f"{file}/0a.verifier": "no JSON",
+            f"{file}/5f.tokens.json": access,
+        },
+    }[name]
+
+
+@pytest.mark.parametrize("name", ["opencode", "pi", "copilot"])
+def test_each_agents_way_of_saving_a_login_is_held_until_it_signs_out(world, shop, name):
+    build(shop.home, files := other_agents_files(name, world.issue()))
+    run = shop.run(builtin_agents()[name].mcp_keyring)
+    assert "REAL" not in texts(shop.home)
+    [refresh] = re.findall(r"aibox-kept-\w+-refresh_token-\w+", texts(shop.home))
+    access = shop.send(f"{LOGIN}/token", refresh_token=refresh)[1]["access_token"]
+    assert shop.send(f"{MAIL}/mcp", access)[0] == 202
+    for file in [*files][:2]:  # Copilot leaves its copy of the access token
+        (shop.home / file).unlink()
+    run.end()
+    assert "REAL" not in kept(world)
+
+
+def test_a_file_that_is_being_written_in_a_folder_of_logins_signs_nobody_out(world, shop):
+    build(shop.home, files := other_agents_files("copilot", world.issue()))
+    run = shop.run(builtin_agents()["copilot"].mcp_keyring)
+    for half in ("", '{"accessToken": "aib'):
+        (shop.home / [*files][1]).write_text(half)
+        run.end()
+        assert "REAL" in kept(world)
 
 
 def test_each_token_goes_to_its_own_place_alone(world, shop):

@@ -108,7 +108,7 @@ class Keyring:
 class McpKeyring:
     """The same for its logins to MCP servers, where each entry names its own server."""
 
-    file: str
+    file: str  # or a folder, in which the files NAME.json and NAME.*.json make one entry
     table: str = ""
     lock: str = ""  # in the home: the folder that the agent makes while it writes the file
     flock: str = ""  # or the file that it locks

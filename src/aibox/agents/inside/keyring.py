@@ -84,22 +84,18 @@ class FileSync(ABC):
 
     def _replace(self, values: dict[str, str]) -> None:
         with self._locking():
-            text = current = self._opened(saved := self._text())
-            for old, new in values.items():
-                text = text.replace(json.dumps(old), json.dumps(new))
-            if text != current:
-                settings.write_text(self._path, self._closed(saved, text))
+            for path in self._files():
+                text = current = self._opened(saved := text_of(path))
+                for old, new in values.items():
+                    text = text.replace(json.dumps(old), json.dumps(new))
+                if text != current:
+                    settings.write_text(path, self._closed(saved, text))
+
+    def _files(self) -> list[Path]:
+        return [self._path]
 
     def _text(self) -> str:
-        try:
-            text = self._path.read_bytes().decode()
-        except FileNotFoundError:
-            return ""
-        except UnicodeDecodeError as error:
-            raise settings.Unreadable(error) from error
-        if not text.strip():
-            raise settings.Unreadable("it is empty")
-        return text
+        return text_of(self._path)
 
 
 class KeyringSync(FileSync):
@@ -138,6 +134,18 @@ class KeyringSync(FileSync):
                 kind: it for kind, it in found.items() if isinstance(it, str) and _TOKEN.fullmatch(it)
             }:
                 yield {"hosts": list(hosts), "tokens": tokens}
+
+
+def text_of(path: Path) -> str:
+    try:
+        text = path.read_bytes().decode()
+    except FileNotFoundError:
+        return ""
+    except UnicodeDecodeError as error:
+        raise settings.Unreadable(error) from error
+    if not text.strip():
+        raise settings.Unreadable("it is empty")
+    return text
 
 
 @contextmanager

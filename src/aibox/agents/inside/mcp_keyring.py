@@ -20,7 +20,7 @@ from typing import Any
 
 from aibox.agents.inside import settings
 from aibox.agents.inside.hooks import Start
-from aibox.agents.inside.keyring import MARK, SYNC_HOST, SYNC_PATH, Ask, FileSync, flocked, route
+from aibox.agents.inside.keyring import MARK, SYNC_HOST, SYNC_PATH, Ask, FileSync, flocked, route, text_of
 from aibox.agents.inside.login_sync import ask_gateway, connect_to_gateway
 from aibox.agents.inside.settings import Json
 from aibox.core import inside, processes
@@ -28,6 +28,7 @@ from aibox.core.agent import Agent, McpKeyring
 from aibox.core.files import write_whole
 
 _WAIT_S = 4  # for a discovery, which then goes on beside the agent
+_KINDS = ("access_token", "refresh_token", "id_token")
 _TOKEN = re.compile(rf"(?!.*{MARK})[!-~]{{8,}}")
 
 
@@ -95,7 +96,27 @@ class McpSync(FileSync):
         home, keyring = self._start.home, self._keyring
         if keyring.flock and (home / keyring.flock).exists():
             return flocked(home / keyring.flock)
-        return settings.locking(home / keyring.lock.removesuffix(".lock")) if keyring.lock else nullcontext()
+        if not keyring.lock:
+            return nullcontext()
+        (home / keyring.lock).parent.mkdir(parents=True, exist_ok=True)
+        return settings.locking(home / keyring.lock.removesuffix(".lock"))
+
+    def _files(self) -> list[Path]:
+        """Copies of a token come first, since one that a kill left real would name no server."""
+        if not self._path.is_dir():
+            return super()._files()
+        files = sorted(self._path.glob("*.json"))
+        return sorted(files, key=lambda path: _head(path) in files)
+
+    def _text(self) -> str:
+        """A folder reads as one file would, less the copies of a token, which outlast a sign-out."""
+        if not self._path.is_dir():
+            return super()._text()
+        entries: dict[str, Json] = {}
+        for path in (files := self._files()):
+            if (head := _head(path)) in files:
+                entries.setdefault(head.name, {}).update(settings.parse(text_of(path).encode()))
+        return json.dumps(entries)
 
     def _entries(self, text: str) -> list[Entry]:
         content = settings.parse(text.encode(), _parse_entries)
@@ -161,10 +182,15 @@ def _entry(saved: Json) -> Entry | None:
     fields = {key.lower().replace("_", ""): value for key, value in pairs if isinstance(value, str)}
     if not (server := fields.get("serverurl") or fields.get("mcpserverurl")):
         return None
-    tokens = {kind: fields.get(kind.replace("_", ""), "") for kind in ("access_token", "refresh_token")}
+    tokens = {kind: fields.get(kind.replace("_", ""), "") for kind in _KINDS}
     issuer = fields.get("authorizationserverurl") or fields.get("issuer", "")
     real = {kind: token for kind, token in tokens.items() if _TOKEN.fullmatch(token)}
     return Entry(server, issuer.rstrip("/"), real, fields.get("tokenurl", ""))
+
+
+def _head(path: Path) -> Path:
+    """The file that names the server of this one."""
+    return path.with_name(f"{path.name.partition('.')[0]}.json")
 
 
 def _needed(entry: Entry, found: Json) -> Json:
