@@ -93,6 +93,31 @@ def test_claudes_login_moves_to_the_gateway_which_refreshes_and_revokes_it(mail,
     assert set(mail.revoked) == set(mail.secrets[-2:]) and not mail.rejected
 
 
+@pytest.mark.parametrize("runtime", ["docker"])
+@pytest.mark.parametrize("client_auth", ["client_secret_post", "client_secret_basic"])
+@pytest.mark.slow
+def test_claudes_client_secret_moves_too_and_serves_the_next_sign_in(mail, shop, terminal, client_auth):
+    mail.client_auth, mail.revokes = client_auth, False
+    claude_signs_in(shop, terminal, f"{mail.origin}/mcp")
+    assert mail.clients and not has_token(shop)
+    mail.access.clear()
+    assert claude_reads(shop) == "done: mail after 1 refreshes"
+    sign_in(shop, terminal, "claude mcp login --no-browser mail")
+    assert "mail after" in claude_reads(shop)
+    assert not has_token(shop) and not mail.rejected
+    shop.claude("mcp", "logout", "mail")
+    assert not is_held(shop)
+
+
+@pytest.mark.parametrize("runtime", ["docker"])
+@pytest.mark.slow
+def test_claude_still_revokes_a_login_whose_client_has_a_secret(mail, shop, terminal):
+    mail.client_auth = "client_secret_basic"
+    claude_signs_in(shop, terminal, f"{mail.origin}/mcp")
+    shop.claude("mcp", "logout", "mail")
+    assert set(mail.revoked) == set(mail.secrets) and not mail.rejected
+
+
 def signs_in_while_running(project, terminal):
     (screen := terminal(project, columns=600)).type("aibox claude --yolo")
     screen.expect("❯")
@@ -184,14 +209,17 @@ def test_geminis_login_moves_to_the_gateway_which_refreshes_it(machine, shop, te
     assert not has_token(shop) and not mail.rejected
 
 
-@pytest.fixture(params=["internet", "allowlist"])
+@pytest.fixture(params=["internet-client_secret_post", "allowlist-client_secret_basic"])
 def mail_for(request, machine, shop, start, model):
+    net, client_auth = request.param.split("-")
+
     def prepare(name):
         machine.model = model
         machine.give_agents([name])
         mail = serve(machine, start, ADDRESSES)
         with machine.config_file.open("a") as config:
-            config.write(f'net = "{request.param}"\nallow_hosts = ["*.public.test", "npm"]\n')
+            config.write(f'net = "{net}"\nallow_hosts = ["*.public.test", "npm"]\n')
+        mail.client_auth = client_auth
         point_at_model(name, machine, shop)
         return mail
 
@@ -254,7 +282,7 @@ def test_copilots_login_moves_to_the_gateway_which_refreshes_and_drops_it(mail_f
         mail.access.clear()
     assert not has_token(shop) and not mail.rejected and is_held(shop)
     shop.aibox("copilot", "mcp", "remove", "mail")  # it has no other way to sign out
-    assert not is_held(shop)
+    assert not is_held(shop) and not mail.rejected
 
 
 @pytest.mark.parametrize("runtime", ["docker"])

@@ -5,8 +5,9 @@ import re
 import ssl
 import subprocess
 import threading
+from base64 import b64encode
 from dataclasses import replace
-from urllib.parse import urlencode
+from urllib.parse import quote_plus, urlencode
 
 import pytest
 
@@ -26,6 +27,12 @@ from tests.support.waiting import until
 MAIL, LOGIN, OTHER = "mail.example.com", "login.example.com", "other.example.com"
 URL = f"https://{MAIL}/mcp"
 AGENT = replace(builtin_agents()["claude"], name="mock-agent", folder="mock-agent")
+NEVER_REVOKES = replace(AGENT.mcp_keyring, revokes=False)
+SECRET = "REAL/client+secret=="
+
+
+def encoded(login):
+    return b64encode(login.encode()).decode()
 
 
 class Sandbox:
@@ -51,10 +58,11 @@ class Sandbox:
         (sync := McpSync(AGENT, keyring, start, *ways, self.notes)).begin()
         return sync
 
-    def sign_in(self, url=URL, issuer=f"https://{LOGIN}/", refreshes=True):
+    def sign_in(self, url=URL, issuer=f"https://{LOGIN}/", refreshes=True, secret=""):
         tokens = self.world.issue()
         entry = {"accessToken": tokens["access_token"], "refreshToken": tokens["refresh_token"] * refreshes}
         entry |= {"serverUrl": url, "discoveryState": {"authorizationServerUrl": issuer}}
+        entry |= {"clientSecret": secret} if secret else {}
         build(self.home, {AGENT.mcp_keyring.file: {"mcpOAuth": {"mail|1": entry}}})
         return self
 
@@ -64,13 +72,17 @@ class Sandbox:
         return entry["accessToken"], entry["refreshToken"]
 
     @property
+    def secret(self):
+        return json.loads(self.file.read_text())["mcpOAuth"]["mail|1"]["clientSecret"]
+
+    @property
     def is_real(self):
         return "REAL" in self.file.read_text()
 
-    def send(self, url, bearer="", **form):
+    def send(self, url, bearer="", basic="", **form):
         """Returns the reply. The server has noted what it got."""
         host, _, path = url.partition("/")
-        headers = {"Authorization": f"Bearer {bearer}"}
+        headers = {"Authorization": f"Basic {encoded(basic)}" if basic else f"Bearer {bearer}"}
         headers |= {"Content-Type": "application/x-www-form-urlencoded"} if form else {}
         (connection := self.way.proxy()).request("POST", f"https://{host}/{path}", urlencode(form), headers)
         text = (reply := connection.getresponse()).read()
@@ -171,6 +183,44 @@ def test_each_token_goes_to_its_own_place_alone(world, shop):
     assert "error" in shop.ask(SYNC_HOST, {"release": [access]}, SYNC_PATH)
 
 
+def test_a_client_secret_is_put_back_as_the_client_would_have_sent_it(world, shop):
+    world.clients["me"] = SECRET
+    shop.sign_in(secret=SECRET).run(NEVER_REVOKES)
+    assert not shop.is_real
+    for grant in ({"refresh_token": shop.tokens[1]}, {"code": "wrong"}):
+        for client in (
+            {"client_id": "me", "client_secret": shop.secret},
+            {"basic": f"me:{quote_plus(shop.secret)}"},
+        ):
+            reply = shop.send(f"{LOGIN}/token", **client, **grant)[1]
+            assert reply.get("error") == ("invalid_grant" if "code" in grant else None)
+    assert world.refreshes == 2 and shop.is_signed_in()
+    shop.send(f"{LOGIN}/token", basic=f"me:{shop.secret}", code="wrong")
+    assert world.requests[-1][1] == f"Basic {encoded(f'me:{SECRET}')}"
+
+
+def test_a_client_secret_goes_to_its_token_endpoint_alone(world, shop):
+    shop.sign_in(secret=SECRET).run(NEVER_REVOKES)
+    shop.ask(SYNC_HOST, {"hosts": [OTHER]}, SYNC_PATH)
+    world.requests.clear()
+    secret, places = shop.secret, (f"{MAIL}/mcp", f"{MAIL}/token", f"{OTHER}/token", f"{LOGIN}/token?copy")
+    for url in (*places, f"{LOGIN}/revoke"):
+        shop.send(url, secret, client_secret=secret, token=secret)
+        shop.send(url, basic=f"me:{secret}", refresh_token=secret)
+    assert len(world.requests) == 10 and "REAL" not in str(world.requests)
+    assert {it[1] for it in world.requests} == {secret, f"Basic {encoded(f'me:{secret}')}"}
+
+
+def test_the_client_secret_of_a_login_that_moved_earlier_follows_it_and_is_released_with_it(world, shop):
+    shop.sign_in(secret=SECRET).run()
+    assert shop.secret == SECRET and shop.is_signed_in()  # this agent needs it at the revocation endpoint
+    shop.run(NEVER_REVOKES)
+    assert not shop.is_real and shop.is_signed_in()
+    start = Start(shop.home, "/project", shop.home, None, {})
+    McpSync(AGENT, NEVER_REVOKES, start, Sandbox(world, "5a0b00", releases=True).ask).release()
+    assert [*shop.tokens, shop.secret] == [*world.secrets, SECRET]
+
+
 def test_nonsense_from_a_sandbox_changes_nothing(world, shop):
     before = sorted(world.gateway.store.glob("gateway/**/*"))
     shop.ask(
@@ -193,7 +243,7 @@ def test_nonsense_from_a_sandbox_changes_nothing(world, shop):
 
 def test_nothing_is_done_for_a_server_that_nobody_has_signed_in_to(world, shop):
     servers = {"mcpServers": {"mail": {"url": URL}}}
-    asked_only = {"mcpOAuth": {"mail|1": {"serverUrl": URL, "accessToken": ""}}}
+    asked_only = {"mcpOAuth": {"mail|1": {"serverUrl": URL, "accessToken": "", "clientSecret": SECRET}}}
     build(
         shop.home, {".claude.json": servers, "project/.mcp.json": servers, AGENT.mcp_keyring.file: asked_only}
     )

@@ -6,9 +6,10 @@ import queue
 import select
 import socketserver
 import threading
+from base64 import b64decode
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
 
 
 class McpServer(socketserver.ThreadingTCPServer):
@@ -23,6 +24,7 @@ class McpServer(socketserver.ThreadingTCPServer):
         self.lifetime_s, self.revokes, self.lock = 3600, True, threading.Lock()
         self.access, self.refresh, self.secrets = set(), set(), []
         self.refreshes, self.revoked, self.rejected, self.requests = 0, [], [], []
+        self.client_auth, self.clients = "none", {}  # or client_secret_post, or client_secret_basic
         self.streams, self.answering = {}, threading.Event()
         self.answering.set()
         if tls and not as_proxy:
@@ -35,6 +37,12 @@ class McpServer(socketserver.ThreadingTCPServer):
         self.secrets += [access, refresh]
         tokens = {"access_token": access, "refresh_token": refresh}
         return tokens | {"token_type": "Bearer", "expires_in": self.lifetime_s}
+
+    def register(self):
+        client = {"client_id": f"agent-{len(self.clients)}", "token_endpoint_auth_method": self.client_auth}
+        if self.client_auth != "none":
+            client["client_secret"] = self.clients[client["client_id"]] = f"REAL{os.urandom(24).hex()}"
+        return client
 
     @staticmethod
     def consent(url):
@@ -66,7 +74,10 @@ class _Request(BaseHTTPRequestHandler):
         elif url == f"{server.issuer}/.well-known/oauth-authorization-server":
             self._reply(self._metadata())
         elif url == f"{server.issuer}/register":
-            self._reply(json.loads(body) | {"client_id": "an-agent"}, 201)
+            self._reply(json.loads(body) | server.register(), 201)
+        elif url in (f"{server.issuer}/token", f"{server.issuer}/revoke") and not self._is_client(body):
+            server.rejected.append(body)
+            self._reply({"error": "invalid_client"}, 401)
         elif url == f"{server.issuer}/token":
             with server.lock:
                 self._token(dict(parse_qsl(body)))
@@ -102,8 +113,19 @@ class _Request(BaseHTTPRequestHandler):
             "response_types_supported": ["code"],
             "grant_types_supported": ["authorization_code", "refresh_token"],
             "code_challenge_methods_supported": ["S256"],
-            "token_endpoint_auth_methods_supported": ["none"],
+            "token_endpoint_auth_methods_supported": [self.server.client_auth],
         }
+
+    def _is_client(self, body):
+        """By either method, as most servers allow."""
+        fields, (scheme, _, login) = (
+            dict(parse_qsl(body)),
+            self.headers.get("Authorization", "").partition(" "),
+        )
+        name, secret = fields.get("client_id"), fields.get("client_secret")
+        if scheme == "Basic":
+            name, secret = map(unquote_plus, b64decode(login).decode().split(":", 1))
+        return not self.server.clients or (name, secret) in self.server.clients.items()
 
     def _token(self, fields):
         server = self.server

@@ -38,6 +38,7 @@ class Entry:
     issuer: str
     tokens: dict[str, str]  # the real ones
     token_url: str = ""  # if the agent saves that
+    client_secret: str = ""  # if it is real
 
 
 class McpSync(FileSync):
@@ -64,9 +65,10 @@ class McpSync(FileSync):
             self.sync()
 
     def sync(self) -> None:
-        if real := [it for it in self._entries(self._text()) if it.tokens]:
+        text = self._text()
+        if real := [it for it in self._entries(text) if it.tokens or it.client_secret]:
             self._discover(real)
-            if any(map(self._can_move, real)):
+            if any(self._real_logins(text)):
                 self._synced = None
         super().sync()
 
@@ -77,10 +79,25 @@ class McpSync(FileSync):
                 self._replace(self._ask(SYNC_HOST, {"release": held}, SYNC_PATH)["tokens"])
 
     def _real_logins(self, text: str) -> Iterator[Json]:
+        return (login for login in self._carriable(text) if self._lead(_hosts_of(login)))
+
+    def _carriable(self, text: str) -> Iterator[Json]:
+        """The real logins that can move once their hosts lead to the gateway."""
         for entry in self._entries(text):
-            if entry.tokens and self._can_move(entry):
-                found = self._found(entry)
-                yield {"hosts": [found["host"]], "tokens": entry.tokens, "endpoints": _needed(entry, found)}
+            if not (found := self._found(entry)):
+                continue
+            issuing, revoking = (found["endpoints"][kind] for kind in ("token", "revocation"))
+            if entry.token_url.removeprefix("https://") not in ("", *issuing):
+                continue
+            if entry.tokens:
+                # A login that is never refreshed, as GitHub's, leaves the host of its tokens alone.
+                endpoints = {"token": issuing * ("refresh_token" in entry.tokens), "revocation": revoking}
+                yield {"hosts": [found["host"]], "tokens": entry.tokens, "endpoints": endpoints}
+            # It is kept by itself, since it also serves the next sign-in. Only a token endpoint gets it, so a
+            # server would refuse a revocation elsewhere.
+            if entry.client_secret and not (self._keyring.revokes and {*revoking} - {*issuing}):
+                endpoints = {"token": issuing, "revocation": []}
+                yield {"hosts": [], "tokens": {"client_secret": entry.client_secret}, "endpoints": endpoints}
 
     def _keep(self, new: list[Json], used: list[str]) -> list[Json]:
         self._has_held = self._has_held or bool(new or used)
@@ -153,13 +170,6 @@ class McpSync(FileSync):
         """What a discovery gave, if one has."""
         return settings.read(self._note(f"server {entry.server} {entry.issuer}")) or {}
 
-    def _can_move(self, entry: Entry) -> bool:
-        if not (found := self._found(entry)):
-            return False
-        is_known = entry.token_url.removeprefix("https://") in ("", *found["endpoints"]["token"])
-        others = (url.partition("/")[0] for urls in _needed(entry, found).values() for url in urls)
-        return is_known and self._lead([found["host"], *others])
-
     def _lead(self, hosts: list[str]) -> bool:
         """Lead these to the gateway. Returns whether all that the agent sends there now goes that way."""
         notes = {host: self._note(f"older {self._agent.name} {host}") for host in hosts}
@@ -185,7 +195,10 @@ def _entry(saved: Json) -> Entry | None:
     tokens = {kind: fields.get(kind.replace("_", ""), "") for kind in _KINDS}
     issuer = fields.get("authorizationserverurl") or fields.get("issuer", "")
     real = {kind: token for kind, token in tokens.items() if _TOKEN.fullmatch(token)}
-    return Entry(server, issuer.rstrip("/"), real, fields.get("tokenurl", ""))
+    # Agents register as soon as a server asks for a login, which nobody may ever give.
+    secret = fields.get("clientsecret", "") if any(tokens.values()) else ""
+    secret = secret if _TOKEN.fullmatch(secret) else ""
+    return Entry(server, issuer.rstrip("/"), real, fields.get("tokenurl", ""), secret)
 
 
 def _head(path: Path) -> Path:
@@ -193,9 +206,8 @@ def _head(path: Path) -> Path:
     return path.with_name(f"{path.name.partition('.')[0]}.json")
 
 
-def _needed(entry: Entry, found: Json) -> Json:
-    """A login that is never refreshed, as GitHub's, leaves the host of its tokens alone."""
-    return {**found["endpoints"], **({} if "refresh_token" in entry.tokens else {"token": []})}
+def _hosts_of(login: Json) -> list[str]:
+    return [*login["hosts"], *(url.partition("/")[0] for urls in login["endpoints"].values() for url in urls)]
 
 
 def _tables(parent: Any) -> list[Json]:

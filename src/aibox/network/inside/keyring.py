@@ -11,19 +11,21 @@ import json
 import os
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from urllib.parse import quote_plus
 
 from aibox.agents.inside import vault
 from aibox.agents.inside.keyring import MARK, PLACEHOLDER, SYNC_PATH
 from aibox.agents.inside.settings import read
 from aibox.core.files import remove_tree, write_whole
 from aibox.core.host_rules import is_name
-from aibox.network.inside import logins
+from aibox.network.inside import logins, placeholders
 from aibox.network.inside.exchange import Reply, Request, Send
 from aibox.network.inside.messages import Json, Refusal
 from aibox.network.inside.tenant import demand
 
 FOLDER = vault.KEYRING
 _ISSUED = ("access_token", "refresh_token", "id_token", "token", "key", "api_key", "raw_key")
+_CLIENT_SECRET = "client_secret"  # an MCP client's, which is kept as a login of its own
 _MOST_LOGINS = 100
 _PROJECT_DIGITS = 6  # with which a sandbox's id begins
 _MOST_FORM_BYTES = 1 << 16
@@ -51,6 +53,7 @@ class Kept:
     def placeholders(self) -> dict[str, str]:
         # MCP clients compare tokens, to tell whether a refresh has happened.
         version = f"-{vault.version_of(self.tokens)}" if self.endpoints else ""
+        version += "=" * (_CLIENT_SECRET in self.tokens)  # which shows whether the client escapes it
         return {
             kind: f"{vault.public_part(token)}{MARK}{self.name}-{kind}{version}"
             for kind, token in self.tokens.items()
@@ -106,7 +109,7 @@ def _at_issuer(request: Request, send: Send) -> Reply:
 
 
 def _at_mcp_endpoint(request: Request, send: Send) -> Reply | None:
-    """A refresh or a revocation. None for any other request."""
+    """A refresh, a revocation, or a sign-in of a client whose secret is kept. None for any other request."""
     length, is_form = (
         request.headers.get("content-length"),
         "urlencoded" in request.headers.get("content-type"),
@@ -114,6 +117,13 @@ def _at_mcp_endpoint(request: Request, send: Send) -> Reply | None:
     if not (request.method == "POST" and is_form and length.isdigit() and int(length) <= _MOST_FORM_BYTES):
         return None
     fields, url = logins.fields_of(request), request.host + request.target
+    # Clients differ on whether to escape a secret in Basic auth, as RFC 6749 asks, and so do servers.
+    password = placeholders.basic_password(request.headers)
+    if secret := _client_secret(request.store, password, url):
+        request.secrets[password] = quote_plus(secret) if "%" in password else secret
+    if secret := _client_secret(request.store, fields.get(_CLIENT_SECRET), url):
+        request = logins.with_fields(request, fields, client_secret=secret)
+        fields[_CLIENT_SECRET] = secret
     found = _find(request.store, fields.get("refresh_token"))
     if found and url in found[0].endpoints.get("token", ()):
         request.headers.set("Accept", "application/json")  # or GitHub answers with a form
@@ -121,7 +131,15 @@ def _at_mcp_endpoint(request: Request, send: Send) -> Reply | None:
     found = _find(request.store, fields.get("token"))
     if found and url in found[0].endpoints.get("revocation", ()):
         return send(logins.with_fields(request, fields, token=found[0].tokens[found[1]]))
-    return None
+    return send(request) if secret else None
+
+
+def _client_secret(store: Path, text: object, url: str) -> str:
+    """The one that a placeholder stands for, if it may go there."""
+    found = _find(store, text)
+    if found and url in found[0].endpoints.get("token", ()):
+        return found[0].tokens.get(_CLIENT_SECRET, "")
+    return ""
 
 
 def _issue(request: Request, send: Send, login: Kept, spent: str, fields: Json) -> Reply:
@@ -140,10 +158,10 @@ def _issue(request: Request, send: Send, login: Kept, spent: str, fields: Json) 
         if (reply := send(request)).status // 100 != 2:
             return reply
         content = logins.content_of(reply)
-        placeholders = _saved(request.store, kept, content).placeholders()
+        shown = _saved(request.store, kept, content).placeholders()
     if kept.endpoints:  # what a server adds beside OAuth's own fields may hold more tokens
         content = {key: value for key, value in content.items() if not isinstance(value, dict)}
-    return logins.with_content(reply, {key: placeholders.get(key, it) for key, it in content.items()})
+    return logins.with_content(reply, {key: shown.get(key, it) for key, it in content.items()})
 
 
 def _saved(store: Path, kept: Kept, reply: Json) -> Kept:
@@ -203,8 +221,9 @@ def _is_login(login: object) -> bool:
     match login:
         case {"endpoints": {"token": [*token], "revocation": [*revocation], **more}, **rest} if not more:
             return _is_login(rest) and all(map(_is_text, (*token, *revocation)))
-        case {"hosts": [*hosts], "tokens": dict(tokens), **rest} if not rest and tokens.keys() <= {*_ISSUED}:
-            return all(map(_is_text, (*hosts, *tokens.values())))
+        case {"hosts": [*hosts], "tokens": dict(tokens), **rest} if not rest:
+            is_known = tokens.keys() <= {*_ISSUED, _CLIENT_SECRET}
+            return is_known and all(map(_is_text, (*hosts, *tokens.values())))
     return False
 
 

@@ -25,6 +25,11 @@ def swap(headers: Headers, secrets: Mapping[str, str]) -> tuple[Headers, dict[st
     return result, logins
 
 
+def basic_password(headers: Headers) -> str:
+    scheme, _, sent = headers.get("authorization").partition(" ")
+    return _decoded(sent).partition(":")[2] if scheme.lower() == "basic" else ""
+
+
 def _decoded(text: str) -> str:
     try:
         return b64decode(text).decode("latin-1")
