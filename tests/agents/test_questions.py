@@ -130,19 +130,31 @@ def waiting_for(machine, program):
     return machine.json("wait", program, "--timeout", "300")["programs"][0]["waiting_for"]
 
 
-def add_server(shop):
+def add_server(shop, ui):
+    settings = {"mcpServers": {"slow": {"command": "python3", "args": ["slow.py"]}}, "ui": ui}
     (shop.path / "slow.py").write_text(SERVER)
     for file, text in {
         ".codex/config.toml": 'mcp_servers.slow = { command = "python3", args = ["slow.py"] }',
-        ".gemini/settings.json": '{"mcpServers": {"slow": {"command": "python3", "args": ["slow.py"]}}}',
+        ".gemini/settings.json": json.dumps(settings),
     }.items():
         (shop.path / file).parent.mkdir()
         (shop.path / file).write_text(text)
 
 
-@pytest.mark.parametrize(("name", "tool"), [("codex", "mcp__slow.nap"), ("gemini", "mcp_slow_nap")])
-def test_an_agent_works_while_an_mcp_tool_runs_that_was_allowed(machine, shop, model, name, tool):
-    add_server(shop)
+WITH_A_TOOL = pytest.mark.parametrize(
+    ("name", "tool", "ui"),
+    [
+        ("codex", "mcp__slow.nap", {}),
+        ("gemini", "mcp_slow_nap", {}),
+        pytest.param("gemini", "mcp_slow_nap", {"dynamicWindowTitle": False}, id="gemini-fixed-title"),
+        pytest.param("gemini", "mcp_slow_nap", {"hideWindowTitle": True}, id="gemini-no-title"),
+    ],
+)
+
+
+@WITH_A_TOOL
+def test_an_agent_works_while_an_mcp_tool_runs_that_was_allowed(machine, shop, model, name, tool, ui):
+    add_server(shop, ui)
     machine.model = model
     program = start(name, machine, shop, "all well?")
     assert waiting_for(machine, program) == "prompt"
@@ -156,15 +168,15 @@ def test_an_agent_works_while_an_mcp_tool_runs_that_was_allowed(machine, shop, m
     assert waiting_for(machine, program) == "prompt"
 
 
-@pytest.mark.parametrize(("name", "tool"), [("codex", "mcp__slow.nap"), ("gemini", "mcp_slow_nap")])
-def test_so_does_one_in_a_terminal_whose_screen_is_not_known(machine, shop, model, terminal, name, tool):
-    def becomes(*wanted):
-        def seen():
-            return [(each["state"], each["waiting_for"]) for each in machine.json("status", "-w")["agents"]]
+@WITH_A_TOOL
+def test_so_does_one_in_a_terminal_whose_screen_is_not_known(machine, shop, model, terminal, name, tool, ui):
+    def seen():
+        return [(each["state"], each["waiting_for"]) for each in machine.json("status", "-w")["agents"]]
 
+    def becomes(*wanted):
         until(lambda: seen() == [wanted], lambda: f"{wanted}, not {seen()}:\n{screen.text}", seconds=240)
 
-    add_server(shop)
+    add_server(shop, ui)
     machine.model = model
     words = asking(name, machine, shop)
     screen = terminal(shop)
@@ -181,6 +193,7 @@ def test_so_does_one_in_a_terminal_whose_screen_is_not_known(machine, shop, mode
         screen.press("1")
         until((shop.path / "called").exists)
         becomes("working", None)
+        assert [seen() for _ in range(12)] == [[("working", None)]] * 12
         (shop.path / "go").touch()
         becomes("waiting", "prompt")
         assert "rested" in screen.text

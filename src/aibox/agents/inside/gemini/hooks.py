@@ -3,7 +3,6 @@
 import json
 import os
 import pwd
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -35,10 +34,8 @@ if TYPE_CHECKING:
 _FINISHED = ("success", "error", "cancelled")
 # These finish at once, or start a process. One that does neither is waiting for the user's consent.
 _ASKING = ("run_shell_command", "write_file", "replace", "ask_user", "exit_plan_mode")
-# Only its title tells that a permission was granted, unless the tool starts a process.
+# Only the title that preload.cjs leaves tells of a granted permission, unless the tool starts a process.
 _WORKING = "✦".encode()
-# Or, with titles switched off, this on its screen. A dialog hides it.
-_CLOCK = re.compile(r"\(esc to cancel, \d+[sm]")
 _NOT_A_PROMPT = ("/", "?", "<session_context>", "<hook_context>")
 _POLICIES = "gemini-cli/policies"
 
@@ -66,7 +63,7 @@ def observe(run: Run) -> Iterator[Observation]:
                     working, pending = _after(message, working)
                 break
         asking = stall.look(called=bool(pending) and (set(pending) <= set(_ASKING) or run.asks_since(latest)))
-        asking = asking and not (_title(run).startswith(_WORKING) or run.shows(_CLOCK))
+        asking = asking and not _title(run).startswith(_WORKING)
         question = events.asked(pending.get("ask_user")) if asking else ""  # its hook leaves that out
         blocked: events.WaitingFor | None = "answer" if question else "permission" if asking else None
         yield Observation(headless or (working and not asking), conversation, "", blocked, question)

@@ -1,13 +1,41 @@
 // Gemini has no hook for a permission that was granted, but its terminal title tells. This leaves that for the shim.
+// With such titles switched off, its clock tells: that is drawn each second while it works, and a dialog hides it.
 const { writeFileSync } = require("node:fs")
+
+const CLOCK = /\(esc to cancel, \d+[smh]/
+const STOPPED_AFTER = 3 // ticks, and not seconds, so that a wait for the CPU does not count
 
 const file = process.env.AIBOX_EVENT_FILE?.replace(/event$/, "log")
 const write = process.stdout.write
+let titleTells, ticker, ticks
+
+function leave(title) {
+  try {
+    writeFileSync(file, title)
+  } catch {} // a full disk must not stop it
+}
+
+function follow(text) {
+  if (text.startsWith("\x1b]0;")) {
+    titleTells = !text.startsWith("Gemini CLI", 4)
+    ticker = clearInterval(ticker)
+    leave(text.slice(4))
+  } else if (!titleTells && CLOCK.test(text)) {
+    ticks = 0
+    if (!ticker) leave("✦")
+    ticker ??= setInterval(tick, 1000).unref()
+  }
+}
+
+function tick() {
+  if (++ticks < STOPPED_AFTER) return
+  ticker = clearInterval(ticker)
+  leave("")
+}
+
 if (file && process.stdout.isTTY) {
   process.stdout.write = function (text, ...more) {
-    try {
-      if (typeof text === "string" && text.startsWith("\x1b]0;")) writeFileSync(file, text.slice(4))
-    } catch {} // a full disk must not stop it
+    if (typeof text === "string") follow(text)
     return write.call(this, text, ...more)
   }
 }
