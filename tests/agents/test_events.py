@@ -82,10 +82,12 @@ def test_the_end_of_each_turn_is_told_even_of_one_too_short_to_see(tmp_path, mon
     told = []
 
     with Publisher("claude", lambda _: iter(Observation, None), tmp_path) as publisher:
-        publisher.follow(os.getpid(), [], lambda: told.append(1))
+        publisher.follow(os.getpid(), [], told.append)
         until(lambda: len(told) == 1, "the wait for the first prompt")
         Path(os.environ[events.FILE]).write_text('{"waiting_for": "prompt", "question": "done", "time": 1}')
+        over = time.time()
         until(lambda: len(told) == 2, "the wait for the second")
+    assert told[0] < told[1] < over  # when each began
 
 
 def test_no_one_of_several_open_questions_is_taken_for_the_one_on_the_screen(tmp_path, monkeypatch):

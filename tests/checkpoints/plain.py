@@ -70,8 +70,13 @@ class Folder:
         run = Run(str(self.path), (), arguments.Options(), [program], {})
         [companion] = planning.companions(context, context.sandbox)
         with redirect_stderr(io.StringIO()) as said, calls.make(companion, run):
-            call, _ = run.handlers["checkpoint"]
-            yield lambda kind="turn", number=0: calls.function_of(call)(run, *call[2], kind, "claude", number)
+
+            def ask(kind="turn", number=0, worked_ms=10**9):
+                call, _ = run.handlers["wait" if kind == "wait" else "checkpoint"]
+                fields = ("claude", number, worked_ms) if kind == "wait" else (kind, "claude", number)
+                return calls.function_of(call)(run, *call[2], *fields)
+
+            yield ask
         self.said = said.getvalue()
 
     def run(self, line, program="claude"):

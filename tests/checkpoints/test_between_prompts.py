@@ -1,5 +1,7 @@
 """What changes while an agent waits for a prompt may be the user's work, so `aibox undo` asks about it."""
 
+import time
+
 import pytest
 
 from aibox.checkpoints import history
@@ -81,6 +83,49 @@ def test_a_turn_is_no_wait_though_it_has_no_checkpoint_of_its_own_or_no_prompt(r
     assert undo() == [] and contents(repo.path) == before
 
 
+@pytest.mark.parametrize("thin_every", [1, 20])
+def test_edits_can_stay_though_the_agent_then_worked_with_no_prompt(repo, undo, monkeypatch, thin_every):
+    monkeypatch.setattr(history, "THIN_EVERY", thin_every)
+    with repo.running() as ask:
+        ask("wait")
+        repo.sh("echo mine >mine; rm src/b")
+        began = time.time()
+        time.sleep(0.05)  # a file's time lags by a tick
+        repo.sh("echo made >made; rm notes")
+        ask("wait", worked_ms=int(1000 * (time.time() - began)))
+        ask("turn")
+        repo.sh("touch later")
+    repo.run("true")
+    assert undo(1) == ["mine", "src/b"]
+    assert repo.sh("ls . src | grep -xE 'mine|made|notes|later|b'").split() == ["mine", "notes"]
+
+
+def test_a_turn_after_an_undo_is_what_the_next_undo_takes_back(repo, undo):
+    before = contents(repo.path)
+    with repo.running() as ask:
+        repo.sh("touch wrong")
+        ask("wait")
+        undo()
+        ask("turn")
+        ask("wait")
+        assert "(before undo, " in repo.aibox("undo", "--dry-run")  # that turn only talked
+        ask("turn")
+        repo.sh("touch wrong-again")
+        ask("wait")
+        assert undo() == [] and contents(repo.path) == before
+
+
+def test_a_server_that_was_started_later_does_not_halve_the_agents_run(repo, undo):
+    before = contents(repo.path)
+    with repo.running() as ask:
+        repo.sh("touch one")
+        ask("wait")
+        with repo.running("npm"):
+            ask("turn")
+            repo.sh("touch two")
+            assert undo() == [] and contents(repo.path) == before
+
+
 def test_what_another_run_does_in_a_wait_is_not_the_users(repo, undo):
     with repo.running("npm"), repo.running() as ask:
         ask("wait")
@@ -115,6 +160,15 @@ def test_thinning_keeps_the_waits_of_what_it_keeps(repo, undo, monkeypatch):
     converse(repo)
     repo.run("touch later")
     assert undo(1) == ["first", "mine", "src/a", "src/b"]
+
+
+def test_a_run_that_has_lost_its_first_checkpoints_goes_back_to_the_oldest_left(repo, undo, monkeypatch):
+    converse(repo)
+    monkeypatch.setattr(history, "THIN_EVERY", 1)
+    monkeypatch.setattr(history, "KEPT_COUNT", 0)
+    repo.aibox("checkpoints")
+    assert repo.ids == [3]
+    assert undo() == ["src/b"] and (repo.path / "notes").exists()
 
 
 @pytest.mark.parametrize("between", ["prompts", "runs"])

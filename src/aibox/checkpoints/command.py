@@ -300,7 +300,7 @@ def _preview(past: Past, undo: UndoPlan) -> str:
     if not parts[1:]:
         parts.append("change no file")
     if undo.doubtful:
-        parts += [_doubt(undo), "To keep them, run `aibox undo` at a terminal, with no --yes."]
+        parts += [_doubt(undo), "At a terminal and with no --yes, this undo offers to keep them."]
     elif undo.left == past.now and past.has_open_run:
         parts.append("note: a run is still open, and what you changed while it worked counts as its work")
     return "\n".join([*parts, *_notes(undo)])

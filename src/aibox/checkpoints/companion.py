@@ -57,8 +57,9 @@ class Checkpoints:
             if reason and not run.options.detach:
                 run.on_end.append(self._glance_early)
         self._began = time.monotonic()
-        handler = calls.to(on_request, timeline.folder, self._subject, self._agents, self._open.name)
-        run.handlers["checkpoint"] = handler, _REQUESTS_PER_MINUTE
+        own = timeline.folder, self._subject, self._agents, self._open.name
+        run.handlers["checkpoint"] = calls.to(on_request, *own), _REQUESTS_PER_MINUTE
+        run.handlers["wait"] = calls.to(on_wait, *own), _REQUESTS_PER_MINUTE
         if run.options.detach and self._watchdog:
             run.on_start.append(self._hold_ending)
 
@@ -176,21 +177,53 @@ def _last_serves(logged: list[Checkpoint], tree: str, run: str) -> bool:
 def on_request(
     run: Run, folder: str, subject: Subject, agents: list[str], name: str, kind: str, agent: str, number: int
 ) -> str:
-    """For the channel. `number` tells the agents of one run apart, and 0 is the run's own program."""
-    if kind not in (START, TURN, WAIT, END) or agent not in agents or not 0 <= number < 2**32:
+    """For the channel."""
+    if kind not in (START, TURN, END):
         raise AiboxError("the request has the wrong fields")
+    name, timeline = _name_of(name, agents, agent, number), Timeline(folder)
     if kind in (START, END) and not number:
         raise AiboxError("a run's own start and end are not for its sandbox to say")
-    name, timeline = f"{name}/{number}" if number else name, Timeline(folder)
     reason = {START: f"before {agent}", TURN: f"before a turn of {agent}"}.get(kind, "")
     try:
         with timeline.lock:
-            if kind == WAIT and not _is_open(timeline.read(), name):
-                return ""  # it came late, and would open the run again
             take(timeline, subject, name, kind, reason)
             return loss_line(timeline, name, run) if kind == END else ""
     except (AiboxError, OSError) as error:
         raise _refusal(error) from error
+
+
+def on_wait(
+    _: Run,
+    folder: str,
+    subject: Subject,
+    agents: list[str],
+    name: str,
+    agent: str,
+    number: int,
+    worked_ms: int,
+) -> None:
+    """For the channel. An agent waits for a prompt, and left its last wait that long ago."""
+    name, timeline = _name_of(name, agents, agent, number), Timeline(folder)
+    began_ns = time.time_ns() - max(worked_ms, 0) * 10**6
+    try:
+        with timeline.lock:
+            if not _is_open(logged := timeline.read(), name):
+                return  # it came late, and would open the run again
+            if [one.kind for one in logged if one.run == name][-1] == WAIT:
+                from aibox.checkpoints.history import History
+
+                with History(timeline, subject) as history:
+                    history.end_wait(name, began_ns)
+            take(timeline, subject, name, WAIT)
+    except (AiboxError, OSError) as error:
+        raise _refusal(error) from error
+
+
+def _name_of(run: str, agents: list[str], agent: str, number: int) -> str:
+    """`number` tells the agents of one run apart, and 0 is the run's own program."""
+    if agent not in agents or not 0 <= number < 2**32:
+        raise AiboxError("the request has the wrong fields")
+    return f"{run}/{number}" if number else run
 
 
 def loss_line(timeline: Timeline, name: str, run: Run) -> str:

@@ -6,6 +6,7 @@ import os
 import sqlite3
 import time
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from types import TracebackType
 
@@ -15,7 +16,7 @@ from aibox.checkpoints.large_files import KEPT_DAYS, LargeFiles
 from aibox.checkpoints.objects import NoRoom, Objects, no_room
 from aibox.checkpoints.snapshot import Snapshot
 from aibox.checkpoints.stamps import Stamps, Subject
-from aibox.checkpoints.timeline import END, START, WAIT, Checkpoint, Timeline, spans, waits
+from aibox.checkpoints.timeline import END, START, TURN, WAIT, Checkpoint, Timeline, spans, waits
 from aibox.core import text, tree
 from aibox.core.disposable import in_disposable
 from aibox.core.errors import AiboxError
@@ -79,6 +80,14 @@ class History:
         if self._is_time_to_thin():
             self._thin(now.tree, KEPT_BYTES)
         return now.tree
+
+    def end_wait(self, run: str, time_ns: int) -> None:
+        """In hindsight, since no prompt ended it: the user typed /clear, say, or a shell command."""
+        now, last = self.save(), self.timeline.read()[-1]
+        if last.time_ns < time_ns:
+            top = self._as_of(time_ns, last.tree, now)
+            self.objects.commit()
+            self.timeline.add(top, run, TURN, time_ns=time_ns)
 
     def _snapshot(self, last: Stamps | None) -> tuple[Stamps, dict[int, str]]:
         """It comes with the paths of its large files, by their ids."""
@@ -179,9 +188,15 @@ class History:
         waited = waits(logged)
 
         def with_end(at: int) -> set[int]:
-            """And with the start of each wait that one of the two ends."""
-            end = runs[logged[at].run][1]
-            return {at, min(end, len(logged) - 1), *(first for first, last in waited if last in (at, end))}
+            """And with each wait that one of the two ends, or that ends before the run's next checkpoint."""
+            run, end = logged[at].run, runs[logged[at].run][1]
+            until = next((one for one in listed if one > at and logged[one].run == run), end)
+            own = (
+                span
+                for span in waited
+                if logged[span[0]].run == run and (at <= span[1] < until or span[1] == end)
+            )
+            return {min(one, len(logged) - 1) for one in (at, end, *chain(*own))}
 
         essential = [at for at in listed if logged[at].lost] + listed[-1:]
         essential += [first for first, end in runs.values() if end == len(logged)]
@@ -198,6 +213,9 @@ class History:
                 break
             kept |= with_end(at)
             needed |= more
+        # A run must not begin with a wait, which has no id to go back to.
+        firsts = {logged[at].run: at for at in reversed(listed) if at in kept}
+        kept = {at for at in kept if logged[at].kind == END or at >= firsts.get(logged[at].run, 0)}
         self._rewrite([logged[at] for at in sorted(kept)])
         objects.keep_only(needed)
 

@@ -9,7 +9,7 @@ from aibox.checkpoints.history import History
 from aibox.checkpoints.large_files import is_large
 from aibox.checkpoints.objects import Difference, Node, is_left_out, is_saved
 from aibox.checkpoints.snapshot import LENT
-from aibox.checkpoints.timeline import TURN, WAIT, Checkpoint, spans, waits
+from aibox.checkpoints.timeline import START, TURN, WAIT, Checkpoint, spans, waits
 from aibox.core.errors import NotFound
 
 Wanted = Callable[[str], bool]
@@ -44,15 +44,25 @@ class Past:
         return self.find(max(one.id for one in self.logged))
 
     def latest_change(self, wanted: Wanted) -> Checkpoint | None:
-        """The first checkpoint of the latest run that changed something."""
-        return next((run.start for run in self.runs(wanted)), None)
+        """The first checkpoint of the run that last set out to change something, at its start or a prompt."""
+        for at, one in reversed([*enumerate(self.logged)]):
+            if one.kind not in (START, TURN):
+                continue
+            first, end = self._spans[one.run]
+            over = next((later for later in range(at + 1, end) if self.logged[later].run == one.run), end)
+            if (at == first or self._has_changed(at, over, wanted)) and self._has_changed(first, end, wanted):
+                return self.logged[first]
+        return None
 
     def runs(self, wanted: Wanted) -> Iterator[Run]:
         """Those that changed something, the latest first."""
         for first, end in sorted(self._spans.values(), reverse=True):
-            changes = self.objects.diff(self._trees[first], self._trees[end])
-            if any(wanted(path) and self.matters(path, *sides) for path, sides in changes.items()):
+            if self._has_changed(first, end, wanted):
                 yield Run(self.logged[first], self._trees[end], end == len(self.logged))
+
+    def _has_changed(self, first: int, end: int, wanted: Wanted) -> bool:
+        changes = self.objects.diff(self._trees[first], self._trees[end])
+        return any(wanted(path) and self.matters(path, *sides) for path, sides in changes.items())
 
     def changed_files(self, checkpoint: Checkpoint) -> int:
         """From this checkpoint to the next, or to the end of its run."""

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -62,11 +63,11 @@ def before_turn(_: list[str]) -> int:
     return 0
 
 
-def after_turn() -> None:
+def after_turn(began: float) -> None:
     """What changes from now until the next prompt is likely the user's, so `aibox undo` asks about it."""
     with suppress(AiboxError):
         if _has_checkpoints():
-            _ask("wait")
+            channel.ask_any("wait", **_who(), worked_ms=round(1000 * (time.time() - began)))
 
 
 def _has_checkpoints() -> bool:
@@ -74,5 +75,8 @@ def _has_checkpoints() -> bool:
 
 
 def _ask(kind: str) -> object:
-    agent, number = os.environ[_AGENT], int(os.environ[inside.CHECKPOINTS])
-    return channel.ask_any("checkpoint", kind=kind, agent=agent, number=number)
+    return channel.ask_any("checkpoint", kind=kind, **_who())
+
+
+def _who() -> dict[str, str | int]:
+    return {"agent": os.environ[_AGENT], "number": int(os.environ[inside.CHECKPOINTS])}

@@ -219,14 +219,15 @@ class Publisher:
         self._lock: int | None = None
         self.conversation = ""  # its latest, unless it works unattended
         self._attended = False
-        self._turn_end: threading.Timer | None = None
+        self._changed_at = 0.0
+        self._left_wait_at = 0.0  # or 0, while it is in a wait that the host was told of
 
     def __enter__(self) -> "Publisher":
         with suppress(OSError):
             self._claim_slot()
         return self
 
-    def follow(self, pid: int, args: list[str], after_turn: Callable[[], None] = lambda: None) -> None:
+    def follow(self, pid: int, args: list[str], after_turn: Callable[[float], None] = lambda _: None) -> None:
         self._after_turn = after_turn
         if self._lock is not None:
             run = Run(pid, args, self._home, self._began, self._path.with_suffix(".event"), self._program)
@@ -299,12 +300,19 @@ class Publisher:
         saved = records.read(self._program or "", self._home)
         return saved is not None and live.since < saved.program.typed < time.time() - _NEXT_QUESTION_S
 
-    def _time_turn_end(self, wait: Event | None) -> None:
-        if self._turn_end:
-            self._turn_end.cancel()
-        if self._observer and wait and wait.waiting_for == "prompt":
-            self._turn_end = threading.Timer(_TURN_OVER_S, self._after_turn)
-            self._turn_end.start()  # a daemon, as this thread is
+    def _tell_turn_end(self, wait: Event | None, has_changed: bool, last_look: float) -> None:
+        if has_changed:
+            self._changed_at = time.monotonic()
+            self._left_wait_at = self._left_wait_at or last_look - LOOK_S  # what an agent tells can lag
+        elif (
+            self._observer
+            and self._left_wait_at
+            and wait
+            and wait.waiting_for == "prompt"
+            and time.monotonic() - self._changed_at >= _TURN_OVER_S
+        ):
+            threading.Thread(target=self._after_turn, args=(self._left_wait_at,), daemon=True).start()
+            self._left_wait_at = 0
 
     def _publish(self, run: Run) -> None:
         live = LiveAgent(
@@ -312,13 +320,14 @@ class Publisher:
         )
         published, meter, rest = None, processes.Meter(run.pid), Rest(run.pid)
         wait: Event | None = IDLE
+        last_look = run.started
         for count, observation in enumerate((self._observer or _observe_screen)(run)):
             before, wait = wait, self._wait_of(observation)
             is_same = wait == before and not self._has_moved_on(live)
             live = _updated(live, observation, wait, live.since if is_same else time.time())
             live = replace(live, rested=_rested(run, rest) if wait or not self._observer else 0)
-            if wait != before or not count:
-                self._time_turn_end(wait)
+            self._tell_turn_end(wait, wait != before or not count, last_look)
+            last_look = time.time()
             if self._announcer:
                 self._announcer.update(wait)
             self._attended = self._attended or not observation.working
