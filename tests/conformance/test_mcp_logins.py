@@ -171,6 +171,24 @@ def test_the_hosts_of_a_server_that_nobody_has_signed_in_to_stay_as_they_were(ma
     assert mail.requests and "aibox lab" in shop.shell(f"curl -sv {mail.issuer} 2>&1").stdout
 
 
+@pytest.mark.parametrize("net", ["allowlist", "internet"])
+@pytest.mark.slow
+def test_the_gateway_stops_ending_tls_at_a_sign_out(mail, machine, shop, terminal, net):
+    def issuers():
+        return re.findall(
+            r"issuer:.*(aibox \w+)", shop.shell(f"curl -sv {mail.origin} {mail.issuer} 2>&1").stdout
+        )
+
+    with machine.config_file.open("a") as config:
+        config.write(f'net = "{net}"\nallow_hosts = ["*.public.test"]\n')
+    claude_signs_in(shop, terminal, f"{mail.origin}/mcp")
+    assert issuers() == ["aibox gateway"] * 2
+    shop.claude("mcp", "logout", "mail")
+    assert issuers() == ["aibox lab"] * 2
+    sign_in(shop, terminal, "claude mcp login --no-browser mail")
+    assert "mail after" in claude_reads(shop) and not has_token(shop)
+
+
 @pytest.mark.mainly("bwrap")
 def test_codexs_login_moves_to_the_gateway_which_refreshes_it(mail, shop, terminal):
     mail.lifetime_s = 1

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import ssl
 import subprocess
 import threading
@@ -16,6 +17,7 @@ from aibox.agents.inside.hooks import Start
 from aibox.agents.inside.keyring import SYNC_HOST, SYNC_PATH
 from aibox.agents.inside.mcp_keyring import McpSync
 from aibox.core.agent import builtin_agents
+from aibox.core.files import remove_tree
 from aibox.network.inside import relay
 from aibox.network.inside.messages import Grant, Hook, Policy, Secret
 from tests.network import plain
@@ -52,10 +54,10 @@ class Sandbox:
         (connection := self.way.proxy()).request("POST", f"https://{host}{path}", json.dumps(message))
         return json.load(connection.getresponse())
 
-    def run(self, keyring=AGENT.mcp_keyring):
+    def run(self, keyring=AGENT.mcp_keyring, agent=AGENT):
         start = Start(self.home, str(self.home / "project"), self.home, None, {})
         ways = self.ask, self.way.socket, lambda host: not self.led.append(host)
-        (sync := McpSync(AGENT, keyring, start, *ways, self.notes)).begin()
+        (sync := McpSync(agent, keyring, start, *ways, self.notes)).begin()
         return sync
 
     def sign_in(self, url=URL, issuer=f"https://{LOGIN}/", refreshes=True, secret=""):
@@ -88,6 +90,18 @@ class Sandbox:
         text = (reply := connection.getresponse()).read()
         assert b"REAL" not in text
         return reply.status, json.loads(text or "{}")
+
+    def issuer(self, host, protocols=(), by_proxy=True):
+        trust = ssl.create_default_context(cafile=self.way.folder / relay.AUTHORITIES)
+        trust.set_alpn_protocols(protocols)
+        connection = self.way.tunnel(host, 443)[1] if by_proxy else self.way.socket()
+        with trust.wrap_socket(connection, server_hostname=host) as secured:
+            return str(secured.getpeercert()["issuer"])
+
+    @property
+    def opened(self):
+        """The hosts for which the gateway ends TLS."""
+        return [host for host in (MAIL, LOGIN) if "aibox gateway" in self.issuer(host)]
 
     def is_signed_in(self):
         return self.send(f"{MAIL}/mcp", self.tokens[0])[0] == 202
@@ -226,6 +240,7 @@ def test_nonsense_from_a_sandbox_changes_nothing(world, shop):
     shop.ask(
         SYNC_HOST, {"hosts": ["../grant", "*.example.com", "203.0.113.7", "a b", "", 1, None]}, SYNC_PATH
     )
+    shop.ask(SYNC_HOST, {"agent": "a", "new": [], "used": [], "real": ["../grant", [], None]}, SYNC_PATH)
     assert sorted(world.gateway.store.glob("gateway/**/*")) == before
     for endpoints in (1, {"token": []}, {"token": [1], "revocation": []}):
         new = [{"hosts": [MAIL], "tokens": {}, "endpoints": endpoints}]
@@ -248,7 +263,59 @@ def test_nothing_is_done_for_a_server_that_nobody_has_signed_in_to(world, shop):
         shop.home, {".claude.json": servers, "project/.mcp.json": servers, AGENT.mcp_keyring.file: asked_only}
     )
     shop.run().end()
-    assert not shop.led and not world.requests
+    assert not shop.led and not world.requests and not shop.opened and not (shop.home / ".aibox").exists()
+
+
+@pytest.mark.parametrize("between_runs", [False, True])
+def test_the_gateway_stops_ending_tls_at_a_sign_out(world, shop, between_runs):
+    run = shop.sign_in(secret=SECRET).run(NEVER_REVOKES)
+    assert shop.opened == [MAIL, LOGIN]
+    shop.file.unlink()
+    if between_runs:
+        remove_tree(shop.notes)  # as a restart of the sandbox does
+        shop.run()
+    else:
+        run.sync()
+    assert not shop.opened and "REAL" not in kept(world)
+    shop.sign_in().run()
+    assert not shop.is_real and shop.is_signed_in()
+
+
+def test_a_host_stays_with_the_gateway_while_another_agent_or_a_provider_needs_it(world, shop):
+    other = builtin_agents()["opencode"].mcp_keyring
+    build(shop.home, other_agents_files("opencode", world.issue()))
+    runs = shop.sign_in().run(), shop.run(other, replace(AGENT, name="other-agent"))
+    shop.ask(SYNC_HOST, {"hosts": [MAIL]}, SYNC_PATH)  # as for a `[keyring]`
+    for run, file, left in zip(
+        runs, (shop.file, shop.home / other.file), ([MAIL, LOGIN], [MAIL]), strict=True
+    ):
+        file.unlink()
+        run.end()
+        assert shop.opened == left
+
+
+def test_a_workspace_gives_up_the_hosts_of_a_login_that_its_project_has_dropped(world, shop):
+    run = shop.sign_in().run()
+    (workspace := Sandbox(world, "5a0b00-fix", shutil.copytree(shop.home, world.root / "fix"))).run()
+    assert workspace.opened == [MAIL, LOGIN]
+    shop.file.unlink()
+    run.end()
+    workspace.run()
+    assert not workspace.opened
+
+
+def test_a_sign_in_after_a_sign_out_waits_for_its_agent_again_and_keeps_its_hosts_meanwhile(world, shop):
+    run = shop.sign_in().run()
+    with subprocess.Popen([AGENT.name], executable="cat", stdin=subprocess.PIPE):
+        for _ in range(2):  # the second time, the login has not moved
+            shop.file.unlink()
+            run.sync()
+            assert not shop.opened
+            shop.sign_in()
+            run.sync()
+            assert shop.is_real and shop.opened == [MAIL, LOGIN]
+    run.end()
+    assert not shop.is_real and shop.is_signed_in()
 
 
 def test_a_server_that_hangs_delays_one_start_and_its_login_moves_once_it_answers(world, shop, monkeypatch):
@@ -273,11 +340,7 @@ def test_a_login_that_is_never_refreshed_leaves_a_mere_token_host_alone(world, s
 @pytest.mark.parametrize("by_proxy", [True, False])
 def test_a_client_that_speaks_only_http2_reaches_the_server_itself(world, shop, by_proxy):
     def issuer(*protocols):
-        trust = ssl.create_default_context(cafile=shop.way.folder / relay.AUTHORITIES)
-        trust.set_alpn_protocols(protocols)
-        connection = shop.way.tunnel(MAIL, 443)[1] if by_proxy else shop.way.socket()
-        with trust.wrap_socket(connection, server_hostname=MAIL) as secured:
-            return str(secured.getpeercert()["issuer"])
+        return shop.issuer(MAIL, protocols, by_proxy)
 
     shop.sign_in().run()
     assert all("aibox gateway" in issuer(*it) for it in ([], ["http/1.1"], ["h2", "http/1.1"]))

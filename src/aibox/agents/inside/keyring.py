@@ -60,7 +60,7 @@ class FileSync(ABC):
         """Those that the gateway is to take now."""
 
     @abstractmethod
-    def _keep(self, new: list[Json], used: list[str]) -> list[Json]:
+    def _keep(self, text: str, new: list[Json], used: list[str]) -> list[Json]:
         """Tell the gateway what the file has. Returns the placeholders of each new login."""
 
     def _locking(self) -> AbstractContextManager[None]:
@@ -75,7 +75,7 @@ class FileSync(ABC):
     def _hand_over(self, saved: str) -> None:
         text = self._opened(saved)
         new = list(self._real_logins(text))
-        answers = self._keep(new, sorted({found["name"] for found in PLACEHOLDER.finditer(text)}))
+        answers = self._keep(text, new, sorted({found["name"] for found in PLACEHOLDER.finditer(text)}))
         if new:
             pairs = zip((login["tokens"] for login in new), answers, strict=True)
             self._replace({real[kind]: placeholders[kind] for real, placeholders in pairs for kind in real})
@@ -110,7 +110,7 @@ class KeyringSync(FileSync):
         self._ask(hosts[0], {"hosts": hosts}, SYNC_PATH)
         route(hosts)
 
-    def _keep(self, new: list[Json], used: list[str]) -> list[Json]:
+    def _keep(self, text: str, new: list[Json], used: list[str]) -> list[Json]:
         message = {"agent": self._agent.name, "new": new, "used": used}
         return list(self._ask(self._keyring.all_hosts[0], message, SYNC_PATH)["placeholders"])
 

@@ -58,18 +58,23 @@ class McpSync(FileSync):
         self._agent, self._keyring, self._ask, self._connect = agent, keyring, ask, connect
         self._relay, self._notes = lead or _leads_to_gateway, notes
         self._tried: set[Path] = set()
-        self._has_held = False
+        self._owner = f"{agent.name} mcp"
+        self._older = notes / agent.name  # for each host, the processes that ran before it was led
+        # The gateway remembers hosts for longer than `notes` last, and a sign-out may come between two runs.
+        self._has_hosts = start.home / ".aibox/mcp" / agent.name
+        if self._has_hosts.exists():
+            self._synced = None
 
     def begin(self) -> None:
         with suppress(settings.Unreadable):
             self.sync()
 
     def sync(self) -> None:
-        text = self._text()
-        if real := [it for it in self._entries(text) if it.tokens or it.client_secret]:
+        if real := [it for it in self._entries(self._text()) if it.tokens or it.client_secret]:
             self._discover(real)
-            if any(self._real_logins(text)):
-                self._synced = None
+            with flocked(self._start.home):  # or another run could give up a host as this one leads it
+                if any(self._real_logins(self._text())):
+                    self._synced = None
         super().sync()
 
     def release(self) -> None:
@@ -99,14 +104,19 @@ class McpSync(FileSync):
                 endpoints = {"token": issuing, "revocation": []}
                 yield {"hosts": [], "tokens": {"client_secret": entry.client_secret}, "endpoints": endpoints}
 
-    def _keep(self, new: list[Json], used: list[str]) -> list[Json]:
-        self._has_held = self._has_held or bool(new or used)
-        if not self._has_held:
+    def _keep(self, text: str, new: list[Json], used: list[str]) -> list[Json]:
+        """The gateway also gives up the hosts that no login of this agent needs now."""
+        if not (new or used or self._has_hosts.exists()):
             return []
+        real = [host for login in self._carriable(text) for host in _hosts_of(login)]
         answer = self._ask(
-            SYNC_HOST, {"agent": f"{self._agent.name} mcp", "new": new, "used": used}, SYNC_PATH
+            SYNC_HOST, {"agent": self._owner, "new": new, "used": used, "real": real}, SYNC_PATH
         )
-        self._lead(answer["hosts"])
+        self._lead(hosts := answer["hosts"])
+        for note in {*self._older.glob("*")} - {self._older / _digest(host) for host in hosts}:
+            note.unlink()  # from now on a connection there may go past the gateway
+        if not hosts:
+            self._has_hosts.unlink(missing_ok=True)
         return list(answer["placeholders"])
 
     def _locking(self) -> AbstractContextManager[None]:
@@ -144,7 +154,7 @@ class McpSync(FileSync):
         """Side by side. After one that failed or was slow, the next for that server delays nothing."""
         waited = []
         for entry in entries:
-            note = self._note(f"server {entry.server} {entry.issuer}")
+            note = self._note(entry)
             if not entry.server.startswith("https://") or note in self._tried or self._found(entry):
                 continue
             self._tried.add(note)
@@ -168,13 +178,14 @@ class McpSync(FileSync):
 
     def _found(self, entry: Entry) -> Json:
         """What a discovery gave, if one has."""
-        return settings.read(self._note(f"server {entry.server} {entry.issuer}")) or {}
+        return settings.read(self._note(entry)) or {}
 
     def _lead(self, hosts: list[str]) -> bool:
         """Lead these to the gateway. Returns whether all that the agent sends there now goes that way."""
-        notes = {host: self._note(f"older {self._agent.name} {host}") for host in hosts}
+        notes = {host: self._older / _digest(host) for host in hosts}
         if new := [host for host, note in notes.items() if not note.exists()]:
-            self._ask(SYNC_HOST, {"hosts": new}, SYNC_PATH)
+            write_whole(self._has_hosts, b"", sync=False)
+            self._ask(SYNC_HOST, {"agent": self._owner, "hosts": new}, SYNC_PATH)
             for host in filter(self._relay, new):
                 write_whole(notes[host], " ".join(_running(self._agent)).encode(), sync=False)
         if not all(note.exists() for note in notes.values()):
@@ -182,8 +193,12 @@ class McpSync(FileSync):
         older = {process for note in notes.values() for process in note.read_text().split()}
         return not older or older.isdisjoint(_running(self._agent))
 
-    def _note(self, about: str) -> Path:
-        return self._notes / sha256(about.encode(errors="replace")).hexdigest()
+    def _note(self, entry: Entry) -> Path:
+        return self._notes / _digest(f"server {entry.server} {entry.issuer}")
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode(errors="replace")).hexdigest()
 
 
 def _entry(saved: Json) -> Entry | None:

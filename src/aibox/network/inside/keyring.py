@@ -175,14 +175,18 @@ def _sync(request: Request, releases: bool) -> Reply:
     """The shim's own request. It names the hosts that its agent may use, or else what the file holds now."""
     store, answer = request.store, dict[str, object]()
     match logins.fields_of(request):
-        case {"hosts": [*hosts]}:
-            demand(store, request.sandbox, filter(is_name, hosts))
-        case {"agent": str(agent), "new": [*new], "used": [*used]} if all(map(_is_login, new)):
+        case {"hosts": [*hosts], **rest}:
+            demand(store, request.sandbox, str(rest.get("agent", "")), {*filter(is_name, hosts)})
+        case {"agent": str(agent), "new": [*new], "used": [*used], **rest} if all(map(_is_login, new)):
             saved = filter(None, (_load(store, folder.name) for folder in (store / FOLDER).iterdir()))
             kept = [_adopted(request, it) if it.name in used else it for it in saved]
             own = [it for it in kept if it.sandbox == request.sandbox]
             answer["placeholders"] = [it.placeholders() for it in _keep(request, own, agent, new, used)]
-            answer["hosts"] = sorted({host for it in kept if it.name in used for host in it.all_hosts})
+            needed = {host for it in kept if it.name in used for host in it.all_hosts if is_name(host)}
+            if isinstance(real := rest.get("real"), list):  # the hosts of MCP logins that have yet to move
+                needed.update(filter(is_name, real))
+                demand(store, request.sandbox, agent, needed, only=True)
+            answer["hosts"] = sorted(needed)
         case {"release": [*texts]} if releases:  # the user has switched `inject_keys` off
             pairs = ((text, found) for text in texts if (found := _find(store, text)) and found[0].endpoints)
             answer["tokens"] = {text: it.tokens[kind] for text, (it, kind) in pairs}

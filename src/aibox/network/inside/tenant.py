@@ -3,12 +3,14 @@
 import json
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from socket import SHUT_RDWR, socket
 
+from aibox.agents.inside.settings import read
+from aibox.core.files import write_whole
 from aibox.network.inside.messages import Grant, Hook, Json, LogEntry
 from aibox.network.inside.policy import listed
 from aibox.store import layout
@@ -48,7 +50,7 @@ class Tenant:
             if named and (own or not hook.on_demand):
                 return True
             possible = named or (hook.any_host and secure and port in _HTTPS)
-            return possible and _demand(self.store, self.sandbox, host).exists()
+            return possible and (_demanded(self.store, self.sandbox) / host).exists()
 
         return [*filter(applies, self.grant.hooks)]
 
@@ -111,15 +113,24 @@ class Tenant:
         return {key: value for key, value in news.items() if value}
 
 
-def demand(store: Path, sandbox: str, hosts: Iterable[str]) -> None:
-    """From now on, hooks that are `on_demand` get this sandbox's requests to these hosts."""
-    for file in (_demand(store, sandbox, host) for host in hosts):
-        file.parent.mkdir(exist_ok=True)
-        file.touch()
+def demand(store: Path, sandbox: str, owner: str, hosts: Collection[str], *, only: bool = False) -> None:
+    """Hooks that are `on_demand` get this sandbox's requests to these hosts, while any owner asks for that.
+
+    With `only`, this owner gives up its others. A host's file names its owners. The caller holds a lock.
+    """
+    folder = _demanded(store, sandbox)
+    for host in {*hosts, *(file.name for file in folder.glob("*") if only)}:
+        owners = (read(file := folder / host) or {}).keys()
+        if (wanted := owners | {owner} if host in hosts else owners - {owner}) == owners:
+            continue
+        if wanted:
+            write_whole(file, json.dumps(dict.fromkeys(wanted)).encode(), sync=False)
+        else:
+            file.unlink()
 
 
-def _demand(store: Path, sandbox: str, host: str) -> Path:
-    return store / layout.gateway_records(sandbox) / "demanded" / host
+def _demanded(store: Path, sandbox: str) -> Path:
+    return store / layout.gateway_records(sandbox) / "demanded"
 
 
 def _may_go(hosts: Iterable[str], host: str, port: int, secure: bool) -> bool:
