@@ -90,6 +90,28 @@ def test_the_end_of_each_turn_is_told_even_of_one_too_short_to_see(tmp_path, mon
     assert told[0] < told[1] < over  # when each began
 
 
+@pytest.mark.parametrize("is_same_wait", [True, False])
+def test_an_answer_still_counts_if_the_hook_comes_after_the_dialog(tmp_path, monkeypatch, is_same_wait):
+    """An answer names the `since` that the user saw."""
+    monkeypatch.setenv(events.FILE, "")
+    monkeypatch.delenv("AIBOX_PROGRAM", raising=False)
+    monkeypatch.setattr(status, "LOOK_S", 0.01)
+    began, seen = time.time(), []
+
+    def observe(_):
+        yield Observation(blocked="permission", blocked_at=began)
+        seen.extend(status.read(tmp_path))
+        blocked_at = began if is_same_wait else time.time()
+        ask(monkeypatch, "ls")
+        while True:
+            yield Observation(blocked="permission", blocked_at=blocked_at)
+
+    with Publisher("claude", observe, tmp_path) as publisher:
+        publisher.follow(os.getpid(), [])
+        [named] = until(lambda: [it for it in status.read(tmp_path) if it.question == "Bash: ls"])
+    assert (seen[0].question, seen[0].since == named.since) == (None, is_same_wait)
+
+
 def test_no_one_of_several_open_questions_is_taken_for_the_one_on_the_screen(tmp_path, monkeypatch):
     monkeypatch.setattr(status, "LOOK_S", 0.01)
     monkeypatch.setattr(status, "_NEXT_QUESTION_S", 0)

@@ -95,6 +95,20 @@ def test_a_search_opens_a_long_conversation_at_its_match(browser, address, shop_
         expect(oldest).to_be_in_viewport()
 
 
+def test_a_question_whose_words_come_late_shows_them_even_after_a_blank_screen(browser, backend, shop_home):
+    talk = Claude(shop_home).prompt("Ask me")
+    controls = SimpleNamespace(get=lambda *_: {"text": "", "options": ["Red"], "menu": "1. Red"})
+    waits = {"state": "waiting", "program": "abc123-k7mp", "waiting_for": "answer", "since": 1}
+    backend.live[talk.id] = waits
+    with served(backend, controls) as address, visiting(browser, address) as page:
+        page.locator(".row").click()
+        expect(page.get_by_role("button", name="Red", exact=True)).to_be_enabled()
+        backend.live[talk.id] = waits | {"question": "Which colour?"}
+        look_again(page)
+        expect(page.locator(".asking")).to_contain_text("Which colour?")
+        expect(page.get_by_role("button", name="Red", exact=True)).to_be_enabled()
+
+
 def test_on_a_phone_a_question_shows_once_and_its_screen_only_if_that_is_needed(browser, backend, shop_home):
     plan = {"plan": "1. Look\n2. Mend"}
     talk = Claude(shop_home).prompt("Plan it").call("ExitPlanMode", plan, key="open")

@@ -320,10 +320,14 @@ class Publisher:
         )
         published, meter, rest = None, processes.Meter(run.pid), Rest(run.pid)
         wait: Event | None = IDLE
-        last_look = run.started
+        last_look, blocked_at = run.started, 0.0
         for count, observation in enumerate((self._observer or _observe_screen)(run)):
             before, wait = wait, self._wait_of(observation)
             is_same = wait == before and not self._has_moved_on(live)
+            # A hook that comes after the dialog only names the wait, whose answer may be on its way.
+            if wait and before == Event(wait.waiting_for, "") and observation.blocked:
+                is_same |= 0 < blocked_at == observation.blocked_at
+            blocked_at = observation.blocked_at
             live = _updated(live, observation, wait, live.since if is_same else time.time())
             live = replace(live, rested=_rested(run, rest) if wait or not self._observer else 0)
             self._tell_turn_end(wait, wait != before or not count, last_look)

@@ -47,7 +47,7 @@ function show(shown) {
   }
   text.placeholder = HINTS[row.waiting_for ?? "working"];
   send.disabled = !["prompt", "answer"].includes(row.waiting_for);
-  const now = JSON.stringify([row.program, row.waiting_for, row.since]);
+  const now = JSON.stringify([row.program, row.waiting_for, row.since, row.question]); // which can come late
   if (now !== wait || !before) drawWait(row, isBlocked(before));
   wait = now;
 }
@@ -104,7 +104,7 @@ async function look() {
   if (!row || !(terminal.open || row.waiting_for === "answer")) return;
   const { program, machine, since } = row;
   const mine = ++looks;
-  const found = screen.closest("[hidden]") || document.hidden ? null : await get("host/screen", { program, machine }).catch(() => null);
+  const found = terminal.closest("[hidden]") || document.hidden ? null : await get("host/screen", { program, machine }).catch(() => null);
   if (mine !== looks) return;
   timer = setTimeout(look, SCREEN_EVERY_MS);
   if (!found || row?.program !== program || row.since !== since) return;
