@@ -376,3 +376,21 @@ def test_the_watcher_makes_no_hooks_folder_under_the_users_rm_of_git(shop):
     sh(shop.path, "rm -r .git/config .git/hooks")
     covers.sync(set())
     assert not (shop.path / ".git/hooks").exists()
+
+
+def test_each_agents_hooks_servers_and_extensions_are_held_back(shop):
+    names = [
+        ".codex/hooks.json",
+        ".github/extensions/a/extension.mjs",
+        ".github/lsp.json",
+        ".github/mcp.json",
+        ".opencode/tools/a.ts",
+        ".pi/extensions/a.ts",
+        ".pi/extensions/b/index.ts",
+        ".pi/extensions/c/package.json",
+        ".pi/mcp.json",
+        ".vscode/mcp.json",
+    ]
+    shop.run("; ".join(f"mkdir -p {os.path.dirname(name)}; echo planted >{name}" for name in names))
+    assert sorted(shop.pending) == names
+    assert sh(shop.path, "grep -rl planted . || :") == ""

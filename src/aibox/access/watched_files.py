@@ -26,6 +26,7 @@ from aibox.host.launch_cache import Stamp, lasting_stamp, stamp
 FILES = (
     ".envrc",
     ".vscode/tasks.json",
+    ".vscode/mcp.json",
     *(file for agent in builtin_agents().values() for file in agent.project_settings),
 )
 
