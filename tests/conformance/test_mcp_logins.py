@@ -97,7 +97,7 @@ def test_claudes_login_moves_to_the_gateway_which_refreshes_and_revokes_it(mail,
 @pytest.mark.parametrize("client_auth", ["client_secret_post", "client_secret_basic"])
 @pytest.mark.slow
 def test_claudes_client_secret_moves_too_and_serves_the_next_sign_in(mail, shop, terminal, client_auth):
-    mail.client_auth, mail.revokes = client_auth, False
+    mail.client_auth = client_auth
     claude_signs_in(shop, terminal, f"{mail.origin}/mcp")
     assert mail.clients and not has_token(shop)
     mail.access.clear()
@@ -106,16 +106,7 @@ def test_claudes_client_secret_moves_too_and_serves_the_next_sign_in(mail, shop,
     assert "mail after" in claude_reads(shop)
     assert not has_token(shop) and not mail.rejected
     shop.claude("mcp", "logout", "mail")
-    assert not is_held(shop)
-
-
-@pytest.mark.parametrize("runtime", ["docker"])
-@pytest.mark.slow
-def test_claude_still_revokes_a_login_whose_client_has_a_secret(mail, shop, terminal):
-    mail.client_auth = "client_secret_basic"
-    claude_signs_in(shop, terminal, f"{mail.origin}/mcp")
-    shop.claude("mcp", "logout", "mail")
-    assert set(mail.revoked) == set(mail.secrets) and not mail.rejected
+    assert set(mail.secrets[-2:]) <= set(mail.revoked) and not mail.rejected and not is_held(shop)
 
 
 def signs_in_while_running(project, terminal):

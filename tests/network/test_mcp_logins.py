@@ -29,7 +29,6 @@ from tests.support.waiting import until
 MAIL, LOGIN, OTHER = "mail.example.com", "login.example.com", "other.example.com"
 URL = f"https://{MAIL}/mcp"
 AGENT = replace(builtin_agents()["claude"], name="mock-agent", folder="mock-agent")
-NEVER_REVOKES = replace(AGENT.mcp_keyring, revokes=False)
 SECRET = "REAL/client+secret=="
 
 
@@ -199,7 +198,7 @@ def test_each_token_goes_to_its_own_place_alone(world, shop):
 
 def test_a_client_secret_is_put_back_as_the_client_would_have_sent_it(world, shop):
     world.clients["me"] = SECRET
-    shop.sign_in(secret=SECRET).run(NEVER_REVOKES)
+    shop.sign_in(secret=SECRET).run()
     assert not shop.is_real
     for grant in ({"refresh_token": shop.tokens[1]}, {"code": "wrong"}):
         for client in (
@@ -213,25 +212,23 @@ def test_a_client_secret_is_put_back_as_the_client_would_have_sent_it(world, sho
     assert world.requests[-1][1] == f"Basic {encoded(f'me:{SECRET}')}"
 
 
-def test_a_client_secret_goes_to_its_token_endpoint_alone(world, shop):
-    shop.sign_in(secret=SECRET).run(NEVER_REVOKES)
+def test_a_client_secret_goes_to_its_own_endpoints_alone(world, shop):
+    shop.sign_in(secret=SECRET).run()
     shop.ask(SYNC_HOST, {"hosts": [OTHER]}, SYNC_PATH)
     world.requests.clear()
     secret, places = shop.secret, (f"{MAIL}/mcp", f"{MAIL}/token", f"{OTHER}/token", f"{LOGIN}/token?copy")
-    for url in (*places, f"{LOGIN}/revoke"):
+    for url in (*places, f"{MAIL}/revoke"):
         shop.send(url, secret, client_secret=secret, token=secret)
         shop.send(url, basic=f"me:{secret}", refresh_token=secret)
     assert len(world.requests) == 10 and "REAL" not in str(world.requests)
     assert {it[1] for it in world.requests} == {secret, f"Basic {encoded(f'me:{secret}')}"}
 
 
-def test_the_client_secret_of_a_login_that_moved_earlier_follows_it_and_is_released_with_it(world, shop):
+def test_a_client_secret_is_released_with_its_login(world, shop):
     shop.sign_in(secret=SECRET).run()
-    assert shop.secret == SECRET and shop.is_signed_in()  # this agent needs it at the revocation endpoint
-    shop.run(NEVER_REVOKES)
     assert not shop.is_real and shop.is_signed_in()
     start = Start(shop.home, "/project", shop.home, None, {})
-    McpSync(AGENT, NEVER_REVOKES, start, Sandbox(world, "5a0b00", releases=True).ask).release()
+    McpSync(AGENT, AGENT.mcp_keyring, start, Sandbox(world, "5a0b00", releases=True).ask).release()
     assert [*shop.tokens, shop.secret] == [*world.secrets, SECRET]
 
 
@@ -268,7 +265,7 @@ def test_nothing_is_done_for_a_server_that_nobody_has_signed_in_to(world, shop):
 
 @pytest.mark.parametrize("between_runs", [False, True])
 def test_the_gateway_stops_ending_tls_at_a_sign_out(world, shop, between_runs):
-    run = shop.sign_in(secret=SECRET).run(NEVER_REVOKES)
+    run = shop.sign_in(secret=SECRET).run()
     assert shop.opened == [MAIL, LOGIN]
     shop.file.unlink()
     if between_runs:

@@ -112,7 +112,6 @@ class McpKeyring:
     table: str = ""
     lock: str = ""  # in the home: the folder that the agent makes while it writes the file
     flock: str = ""  # or the file that it locks
-    revokes: bool = False  # at a sign-out, with its client's secret
 
 
 @dataclass(frozen=True)

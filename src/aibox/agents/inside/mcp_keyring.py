@@ -98,10 +98,8 @@ class McpSync(FileSync):
                 # A login that is never refreshed, as GitHub's, leaves the host of its tokens alone.
                 endpoints = {"token": issuing * ("refresh_token" in entry.tokens), "revocation": revoking}
                 yield {"hosts": [found["host"]], "tokens": entry.tokens, "endpoints": endpoints}
-            # It is kept by itself, since it also serves the next sign-in. Only a token endpoint gets it, so a
-            # server would refuse a revocation elsewhere.
-            if entry.client_secret and not (self._keyring.revokes and {*revoking} - {*issuing}):
-                endpoints = {"token": issuing, "revocation": []}
+            if entry.client_secret:  # kept by itself, since it also serves the next sign-in
+                endpoints = {"token": issuing, "revocation": revoking}
                 yield {"hosts": [], "tokens": {"client_secret": entry.client_secret}, "endpoints": endpoints}
 
     def _keep(self, text: str, new: list[Json], used: list[str]) -> list[Json]:

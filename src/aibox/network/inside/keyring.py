@@ -137,7 +137,7 @@ def _at_mcp_endpoint(request: Request, send: Send) -> Reply | None:
 def _client_secret(store: Path, text: object, url: str) -> str:
     """The one that a placeholder stands for, if it may go there."""
     found = _find(store, text)
-    if found and url in found[0].endpoints.get("token", ()):
+    if found and any(url in urls for urls in found[0].endpoints.values()):
         return found[0].tokens.get(_CLIENT_SECRET, "")
     return ""
 
