@@ -1,8 +1,15 @@
 """A project's folder is renamed, or another takes its path."""
 
+import os
 import shutil
 
 import pytest
+
+from aibox.backup import moves
+from aibox.config.folders import remember_identity
+from aibox.context import Context
+from aibox.core.arguments import parse
+from aibox.core.ui import Silent
 
 
 @pytest.mark.parametrize("runtime", ["docker"])
@@ -40,3 +47,18 @@ def test_a_script_is_told_of_a_move_and_of_a_new_folder_at_an_old_path(machine, 
     cloned = machine.project("store")
     assert "another folder than the last one" in cloned.run("true").stderr
     assert cloned.aibox("create").stderr == "The sandbox store is ready.\n"
+
+
+def test_a_first_launch_beside_another_does_not_take_its_folder_for_moved(offline, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(offline.env))
+    (folder := offline.home / "shop").mkdir()
+    context, read = Context(parse(["-C", str(folder)]).options, Silent()), moves._read
+
+    def read_just_before_the_other_writes(record):
+        found = read(record)
+        remember_identity(context.folders, str(folder))
+        return found
+
+    monkeypatch.setattr(moves, "_read", read_just_before_the_other_writes)
+    monkeypatch.setattr(moves, "_stored_projects", lambda _: {str(folder)})
+    assert moves.follow(context) is context

@@ -34,7 +34,7 @@ def follow(context: Context) -> Context:
     records = (_read(file) for file in identity_file(context.folders, here).parent.glob("*"))
     known = {path: was for record in records for path, was in record.items()}
     moves = [(old, here) for old, was in known.items() if was == identity != folder_identity(old)]
-    if here in known:
+    if known.get(here, identity) != identity:  # a launch beside this one may just have noted it
         moves.insert(0, (here, _search(known[here], [*known, *_siblings(here)])))
 
     stored = _stored_projects(context) if moves else set()
