@@ -66,7 +66,11 @@ def fork_gateway(store: Path) -> None:
         while True:
             threading.Thread(target=_serve, args=(store, listener.accept()[0]), daemon=True).start()
 
-    signal.signal(signal.SIGTERM, lambda number, _: os.kill(gateway, number))
+    def forward(number: int, _: object) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(gateway, number)
+
+    signal.signal(signal.SIGTERM, forward)
     threading.Thread(target=accept, daemon=True).start()
     failed = os.waitpid(gateway, 0)[1]
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

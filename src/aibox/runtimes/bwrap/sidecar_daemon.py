@@ -97,6 +97,7 @@ def main(folder: Path, settings: daemon.Settings) -> None:
                         (folder / "socket").unlink(missing_ok=True)
                         return
     finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the program dies with this process
         program.stop()
 
 
