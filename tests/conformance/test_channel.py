@@ -23,6 +23,6 @@ def test_an_agent_that_is_typed_before_its_first_use_gets_installed(shop, termin
     screen = terminal(shop)
     screen.type("aibox shell 'codex --version; exec cat'")
     screen.expect(r"^Installing Codex...$[\s\S]*^codex-cli \d")
-    assert shop.status["programs"] == ["cat"]
+    until(lambda: shop.status["programs"] == ["cat"], "Codex to end")
     screen.close()
     until(lambda: ".channel" not in shop.run("ps", "-eww", "-o", "args").stdout, "the channel to end")
